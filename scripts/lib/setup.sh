@@ -1,0 +1,48 @@
+# shellcheck shell=bash
+# Sourced by the scripts: moves to the repository's root, and finds or installs what they need.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/../.." || exit
+cache="${XDG_CACHE_HOME:-$HOME/.cache}/heddle"
+
+say() { printf '\n==> %s\n' "$*" >&2; }
+die() { printf 'error: %s\n' "$*" >&2; exit 1; }
+has() { command -v "$1" >/dev/null; }
+
+# need_package PACKAGE TEST...: installs a Debian package unless the test passes.
+need_package() {
+  local package=$1 as_root=()
+  shift
+  "$@" && return
+  has apt-get || die "install $package, then try again"
+  [ "$(id -u)" = 0 ] || as_root=(sudo)
+  say "Installing $package"
+  [ -n "${apt_is_fresh:-}" ] || "${as_root[@]}" apt-get update -qq
+  apt_is_fresh=1
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$package" >/dev/null
+}
+
+rust_builds_the_app() {
+  has cargo && has rustc && [ -d "$(rustc --print target-libdir --target wasm32-unknown-unknown 2>/dev/null)" ]
+}
+
+# Puts a Rust with the WebAssembly target on PATH.
+need_rust() {
+  need_package build-essential has cc
+  rust_builds_the_app && return
+  if [ ! -x "$cache/rust/bin/cargo" ]; then
+    has rustup && rustup target add wasm32-unknown-unknown 2>/dev/null && rust_builds_the_app && return
+    has micromamba || die "install Rust 1.95 or later with the target wasm32-unknown-unknown (see https://rustup.rs)"
+    say "Installing Rust into $cache/rust"
+    micromamba create -y -q -p "$cache/rust" -c conda-forge rust=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0 >&2
+  fi
+  export PATH="$cache/rust/bin:$PATH"
+}
+
+# Prints the folder of PostgreSQL's server programs.
+postgres_programs() {
+  local initdb
+  initdb=$(command -v initdb || find /usr/lib/postgresql -name initdb 2>/dev/null | sort -V | tail -n 1)
+  [ -n "$initdb" ] && dirname "$initdb"
+}
+
+has_postgres() { postgres_programs >/dev/null; }

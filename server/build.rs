@@ -1,0 +1,73 @@
+//! Builds the browser app for WebAssembly, and lists it with `public/` and `style/` for the server to embed.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+const TARGET: &str = "wasm32-unknown-unknown";
+
+fn main() -> Result<()> {
+    let root = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("..");
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    for input in ["app", "public", "style", "shared/model/src", "shared/engine/src", "Cargo.lock"] {
+        println!("cargo::rerun-if-changed={}", root.join(input).display());
+    }
+    let release = env::var("PROFILE")? == "release";
+
+    let bound = out.join("bound");
+    wasm_bindgen_cli_support::Bindgen::new()
+        .input_path(build_app(&root, &out, release)?)
+        .web(true)?
+        .out_name("app")
+        .remove_name_section(true)
+        .generate(&bound)?;
+
+    let mut assets = vec![
+        ("app.js".to_owned(), fs::read(bound.join("app.js"))?),
+        ("app_bg.wasm".to_owned(), fs::read(bound.join("app_bg.wasm"))?),
+        ("app.css".to_owned(), files(&root.join("style"))?.into_iter().flat_map(|(_, css)| css).collect()),
+    ];
+    assets.extend(files(&root.join("public"))?);
+
+    let mut list = String::new();
+    for (name, bytes) in assets {
+        let mut packed = GzEncoder::new(Vec::new(), if release { Compression::best() } else { Compression::none() });
+        packed.write_all(&bytes)?;
+        let path = out.join(format!("{name}.gz"));
+        fs::write(&path, packed.finish()?)?;
+        list += &format!("({name:?}, include_bytes!({path:?})),\n");
+    }
+    Ok(fs::write(out.join("assets.rs"), format!("&[{list}]"))?)
+}
+
+fn build_app(root: &Path, out: &Path, release: bool) -> Result<PathBuf> {
+    // A folder of its own, since the outer build holds the lock on the usual one.
+    // OUT_DIR is TARGET_DIR/PROFILE/build/PACKAGE/out.
+    let target_dir = out.ancestors().nth(4).context("OUT_DIR is not inside a target folder")?.join("app");
+    let (profile, folder) = if release { ("app", "app") } else { ("dev", "debug") };
+    let status = Command::new(env::var("CARGO")?)
+        .current_dir(root)
+        .args(["build", "--package", "heddle-app", "--target", TARGET, "--profile", profile, "--target-dir"])
+        .arg(&target_dir)
+        .env("CARGO_ENCODED_RUSTFLAGS", "--cfg=erase_components")
+        .env_remove("RUSTC_WORKSPACE_WRAPPER")
+        .status()?;
+    ensure!(status.success(), "the app did not build; it needs the Rust target {TARGET}, which scripts/run installs");
+    Ok(target_dir.join(TARGET).join(folder).join("heddle_app.wasm"))
+}
+
+/// The files of a folder, in name order.
+fn files(folder: &Path) -> Result<Vec<(String, Vec<u8>)>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        files.push((entry.file_name().to_string_lossy().into_owned(), fs::read(entry.path())?));
+    }
+    files.sort();
+    Ok(files)
+}

@@ -1,0 +1,5 @@
+//! Heddle's thread manager.
+
+mod plan;
+
+pub use plan::plan;

@@ -1,0 +1,93 @@
+//! Reads JSON into a type, going on past each wrong key so that all of them are reported.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use serde_path_to_error::Segment;
+
+use super::{Problem, nearest};
+
+/// Each problem costs one more pass over the object.
+const MAX_PROBLEMS_PER_OBJECT: usize = 50;
+
+/// Reads an object as far as it can be read. `key` is put before the key of each problem.
+pub fn decode<T: DeserializeOwned>(key: &str, object: &Value, problems: &mut Vec<Problem>) -> Option<T> {
+    let dotted = |path: &[String]| {
+        let segments = std::iter::once(key).chain(path.iter().map(String::as_str));
+        segments.filter(|segment| !segment.is_empty()).collect::<Vec<_>>().join(".")
+    };
+    if !object.is_object() {
+        problems.push(Problem::error(if key.is_empty() { "body" } else { key }, "must be a table of keys and values"));
+        return None;
+    }
+    let mut object = object.clone();
+    drop_nulls(&mut object);
+    let first = problems.len();
+    while problems.len() - first < MAX_PROBLEMS_PER_OBJECT {
+        let error = match serde_path_to_error::deserialize(&object) {
+            Ok(read) => return Some(read),
+            Err(error) => error,
+        };
+        let mut path: Vec<String> = (error.path().iter())
+            .map_while(|segment| match segment {
+                Segment::Map { key } => Some(key.clone()),
+                _ => None,
+            })
+            .collect();
+        let message = error.inner().to_string();
+        if let Some(field) = message.strip_prefix("missing field `") {
+            path.push(field.trim_end_matches('`').to_owned());
+            let key = dotted(&path);
+            if !problems[first..].iter().any(|problem| problem.is_within(&key)) {
+                problems.push(Problem::error(key, "is required"));
+            }
+            path.pop();
+        } else {
+            problems.push(Problem::error(dotted(&path), reworded(&message)));
+        }
+        let (last, parents) = path.split_last()?;
+        parents.iter().try_fold(&mut object, |table, key| table.get_mut(key))?.as_object_mut()?.remove(last)?;
+    }
+    None
+}
+
+/// Null is another way to leave a key blank, except as the value of a parameter.
+fn drop_nulls(value: &mut Value) {
+    if let Value::Object(table) = value {
+        table.retain(|_, value| !value.is_null());
+        table.iter_mut().filter(|(key, _)| *key != "params").for_each(|(_, value)| drop_nulls(value));
+    }
+}
+
+pub(super) fn unknown_key(key: &str, known: &[&str]) -> String {
+    match nearest(key, known) {
+        _ if key == "query_file" && known.contains(&"query") => {
+            "can only stand in a file, in the place of `query`".to_owned()
+        }
+        Some(near) => format!("is not a known key; did you mean `{near}`?"),
+        None => format!("is not a known key; the keys here are {}", known.join(", ")),
+    }
+}
+
+/// Serde's message in the user's terms. It never repeats a value, which might be a secret.
+fn reworded(message: &str) -> String {
+    let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
+    let choices: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
+    if let Some(key) = found.strip_prefix("unknown field `") {
+        unknown_key(key.trim_end_matches('`'), &choices)
+    } else if found.starts_with("unknown variant") {
+        format!("must be one of {}", choices.join(", "))
+    } else if found.starts_with("invalid ") {
+        let wanted = match expected {
+            "a string" => "text",
+            "a boolean" => "true or false",
+            "a sequence" => "a list, such as [\"a\", \"b\"]",
+            "a character" => "a single character",
+            "u32" | "u64" => "a whole number of 0 or more",
+            "string or map" | "map with a single key" | "unit" => "one word, as text",
+            _ => "a table of keys and values",
+        };
+        format!("must be {wanted}")
+    } else {
+        message.to_owned()
+    }
+}

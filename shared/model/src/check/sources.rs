@@ -1,0 +1,66 @@
+//! The rules for data sources, and for the setting that makes one of them the warehouse.
+
+use super::Report;
+use crate::{Kind, Source, SourceKind, environment, secrets};
+
+const LIMIT_KEYS: &[&str] = &["kind", "threads_per_trigger", "max_threads", "rate_limit"];
+
+pub(super) fn check(report: &mut Report<'_>) {
+    let config = report.config;
+    if let Some(chosen) = &config.settings.warehouse {
+        report.reference("settings", "warehouse", Kind::Sources, chosen);
+        if config.source_kind(chosen).is_some_and(|kind| !kind.is_sql()) {
+            report.error("settings", "warehouse", "must name a SQL source");
+        }
+    }
+    for (name, source) in &config.sources {
+        let object = Kind::Sources.key(name);
+        let context = format!("a {} source", source.kind.name());
+        report.only_keys(&object, source, &[LIMIT_KEYS, source.kind.connection_keys()], &context);
+        connection(report, &object, source);
+        if let (Some(per_trigger), Some(max)) = (source.threads_per_trigger, source.max_threads)
+            && per_trigger > max
+        {
+            let message = format!("is above the source's Max Threads, so a run gets at most {}", max.get());
+            report.warning(&object, "threads_per_trigger", message);
+        }
+    }
+}
+
+fn connection(report: &mut Report<'_>, object: &str, source: &Source) {
+    match source.kind {
+        SourceKind::Postgres => url(report, object, source, &["postgres://", "postgresql://"]),
+        SourceKind::Http => url(report, object, source, &["https://", "http://"]),
+        SourceKind::Sqlite | SourceKind::Folder if source.path.as_deref().is_none_or(str::is_empty) => {
+            report.error(object, "path", "is required");
+        }
+        SourceKind::Sqlite | SourceKind::Folder | SourceKind::Command => {}
+    }
+    for (key, text) in [("url", &source.url), ("path", &source.path)] {
+        if let Some(Err(message)) = text.as_deref().map(environment::split) {
+            report.error(object, key, message);
+        }
+    }
+    for (name, value) in &source.headers {
+        let key = format!("headers.{name}");
+        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c)) {
+            report.error(object, &key, "is not a valid header name");
+        } else if value.chars().any(|c| c.is_control() && c != '\t') {
+            report.error(object, &key, "may not hold a line break or another control character");
+        } else if let Err(message) = environment::split(value) {
+            report.error(object, &key, message);
+        }
+    }
+}
+
+fn url(report: &mut Report<'_>, object: &str, source: &Source, schemes: &[&str]) {
+    let url = source.url.as_deref().unwrap_or_default();
+    let after_user = secrets::user_info(url).map_or("", |user| &url[user.end + 1..]);
+    if url.is_empty() {
+        report.error(object, "url", "is required");
+    } else if !url.starts_with("${") && !schemes.iter().any(|scheme| url.to_ascii_lowercase().starts_with(scheme)) {
+        report.error(object, "url", format!("must start with {}", schemes.join(" or ")));
+    } else if after_user.split('?').next().is_some_and(|path| path.contains('@')) {
+        report.error(object, "url", "has an `@` both before and after a `/`; write those in a password or path as %40");
+    }
+}

@@ -1,0 +1,199 @@
+//! The configuration: what the file's tables, the API's objects and the app's forms all hold.
+
+mod limits;
+mod pipeline;
+mod source;
+mod trigger;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use limits::*;
+pub use pipeline::*;
+pub use source::*;
+pub use trigger::*;
+
+/// The built-in source in which collected data lands.
+pub const WAREHOUSE: &str = "warehouse";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    #[serde(skip_serializing_if = "is_default")]
+    pub settings: Settings,
+    #[serde(skip_serializing_if = "is_default")]
+    pub sources: BTreeMap<String, Source>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub triggers: BTreeMap<String, Trigger>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub pipelines: BTreeMap<String, Pipeline>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// A SQL source to use as the warehouse. Blank: the embedded SQLite file.
+    #[serde(skip_serializing_if = "is_default")]
+    pub warehouse: Option<String>,
+    /// Threads per Trigger execution of the embedded warehouse. Blank: 1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub warehouse_threads_per_trigger: Option<Positive>,
+    /// How many ended runs of each trigger and of each pipeline stay in the history. Blank: 1,000.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_runs: Option<Positive>,
+}
+
+impl Settings {
+    pub fn keep_runs(&self) -> u32 {
+        self.keep_runs.map_or(1_000, Positive::get)
+    }
+}
+
+/// A top-level table of the file, which is also the first segment of its routes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// A single object, whose name is empty.
+    Settings,
+    Sources,
+    Triggers,
+    Pipelines,
+}
+
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::Settings, Self::Sources, Self::Triggers, Self::Pipelines];
+
+    pub fn table(self) -> &'static str {
+        match self {
+            Self::Settings => "settings",
+            Self::Sources => "sources",
+            Self::Triggers => "triggers",
+            Self::Pipelines => "pipelines",
+        }
+    }
+
+    pub fn from_table(table: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.table() == table)
+    }
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Settings => "settings",
+            Self::Sources => "data source",
+            Self::Triggers => "trigger",
+            Self::Pipelines => "pipeline",
+        }
+    }
+
+    /// The dotted key of an object, such as `sources.sales`.
+    pub fn key(self, name: &str) -> String {
+        match self {
+            Self::Settings => self.table().to_owned(),
+            _ => format!("{}.{name}", self.table()),
+        }
+    }
+}
+
+impl Config {
+    pub fn names(&self, kind: Kind) -> Vec<&str> {
+        match kind {
+            Kind::Settings => vec![""],
+            Kind::Sources => self.sources.keys().map(String::as_str).collect(),
+            Kind::Triggers => self.triggers.keys().map(String::as_str).collect(),
+            Kind::Pipelines => self.pipelines.keys().map(String::as_str).collect(),
+        }
+    }
+
+    /// One object as JSON, without its blank keys.
+    pub fn object(&self, kind: Kind, name: &str) -> Option<Value> {
+        match kind {
+            Kind::Settings => serde_json::to_value(&self.settings),
+            Kind::Sources => serde_json::to_value(self.sources.get(name)?),
+            Kind::Triggers => serde_json::to_value(self.triggers.get(name)?),
+            Kind::Pipelines => serde_json::to_value(self.pipelines.get(name)?),
+        }
+        .ok()
+    }
+
+    pub fn remove(&mut self, kind: Kind, name: &str) {
+        match kind {
+            Kind::Settings => self.settings = Settings::default(),
+            Kind::Sources => drop(self.sources.remove(name)),
+            Kind::Triggers => drop(self.triggers.remove(name)),
+            Kind::Pipelines => drop(self.pipelines.remove(name)),
+        }
+    }
+
+    /// The source that a name stands for: `warehouse` is another name for the one that the settings choose.
+    pub fn resolve<'a>(&'a self, source: &'a str) -> &'a str {
+        match &self.settings.warehouse {
+            Some(chosen) if source == WAREHOUSE => chosen,
+            _ => source,
+        }
+    }
+
+    pub fn source_kind(&self, source: &str) -> Option<SourceKind> {
+        match self.resolve(source) {
+            WAREHOUSE => Some(SourceKind::Sqlite),
+            name => self.sources.get(name).map(|source| source.kind),
+        }
+    }
+
+    /// A source's Threads per Trigger execution as it is stored, where `None` is blank.
+    pub fn threads_per_trigger(&self, source: &str) -> Option<u32> {
+        match self.resolve(source) {
+            WAREHOUSE => self.settings.warehouse_threads_per_trigger,
+            name => self.sources.get(name)?.threads_per_trigger,
+        }
+        .map(Positive::get)
+    }
+
+    pub fn max_threads(&self, source: &str) -> Option<u32> {
+        self.sources.get(self.resolve(source))?.max_threads.map(Positive::get)
+    }
+
+    /// The threads that a pipeline takes of each source that it touches, by resolved name.
+    pub fn threads_needed<'a>(&'a self, pipeline: &'a Pipeline) -> BTreeMap<&'a str, u32> {
+        let mut needed = BTreeMap::new();
+        for source in [pipeline.from.source.as_str(), pipeline.destination_source()] {
+            *needed.entry(self.resolve(source)).or_default() += 1;
+        }
+        needed
+    }
+
+    /// The pipelines that a trigger collects, in name order.
+    pub fn elements<'a>(&'a self, trigger: &'a str) -> impl Iterator<Item = (&'a String, &'a Pipeline)> {
+        self.pipelines.iter().filter(move |(_, pipeline)| pipeline.trigger.as_deref() == Some(trigger))
+    }
+
+    /// The objects that name this one, and so keep it from being deleted.
+    pub fn users(&self, kind: Kind, name: &str) -> Vec<(Kind, &str)> {
+        let listed = |names: &[String]| names.iter().any(|listed| listed == name);
+        let settings = kind == Kind::Sources && self.settings.warehouse.as_deref() == Some(name);
+        let triggers = self.triggers.iter().filter(|(_, trigger)| match kind {
+            Kind::Sources => trigger.when.as_ref().is_some_and(|when| when.source == name),
+            Kind::Triggers => listed(&trigger.after),
+            Kind::Settings | Kind::Pipelines => false,
+        });
+        let pipelines = self.pipelines.iter().filter(|(_, pipeline)| match kind {
+            Kind::Sources => pipeline.from.source == name || pipeline.destination_source() == name,
+            Kind::Triggers => pipeline.trigger.as_deref() == Some(name),
+            Kind::Pipelines => listed(&pipeline.after) || pipeline.calendar.as_deref() == Some(name),
+            Kind::Settings => false,
+        });
+        (settings.then_some((Kind::Settings, "")).into_iter())
+            .chain(triggers.map(|(user, _)| (Kind::Triggers, user.as_str())))
+            .chain(pipelines.map(|(user, _)| (Kind::Pipelines, user.as_str())))
+            .collect()
+    }
+}
+
+/// Blank keys are left out when an object is written, so blank stays blank.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

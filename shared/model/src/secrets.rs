@@ -1,0 +1,175 @@
+//! Finds the secrets that are written in place in a source, so that they can be stored apart and never shown.
+
+use std::ops::Range;
+
+use crate::environment::{self, Part};
+use crate::{Config, Source};
+
+/// What a secret reads back as. Saving it keeps the stored secret.
+pub const MARKER: &str = "********";
+
+const SECRET_WORDS: [&str; 8] = ["pass", "pwd", "secret", "token", "key", "sig", "auth", "credential"];
+const HARMLESS_HEADERS: [&str; 4] = ["accept", "accept-language", "content-type", "user-agent"];
+const AUTH_SCHEMES: [&str; 4] = ["bearer", "basic", "token", "apikey"];
+
+/// Where a URL has its `user:password`. The password may hold `/` or `@` unencoded, as people paste it.
+pub fn user_info(url: &str) -> Option<Range<usize>> {
+    let start = url.find("://")? + 3;
+    let rest = &url[start..];
+    let first_at = rest.find('@')?;
+    let authority = &rest[..rest.find(['/', '?', '#']).unwrap_or(rest.len())];
+    let is_port = |port: &str| port.starts_with("${") || port.chars().all(|c| c.is_ascii_digit() || c == ']');
+    if first_at > authority.len() && authority.rsplit_once(':').is_none_or(|(_, port)| is_port(port)) {
+        return None;
+    }
+    let host_end = rest[first_at..].find(['/', '?', '#']).map_or(rest.len(), |end| first_at + end);
+    Some(start..start + rest[..host_end].rfind('@')?)
+}
+
+/// The query's parameters, with the place of each value.
+fn parameters(url: &str) -> impl Iterator<Item = (&str, Range<usize>)> {
+    let after_user = user_info(url).map_or(0, |user| user.end);
+    let mut at = url[after_user..].find('?').map_or(url.len(), |mark| after_user + mark + 1);
+    url[at..].split('&').filter_map(move |pair| {
+        let start = at;
+        at += pair.len() + 1;
+        let (name, _) = pair.split_once('=')?;
+        Some((name, start + name.len() + 1..start + pair.len()))
+    })
+}
+
+/// Each part of a URL that may hold a secret, from left to right. The password's name is empty.
+fn url_slots(url: &str) -> Vec<(&str, Range<usize>)> {
+    let password = user_info(url).and_then(|user| Some(("", user.start + url[user.clone()].find(':')? + 1..user.end)));
+    let is_secret = |name: &str| SECRET_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word));
+    password.into_iter().chain(parameters(url).filter(|(name, _)| is_secret(name))).collect()
+}
+
+/// Whether text holds anything but `${NAME}` references and the name of an authentication scheme.
+fn is_written_in_place(text: &str) -> bool {
+    let is_scheme = |word: &str| AUTH_SCHEMES.iter().any(|scheme| word.eq_ignore_ascii_case(scheme));
+    match environment::split(text).as_deref() {
+        Ok([]) => false,
+        Ok([Part::Text(word), Part::Variable(_)]) => !is_scheme(word.trim()),
+        Ok(parts) => parts.iter().any(|part| matches!(part, Part::Text(_))),
+        Err(_) => true,
+    }
+}
+
+fn is_secret_header(name: &str, value: &str) -> bool {
+    !HARMLESS_HEADERS.iter().any(|harmless| name.eq_ignore_ascii_case(harmless)) && is_written_in_place(value)
+}
+
+/// Everything in a URL that decides who receives its secrets.
+fn recipient(url: &str) -> String {
+    let scheme_end = url.find("://").map_or(0, |at| at + 3);
+    let rest = &url[user_info(url).map_or(scheme_end, |user| user.end + 1)..];
+    let host = &rest[..rest.find(['/', '?', '#']).unwrap_or(rest.len())];
+    // PostgreSQL also takes its host from the query, where a name may be percent-encoded.
+    let redirects = |name: &str| matches!(name, "host" | "hostaddr" | "port") || name.contains(['%', '$']);
+    let overrides: Vec<&str> =
+        parameters(url).filter(|(name, _)| redirects(name)).map(|(_, value)| &url[value]).collect();
+    format!("{}{host} {overrides:?}", &url[..scheme_end]).to_ascii_lowercase()
+}
+
+impl Source {
+    /// The secrets that are written in place, as written.
+    pub fn secrets(&self) -> Vec<&str> {
+        let url = self.url.as_deref().unwrap_or_default();
+        let in_url = url_slots(url).into_iter().map(|(_, place)| &url[place]).filter(|text| is_written_in_place(text));
+        let in_headers = self.headers.iter().filter(|(name, value)| is_secret_header(name, value));
+        in_url.chain(in_headers.map(|(_, value)| value.as_str())).collect()
+    }
+
+    /// A copy with [`MARKER`] in the place of each secret.
+    pub fn redacted(&self) -> Self {
+        let mut copy = self.clone();
+        if let (Some(url), Some(shown)) = (&self.url, &mut copy.url) {
+            for (_, place) in url_slots(url).into_iter().rev() {
+                if is_written_in_place(&url[place.clone()]) {
+                    shown.replace_range(place, MARKER);
+                }
+            }
+        }
+        for (_, value) in copy.headers.iter_mut().filter(|(name, value)| is_secret_header(name, value)) {
+            MARKER.clone_into(value);
+        }
+        copy
+    }
+
+    /// Puts the stored secrets in the place of each [`MARKER`], and returns the keys for which there is none.
+    /// A secret is not carried to another host, or anyone who may edit a source could read it there.
+    pub fn restore_secrets(&mut self, stored: Option<&Self>) -> Vec<String> {
+        let url = self.url.clone().unwrap_or_default();
+        let stored = stored.filter(|stored| stored.url.as_deref().map(recipient) == Some(recipient(&url)));
+        let stored_url = stored.and_then(|stored| stored.url.as_deref()).unwrap_or_default();
+        let stored_slots = url_slots(stored_url);
+        let mut missing = Vec::new();
+        for (slot, place) in url_slots(&url).into_iter().rev().filter(|(_, place)| url[place.clone()] == *MARKER) {
+            match (stored_slots.iter().find(|(stored_slot, _)| *stored_slot == slot), &mut self.url) {
+                (Some((_, secret)), Some(url)) => url.replace_range(place, &stored_url[secret.clone()]),
+                _ => missing = vec!["url".to_owned()],
+            }
+        }
+        for (name, value) in self.headers.iter_mut().filter(|(_, value)| *value == MARKER) {
+            match stored.and_then(|stored| stored.headers.get(name)) {
+                Some(secret) => value.clone_from(secret),
+                None => missing.push(format!("headers.{name}")),
+            }
+        }
+        missing
+    }
+}
+
+impl Config {
+    pub fn redacted(&self) -> Self {
+        let sources = self.sources.iter().map(|(name, source)| (name.clone(), source.redacted())).collect();
+        Self { sources, ..self.clone() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::SourceKind;
+
+    fn source(url: &str, headers: &[(&str, &str)]) -> Source {
+        let headers = headers.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        Source { url: Some(url.into()), headers, ..Source::new(SourceKind::Http) }
+    }
+
+    #[test]
+    fn secrets_in_a_url_read_back_as_the_marker() {
+        for (url, shown) in [
+            ("postgres://u:Zq9/p@ss%41+x@db/sales", "postgres://u:********@db/sales"),
+            (
+                "postgres://u:p@db/sales?user=a@b&password=x",
+                "postgres://u:********@db/sales?user=a@b&password=********",
+            ),
+            ("postgres://u:${P}@db/sales", "postgres://u:${P}@db/sales"),
+            ("https://api:8443/users/a@b.example", "https://api:8443/users/a@b.example"),
+            ("https://api/v1?page=2&api_key=abc", "https://api/v1?page=2&api_key=********"),
+        ] {
+            let stored = source(url, &[]);
+            let mut saved = stored.redacted();
+            assert_eq!(saved.url.as_deref(), Some(shown));
+            assert!(saved.restore_secrets(Some(&stored)).is_empty());
+            assert_eq!(saved, stored);
+        }
+    }
+
+    #[test]
+    fn only_headers_that_may_hold_a_secret_are_hidden() {
+        let headers = [("Accept", "text/csv"), ("Authorization", "Bearer ${T}"), ("X-Key", "abc")];
+        assert_eq!(source("https://api", &headers).secrets(), ["abc"]);
+    }
+
+    #[test]
+    fn a_secret_does_not_follow_a_change_of_host() {
+        let stored = source("postgres://u:p@db/sales", &[("X-Key", "abc")]);
+        for moved in ["postgres://u:********@other/sales", "postgres://u:********@db/sales?host=other"] {
+            assert_eq!(source(moved, &[("X-Key", MARKER)]).restore_secrets(Some(&stored)), ["url", "headers.X-Key"]);
+        }
+        assert!(source("postgres://u:********@db/stock", &[]).restore_secrets(Some(&stored)).is_empty());
+    }
+}

@@ -1,0 +1,102 @@
+//! Rows as the app shows them: previews, and what the warehouse holds.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ColumnType, ElementType, Page, Time};
+
+/// A row of values as text, so that no digit is lost on the way. Null is NULL.
+pub type TextRow = Vec<Option<String>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Column {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub kind: ColumnType,
+}
+
+/// The first rows that a pipeline would write.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Preview {
+    pub columns: Vec<Column>,
+    #[cfg_attr(feature = "openapi", schema(value_type = Vec<Vec<Option<String>>>))]
+    pub rows: Vec<TextRow>,
+    /// Whether the origin has more.
+    pub more: bool,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ConnectionTest {
+    pub ok: bool,
+    /// What answered, or why nothing did.
+    pub message: String,
+    pub seconds: f64,
+}
+
+/// A table in the warehouse.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Table {
+    pub name: String,
+    pub element: ElementType,
+    /// The pipeline that wrote it last, which may since have been deleted.
+    pub pipeline: String,
+    pub rows: u64,
+    pub updated_at: Time,
+}
+
+/// Which rows of a table to show.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::IntoParams), into_params(parameter_in = Query))]
+#[serde(default)]
+pub struct RowFilter {
+    /// Text that any column contains, in any letter case.
+    pub search: Option<String>,
+    /// The column to order by.
+    pub sort: Option<String>,
+    pub descending: Option<bool>,
+    /// One of a report's `snapshots`. Blank: the latest.
+    pub snapshot: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Rows {
+    pub columns: Vec<Column>,
+    /// A report's snapshots, the latest first.
+    pub snapshots: Vec<String>,
+    #[serde(flatten)]
+    #[cfg_attr(feature = "openapi", schema(value_type = Object))]
+    pub page: Page<TextRow>,
+}
+
+/// A metric, ready to chart.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Chart {
+    /// The calendar whose periods the points are, each the sum of its measurements.
+    pub calendar: Option<String>,
+    pub series: Vec<Series>,
+    /// Says so when points were averaged or dimensions left out to fit.
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Series {
+    pub dimension: Option<String>,
+    pub points: Vec<Point>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Point {
+    pub time: Time,
+    pub value: f64,
+    /// The name of the calendar's period.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub period: Option<String>,
+}

@@ -1,0 +1,102 @@
+//! The live feed: a snapshot, then numbered changes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Element, Run, RunId, RunStatus, Time, Waiting};
+
+/// One message from the server. Each run, status and element in it replaces the one that the client has.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Frame {
+    #[serde(rename = "type")]
+    pub kind: FrameKind,
+    /// 0 for the snapshot, then 1, 2, 3 on that connection.
+    pub seq: u64,
+    /// The server's clock.
+    pub now: Time,
+    /// Rises with each change of the configuration, which is then to be fetched again.
+    pub config_version: i64,
+    /// In a snapshot, the runs that are under way and the latest that have ended.
+    pub runs: Vec<Run>,
+    pub triggers: BTreeMap<String, TriggerStatus>,
+    pub sources: BTreeMap<String, SourceStatus>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub watched: Option<Watched>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum FrameKind {
+    #[default]
+    Snapshot,
+    Change,
+}
+
+/// Elements of the run that the client watches: all of them at first, then those that changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Watched {
+    #[cfg_attr(feature = "openapi", schema(value_type = i64))]
+    pub run: RunId,
+    pub elements: Vec<Element>,
+}
+
+/// The one message that a client sends: the run whose elements it wants, or null for none.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Watch {
+    pub watch: Option<RunId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct TriggerStatus {
+    pub next_firing: Option<Time>,
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<i64>))]
+    pub current_run: Option<RunId>,
+    /// A firing that is due and has not started, which makes the trigger overdue.
+    pub pending: Option<PendingFiring>,
+    pub last_run: Option<LastRun>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct PendingFiring {
+    /// When the first of the merged firings was due.
+    pub since: Time,
+    pub waiting: Waiting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct LastRun {
+    #[cfg_attr(feature = "openapi", schema(value_type = i64))]
+    pub id: RunId,
+    pub status: RunStatus,
+    pub ended_at: Time,
+    pub seconds: f64,
+}
+
+/// Who holds a source's threads now.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct SourceStatus {
+    pub in_use: u32,
+    pub max_threads: Option<u32>,
+    /// The first hundred holders.
+    pub holders: Vec<Holder>,
+    /// How many elements wait for one of this source's limits.
+    pub waiting: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Holder {
+    /// Null for work outside a run, such as a preview.
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<i64>))]
+    pub run: Option<RunId>,
+    pub name: String,
+    pub threads: u32,
+}

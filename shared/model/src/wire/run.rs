@@ -1,0 +1,333 @@
+//! Runs, their elements, and why they wait.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ElementType, Params, Span, Time};
+
+pub type RunId = i64;
+
+/// One execution of a trigger or of a pipeline.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct Run {
+    #[cfg_attr(feature = "openapi", schema(value_type = i64))]
+    pub id: RunId,
+    /// Exactly one of `trigger` and `pipeline` is set.
+    pub trigger: Option<String>,
+    pub pipeline: Option<String>,
+    pub status: RunStatus,
+    pub cause: Cause,
+    /// What queries bind as `:scheduled_time`.
+    pub scheduled_time: Time,
+    pub created_at: Time,
+    /// When the first element started.
+    pub started_at: Option<Time>,
+    pub ended_at: Option<Time>,
+    /// From `created_at` to `ended_at`, or to the run's last change while it is under way.
+    pub seconds: f64,
+    pub rows_read: u64,
+    pub rows_written: u64,
+    pub rows_failed: u64,
+    pub warnings: Vec<String>,
+    /// The first failure, or why the run was aborted.
+    pub error: Option<String>,
+    /// Set once the run has been told to stop.
+    pub stopping: Option<Stop>,
+    #[cfg_attr(feature = "openapi", schema(value_type = Object))]
+    pub params: Params,
+    pub elements: ElementCounts,
+    /// The limits that hold now, or that held when the run ended.
+    pub limits: Plan,
+    pub active_threads: u32,
+    pub peak_threads: u32,
+    /// The queued elements, counted by what they wait for.
+    pub waiting: Vec<Queue>,
+}
+
+impl Run {
+    /// The name of its trigger or pipeline.
+    pub fn name(&self) -> &str {
+        self.trigger.as_deref().or(self.pipeline.as_deref()).unwrap_or_default()
+    }
+
+    /// Why one of this run's elements waits.
+    pub fn reason<'a>(&'a self, element: &'a Element) -> Option<&'a Waiting> {
+        let shared = || self.waiting.iter().find(|queue| queue.id.is_some() && queue.id == element.queue);
+        element.waiting.as_ref().or_else(|| shared().map(|queue| &queue.waiting))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum RunStatus {
+    #[default]
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    Aborted,
+    Cancelled,
+}
+
+impl RunStatus {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Succeeded => "succeeded",
+            Self::Failed => "failed",
+            Self::Aborted => "aborted",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    #[default]
+    Request,
+    Schedule,
+    /// The triggers in its `after` succeeded.
+    Upstream,
+    Rerun,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Stop {
+    /// Starts nothing new, and lets running elements end.
+    Abort,
+    /// Also stops the running elements.
+    Cancel,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ElementCounts {
+    pub total: u32,
+    pub queued: u32,
+    pub running: u32,
+    pub succeeded: u32,
+    pub failed: u32,
+    pub skipped: u32,
+    pub cancelled: u32,
+}
+
+impl ElementCounts {
+    pub fn ended(&self) -> u32 {
+        self.total - self.queued - self.running
+    }
+}
+
+/// How many threads a run may use, and why.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Plan {
+    /// The sum of Threads per Trigger execution over the sources that the run reads.
+    pub total: u64,
+    /// Max Concurrent Threads; null is unlimited.
+    pub max: Option<u32>,
+    /// The lesser of `total` and `max`.
+    pub threads: u64,
+    /// The rest of `total`.
+    pub standby: u64,
+    pub sources: Vec<SourcePlan>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct SourcePlan {
+    pub source: String,
+    /// How many of the run's elements read it.
+    pub elements: u32,
+    /// Null is blank, which means 1.
+    pub threads_per_trigger: Option<u32>,
+    pub max_threads: Option<u32>,
+    /// How many of those elements are running.
+    pub active: u32,
+}
+
+impl SourcePlan {
+    pub fn threads(&self) -> u32 {
+        self.threads_per_trigger.unwrap_or(1)
+    }
+}
+
+/// Elements of one run that wait for the same thing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Queue {
+    /// What its elements have as `queue`. Null for a count of elements that each have a reason of their own.
+    pub id: Option<u32>,
+    pub elements: u32,
+    pub waiting: Waiting,
+}
+
+/// Why something has not started.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Waiting {
+    pub reason: Reason,
+    /// A sentence that names the limit, its value and its holders.
+    pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<u32>,
+    /// The first few of those that hold what it needs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<String>,
+    /// When the wait ends, if only time has to pass.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<Time>,
+}
+
+impl Waiting {
+    pub fn new(reason: Reason, message: String) -> Self {
+        Self { reason, message, source: None, limit: None, holders: Vec::new(), until: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    MaxConcurrentThreads,
+    ThreadsPerTrigger,
+    MaxThreads,
+    /// A source's free threads are held for work that has waited longer.
+    Reserved,
+    RateLimit,
+    /// An earlier group has not ended.
+    Stage,
+    After,
+    Retry,
+    /// Another run of the same pipeline is under way.
+    PipelineBusy,
+    /// A firing waits for the trigger's current run.
+    TriggerBusy,
+    /// A firing waits for the trigger's `when` query.
+    When,
+}
+
+/// A pipeline within a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct Element {
+    pub name: String,
+    pub element: ElementType,
+    /// The source that it reads.
+    pub source: String,
+    pub status: ElementStatus,
+    /// Why it is queued. In the live feed it is null where `queue` leads to the reason.
+    pub waiting: Option<Waiting>,
+    /// The entry of the run's `waiting` that it stands in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<u32>,
+    pub attempts: Vec<Attempt>,
+    pub rows_read: u64,
+    pub rows_written: u64,
+    pub rows_failed: u64,
+    pub warnings: Vec<String>,
+    /// Why it failed, or was skipped.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum ElementStatus {
+    #[default]
+    Queued,
+    Running,
+    Succeeded,
+    Failed,
+    /// It never started: an element before it did not succeed, or the run was aborted.
+    Skipped,
+    Cancelled,
+}
+
+impl ElementStatus {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+/// One stretch of time in which an element held a thread.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Attempt {
+    /// Which of the run's threads, counted from 0.
+    pub lane: u32,
+    pub started_at: Time,
+    pub ended_at: Option<Time>,
+    pub error: Option<String>,
+    /// The server stopped during it, which does not use up a retry.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub interrupted: bool,
+}
+
+impl Attempt {
+    pub fn length(&self) -> Option<Span> {
+        self.ended_at.map(|end| end - self.started_at)
+    }
+}
+
+/// The optional body of a request for a run.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct RunRequest {
+    /// Overrides the pipelines' `params` for this run.
+    #[cfg_attr(feature = "openapi", schema(value_type = Object))]
+    pub params: Params,
+}
+
+/// The optional body of a request to repeat a run, with its `params` and its scheduled time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct RerunRequest {
+    /// Leaves out the elements that succeeded.
+    pub only_failed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct LogLine {
+    pub time: Time,
+    pub level: Level,
+    pub element: Option<String>,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    Info,
+    Warning,
+    Error,
+}
+
+/// How long a trigger's elements took in its recent runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct History {
+    /// How many runs this rests on.
+    pub runs: u32,
+    /// The median of each element's successful attempts.
+    pub seconds: BTreeMap<String, f64>,
+}

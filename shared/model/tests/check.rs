@@ -1,0 +1,102 @@
+use heddle_model::{Checked, Kind};
+use serde_json::{Value, json};
+
+fn errors(tables: Value) -> Vec<String> {
+    let problems = Checked::tables(&tables).problems;
+    let mut errors: Vec<String> =
+        problems.iter().filter(|problem| problem.is_error()).map(ToString::to_string).collect();
+    errors.sort();
+    errors
+}
+
+fn element(more: Value) -> Value {
+    let mut pipeline = json!({"trigger": "t", "from": {"source": "warehouse", "query": "select 1"}});
+    pipeline.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    pipeline
+}
+
+#[test]
+fn every_error_is_reported_once_with_its_key() {
+    let tables = json!({
+        "sorces": {},
+        "sources": {
+            "a": {"kind": "postgres", "threads_per_triger": 2, "max_threads": 0, "path": "x"},
+            "b": {"kind": "oracle"},
+        },
+        "triggers": {"t": {"every": 15, "max_concurrent_threads": 1.5, "overlap_stages": "yes"}},
+        "pipelines": {
+            "p": {"trigger": "tt", "retries": -1, "from": {"source": "b"}},
+            "q": {"from": {"source": "a", "query": 7}},
+        },
+    });
+    assert_eq!(
+        errors(tables),
+        [
+            "pipelines.p.retries must be a whole number of 0 or more",
+            "pipelines.p.trigger names `tt`, but there is no such trigger; did you mean `t`?",
+            "pipelines.q.from.query must be text",
+            "sorces is not a known key; did you mean `sources`?",
+            "sources.a.max_threads must be a whole number of 1 or more, or be left blank",
+            "sources.a.path does not apply to a postgres source",
+            "sources.a.threads_per_triger is not a known key; did you mean `threads_per_trigger`?",
+            "sources.a.url is required",
+            "sources.b.kind must be one of postgres, sqlite, http, folder, command",
+            "triggers.t.every must be a length of time with a unit, such as \"30s\", \"15m\" or \"1h 30m\"",
+            "triggers.t.max_concurrent_threads must be a whole number of 1 or more, or be left blank",
+            "triggers.t.overlap_stages must be true or false",
+        ]
+    );
+}
+
+#[test]
+fn blank_is_stored_as_blank() {
+    let checked = Checked::tables(&json!({"triggers": {"t": {"max_concurrent_threads": null}}}));
+    assert_eq!(checked.config.object(Kind::Triggers, "t"), Some(json!({})));
+}
+
+#[test]
+fn an_order_that_cannot_be_kept_is_refused() {
+    let pipelines = json!({
+        "a": element(json!({"after": ["b"]})),
+        "b": element(json!({"after": ["a"]})),
+        "c": element(json!({"after": ["m"]})),
+        "m": element(json!({"element": "metric"})),
+    });
+    assert_eq!(
+        errors(json!({"triggers": {"t": {"after": ["t"]}}, "pipelines": pipelines})),
+        [
+            "pipelines.a.after makes a cycle: a after b after a",
+            "pipelines.b.after makes a cycle: a after b after a",
+            "pipelines.c.after names `m`, but metrics run later than datasets",
+            "triggers.t.after makes a cycle: t after t",
+        ]
+    );
+}
+
+#[test]
+fn a_long_chain_does_not_overflow_the_stack() {
+    let link = |n: u32| (format!("p{n}"), element(json!({"after": [format!("p{}", n + 1)]})));
+    let mut pipelines: serde_json::Map<String, Value> = (0..20_000).map(link).collect();
+    pipelines.insert("p20000".into(), element(json!({})));
+    assert_eq!(errors(json!({"triggers": {"t": {}}, "pipelines": pipelines})), [""; 0]);
+}
+
+#[test]
+fn work_that_could_never_fit_is_refused() {
+    let found = errors(json!({
+        "sources": {"db": {"kind": "sqlite", "path": "a.db", "max_threads": 1}},
+        "pipelines": {"p": {"from": {"source": "db", "table": "a"}, "to": {"source": "db"}}},
+    }));
+    assert!(matches!(found.as_slice(), [only] if only.contains("could never start")), "{found:?}");
+}
+
+#[test]
+fn names_are_unique_whatever_their_case() {
+    assert_eq!(errors(json!({"triggers": {"a": {}, "A": {}, "a b": {}}})).len(), 3);
+}
+
+#[test]
+fn a_wrong_value_is_not_repeated() {
+    let found = errors(json!({"sources": {"a": {"kind": "http", "url": "http://a", "headers": "Bearer s3cret"}}}));
+    assert_eq!(found, ["sources.a.headers must be a table of keys and values"]);
+}
