@@ -1,5 +1,22 @@
-//! Heddle's thread manager.
+//! Heddle's thread manager, as a pure state machine.
+//!
+//! Events and the time go in; actions, changes and the next deadline come out. There is no clock, I/O or
+//! randomness here, so the server, the browser's predictions and the simulation tests run the same code.
 
+mod dispatch;
+mod engine;
+mod errands;
+mod explain;
+mod forecast;
+mod ledger;
+mod messages;
 mod plan;
+mod rate;
+mod run;
+mod timetable;
 
+pub use engine::Engine;
+pub use forecast::{Bar, Forecast, forecast, forecast_rest};
+pub use messages::*;
 pub use plan::plan;
+pub use timetable::Firings;

@@ -1,0 +1,260 @@
+//! The engine's state, and the events that change it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use heddle_model::{Config, Element, Level, Run, RunId, Span, Stop, Time, WAREHOUSE};
+
+use crate::errands::Errand;
+use crate::ledger::{Ledger, Limit, Owner};
+use crate::rate::Rates;
+use crate::run::ActiveRun;
+use crate::timetable::Timetable;
+use crate::{Action, Changes, Declined, ElementId, Firings, NewRun, Outcome, RowCounts, Target, Ticket};
+
+/// Bounds the runs that requests can pile up behind a full source.
+const MAX_RUNS_UNDER_WAY: usize = 1_000;
+
+/// Report events, then call [`Self::advance`], then take the actions and the changes.
+pub struct Engine {
+    pub(crate) config: Arc<Config>,
+    pub(crate) now: Time,
+    pub(crate) ledger: Ledger,
+    pub(crate) rates: Rates,
+    pub(crate) runs: BTreeMap<RunId, ActiveRun>,
+    /// By trigger.
+    pub(crate) current_runs: BTreeMap<String, RunId>,
+    pub(crate) errands: BTreeMap<Ticket, Errand>,
+    /// `None` where triggers fire on request only, as in `heddle run`.
+    pub(crate) timetable: Option<Timetable>,
+    pub(crate) actions: Vec<Action>,
+    /// Runs whose end has not been reported yet.
+    ended: Vec<ActiveRun>,
+    last_run: RunId,
+    last_ticket: u64,
+    draining: bool,
+}
+
+impl Engine {
+    /// `config` must have passed validation, here and in [`Self::configure`]. New runs are numbered after `last_run`.
+    pub fn new(config: Arc<Config>, last_run: RunId, now: Time) -> Self {
+        let mut engine = Self {
+            config: config.clone(),
+            now,
+            ledger: Ledger::default(),
+            rates: Rates::default(),
+            runs: BTreeMap::new(),
+            current_runs: BTreeMap::new(),
+            errands: BTreeMap::new(),
+            timetable: None,
+            actions: Vec::new(),
+            ended: Vec::new(),
+            last_run,
+            last_ticket: 0,
+            draining: false,
+        };
+        engine.configure(config, now);
+        engine
+    }
+
+    /// Lets triggers fire by themselves, from what was stored of them.
+    pub fn keep_time(&mut self, stored: BTreeMap<String, Firings>, now: Time) {
+        let mut timetable = Timetable::restore(&self.config, stored, now);
+        self.config.triggers.keys().for_each(|trigger| timetable.note_change(trigger));
+        self.timetable = Some(timetable);
+    }
+
+    /// Takes up a run that a stopped server left unfinished. Elements that were running run again.
+    pub fn restore(&mut self, run: Run, elements: Vec<Element>, now: Time) {
+        let (id, last_seen) = (run.id, run.created_at + Span::from_seconds(run.seconds));
+        self.insert_run(run, elements, false, now);
+        let Some(run) = self.runs.get_mut(&id) else { return };
+        for index in run.running().collect::<Vec<_>>() {
+            run.end_attempt(index, Outcome::Interrupted, &self.config, last_seen);
+        }
+    }
+
+    /// An edited limit holds from now on. Running work is never stopped for it.
+    pub fn configure(&mut self, config: Arc<Config>, now: Time) {
+        let sources = self.config.sources.keys().chain(config.sources.keys()).map(String::as_str);
+        self.ledger.changed_sources.extend(sources.chain([WAREHOUSE]).map(Into::into));
+        self.rates.configure(&config);
+        self.runs.values_mut().for_each(|run| run.arrange(&config, now));
+        if let Some(timetable) = &mut self.timetable {
+            timetable.configure(&config, now);
+        }
+        self.config = config;
+        self.configure_errands();
+    }
+
+    pub fn config(&self) -> &Arc<Config> {
+        &self.config
+    }
+
+    pub fn request_run(&mut self, new: NewRun, now: Time) -> Result<RunId, Declined> {
+        self.now = now;
+        self.conclude_runs();
+        let in_the_way = match &new.target {
+            Target::Trigger(name) if self.config.triggers.contains_key(name) => self.current_runs.get(name).copied(),
+            Target::Pipeline(name) if self.config.pipelines.contains_key(name) => self.run_in_the_way_of(name),
+            _ => return Err(Declined::Unknown(new.target)),
+        };
+        match in_the_way {
+            Some(run) => Err(Declined::Busy(new.target, run)),
+            None if self.runs.len() >= MAX_RUNS_UNDER_WAY => Err(Declined::TooManyRuns(MAX_RUNS_UNDER_WAY)),
+            None => Ok(self.create_run(new)),
+        }
+    }
+
+    fn run_in_the_way_of(&self, pipeline: &str) -> Option<RunId> {
+        self.config.pipelines.get(pipeline).filter(|pipeline| pipeline.runs_alone())?;
+        let running = self.ledger.holders(&Limit::Pipeline(pipeline.into())).find_map(|(owner, _)| owner.run());
+        running.or_else(|| self.runs().find(|run| run.pipeline.as_deref() == Some(pipeline)).map(|run| run.id))
+    }
+
+    pub(crate) fn create_run(&mut self, new: NewRun) -> RunId {
+        self.last_run += 1;
+        let (trigger, pipeline, names): (_, _, Vec<&String>) = match &new.target {
+            Target::Trigger(name) => {
+                (Some(name.clone()), None, self.config.elements(name).map(|(name, _)| name).collect())
+            }
+            Target::Pipeline(name) => (None, Some(name.clone()), vec![name]),
+        };
+        let chosen = names.into_iter().filter(|name| new.only.as_ref().is_none_or(|only| only.contains(*name)));
+        let elements = chosen.map(|name| Element { name: name.clone(), ..Element::default() }).collect();
+        let run = Run {
+            id: self.last_run,
+            trigger,
+            pipeline,
+            cause: new.cause,
+            scheduled_time: new.scheduled_time.unwrap_or(self.now),
+            created_at: self.now,
+            params: new.params,
+            ..Run::default()
+        };
+        self.insert_run(run, elements, true, self.now);
+        self.last_run
+    }
+
+    pub(crate) fn insert_run(&mut self, run: Run, elements: Vec<Element>, is_new: bool, now: Time) {
+        if let Some(trigger) = &run.trigger {
+            self.current_runs.insert(trigger.clone(), run.id);
+            self.timetable.iter_mut().for_each(|timetable| timetable.note_change(trigger));
+        }
+        let turn = self.ticket().0;
+        self.runs.insert(run.id, ActiveRun::new(run, elements, is_new, turn, &self.config, now));
+    }
+
+    /// Aborts or cancels a run, and says whether it was under way. `why` goes into its log.
+    pub fn stop_run(&mut self, id: RunId, stop: Stop, why: &str, now: Time) -> bool {
+        let Some(run) = self.runs.get_mut(&id).filter(|run| !run.is_over()) else { return false };
+        self.actions.extend(run.stop(stop, why, now));
+        true
+    }
+
+    pub fn progressed(&mut self, id: ElementId, rows: RowCounts) {
+        if let Some(run) = self.running(id) {
+            run.count_rows(id.index, rows);
+        }
+    }
+
+    /// A warning also becomes one of the element's and the run's `warnings`.
+    pub fn logged(&mut self, id: ElementId, level: Level, message: String, now: Time) {
+        let Some(run) = self.running(id) else { return };
+        if level == Level::Warning {
+            run.warn(id.index, &message);
+        }
+        run.log(Some(id.index), level, message, now);
+    }
+
+    /// An element's work has really ended. This, and nothing else, frees its threads.
+    pub fn ended(&mut self, id: ElementId, outcome: Outcome, now: Time) {
+        let config = self.config.clone();
+        let Some(run) = self.running(id) else { return };
+        run.end_attempt(id.index, outcome, &config, now);
+        self.ledger.release(Owner::Element(id));
+    }
+
+    fn running(&mut self, id: ElementId) -> Option<&mut ActiveRun> {
+        self.runs.get_mut(&id.run).filter(|run| run.is_running(id.index))
+    }
+
+    /// Starts and fires nothing more, so that the server can shut down.
+    pub fn drain(&mut self) {
+        self.draining = true;
+    }
+
+    /// Does all that is due.
+    pub fn advance(&mut self, now: Time) {
+        self.now = now;
+        self.runs.values_mut().for_each(|run| run.pass_time(now, &mut self.actions));
+        self.conclude_runs();
+        self.actions.extend(self.rates.serve(now).into_iter().map(Action::Proceed));
+        if self.draining {
+            return;
+        }
+        // A run without elements ends at once, and may fire the triggers that come after it.
+        self.fire_triggers();
+        while self.conclude_runs() {
+            self.fire_triggers();
+        }
+        self.dispatch();
+    }
+
+    fn conclude_runs(&mut self) -> bool {
+        let before = self.ended.len();
+        for (_, mut run) in self.runs.extract_if(.., |_, run| run.is_over()) {
+            let awaited = run.run.waiting.iter().flat_map(|queue| queue.waiting.source.as_deref());
+            self.ledger.changed_sources.extend(awaited.map(Into::into));
+            run.conclude(self.now);
+            if let Some(trigger) = &run.run.trigger {
+                self.current_runs.remove(trigger);
+            }
+            self.timetable.iter_mut().for_each(|timetable| timetable.run_ended(&run.run, &self.config, self.now));
+            self.ended.push(run);
+        }
+        self.ended.len() > before
+    }
+
+    /// When [`Self::advance`] next has something to do without any event.
+    pub fn next_deadline(&self) -> Option<Time> {
+        let of_running_work =
+            self.runs.values().filter_map(ActiveRun::next_deadline).chain(self.rates.next_deadline(self.now));
+        let of_new_work = [self.rate_deadline(), self.timetable.as_ref().and_then(Timetable::next_deadline)];
+        of_running_work.chain(of_new_work.into_iter().flatten().filter(|_| !self.draining)).min()
+    }
+
+    pub fn take_actions(&mut self) -> Vec<Action> {
+        std::mem::take(&mut self.actions)
+    }
+
+    pub fn take_changes(&mut self) -> Changes {
+        self.explain_runs();
+        let mut ended = std::mem::take(&mut self.ended);
+        let runs = ended.iter_mut().chain(self.runs.values_mut()).filter_map(|run| run.take_change(self.now)).collect();
+        let mut changes = Changes { runs, sources: self.take_source_statuses(), ..Changes::default() };
+        self.take_timetable_changes(&mut changes);
+        changes
+    }
+
+    /// The runs that are under way.
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.runs.values().map(|active| &active.run)
+    }
+
+    /// An element of a run that is under way, with that run.
+    pub fn element(&self, id: ElementId) -> Option<(&Run, &Element)> {
+        let active = self.runs.get(&id.run)?;
+        Some((&active.run, active.elements.get(id.index)?))
+    }
+
+    /// Whether no thread is held.
+    pub fn is_idle(&self) -> bool {
+        self.ledger.is_empty()
+    }
+
+    pub(crate) fn ticket(&mut self) -> Ticket {
+        self.last_ticket += 1;
+        Ticket(self.last_ticket)
+    }
+}

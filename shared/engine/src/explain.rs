@@ -1,0 +1,162 @@
+//! Turns refusals and the ledger into what users read: which limit, its value, and who holds it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use heddle_model::{Holder, Queue, Reason, RunId, SourceStatus, WAREHOUSE, Waiting};
+
+use crate::Engine;
+use crate::dispatch::{Demand, Refusal};
+use crate::ledger::{Limit, Need, Owner};
+use crate::run::ActiveRun;
+
+const NAMES_SHOWN: usize = 3;
+const HOLDERS_LISTED: usize = 100;
+
+/// The first few of a list of names, which reads as "a, b, c and 4 more".
+pub(crate) struct Names {
+    pub first: Vec<String>,
+    count: usize,
+}
+
+impl Names {
+    pub fn of(names: impl ExactSizeIterator<Item = String>) -> Self {
+        Self { count: names.len(), first: names.take(NAMES_SHOWN).collect() }
+    }
+
+    /// The names with the verb that agrees with them.
+    pub fn have(&self) -> String {
+        format!("{self} {}", if self.count == 1 { "has" } else { "have" })
+    }
+}
+
+impl fmt::Display for Names {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.first.as_slice() {
+            first if self.count > first.len() => {
+                write!(f, "{} and {} more", first.join(", "), self.count - first.len())
+            }
+            [most @ .., last] if !most.is_empty() => write!(f, "{} and {last}", most.join(", ")),
+            first => f.write_str(&first.concat()),
+        }
+    }
+}
+
+impl Engine {
+    /// Brings each run's waiting reasons and busy threads up to date.
+    pub(crate) fn explain_runs(&mut self) {
+        let explained: Vec<(RunId, Vec<Queue>)> = self.runs.iter().map(|(id, run)| (*id, self.queues(run))).collect();
+        for (id, queues) in explained {
+            let Some(run) = self.runs.get_mut(&id) else { continue };
+            for source in &mut run.run.limits.sources {
+                source.active = self.ledger.in_use(&Limit::RunSource(id, source.source.as_str().into()));
+            }
+            if run.run.waiting != queues {
+                let sources = run.run.waiting.iter().chain(&queues).flat_map(|queue| queue.waiting.source.as_deref());
+                self.ledger.changed_sources.extend(sources.map(Into::into));
+                run.run.waiting = queues;
+                run.mark_changed();
+            }
+        }
+    }
+
+    fn queues(&self, run: &ActiveRun) -> Vec<Queue> {
+        let lines = run.lines.iter().enumerate().filter(|(_, line)| !line.ready.is_empty());
+        let queues = lines.filter_map(|(number, line)| {
+            let waiting = match (&line.demand.refusal, run.open_stage()) {
+                (Some(Refusal::Stage), Some(open)) => {
+                    let message = format!("The {}s start when the {}s have ended", line.stage.name(), open.name());
+                    let running = Names::of(run.running().map(|index| run.elements[index].name.clone()));
+                    Waiting { holders: running.first, ..Waiting::new(Reason::Stage, message) }
+                }
+                _ => self.explain_demand(&line.demand)?,
+            };
+            Some(Queue { id: Some(number as u32), elements: line.ready.len() as u32, waiting })
+        });
+        queues.chain(run.queues_aside()).collect()
+    }
+
+    pub(crate) fn explain_demand(&self, demand: &Demand) -> Option<Waiting> {
+        match demand.refusal.as_ref()? {
+            Refusal::Stage => None,
+            Refusal::Full(need) => self.explain_full(need),
+            Refusal::Reserved(Need { limit: Limit::Source(source), capacity, .. }, first) => {
+                let (first, max) = (self.name_with_run(*first), (*capacity)?);
+                let message = format!(
+                    "{source} has Max Threads {max}, and those that are free are held for {first}, whose turn it is"
+                );
+                let waiting = Waiting::new(Reason::Reserved, message);
+                Some(Waiting { source: Some(source.to_string()), limit: *capacity, holders: vec![first], ..waiting })
+            }
+            Refusal::Reserved(..) => None,
+            Refusal::Rate(rate, until) => {
+                let source = demand.origin.to_string();
+                let waiting = Waiting::new(Reason::RateLimit, format!("{source} has used up its Rate Limit of {rate}"));
+                Some(Waiting { source: Some(source), limit: Some(rate.requests), until: Some(*until), ..waiting })
+            }
+        }
+    }
+
+    fn explain_full(&self, need: &Need) -> Option<Waiting> {
+        let max = need.capacity?;
+        let is_shared = matches!(need.limit, Limit::Source(_));
+        let name = |(owner, _)| if is_shared { self.name_with_run(owner) } else { self.name(owner) };
+        let holders = Names::of(self.ledger.holders(&need.limit).map(name));
+        let (reason, source, limit) = match &need.limit {
+            Limit::Run(_) => {
+                (Reason::MaxConcurrentThreads, None, format!("The trigger's Max Concurrent Threads is {max}"))
+            }
+            Limit::RunSource(_, source) => {
+                let value = self.config.threads_per_trigger(source).map_or("1 (blank)".into(), |set| set.to_string());
+                (Reason::ThreadsPerTrigger, Some(source), format!("{source} has Threads per Trigger execution {value}"))
+            }
+            Limit::Source(source) => {
+                let wanted =
+                    if need.threads > 1 { format!(", of which it needs {}", need.threads) } else { String::new() };
+                (Reason::MaxThreads, Some(source), format!("{source} has Max Threads {max}{wanted}"))
+            }
+            Limit::Pipeline(_) => return None,
+        };
+        let waiting = Waiting::new(reason, format!("{limit}, held by {holders}"));
+        Some(Waiting { source: source.map(ToString::to_string), limit: Some(max), holders: holders.first, ..waiting })
+    }
+
+    fn name(&self, owner: Owner) -> String {
+        match owner {
+            Owner::Element(id) => self.element(id).map(|(_, element)| element.name.clone()),
+            Owner::Errand(ticket) => self.errands.get(&ticket).map(|errand| errand.label.clone()),
+        }
+        .unwrap_or_default()
+    }
+
+    fn name_with_run(&self, owner: Owner) -> String {
+        match owner {
+            Owner::Element(id) => format!("{} (run {})", self.name(owner), id.run),
+            Owner::Errand(_) => self.name(owner),
+        }
+    }
+
+    /// The status of each source whose holders or waiters have changed.
+    pub(crate) fn take_source_statuses(&mut self) -> Vec<(String, Option<SourceStatus>)> {
+        let changed = std::mem::take(&mut self.ledger.changed_sources);
+        let mut waiting: BTreeMap<&str, u32> = BTreeMap::new();
+        for queue in self.runs.values().flat_map(|run| &run.run.waiting) {
+            if let Some(source) = &queue.waiting.source {
+                *waiting.entry(source).or_default() += queue.elements;
+            }
+        }
+        let holder = |(owner, threads): (Owner, u32)| Holder { run: owner.run(), name: self.name(owner), threads };
+        let status = |source: std::sync::Arc<str>| {
+            let exists = &*source == WAREHOUSE || self.config.sources.contains_key(&*source);
+            let limit = Limit::Source(source.clone());
+            let status = exists.then(|| SourceStatus {
+                in_use: self.ledger.in_use(&limit),
+                max_threads: self.config.max_threads(&source),
+                holders: self.ledger.holders(&limit).take(HOLDERS_LISTED).map(holder).collect(),
+                waiting: waiting.get(&*source).copied().unwrap_or(0),
+            });
+            (source.to_string(), status)
+        };
+        changed.into_iter().map(status).collect()
+    }
+}

@@ -1,0 +1,133 @@
+//! What goes into the engine and what comes out of it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use heddle_model::{Cause, Element, LogLine, Params, Run, RunId, SourceStatus, Time, TriggerStatus};
+
+use crate::Firings;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ElementId {
+    pub run: RunId,
+    /// Its place among the run's elements, which never changes.
+    pub index: usize,
+}
+
+/// Names an errand, or a request that waits for a rate limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub(crate) u64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    Trigger(String),
+    Pipeline(String),
+}
+
+impl Target {
+    pub fn of(run: &Run) -> Self {
+        match &run.trigger {
+            Some(trigger) => Self::Trigger(trigger.clone()),
+            None => Self::Pipeline(run.name().to_owned()),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Trigger(name) => write!(f, "trigger `{name}`"),
+            Self::Pipeline(name) => write!(f, "pipeline `{name}`"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct NewRun {
+    pub target: Target,
+    pub cause: Cause,
+    /// Blank: now.
+    pub scheduled_time: Option<Time>,
+    pub params: Params,
+    /// Blank: all of the trigger's elements.
+    pub only: Option<BTreeSet<String>>,
+}
+
+impl From<Target> for NewRun {
+    fn from(target: Target) -> Self {
+        Self { target, cause: Cause::Request, scheduled_time: None, params: Params::new(), only: None }
+    }
+}
+
+/// Why a request for a run was turned down.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Declined {
+    Unknown(Target),
+    /// It may not overlap with this run.
+    Busy(Target, RunId),
+    TooManyRuns(usize),
+}
+
+impl fmt::Display for Declined {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unknown(target) => write!(f, "There is no {target}"),
+            Self::Busy(target, run) => write!(f, "The {target} is already under way in run {run}"),
+            Self::TooManyRuns(most) => write!(f, "{most} runs are under way, which is the most there may be"),
+        }
+    }
+}
+
+/// How an attempt ended. It is reported once the work has really ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Succeeded,
+    /// Also the outcome of work that was told to stop.
+    Failed(String),
+    /// The server stopped it in order to shut down.
+    Interrupted,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RowCounts {
+    pub read: u64,
+    pub written: u64,
+    pub failed: u64,
+}
+
+/// What the engine wants done.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Run an element. Its first request to its origin is already counted against the rate limit.
+    Start(ElementId),
+    Stop(ElementId),
+    /// An errand has its thread, or a request may be sent.
+    Proceed(Ticket),
+    /// Run a trigger's `when` query, and report with [`Engine::answered`](crate::Engine::answered).
+    Ask {
+        ticket: Ticket,
+        trigger: String,
+        due: Time,
+    },
+}
+
+/// What has changed since the engine was last asked.
+#[derive(Clone, Debug, Default)]
+pub struct Changes {
+    pub runs: Vec<RunChange>,
+    /// What to store for each trigger; `None` for one that is gone.
+    pub firings: Vec<(String, Option<Firings>)>,
+    pub triggers: Vec<(String, Option<TriggerStatus>)>,
+    pub sources: Vec<(String, Option<SourceStatus>)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct RunChange {
+    pub run: Run,
+    /// By index.
+    pub elements: Vec<(usize, Element)>,
+    pub log: Vec<LogLine>,
+    pub is_new: bool,
+    /// False when only row counts and waiting reasons changed, which need not survive a crash.
+    pub must_store: bool,
+}

@@ -1,0 +1,258 @@
+//! Where a run's queued elements stand: in a line for threads, or aside until something else has happened.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use heddle_model::{Config, ElementCounts, ElementStatus, ElementType, Pipeline, Queue, Reason, Time, Waiting};
+
+use super::{ActiveRun, failures};
+use crate::ElementId;
+use crate::dispatch::Demand;
+use crate::explain::Names;
+use crate::ledger::{Ledger, Limit, Need, Owner};
+use crate::plan::plan_for;
+
+/// Elements of one type that need the same threads. If the first cannot start, none of them can.
+pub(crate) struct Line {
+    pub stage: ElementType,
+    pub demand: Demand,
+    /// By rank, with each element's index.
+    pub ready: BTreeSet<(usize, usize)>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Slot {
+    /// `None` once its pipeline has been deleted.
+    line: Option<usize>,
+    rank: usize,
+    /// Set for a pipeline that must run alone.
+    lock: Option<Limit>,
+    /// The elements in its `after` that have not succeeded yet.
+    unmet: BTreeSet<usize>,
+    pub dependents: Vec<usize>,
+    retry_at: Option<Time>,
+}
+
+impl ActiveRun {
+    /// Works out lines, order and dependencies afresh. So an edit reaches queued elements, and leaves running ones be.
+    pub fn arrange(&mut self, config: &Config, now: Time) {
+        let trigger = self.run.trigger.as_ref().and_then(|name| config.triggers.get(name));
+        self.overlap_stages = trigger.is_some_and(|trigger| trigger.overlap_stages);
+        self.abort_on_error = trigger.is_some_and(|trigger| trigger.abort_on_error);
+        self.abort_after = trigger.and_then(|trigger| trigger.abort_after);
+        self.slots = vec![Slot::default(); self.elements.len()];
+        (self.run.elements, self.unfinished) = (ElementCounts::default(), [0; 4]);
+        self.lines.clear();
+        self.retries.clear();
+        self.parked.clear();
+
+        let pipelines: Vec<Option<&Pipeline>> =
+            self.elements.iter().map(|element| config.pipelines.get(&element.name)).collect();
+        for (index, pipeline) in pipelines.iter().enumerate() {
+            let element = &mut self.elements[index];
+            if let Some(pipeline) = pipeline.filter(|_| !element.status.has_ended()) {
+                element.element = pipeline.element;
+                if element.status == ElementStatus::Queued {
+                    config.resolve(&pipeline.from.source).clone_into(&mut element.source);
+                }
+            }
+            self.tally(index, 1);
+        }
+        let mut readers = BTreeMap::new();
+        self.elements.iter().for_each(|element| *readers.entry(element.source.as_str()).or_default() += 1);
+        self.run.limits = plan_for(config, self.run.trigger.as_deref(), readers);
+        self.unreported.run = true;
+
+        self.rank();
+        self.form_lines(&pipelines, config);
+        self.link_dependencies(&pipelines);
+        for index in 0..self.elements.len() {
+            if self.elements[index].status == ElementStatus::Queued {
+                self.place(index, config, now);
+            }
+        }
+    }
+
+    /// By group, then in name order while taking turns among sources. Indexes are in name order already.
+    fn rank(&mut self) {
+        let mut taken = BTreeMap::new();
+        let mut order = Vec::new();
+        for (index, element) in self.elements.iter().enumerate() {
+            let turn: &mut u32 = taken.entry((element.element, &element.source)).or_default();
+            order.push((element.element, *turn, index));
+            *turn += 1;
+        }
+        order.sort_unstable();
+        order.into_iter().enumerate().for_each(|(rank, (_, _, index))| self.slots[index].rank = rank);
+    }
+
+    fn form_lines(&mut self, pipelines: &[Option<&Pipeline>], config: &Config) {
+        let mut numbers = BTreeMap::new();
+        for (index, pipeline) in pipelines.iter().enumerate() {
+            let Some(pipeline) = pipeline else { continue };
+            let alike = (pipeline.element, config.resolve(&pipeline.from.source), config.threads_needed(pipeline));
+            let number = *numbers.entry(alike).or_insert(self.lines.len());
+            if number == self.lines.len() {
+                self.lines.push(Line {
+                    stage: pipeline.element,
+                    demand: self.demand(pipeline, config),
+                    ready: [].into(),
+                });
+            }
+            self.slots[index].line = Some(number);
+            self.slots[index].lock =
+                pipeline.runs_alone().then(|| Limit::Pipeline(self.elements[index].name.as_str().into()));
+        }
+    }
+
+    fn demand(&self, pipeline: &Pipeline, config: &Config) -> Demand {
+        let origin: Arc<str> = config.resolve(&pipeline.from.source).into();
+        let per_trigger = config.threads_per_trigger(&origin).unwrap_or(1);
+        let own = vec![
+            Need { limit: Limit::RunSource(self.run.id, origin.clone()), threads: 1, capacity: Some(per_trigger) },
+            Need { limit: Limit::Run(self.run.id), threads: 1, capacity: self.run.limits.max },
+        ];
+        let of_source = |(source, threads): (&str, u32)| Need {
+            limit: Limit::Source(source.into()),
+            threads,
+            capacity: config.max_threads(source),
+        };
+        Demand::new(origin, own, config.threads_needed(pipeline).into_iter().map(of_source).collect())
+    }
+
+    /// What `after` names but is not part of this run, as when only the failed elements run again, is no obstacle.
+    fn link_dependencies(&mut self, pipelines: &[Option<&Pipeline>]) {
+        for (index, pipeline) in pipelines.iter().enumerate() {
+            for name in pipeline.iter().flat_map(|pipeline| &pipeline.after) {
+                let Ok(before) = self.elements.binary_search_by(|element| element.name.cmp(name)) else { continue };
+                if self.elements[before].status != ElementStatus::Succeeded && self.slots[index].unmet.insert(before) {
+                    self.slots[before].dependents.push(index);
+                }
+            }
+        }
+    }
+
+    /// Puts a queued element where it has to wait, or ends it if it can no longer run.
+    pub(super) fn place(&mut self, index: usize, config: &Config, now: Time) {
+        let element = &self.elements[index];
+        if let Some(stop) = self.run.stopping {
+            return self.abandon(index, stop, now);
+        }
+        let Some(pipeline) = config.pipelines.get(&element.name) else {
+            return self.finish(index, ElementStatus::Skipped, Some("Its pipeline was deleted".to_owned()), now);
+        };
+        if let Some(&failed) = self.slots[index].unmet.iter().find(|before| self.elements[**before].status.has_ended())
+        {
+            return self.finish(index, ElementStatus::Skipped, Some(self.skipped_because_of(failed)), now);
+        }
+        let failed_at =
+            element.attempts.last().filter(|attempt| attempt.error.is_some()).and_then(|last| last.ended_at);
+        let (failures, backoff) = (failures(element), pipeline.backoff(failures(element)));
+        match failed_at.map(|failed_at| failed_at + backoff).filter(|retry_at| *retry_at > now) {
+            Some(retry_at) => {
+                let message =
+                    format!("Attempt {failures} of {} failed; the next follows after {backoff}", pipeline.retries + 1);
+                self.retries.insert((retry_at, index));
+                self.slots[index].retry_at = Some(retry_at);
+                self.wait_aside(index, Waiting { until: Some(retry_at), ..Waiting::new(Reason::Retry, message) });
+            }
+            None => self.join_line(index),
+        }
+    }
+
+    pub(super) fn join_line(&mut self, index: usize) {
+        let slot = &mut self.slots[index];
+        slot.retry_at = None;
+        if !slot.unmet.is_empty() {
+            let before = Names::of(slot.unmet.iter().map(|before| self.elements[*before].name.clone()));
+            let waiting =
+                Waiting::new(Reason::After, format!("It starts when {before} succeeded", before = before.have()));
+            return self.wait_aside(index, Waiting { holders: before.first, ..waiting });
+        }
+        let Some(line) = slot.line else { return };
+        self.lines[line].ready.insert((slot.rank, index));
+        self.show(index, None, Some(line as u32));
+    }
+
+    pub(super) fn leave_line(&mut self, index: usize) {
+        let slot = &mut self.slots[index];
+        if let Some(line) = slot.line {
+            self.lines[line].ready.remove(&(slot.rank, index));
+        }
+        if let Some(retry_at) = slot.retry_at.take() {
+            self.retries.remove(&(retry_at, index));
+        }
+        self.parked.remove(&index);
+    }
+
+    pub(super) fn dependency_met(&mut self, index: usize, before: usize) {
+        self.slots[index].unmet.remove(&before);
+        if self.elements[index].status == ElementStatus::Queued && self.slots[index].retry_at.is_none() {
+            self.join_line(index);
+        }
+    }
+
+    fn wait_aside(&mut self, index: usize, waiting: Waiting) {
+        self.show(index, Some(waiting), None);
+    }
+
+    fn show(&mut self, index: usize, waiting: Option<Waiting>, queue: Option<u32>) {
+        let element = &mut self.elements[index];
+        if (&element.waiting, element.queue) != (&waiting, queue) {
+            (element.waiting, element.queue) = (waiting, queue);
+            self.unreported.elements.insert(index);
+        }
+    }
+
+    /// Takes each head whose pipeline is running elsewhere out of its line, so that those behind it can go.
+    pub fn park_busy_pipelines(&mut self, ledger: &Ledger) {
+        let holder = |slot: &Slot| match ledger.holders(slot.lock.as_ref()?).next()? {
+            (Owner::Element(element), _) => Some(element.run),
+            (Owner::Errand(_), _) => None,
+        };
+        let freed: Vec<usize> = self.parked.extract_if(.., |index| holder(&self.slots[*index]).is_none()).collect();
+        freed.into_iter().for_each(|index| self.join_line(index));
+        for line in 0..self.lines.len() {
+            while let Some(&(_, index)) = self.lines[line].ready.first()
+                && let Some(run) = holder(&self.slots[index])
+            {
+                self.leave_line(index);
+                self.parked.insert(index);
+                let message = format!("The same pipeline is under way in run {run}, and two may not overlap");
+                let holders = vec![format!("run {run}")];
+                self.wait_aside(index, Waiting { holders, ..Waiting::new(Reason::PipelineBusy, message) });
+            }
+        }
+    }
+
+    /// Enters an element's threads in the ledger.
+    pub fn claim(&mut self, index: usize, ledger: &mut Ledger) {
+        let owner = Owner::Element(ElementId { run: self.run.id, index });
+        let slot = &self.slots[index];
+        let Some(line) = slot.line else { return };
+        let demand = &mut self.lines[line].demand;
+        demand.take(owner, ledger);
+        let element = &mut self.elements[index];
+        demand.origin.as_ref().clone_into(&mut element.source);
+        // Counted even where it may overlap, in case an edit makes it one that may not.
+        let limit = Limit::Pipeline(element.name.as_str().into());
+        ledger.take(owner, &[Need { limit, threads: 1, capacity: None }]);
+    }
+
+    /// Counts the elements that wait aside, each for a reason of its own.
+    pub fn queues_aside(&self) -> impl Iterator<Item = Queue> {
+        let in_lines: usize = self.lines.iter().map(|line| line.ready.len()).sum();
+        let after =
+            (self.run.elements.queued as usize).saturating_sub(in_lines + self.retries.len() + self.parked.len());
+        let counts = [
+            (after, Reason::After, "Elements that come first have not succeeded yet"),
+            (self.retries.len(), Reason::Retry, "An attempt failed, and the next is not due yet"),
+            (self.parked.len(), Reason::PipelineBusy, "The same pipeline is under way in another run"),
+        ];
+        counts.into_iter().filter(|(count, ..)| *count > 0).map(|(count, reason, message)| Queue {
+            id: None,
+            elements: count as u32,
+            waiting: Waiting::new(reason, message.to_owned()),
+        })
+    }
+}
