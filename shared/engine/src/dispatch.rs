@@ -44,10 +44,37 @@ impl Demand {
         self.shared.iter().filter(|need| need.capacity.is_some())
     }
 
+    /// The sources at which it competes with other work.
+    fn contested<'a>(&'a self, rates: &Rates) -> impl Iterator<Item = &'a Limit> {
+        let origin = rates.limits(&self.origin).then(|| Limit::Source(self.origin.clone()));
+        let is_contested = move |need: &&Need| need.capacity.is_some() || Some(&need.limit) == origin.as_ref();
+        self.shared.iter().filter(is_contested).map(|need| &need.limit)
+    }
+
     pub fn take(&mut self, owner: Owner, ledger: &mut Ledger) {
         ledger.take(owner, &self.own);
         ledger.take(owner, &self.shared);
         self.refused_by.clear();
+    }
+}
+
+/// When a run last took or returned a thread of each source, counted in tickets.
+pub(crate) struct Turns {
+    arrived: Ticket,
+    served: BTreeMap<Limit, Ticket>,
+}
+
+impl Turns {
+    pub fn new(arrived: Ticket) -> Self {
+        Self { arrived, served: BTreeMap::new() }
+    }
+
+    pub fn serve(&mut self, demand: &Demand, at: Ticket) {
+        self.served.extend(demand.shared.iter().map(|need| (need.limit.clone(), at)));
+    }
+
+    fn waiting_since(&self, demand: &Demand, rates: &Rates) -> Ticket {
+        demand.contested(rates).filter_map(|limit| self.served.get(limit)).max().copied().unwrap_or(self.arrived)
     }
 }
 
@@ -63,8 +90,8 @@ struct Contender<'a> {
     demand: &'a mut Demand,
     /// What its run holds of the capped sources that it needs. The run that holds least goes first.
     share: u32,
-    /// When its run last won a contested thread. Among equal shares, the one that has waited longest goes first.
-    turn: u64,
+    /// Among equal shares, the one that has waited longest goes first.
+    turn: Ticket,
     /// Its head's place in the order of its run.
     rank: usize,
 }
@@ -122,7 +149,7 @@ impl Engine {
         let mut contenders = Vec::new();
         for (&id, run) in &mut self.runs {
             run.park_busy_pipelines(ledger);
-            let (open_stage, turn) = (run.open_stage(), run.turn);
+            let open_stage = run.open_stage();
             for (number, line) in run.lines.iter_mut().enumerate() {
                 let Some(&(rank, index)) = line.ready.first() else { continue };
                 let demand = &mut line.demand;
@@ -132,6 +159,7 @@ impl Engine {
                     demand.refusal = Some(Refusal::Full(full.clone()));
                 } else {
                     let share = demand.capped().map(|need| ledger.in_use_by(&need.limit, id)).sum();
+                    let turn = run.turns.waiting_since(demand, &self.rates);
                     let head = Owner::Element(ElementId { run: id, index });
                     contenders.push(Contender { place: Place::Line(id, number), head, demand, share, turn, rank });
                 }
@@ -139,27 +167,25 @@ impl Engine {
         }
         for (&ticket, errand) in self.errands.iter_mut().filter(|(_, errand)| !errand.started) {
             let (place, head) = (Place::Errand(ticket), Owner::Errand(ticket));
-            contenders.push(Contender { place, head, demand: &mut errand.demand, share: 0, turn: ticket.0, rank: 0 });
+            contenders.push(Contender { place, head, demand: &mut errand.demand, share: 0, turn: ticket, rank: 0 });
         }
         contenders.sort_by_key(|contender| (contender.share, contender.turn, contender.rank));
 
         let mut owed = Owed::default();
         contenders.retain_mut(|contender| owed.admits(contender, ledger, &self.rates, self.now));
         // Fairness picks the run; the run's own order picks among its lines.
-        let turn = contenders.first()?.turn;
-        let of_that_run = contenders.iter().filter(|contender| contender.turn == turn);
+        let run = contenders.first()?.head.run();
+        let of_that_run = contenders.iter().filter(|contender| contender.head.run() == run);
         of_that_run.min_by_key(|contender| contender.rank).map(|contender| contender.place)
     }
 
     fn start_head(&mut self, id: RunId, line: usize) {
-        let turn = self.ticket().0;
+        let turn = self.ticket();
         let Some(run) = self.runs.get_mut(&id) else { return };
         let Some((_, index)) = run.lines[line].ready.pop_first() else { return };
         let demand = &run.lines[line].demand;
         self.rates.record(&demand.origin, self.now);
-        if demand.capped().next().is_some() || self.rates.limits(&demand.origin) {
-            run.turn = turn;
-        }
+        run.note_turn(index, turn);
         run.claim(index, &mut self.ledger);
         run.start(index, &self.config, self.now);
         self.actions.push(Action::Start(ElementId { run: id, index }));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use heddle_model::{Config, Element, Level, Run, RunId, Span, Stop, Time, WAREHOUSE};
 
+use crate::dispatch::Turns;
 use crate::errands::Errand;
 use crate::ledger::{Ledger, Limit, Owner};
 use crate::rate::Rates;
@@ -141,8 +142,8 @@ impl Engine {
             self.current_runs.insert(trigger.clone(), run.id);
             self.timetable.iter_mut().for_each(|timetable| timetable.note_change(trigger));
         }
-        let turn = self.ticket().0;
-        self.runs.insert(run.id, ActiveRun::new(run, elements, is_new, turn, &self.config, now));
+        let turns = Turns::new(self.ticket());
+        self.runs.insert(run.id, ActiveRun::new(run, elements, is_new, turns, &self.config, now));
     }
 
     /// Aborts or cancels a run, and says whether it was under way. `why` goes into its log.
@@ -169,8 +170,9 @@ impl Engine {
 
     /// An element's work has really ended. This, and nothing else, frees its threads.
     pub fn ended(&mut self, id: ElementId, outcome: Outcome, now: Time) {
-        let config = self.config.clone();
+        let (config, turn) = (self.config.clone(), self.ticket());
         let Some(run) = self.running(id) else { return };
+        run.note_turn(id.index, turn);
         run.end_attempt(id.index, outcome, &config, now);
         self.ledger.release(Owner::Element(id));
     }

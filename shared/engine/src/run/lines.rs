@@ -6,11 +6,11 @@ use std::sync::Arc;
 use heddle_model::{Config, ElementCounts, ElementStatus, ElementType, Pipeline, Queue, Reason, Time, Waiting};
 
 use super::{ActiveRun, failures};
-use crate::ElementId;
 use crate::dispatch::Demand;
 use crate::explain::Names;
 use crate::ledger::{Ledger, Limit, Need, Owner};
 use crate::plan::plan_for;
+use crate::{ElementId, Ticket};
 
 /// Elements of one type that need the same threads. If the first cannot start, none of them can.
 pub(crate) struct Line {
@@ -222,6 +222,12 @@ impl ActiveRun {
                 let holders = vec![format!("run {run}")];
                 self.wait_aside(index, Waiting { holders, ..Waiting::new(Reason::PipelineBusy, message) });
             }
+        }
+    }
+
+    pub fn note_turn(&mut self, index: usize, turn: Ticket) {
+        if let Some(line) = self.slots[index].line {
+            self.turns.serve(&self.lines[line].demand, turn);
         }
     }
 

@@ -9,6 +9,7 @@ use heddle_model::{
 };
 
 use self::lines::{Line, Slot};
+use crate::dispatch::Turns;
 use crate::{Action, ElementId, Outcome, RowCounts, RunChange};
 
 const MAX_WARNINGS: usize = 20;
@@ -17,8 +18,7 @@ pub(crate) struct ActiveRun {
     pub run: Run,
     pub elements: Vec<Element>,
     pub lines: Vec<Line>,
-    /// See `Contender::turn`. No two runs or errands have the same.
-    pub turn: u64,
+    pub turns: Turns,
     /// Beside `elements`.
     slots: Vec<Slot>,
     /// How many elements of each type have not ended.
@@ -48,7 +48,7 @@ struct Unreported {
 }
 
 impl ActiveRun {
-    pub fn new(run: Run, elements: Vec<Element>, is_new: bool, turn: u64, config: &Config, now: Time) -> Self {
+    pub fn new(run: Run, elements: Vec<Element>, is_new: bool, turns: Turns, config: &Config, now: Time) -> Self {
         let running = elements.iter().enumerate().filter(|(_, element)| element.status == ElementStatus::Running);
         let lanes = running.filter_map(|(index, element)| Some((element.attempts.last()?.lane, index))).collect();
         let all = (0..elements.len()).collect();
@@ -56,7 +56,7 @@ impl ActiveRun {
             run,
             elements,
             lines: Vec::new(),
-            turn,
+            turns,
             slots: Vec::new(),
             unfinished: [0; 4],
             overlap_stages: false,

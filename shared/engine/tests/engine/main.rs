@@ -1,0 +1,8 @@
+//! The engine against a modelled world, in which time jumps and nothing sleeps.
+
+mod lifecycle;
+mod limits;
+mod oracle;
+mod schedules;
+mod simulation;
+mod world;

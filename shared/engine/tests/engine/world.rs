@@ -1,0 +1,204 @@
+//! Plays the server: carries out actions, keeps what must be stored, and can crash.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use heddle_engine::{Action, ElementId, Engine, Firings, Outcome, Target, Ticket};
+use heddle_model::{Checked, Config, Element, Run, RunId, Span, Stop, Time, TriggerStatus, Waiting};
+use serde_json::{Value, json};
+
+/// How long stopped work takes to really end.
+pub const STOPPING_TAKES: Span = Span(300);
+
+#[derive(Clone, Default)]
+pub struct Record {
+    pub run: Run,
+    pub elements: BTreeMap<usize, Element>,
+}
+
+pub struct Work {
+    pub name: String,
+    pub ends: Time,
+    pub outcome: Outcome,
+}
+
+pub struct World {
+    pub engine: Engine,
+    pub tables: Value,
+    pub now: Time,
+    pub work: BTreeMap<ElementId, Work>,
+    /// What a client of the live feed knows.
+    pub seen: BTreeMap<RunId, Record>,
+    pub triggers: BTreeMap<String, TriggerStatus>,
+    /// What would survive a crash.
+    stored: BTreeMap<RunId, Record>,
+    firings: BTreeMap<String, Firings>,
+    pub starts: Vec<(Time, ElementId, String)>,
+    pub proceeded: Vec<(Time, Ticket)>,
+    pub asked: Vec<Ticket>,
+    /// How long an attempt takes, and how it ends.
+    pub behaviour: Box<dyn FnMut(&Element) -> (Span, Outcome)>,
+}
+
+pub fn config(tables: &Value) -> Arc<Config> {
+    let checked = Checked::tables(tables);
+    assert!(!checked.has_errors(), "{:?}", checked.problems);
+    Arc::new(checked.config)
+}
+
+/// Tables with a trigger `t`, and for each source its limits and its elements' names.
+pub fn tables(trigger: Value, sources: &[(&str, Value, &str)]) -> Value {
+    let mut tables = json!({"triggers": {"t": trigger}});
+    for (source, limits, elements) in sources {
+        tables["sources"][source] = limits.clone();
+        tables["sources"][source]["kind"] = json!("sqlite");
+        tables["sources"][source]["path"] = json!("any.db");
+        for element in elements.split_whitespace() {
+            tables["pipelines"][element] = json!({"trigger": "t", "from": {"source": source, "table": "any"}});
+        }
+    }
+    tables
+}
+
+impl World {
+    pub fn new(tables: Value) -> Self {
+        Self::starting_at(tables, Time(0))
+    }
+
+    pub fn starting_at(tables: Value, now: Time) -> Self {
+        let mut engine = Engine::new(config(&tables), 0, now);
+        engine.keep_time(BTreeMap::new(), now);
+        let mut world = Self {
+            engine,
+            tables,
+            now,
+            work: BTreeMap::new(),
+            seen: BTreeMap::new(),
+            triggers: BTreeMap::new(),
+            stored: BTreeMap::new(),
+            firings: BTreeMap::new(),
+            starts: Vec::new(),
+            proceeded: Vec::new(),
+            asked: Vec::new(),
+            behaviour: Box::new(|_| (Span::SECOND, Outcome::Succeeded)),
+        };
+        world.settle();
+        world
+    }
+
+    pub fn settle(&mut self) {
+        self.engine.advance(self.now);
+        for action in self.engine.take_actions() {
+            match action {
+                Action::Start(id) => {
+                    let (_, element) = self.engine.element(id).unwrap();
+                    let (length, outcome) = (self.behaviour)(element);
+                    self.starts.push((self.now, id, element.name.clone()));
+                    let work = Work { name: element.name.clone(), ends: self.now + length, outcome };
+                    assert!(self.work.insert(id, work).is_none(), "started twice");
+                }
+                Action::Stop(id) => {
+                    // Work may have ended by itself in the same batch.
+                    if let Some(work) = self.work.get_mut(&id).filter(|work| work.ends > self.now + STOPPING_TAKES) {
+                        (work.ends, work.outcome) = (self.now + STOPPING_TAKES, Outcome::Failed("stopped".into()));
+                    }
+                }
+                Action::Proceed(ticket) => self.proceeded.push((self.now, ticket)),
+                Action::Ask { ticket, .. } => self.asked.push(ticket),
+            }
+        }
+        let changes = self.engine.take_changes();
+        for change in changes.runs {
+            for records in [Some(&mut self.seen), change.must_store.then_some(&mut self.stored)].into_iter().flatten() {
+                let record = records.entry(change.run.id).or_default();
+                record.run = change.run.clone();
+                record.elements.extend(change.elements.clone());
+            }
+        }
+        self.firings.extend(changes.firings.into_iter().filter_map(|(name, firings)| Some((name, firings?))));
+        self.triggers.extend(changes.triggers.into_iter().filter_map(|(name, status)| Some((name, status?))));
+    }
+
+    /// Moves to the next thing that happens by `limit`, and says whether there was one.
+    pub fn step(&mut self, limit: Time) -> bool {
+        let next = self.work.values().map(|work| work.ends).chain(self.engine.next_deadline()).min();
+        let Some(next) = next.filter(|next| *next <= limit) else { return false };
+        self.now = self.now.max(next);
+        for (id, work) in self.work.extract_if(.., |_, work| work.ends <= next) {
+            self.engine.ended(id, work.outcome, self.now);
+        }
+        self.settle();
+        assert!(self.engine.next_deadline().is_none_or(|deadline| deadline > self.now), "the engine would spin");
+        true
+    }
+
+    pub fn pass(&mut self, length: Span) {
+        let until = self.now + length;
+        while self.step(until) {}
+        self.now = until;
+    }
+
+    pub fn drain(&mut self) {
+        while self.step(Time(i64::MAX)) {}
+        assert!(self.engine.is_idle() && self.engine.runs().next().is_none(), "work remains");
+    }
+
+    pub fn request(&mut self, target: Target) -> RunId {
+        let id = self.engine.request_run(target.into(), self.now).unwrap();
+        self.settle();
+        id
+    }
+
+    pub fn run_trigger(&mut self, name: &str) -> RunId {
+        self.request(Target::Trigger(name.into()))
+    }
+
+    pub fn run_pipeline(&mut self, name: &str) -> RunId {
+        self.request(Target::Pipeline(name.into()))
+    }
+
+    pub fn stop(&mut self, run: RunId, stop: Stop) {
+        self.engine.stop_run(run, stop, "Stopped", self.now);
+        self.settle();
+    }
+
+    pub fn edit(&mut self, change: impl FnOnce(&mut Value)) {
+        change(&mut self.tables);
+        self.engine.configure(config(&self.tables), self.now);
+        self.settle();
+    }
+
+    pub fn crash_for(&mut self, downtime: Span) {
+        self.work.clear();
+        self.now = self.now + downtime;
+        let last_run = self.stored.keys().next_back().copied().unwrap_or(0);
+        self.engine = Engine::new(config(&self.tables), last_run, self.now);
+        let firings = serde_json::from_value(json!(self.firings)).unwrap();
+        self.engine.keep_time(firings, self.now);
+        for record in self.stored.values().filter(|record| !record.run.status.has_ended()) {
+            self.engine.restore(record.run.clone(), record.elements.values().cloned().collect(), self.now);
+        }
+        self.settle();
+    }
+
+    /// What started when, as "0s: a b | 1s: c".
+    pub fn timeline(&self) -> String {
+        let moment = |starts: &[(Time, ElementId, String)]| {
+            let names: Vec<&str> = starts.iter().map(|(_, _, name)| name.as_str()).collect();
+            format!("{}s: {}", (starts[0].0 - Time(0)).seconds(), names.join(" "))
+        };
+        self.starts.chunk_by(|a, b| a.0 == b.0).map(moment).collect::<Vec<_>>().join(" | ")
+    }
+
+    pub fn run(&self, id: RunId) -> &Run {
+        &self.seen[&id].run
+    }
+
+    pub fn element(&self, run: RunId, name: &str) -> &Element {
+        self.seen[&run].elements.values().find(|element| element.name == name).unwrap()
+    }
+
+    pub fn reason(&self, run: RunId, name: &str) -> &Waiting {
+        self.run(run).reason(self.element(run, name)).unwrap()
+    }
+}
