@@ -1,1 +1,26 @@
+//! Heddle's pipeline runner and its connectors. It knows nothing of HTTP routes, the store or thread limits.
+//!
+//! A run has two halves. First a connector reads the origin into a spool, and each column's type is settled from all
+//! of its values. Then the spool is loaded into the table. So a slow origin holds no lock at the destination, and a
+//! failed one changes nothing there.
 
+mod collect;
+mod connector;
+mod context;
+mod error;
+mod expand;
+mod format;
+mod params;
+mod rows;
+mod runner;
+mod secrets;
+mod sql;
+mod table;
+mod thread;
+mod values;
+mod warehouse;
+
+pub use context::{Host, Progress};
+pub use error::Error;
+pub use runner::{Environment, Job, Runner};
+pub use warehouse::DownloadFormat;

@@ -139,6 +139,9 @@ pub struct Origin {
     /// The decimal mark: `.` or `,`.
     #[serde(skip_serializing_if = "is_default")]
     pub decimal: Option<char>,
+    /// How to read `03/04/2026`. Blank: as the column's other dates show.
+    #[serde(skip_serializing_if = "is_default")]
+    pub date_order: Option<DateOrder>,
     /// The text that stands for NULL.
     #[serde(skip_serializing_if = "is_default")]
     pub null: Option<String>,
@@ -188,6 +191,16 @@ pub enum ColumnType {
     Timestamptz,
     Json,
     Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum DateOrder {
+    /// Day, month, year.
+    Dmy,
+    /// Month, day, year.
+    Mdy,
 }
 
 /// Where rows go.

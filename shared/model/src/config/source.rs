@@ -85,13 +85,31 @@ impl SourceKind {
     pub fn origin_keys(self) -> &'static [&'static str] {
         match self {
             Self::Postgres | Self::Sqlite => &["query", "table"],
-            Self::Http => &["path", "rows", "types"],
-            Self::Folder => {
-                &["file", "format", "rows", "delimiter", "encoding", "decimal", "null", "header_row", "types"]
-            }
-            Self::Command => {
-                &["run", "format", "rows", "delimiter", "encoding", "decimal", "null", "header_row", "types"]
-            }
+            Self::Http => &["path", "rows", "decimal", "date_order", "types"],
+            Self::Folder => &[
+                "file",
+                "format",
+                "rows",
+                "delimiter",
+                "encoding",
+                "decimal",
+                "date_order",
+                "null",
+                "header_row",
+                "types",
+            ],
+            Self::Command => &[
+                "run",
+                "format",
+                "rows",
+                "delimiter",
+                "encoding",
+                "decimal",
+                "date_order",
+                "null",
+                "header_row",
+                "types",
+            ],
         }
     }
 }

@@ -1,0 +1,237 @@
+//! The first half of a run: reads an origin into a spool, and settles the type of each column.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use heddle_model::{Column, ColumnType};
+use tokio::sync::mpsc;
+
+use crate::context::Context;
+use crate::error::{Error, Result, listed};
+use crate::rows::{Chunk, Field, Kind, Output, Row, Shape, Spool, Typing, Value, position};
+use crate::thread::on_thread;
+use crate::values::{Converter, Notation, Profile};
+
+pub(crate) struct Collected {
+    pub columns: Vec<Incoming>,
+    pub spool: Spool,
+    /// The rows are JSON objects, which may leave out keys.
+    pub from_json: bool,
+}
+
+/// A column of the collected rows.
+#[derive(Clone, Debug)]
+pub(crate) struct Incoming {
+    pub field: Field,
+    /// Nothing while no value has shown it.
+    pub kind: Option<ColumnType>,
+    /// Whether a NULL is a row error.
+    pub required: bool,
+    /// Why it is text although it looks like numbers.
+    advice: Option<String>,
+    content: Content,
+    notation: Notation,
+    from_json: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Content {
+    Cell(usize),
+    Constant(Kind, String),
+}
+
+impl Incoming {
+    /// A column that the origin does not give, with the same value in each row.
+    pub fn constant(name: &str, kind: ColumnType, text: Option<String>) -> Self {
+        Self {
+            field: Field::new(name, Typing::Requested(kind)),
+            kind: Some(kind),
+            required: false,
+            advice: None,
+            content: text
+                .map_or(Content::Constant(Kind::Null, String::new()), |text| Content::Constant(kind.into(), text)),
+            notation: Notation::default(),
+            from_json: false,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.field.name
+    }
+
+    pub fn request(&mut self, kind: ColumnType) {
+        self.field = Field::new(&self.field.name, Typing::Requested(kind));
+        (self.kind, self.advice) = (Some(kind), None);
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        self.advice.as_ref().map(|advice| format!("the column `{}` is kept as text: {advice}", self.name()))
+    }
+
+    pub fn describe(&self) -> Column {
+        Column { name: self.field.name.clone(), kind: self.kind.unwrap_or(ColumnType::Text) }
+    }
+
+    /// Reads this column's values as the given type, or else as its own.
+    pub fn reader(&self, to: Option<ColumnType>) -> ColumnReader {
+        let to = to.or(self.kind).unwrap_or(ColumnType::Text);
+        let requested = matches!(self.field.typing, Typing::Requested(_));
+        let converter = |to| Converter { notation: self.notation, from_json: self.from_json, ..Converter::new(to) };
+        // A requested type applies even where the table's column has another, such as text.
+        let first = self.kind.filter(|kind| requested && *kind != to);
+        ColumnReader {
+            column: self.clone(),
+            first: first.map(|kind| Converter { requested, ..converter(kind) }),
+            converter: Converter { requested, ..converter(to) },
+            buffers: Default::default(),
+        }
+    }
+
+    /// Reads the values as they are shown: dates and times that the user gave no type stay as they are written.
+    pub fn shown(&self) -> ColumnReader {
+        let mut reader = self.reader(None);
+        reader.converter.keeps_spelling = !reader.converter.requested;
+        reader
+    }
+}
+
+/// Takes one column's value from each row, converted.
+#[derive(Clone)]
+pub(crate) struct ColumnReader {
+    pub column: Incoming,
+    pub converter: Converter,
+    first: Option<Converter>,
+    buffers: [String; 2],
+}
+
+impl ColumnReader {
+    #[inline]
+    pub fn read<'a>(&'a mut self, row: Row<'a>) -> Result<Value<'a>> {
+        let Self { column, converter, first, buffers: [buffer, first_buffer] } = self;
+        let fail = |problem: String| row.error(column.name(), &problem);
+        let mut value = match &column.content {
+            Content::Cell(index) => row.get(*index),
+            Content::Constant(kind, text) => Value::new(*kind, text),
+        };
+        if let Some(first) = first {
+            value = first.convert(value, first_buffer).map_err(fail)?;
+        }
+        match converter.convert(value, buffer).map_err(fail)? {
+            value if value.is_null() && column.required => Err(row.error(column.name(), "a value is required")),
+            value => Ok(value),
+        }
+    }
+}
+
+impl Collected {
+    pub fn position(&self, name: &str) -> Option<usize> {
+        position(self.columns.iter().map(Incoming::name), name)
+    }
+
+    /// Whether a column's absence says nothing: there is no row that could have had the key.
+    pub fn is_shapeless(&self) -> bool {
+        self.from_json && self.spool.rows() == 0
+    }
+
+    pub fn lacks(&self, name: &str, needed_by: &str) -> Error {
+        let names = listed(self.columns.iter().map(Incoming::name));
+        Error::new(format!("{needed_by} the column `{name}`, which the origin does not give; its columns are {names}"))
+    }
+
+    /// Applies the origin's `types`.
+    pub fn request_types(&mut self, types: &BTreeMap<String, ColumnType>) -> Result<()> {
+        for (name, kind) in types {
+            match self.position(name) {
+                Some(index) => self.columns[index].request(*kind),
+                None if self.from_json => self.columns.push(Incoming::constant(name, *kind, None)),
+                None => return Err(self.lacks(name, "`types` names")),
+            }
+        }
+        Ok(())
+    }
+
+    /// Up to `limit` rows as text.
+    pub fn text_rows(&self, limit: usize) -> Result<Vec<Vec<Option<String>>>> {
+        let mut readers: Vec<ColumnReader> = self.columns.iter().map(Incoming::shown).collect();
+        let mut rows = Vec::new();
+        for batch in self.spool.batches() {
+            for row in batch?.rows().take(limit - rows.len()) {
+                let texts = readers.iter_mut().map(|reader| Ok(reader.read(row)?.non_null().map(str::to_owned)));
+                rows.push(texts.collect::<Result<_>>()?);
+            }
+        }
+        Ok(rows)
+    }
+}
+
+/// How to collect.
+pub(crate) struct Collector {
+    pub spool_folder: PathBuf,
+    /// The origin is stopped once it has given this many rows.
+    pub max_rows: Option<usize>,
+    /// Whether the rows count as read by the run.
+    pub counts: bool,
+}
+
+impl Collector {
+    /// Returns only when `read` has, so that nothing of the origin's work is left.
+    pub async fn collect<F>(self, context: &Context, read: impl FnOnce(Output) -> F) -> Result<Collected>
+    where
+        F: Future<Output = Result<()>>,
+    {
+        let origin = context.child();
+        let max_rows = self.max_rows;
+        let has_enough = |collected: &Collected| max_rows.is_some_and(|max| collected.spool.rows() >= max as u64);
+        let (output, mut chunks) = Output::new(origin.clone(), max_rows.unwrap_or(usize::MAX));
+        let gather = async {
+            // An origin that is slow to answer holds no thread meanwhile.
+            let first = chunks.recv().await;
+            let context = context.clone();
+            let collected = on_thread(move || self.gather(&context, first, chunks)).await;
+            if collected.as_ref().map_or(true, has_enough) {
+                origin.stop.cancel();
+            }
+            collected
+        };
+        let (read, collected) = tokio::join!(read(output), gather);
+        context.check_stop()?;
+        let collected = collected?;
+        if !has_enough(&collected) {
+            read?;
+        }
+        Ok(collected)
+    }
+
+    fn gather(self, context: &Context, first: Option<Chunk>, mut rest: mpsc::Receiver<Chunk>) -> Result<Collected> {
+        let mut spool = Spool::new(self.spool_folder);
+        let mut shape = Arc::<Shape>::default();
+        let mut profiles: Vec<Profile> = Vec::new();
+        for chunk in first.into_iter().chain(std::iter::from_fn(|| rest.blocking_recv())) {
+            shape = chunk.shape;
+            profiles.resize_with(shape.fields.len(), Profile::default);
+            for (index, (field, profile)) in shape.fields.iter().zip(&mut profiles).enumerate() {
+                if !matches!(field.typing, Typing::Fixed(kind) if kind != ColumnType::Text) {
+                    chunk.batch.rows().for_each(|row| profile.observe(row.get(index), field.typing, shape.notation));
+                }
+            }
+            spool.push(chunk.batch)?;
+            if self.counts {
+                context.count(|progress| progress.rows_read = spool.rows());
+            }
+            if self.max_rows.is_some_and(|max| spool.rows() >= max as u64) {
+                break;
+            }
+        }
+        let columns = shape.fields.iter().zip(&profiles).enumerate().map(|(index, (field, profile))| Incoming {
+            field: field.clone(),
+            kind: profile.column_type(field.typing),
+            required: false,
+            advice: profile.advice(),
+            content: Content::Cell(index),
+            notation: profile.notation(shape.notation),
+            from_json: shape.from_json,
+        });
+        Ok(Collected { columns: columns.collect(), spool, from_json: shape.from_json })
+    }
+}

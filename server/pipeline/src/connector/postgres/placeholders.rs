@@ -1,0 +1,109 @@
+//! Finds each `:name` in PostgreSQL's SQL, which is none inside a string, a quoted name, a comment or a cast.
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Piece<'a> {
+    Sql(&'a str),
+    Name(&'a str),
+}
+
+fn is_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii()
+}
+
+fn word_length(bytes: &[u8]) -> usize {
+    bytes.iter().take_while(|byte| is_word(**byte)).count()
+}
+
+pub(super) fn split(sql: &str) -> Vec<Piece<'_>> {
+    let bytes = sql.as_bytes();
+    let mut pieces = Vec::new();
+    let (mut copied, mut at, mut brackets) = (0, 0, 0usize);
+    while at < bytes.len() {
+        let rest = &bytes[at..];
+        at += match rest {
+            [b'\'' | b'"', ..] => quoted_length(rest, false),
+            [b'e' | b'E', b'\'', ..] => 1 + quoted_length(&rest[1..], true),
+            [b'-', b'-', ..] => rest.iter().position(|byte| matches!(byte, b'\n' | b'\r')).unwrap_or(rest.len()),
+            [b'/', b'*', ..] => comment_length(rest),
+            [b'$', ..] => dollar_quoted_length(rest),
+            [b':', b':', ..] => 2,
+            // In `list[1:n]` the colon makes a slice.
+            [b':', ..] if brackets > 0 && (is_word(bytes[at - 1]) || bytes[at - 1] == b')') => 1,
+            [b':', first, ..] if first.is_ascii_alphabetic() || *first == b'_' => {
+                let end = at + 1 + word_length(&rest[1..]);
+                pieces.extend([Piece::Sql(&sql[copied..at]), Piece::Name(&sql[at + 1..end])]);
+                copied = end;
+                end - at
+            }
+            [first, ..] if is_word(*first) => rest.iter().take_while(|byte| is_word(**byte) || **byte == b'$').count(),
+            _ => {
+                brackets = (brackets + usize::from(rest[0] == b'[')).saturating_sub(usize::from(rest[0] == b']'));
+                1
+            }
+        };
+    }
+    pieces.push(Piece::Sql(&sql[copied..]));
+    pieces
+}
+
+fn quoted_length(bytes: &[u8], has_escapes: bool) -> usize {
+    let mut at = 1;
+    while at < bytes.len() {
+        match bytes[at] {
+            b'\\' if has_escapes => at += 2,
+            quote if quote == bytes[0] && bytes.get(at + 1) == Some(&quote) => at += 2,
+            quote if quote == bytes[0] => return at + 1,
+            _ => at += 1,
+        }
+    }
+    bytes.len()
+}
+
+/// Comments nest.
+fn comment_length(bytes: &[u8]) -> usize {
+    let (mut at, mut depth) = (2, 1);
+    while depth > 0 && at < bytes.len() {
+        match bytes[at..] {
+            [b'/', b'*', ..] => (at, depth) = (at + 2, depth + 1),
+            [b'*', b'/', ..] => (at, depth) = (at + 2, depth - 1),
+            _ => at += 1,
+        }
+    }
+    at
+}
+
+fn dollar_quoted_length(bytes: &[u8]) -> usize {
+    let tag_end = 1 + word_length(&bytes[1..]);
+    if bytes.get(tag_end) != Some(&b'$') || bytes[1].is_ascii_digit() {
+        return 1;
+    }
+    let (tag, body) = bytes.split_at(tag_end + 1);
+    memchr::memmem::find(body, tag).map_or(bytes.len(), |end| end + 2 * tag.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(sql: &str) -> Vec<&str> {
+        split(sql)
+            .into_iter()
+            .filter_map(|piece| if let Piece::Name(name) = piece { Some(name) } else { None })
+            .collect()
+    }
+
+    #[test]
+    fn only_a_name_in_the_open_is_a_placeholder() {
+        let sql = r#"select ':a', 'it'':b', E'\':c', ":d", $$:e$$, $q$ $$ :f $q$, x::g, l[1:h], é$x$, date'\', :one
+                     -- :i
+                     /* :j /* :k */ :l */ , array[:two], :three::int"#;
+        assert_eq!(names(sql), ["one", "two", "three"]);
+    }
+
+    #[test]
+    fn unfinished_sql_is_left_for_the_server_to_refuse() {
+        for sql in ["'", "E'\\", "/* /*", "$", "$a$ :x", ":", "]:"] {
+            assert_eq!(split(sql), [Piece::Sql(sql)]);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Runs a query and streams its rows.
+//!
+//! Only the simple protocol returns text, and only the extended one binds values. So a query with values is declared
+//! as a cursor through the one, and fetched through the other.
+
+use futures_util::TryStreamExt;
+use sqlx::postgres::types::Oid;
+use sqlx::postgres::{PgRow, PgStatement};
+use sqlx::{AssertSqlSafe, Column, Either, Executor, PgConnection, Row, SqlSafeStr, Statement, TypeInfo, ValueRef};
+
+use super::placeholders::{self, Piece};
+use super::types;
+use crate::error::{Cause, Error, Result};
+use crate::params::Param;
+use crate::rows::{Kind, Output, Value};
+use crate::sql::Query;
+
+const FETCH_ROWS: usize = 10_000;
+const INDETERMINATE_TYPE: &str = "42P18";
+
+pub(super) async fn read(connection: &mut PgConnection, query: &Query, mut output: Output) -> Result<()> {
+    let mut bound = Bound::new(query)?;
+    // This also refuses several statements in one.
+    let statement = bound.describe(connection).await?;
+    if statement.columns().is_empty() {
+        return Err(Error::new("the query must return rows"));
+    }
+    for column in statement.columns() {
+        output.add_field(types::field(column.name(), column.type_info().name()))?;
+    }
+    if bound.values.is_empty() {
+        stream(connection, query.sql.clone(), &mut output).await?;
+    } else {
+        bound.adopt_types(connection, &statement).await?;
+        let declare = sqlx::query(AssertSqlSafe(format!("DECLARE heddle NO SCROLL CURSOR FOR {}", bound.sql())));
+        bound
+            .values
+            .iter()
+            .fold(declare, |declare, (value, _)| declare.bind(value.text()))
+            .execute(&mut *connection)
+            .await?;
+        let count = FETCH_ROWS.min(output.max_batch_rows());
+        while stream(connection, format!("FETCH {count} FROM heddle"), &mut output).await? == count {}
+    }
+    output.flush().await
+}
+
+/// A query's values, one for each `:name`. Each is sent as text and cast, as if it were a literal.
+struct Bound<'a> {
+    pieces: Vec<Piece<'a>>,
+    /// With its type, which for text depends on where it stands.
+    values: Vec<(&'a Param, Option<String>)>,
+}
+
+impl<'a> Bound<'a> {
+    fn new(query: &'a Query) -> Result<Self> {
+        let pieces = placeholders::split(&query.sql);
+        let mut values = Vec::new();
+        for piece in &pieces {
+            let Piece::Name(name) = piece else { continue };
+            let value = query.bindings.get(name)?;
+            let type_name = match value {
+                Param::Null | Param::Text(_) => None,
+                Param::Boolean(_) => Some("bool"),
+                Param::Integer(integer) => Some(if i32::try_from(*integer).is_ok() { "int4" } else { "int8" }),
+                Param::Decimal(_) => Some("numeric"),
+                Param::Instant(_) => Some("timestamptz"),
+            };
+            values.push((value, type_name.map(str::to_owned)));
+        }
+        Ok(Self { pieces, values })
+    }
+
+    fn sql(&self) -> String {
+        let mut values = self.values.iter().zip(1..);
+        let spelled = self.pieces.iter().map(|piece| match piece {
+            Piece::Sql(sql) => (*sql).to_owned(),
+            Piece::Name(_) => match values.next() {
+                Some(((_, Some(type_name)), number)) => format!("(${number}::text::{type_name})"),
+                untyped => format!("(${})", untyped.map_or(0, |(_, number)| number)),
+            },
+        });
+        spelled.collect()
+    }
+
+    /// A value whose place tells no type, as in `:name IS NULL`, becomes text.
+    async fn describe(&mut self, connection: &mut PgConnection) -> Result<PgStatement> {
+        if !self.values.is_empty() {
+            connection.execute("SAVEPOINT describe").await?;
+        }
+        loop {
+            let error = match connection.prepare(AssertSqlSafe(self.sql()).into_sql_str()).await {
+                Ok(statement) => return Ok(statement),
+                Err(error) => Error::from(error),
+            };
+            let number = error.message.split_once('$').map(|(_, rest)| rest.chars().take_while(char::is_ascii_digit));
+            let index = number.and_then(|digits| digits.collect::<String>().parse::<usize>().ok()?.checked_sub(1));
+            match index.and_then(|index| self.values.get_mut(index)) {
+                Some((_, type_name @ None)) if error.cause == Cause::Postgres(INDETERMINATE_TYPE.to_owned()) => {
+                    *type_name = Some("text".to_owned());
+                }
+                _ => return Err(error),
+            }
+            connection.execute("ROLLBACK TO describe").await?;
+        }
+    }
+
+    async fn adopt_types(&mut self, connection: &mut PgConnection, statement: &PgStatement) -> Result<()> {
+        let Some(Either::Left(inferred)) = statement.parameters() else { return Ok(()) };
+        for ((_, type_name), inferred) in self.values.iter_mut().zip(inferred).filter(|((_, known), _)| known.is_none())
+        {
+            *type_name = Some(match inferred.name() {
+                "TEXT" => "text".to_owned(),
+                _ => {
+                    let lookup =
+                        sqlx::query_scalar("SELECT format_type($1, -1)").bind(inferred.oid().unwrap_or(Oid(0)));
+                    lookup.fetch_one(&mut *connection).await?
+                }
+            });
+        }
+        Ok(())
+    }
+}
+
+/// Returns how many rows there were.
+async fn stream(connection: &mut PgConnection, sql: String, output: &mut Output) -> Result<usize> {
+    let kinds: Vec<Kind> =
+        output.fields().iter().map(|field| field.typing.stated().map_or(Kind::Text, Kind::from)).collect();
+    let mut rows = connection.fetch(AssertSqlSafe(sql));
+    let mut buffer = String::new();
+    let mut count = 0;
+    while let Some(row) = rows.try_next().await? {
+        for (index, kind) in kinds.iter().enumerate() {
+            output.push(value(&row, index, *kind, &mut buffer)?)?;
+        }
+        output.end_row().await?;
+        count += 1;
+    }
+    Ok(count)
+}
+
+#[inline]
+fn value<'a>(row: &'a PgRow, index: usize, kind: Kind, buffer: &'a mut String) -> Result<Value<'a>> {
+    let raw = row.try_get_raw(index)?;
+    if raw.is_null() {
+        return Ok(Value::NULL);
+    }
+    let text = raw.as_str().map_err(sqlx::Error::Decode)?;
+    Ok(match kind {
+        Kind::Boolean => Value::boolean(text == "t"),
+        Kind::Timestamptz if text.ends_with("+00") => {
+            buffer.clear();
+            buffer.extend([text, ":00"]);
+            Value::new(kind, buffer)
+        }
+        _ => Value::new(kind, text),
+    })
+}

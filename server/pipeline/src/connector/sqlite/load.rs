@@ -1,0 +1,147 @@
+//! Applies a load to a table.
+//!
+//! A small load is one short job for the file's writer. A large replace fills a staging table in many short jobs, so
+//! that other loads get their turns, and swaps it in. Any other large load is one transaction at the speed of the disk.
+
+use std::sync::Arc;
+
+use rusqlite::Connection;
+
+use super::insert::Inserter;
+use super::schema;
+use super::writer::Writer;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::rows::Position;
+use crate::sql::{Dialect, quoted};
+use crate::table::{ALREADY_LOADED, Load, Plan, RowChange, SNAPSHOT_TIME, TableColumn, Write};
+
+const BATCHES_PER_TRANSACTION: usize = 16;
+
+pub(super) async fn load(writer: &Writer, load: Arc<Load>, context: &Context) -> Result<u64> {
+    let directly = {
+        let (load, context) = (load.clone(), context.clone());
+        move |connection: &Connection| apply(connection, &load, &context)
+    };
+    if load.rows.spool.is_small() {
+        return writer.write(context, directly).await;
+    }
+    let (for_stage, stage_context) = (load.clone(), context.clone());
+    let stage = match load.write {
+        Write::Replace => {
+            writer.write(context, move |connection| Stage::create(connection, for_stage, stage_context)).await?
+        }
+        _ => None,
+    };
+    let Some(stage) = stage else { return writer.write_alone(context, directly).await };
+    let name = stage.name.clone();
+    let published = stage.fill_and_publish(writer).await;
+    if published.is_err() {
+        // A stopped load does not wait in line for this; closing the file does.
+        let dropped = writer.write_later(move |connection| schema::drop_if_there(connection, &name));
+        context.stop.run_until_cancelled(dropped).await;
+    }
+    published
+}
+
+fn apply(connection: &Connection, load: &Load, context: &Context) -> Result<u64> {
+    if load.write == Write::Append && !schema::write_receipt(connection, &load.id)? {
+        context.info(ALREADY_LOADED);
+        return Ok(load.rows.spool.rows());
+    }
+    let plan = Plan::new(load, schema::inspect(connection, &load.table)?.as_ref(), Dialect::Sqlite)?;
+    plan.warnings.iter().for_each(|warning| context.warn(warning));
+    let table = quoted(&load.table);
+    if load.write == Write::Replace && !plan.creates {
+        connection.execute_batch(&format!("DELETE FROM {table}"))?;
+    }
+    schema::reshape(connection, &load.table, &plan)?;
+
+    let mut change = RowChange::default();
+    let mut written = 0;
+    let delete_snapshots = |condition: &str, time: &str| {
+        let deleted = connection.execute(&format!("DELETE FROM {table} WHERE {SNAPSHOT_TIME} {condition}"), [time])?;
+        Ok::<_, Error>(deleted as u64)
+    };
+    if let Write::Snapshot { time, .. } = &load.write {
+        schema::ensure_index(connection, &load.table, SNAPSHOT_TIME, &format!("{SNAPSHOT_TIME} = ?1"))?;
+        change.deleted += delete_snapshots("= ?1", time)?;
+    }
+    if !plan.targets.is_empty() {
+        let mut inserter = Inserter::new(connection, &load.table, &plan, &load.write)?;
+        for batch in load.rows.spool.batches() {
+            let batch = batch?;
+            context.check_stop()?;
+            inserter.write(&batch)?;
+            written += batch.len() as u64;
+            context.count(|progress| progress.rows_written = written);
+        }
+        change.inserted = inserter.inserted;
+    }
+    if let Some(oldest) = plan.state.snapshots.last() {
+        change.deleted += delete_snapshots("< ?1", oldest)?;
+    }
+    schema::write_record(connection, load, &plan, change)?;
+    Ok(written)
+}
+
+/// A table that is being filled to take another's place.
+struct Stage {
+    name: String,
+    load: Arc<Load>,
+    context: Context,
+    plan: Plan,
+    /// The columns of the table that it replaces, when the plan was made.
+    replaces: Option<Vec<TableColumn>>,
+    position: Position,
+    written: u64,
+}
+
+impl Stage {
+    /// Nothing if the table has a definition of a user's, which a swap would lose.
+    fn create(connection: &Connection, load: Arc<Load>, context: Context) -> Result<Option<Self>> {
+        let existing = schema::inspect(connection, &load.table)?;
+        let plan = Plan::new(&load, existing.as_ref(), Dialect::Sqlite)?;
+        if existing.as_ref().is_some_and(|table| !table.may_retype)
+            || plan.state.own_columns.is_none()
+            || plan.targets.is_empty()
+        {
+            return Ok(None);
+        }
+        plan.warnings.iter().for_each(|warning| context.warn(warning));
+        let name = schema::stage_name();
+        schema::create(connection, &name, &plan)?;
+        let replaces = existing.map(|table| table.columns);
+        Ok(Some(Self { name, load, context, plan, replaces, position: Position::default(), written: 0 }))
+    }
+
+    async fn fill_and_publish(mut self, writer: &Writer) -> Result<u64> {
+        let context = self.context.clone();
+        while self.written < self.load.rows.spool.rows() {
+            self = writer.write_alone(&context, |connection| self.fill_some(connection)).await?;
+        }
+        writer.write_alone(&context, |connection| self.publish(connection)).await
+    }
+
+    fn fill_some(mut self, connection: &Connection) -> Result<Self> {
+        let mut inserter = Inserter::new(connection, &self.name, &self.plan, &Write::Append)?;
+        for batch in std::iter::from_fn(|| self.load.rows.spool.next(&mut self.position)).take(BATCHES_PER_TRANSACTION)
+        {
+            let batch = batch?;
+            inserter.write(&batch)?;
+            self.written += batch.len() as u64;
+            self.context.count(|progress| progress.rows_written = self.written);
+        }
+        Ok(self)
+    }
+
+    fn publish(self, connection: &Connection) -> Result<u64> {
+        let table = &self.load.table;
+        if schema::inspect(connection, table)?.is_some_and(|now| Some(&now.columns) != self.replaces.as_ref()) {
+            return Err(Error::new("something else changed its columns during the load"));
+        }
+        schema::swap(connection, &self.name, table)?;
+        schema::write_record(connection, &self.load, &self.plan, RowChange { inserted: self.written, deleted: 0 })?;
+        Ok(self.written)
+    }
+}

@@ -1,0 +1,162 @@
+//! Looks at tables, changes their shape, and keeps the books. All of it runs inside the writer's transaction.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rusqlite::{Connection, OptionalExtension, params};
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+
+use super::types::column;
+use crate::error::{Error, Result};
+use crate::sql::{quoted, quoted_list};
+use crate::table::{
+    Existing, LOADS, Load, Plan, RECEIPT_MILLIS, Record, RowChange, State, TABLES, TableColumn, bookkeeping_sql,
+};
+
+const STAGE_PREFIX: &str = "_heddle_stage_";
+
+fn has_table(connection: &Connection, name: &str) -> Result<bool> {
+    Ok(connection.table_exists(None::<&str>, name)?)
+}
+
+/// SQLite's names ignore the case of ASCII letters.
+fn identifier(table: &str) -> String {
+    table.to_ascii_lowercase()
+}
+
+pub(super) fn inspect(connection: &Connection, table: &str) -> Result<Option<Existing>> {
+    let sql = "SELECT type, sql FROM sqlite_schema WHERE name = ?1 COLLATE NOCASE AND type IN ('table', 'view')";
+    let found = connection.prepare_cached(sql)?.query_row([table], |row| <(String, String)>::try_from(row));
+    let Some((kind, definition)) = found.optional()? else { return Ok(None) };
+    if kind == "view" {
+        return Err(Error::new("it is a view, which cannot be written"));
+    }
+    let columns: Vec<TableColumn> = (connection.prepare_cached("SELECT name, type FROM pragma_table_info(?1)")?)
+        .query_map([table], |row| Ok(column(&row.get::<_, String>(0)?, &row.get::<_, String>(1)?)))?
+        .collect::<Result<_, _>>()?;
+    // A rebuild loses nothing only if the definition says no more than Heddle's would.
+    let may_retype = definition.ends_with(&TableColumn::definitions(&columns));
+    Ok(Some(Existing { columns, record: record(connection, table)?, may_retype }))
+}
+
+fn record(connection: &Connection, table: &str) -> Result<Option<Record>> {
+    if !has_table(connection, TABLES)? {
+        return Ok(None);
+    }
+    let mut statement =
+        connection.prepare_cached(&format!("SELECT row_count, state FROM {TABLES} WHERE identifier = ?1"))?;
+    let found = statement.query_row([identifier(table)], |row| <(i64, String)>::try_from(row)).optional()?;
+    Ok(found.map(|(rows, state)| Record { row_count: rows.unsigned_abs(), state: State::parse(&state) }))
+}
+
+fn create_bookkeeping(connection: &Connection) -> Result<()> {
+    if !has_table(connection, TABLES)? || !has_table(connection, LOADS)? {
+        connection.execute_batch(&bookkeeping_sql())?;
+    }
+    Ok(())
+}
+
+pub(super) fn write_record(connection: &Connection, load: &Load, plan: &Plan, change: RowChange) -> Result<()> {
+    if !plan.is_recorded(load) {
+        return Ok(());
+    }
+    create_bookkeeping(connection)?;
+    let rows: i64 = match plan.rows_after(&load.write, change) {
+        Some(rows) => rows.cast_signed(),
+        None => connection.query_row(&format!("SELECT count(*) FROM {}", quoted(&load.table)), [], |row| row.get(0))?,
+    };
+    let (table, now) = (&load.table, jiff::Timestamp::now().as_millisecond());
+    let values = params![identifier(table), table, load.element.name(), load.pipeline, rows, now, plan.state.json()];
+    connection
+        .prepare_cached(&format!("REPLACE INTO {TABLES} VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"))?
+        .execute(values)?;
+    Ok(())
+}
+
+/// False if this load has one already.
+pub(super) fn write_receipt(connection: &Connection, id: &str) -> Result<bool> {
+    create_bookkeeping(connection)?;
+    let now = jiff::Timestamp::now().as_millisecond();
+    connection.execute(&format!("DELETE FROM {LOADS} WHERE loaded_at < ?1"), [now - RECEIPT_MILLIS])?;
+    Ok(connection.execute(&format!("INSERT OR IGNORE INTO {LOADS} VALUES (?1, ?2)"), params![id, now])? == 1)
+}
+
+pub(super) fn drop_table(connection: &Connection, table: &str) -> Result<()> {
+    drop_if_there(connection, table)?;
+    connection.execute(&format!("DELETE FROM {TABLES} WHERE identifier = ?1"), [identifier(table)])?;
+    Ok(())
+}
+
+pub(super) fn drop_if_there(connection: &Connection, table: &str) -> Result<()> {
+    Ok(connection.execute_batch(&format!("DROP TABLE IF EXISTS {}", quoted(table)))?)
+}
+
+pub(super) fn create(connection: &Connection, table: &str, plan: &Plan) -> Result<()> {
+    drop_if_there(connection, table)?;
+    Ok(connection.execute_batch(&format!(
+        "CREATE TABLE {} {}",
+        quoted(table),
+        TableColumn::definitions(&plan.columns)
+    ))?)
+}
+
+/// Gives the table the plan's columns, and keeps its rows.
+pub(super) fn reshape(connection: &Connection, table: &str, plan: &Plan) -> Result<()> {
+    if plan.creates {
+        return create(connection, table, plan);
+    }
+    for column in plan.added.iter().map(|index| &plan.columns[*index]) {
+        connection.execute_batch(&format!("ALTER TABLE {} ADD COLUMN {}", quoted(table), column.definition()))?;
+    }
+    if !plan.retyped.is_empty() {
+        let (stage, names) = (stage_name(), quoted_list(plan.columns.iter().map(|column| column.name.as_str())));
+        create(connection, &stage, plan)?;
+        connection.execute_batch(&format!("INSERT INTO {} SELECT {names} FROM {}", quoted(&stage), quoted(table)))?;
+        swap(connection, &stage, table)?;
+    }
+    Ok(())
+}
+
+/// Puts a staged table in the place of another, with that one's indexes and triggers.
+pub(super) fn swap(connection: &Connection, stage: &str, table: &str) -> Result<()> {
+    let sql =
+        "SELECT sql FROM sqlite_schema WHERE tbl_name = ?1 COLLATE NOCASE AND type <> 'table' AND sql IS NOT NULL";
+    let attached: Vec<String> =
+        connection.prepare(sql)?.query_map([table], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    drop_if_there(connection, table)?;
+    connection.execute_batch(&format!("ALTER TABLE {} RENAME TO {}", quoted(stage), quoted(table)))?;
+    attached.iter().try_for_each(|definition| Ok(connection.execute_batch(definition)?))
+}
+
+/// Adds an index unless one serves the condition already, since each row of an upsert would scan the table.
+pub(super) fn ensure_index(connection: &Connection, table: &str, columns: &str, condition: &str) -> Result<()> {
+    let mut explain =
+        connection.prepare(&format!("EXPLAIN QUERY PLAN SELECT 1 FROM {} WHERE {condition}", quoted(table)))?;
+    let step: Option<String> = explain.raw_query().next()?.map(|row| row.get("detail")).transpose()?;
+    if step.is_some_and(|step| step.starts_with("SCAN")) {
+        let name = quoted(&format!("_heddle_{table} by {}", columns.replace('"', "")));
+        connection.execute_batch(&format!("CREATE INDEX IF NOT EXISTS {name} ON {} ({columns})", quoted(table)))?;
+    }
+    Ok(())
+}
+
+/// It names this process, so that another can tell whether the table is abandoned.
+pub(super) fn stage_name() -> String {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    format!("{STAGE_PREFIX}{}_{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+/// To be called before this process stages anything in the file: in a container, a crashed one had the same ID.
+pub(super) fn drop_abandoned_stages(connection: &Connection) -> Result<()> {
+    let mut stages =
+        connection.prepare("SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB ?1 || '*'")?;
+    let stages: Vec<String> = stages.query_map([STAGE_PREFIX], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    for stage in stages {
+        let owner = stage[STAGE_PREFIX.len()..].split('_').next().and_then(|id| id.parse::<u32>().ok());
+        let other = owner.filter(|id| *id != std::process::id()).and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        if other.is_none_or(|id| test_kill_process(id) == Err(Errno::SRCH)) {
+            drop_if_there(connection, &stage)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! The one error type: a message in a user's words, and a cause from which the retry class follows.
+
+use std::{fmt, io};
+
+use rusqlite::ErrorCode;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why work failed. The message holds no secret once it has left the [`Runner`](crate::Runner).
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub(crate) cause: Cause,
+    pub(crate) message: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Cause {
+    Stopped,
+    NotFound,
+    Invalid,
+    /// One row cannot be read or written.
+    Row,
+    Network,
+    Http(u16),
+    /// With its SQLSTATE.
+    Postgres(String),
+    Sqlite(ErrorCode),
+    Other,
+}
+
+impl Error {
+    pub(crate) fn of(cause: Cause, message: impl Into<String>) -> Self {
+        Self { cause, message: message.into() }
+    }
+
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self::of(Cause::Other, message)
+    }
+
+    pub(crate) fn stopped() -> Self {
+        Self::of(Cause::Stopped, "stopped before it had finished")
+    }
+
+    /// Says where it happened.
+    pub(crate) fn within(self, place: impl fmt::Display) -> Self {
+        if self.is_stopped() { self } else { Self { message: format!("{place}: {}", self.message), ..self } }
+    }
+
+    /// The `stop` token fired.
+    pub fn is_stopped(&self) -> bool {
+        self.cause == Cause::Stopped
+    }
+
+    /// The warehouse has no such table.
+    pub fn is_not_found(&self) -> bool {
+        self.cause == Cause::NotFound
+    }
+
+    /// The request does not suit the table, such as a sort by a column that it lacks.
+    pub fn is_invalid(&self) -> bool {
+        self.cause == Cause::Invalid
+    }
+
+    /// Whether the same work may succeed later with nothing changed.
+    pub fn is_transient(&self) -> bool {
+        match &self.cause {
+            Cause::Network => true,
+            Cause::Http(status) => matches!(status, 408 | 425 | 429 | 500 | 502..=504),
+            // Lost connections, deadlocks, exhausted resources, lock timeouts and shutdowns.
+            Cause::Postgres(state) => ["08", "40", "53", "55P03", "57P"].iter().any(|class| state.starts_with(class)),
+            Cause::Sqlite(code) => matches!(code, ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked),
+            Cause::Stopped | Cause::NotFound | Cause::Invalid | Cause::Row | Cause::Other => false,
+        }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        // A reader that wraps a connection passes that connection's error through.
+        error.downcast::<Self>().unwrap_or_else(|error| Self::new(error.to_string()))
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        match (&error, error.sqlite_error_code()) {
+            (rusqlite::Error::SqlInputError { msg, .. }, _) => Self::new(msg),
+            (rusqlite::Error::MultipleStatement, _) => Self::new("the query must be a single statement"),
+            (_, Some(ErrorCode::OperationInterrupted)) => Self::stopped(),
+            (_, Some(code)) => Self::of(Cause::Sqlite(code), error.to_string()),
+            (_, None) => Self::new(error.to_string()),
+        }
+    }
+}
+
+impl From<sqlx::Error> for Error {
+    fn from(error: sqlx::Error) -> Self {
+        let reported = error.as_database_error().and_then(|error| error.try_downcast_ref());
+        match (reported, &error) {
+            (Some::<&sqlx::postgres::PgDatabaseError>(reported), _) => {
+                let notes = [reported.detail(), reported.hint()].into_iter().flatten();
+                let message = notes.fold(reported.message().to_owned(), |all, note| format!("{all} ({note})"));
+                Self::of(Cause::Postgres(reported.code().to_owned()), message)
+            }
+            (None, sqlx::Error::Io(error)) => Self::of(Cause::Network, format!("the connection failed: {error}")),
+            (None, _) => Self::new(error.to_string()),
+        }
+    }
+}
+
+impl From<reqwest::Error> for Error {
+    fn from(error: reqwest::Error) -> Self {
+        // The outer layers only repeat the URL, which may hold a secret.
+        let error = error.without_url();
+        let mut innermost: &dyn std::error::Error = &error;
+        while let Some(inner) = innermost.source() {
+            innermost = inner;
+        }
+        match &error {
+            error if error.is_builder() => Self::new(format!("cannot make the request: {innermost}")),
+            error if error.is_connect() => Self::of(Cause::Network, format!("cannot connect: {innermost}")),
+            _ => Self::of(Cause::Network, format!("the connection failed: {innermost}")),
+        }
+    }
+}
+
+/// A value as a message quotes it.
+pub(crate) fn excerpt(text: &str) -> String {
+    const MAX_CHARS: usize = 60;
+    let mut shown = String::new();
+    for c in text.chars().take(MAX_CHARS) {
+        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
+    }
+    let more = if text.chars().nth(MAX_CHARS).is_some() { "…" } else { "" };
+    format!("`{shown}{more}`")
+}
+
+/// The first few of some names, for a message.
+pub(crate) fn listed<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    const MAX_NAMES: usize = 20;
+    let mut names = names.into_iter();
+    let mut shown: Vec<String> = names.by_ref().take(MAX_NAMES).map(excerpt).collect();
+    shown.extend(names.next().map(|_| "…".to_owned()));
+    if shown.is_empty() { "none".to_owned() } else { shown.join(", ") }
+}

@@ -1,0 +1,148 @@
+//! Splits lines into the cells of a CSV record.
+//!
+//! The `csv` crate cannot tell `""` from nothing, which is empty text from NULL, and it reads everything after a quote
+//! that is never closed as one cell, without complaint.
+
+use super::lines::Line;
+use crate::error::{Cause, Error, Result};
+use crate::rows::{MAX_ROW_BYTES, row_too_large};
+
+#[derive(Clone, Copy)]
+pub(super) struct Cell<'a> {
+    pub text: &'a str,
+    pub quoted: bool,
+}
+
+impl Cell<'_> {
+    pub fn is_blank(self) -> bool {
+        // Old Windows programs end a file with Control-Z.
+        self.text.chars().all(|c| c.is_whitespace() || c == '\u{1a}')
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Record {
+    /// The line on which it starts.
+    pub line: u64,
+    delimiter: u8,
+    text: String,
+    /// Where each cell starts and ends, and whether it was quoted.
+    cells: Vec<(usize, usize, bool)>,
+    /// Where the quoted cell starts that the last line left open.
+    open: Option<usize>,
+}
+
+impl Record {
+    pub fn new(delimiter: u8) -> Self {
+        Self { line: 0, delimiter, text: String::new(), cells: Vec::new(), open: None }
+    }
+
+    pub fn len(&self) -> usize {
+        self.cells.len()
+    }
+
+    #[inline]
+    pub fn cell(&self, index: usize) -> Cell<'_> {
+        let (start, end, quoted) = self.cells[index];
+        Cell { text: &self.text[start..end], quoted }
+    }
+
+    pub fn cells(&self) -> impl DoubleEndedIterator<Item = Cell<'_>> + ExactSizeIterator {
+        (0..self.len()).map(|index| self.cell(index))
+    }
+
+    /// The number of cells up to the last that holds something.
+    pub fn filled_len(&self) -> usize {
+        self.cells().rposition(|cell| !cell.is_blank()).map_or(0, |last| last + 1)
+    }
+
+    pub fn error(&self, problem: &str) -> Error {
+        Error::of(Cause::Row, format!("line {}: {problem}", self.line))
+    }
+
+    /// To be called at the end of the input.
+    pub fn check_closed(&self) -> Result<()> {
+        self.open.map_or(Ok(()), |_| Err(self.error("a quote is opened and never closed")))
+    }
+
+    /// Starts a record, or goes on with one whose quoted cell spans lines. Returns whether the record is complete.
+    pub fn feed(&mut self, line: Line<'_>) -> Result<bool> {
+        if self.open.is_none() {
+            self.line = line.number;
+            self.text.clear();
+            self.cells.clear();
+            if memchr::memchr(b'"', line.text.as_bytes()).is_none() {
+                self.split_plain(line.content());
+                return Ok(true);
+            }
+        } else if self.text.len() + line.text.len() > MAX_ROW_BYTES {
+            return Err(self.error(&format!("{}; is a quote never closed?", row_too_large())));
+        }
+        match self.split_quoted(line) {
+            // Many programs write tab-separated text with no quoting, so that a quote is only a character.
+            Err(_) if self.delimiter == b'\t' && self.line == line.number => {
+                self.text.clear();
+                self.cells.clear();
+                self.split_plain(line.content());
+                Ok(true)
+            }
+            result => result,
+        }
+    }
+
+    fn split_plain(&mut self, content: &str) {
+        self.text.push_str(content);
+        let mut start = 0;
+        for (index, byte) in content.bytes().enumerate() {
+            if byte == self.delimiter {
+                self.cells.push((start, index, false));
+                start = index + 1;
+            }
+        }
+        self.cells.push((start, content.len(), false));
+    }
+
+    fn split_quoted(&mut self, line: Line<'_>) -> Result<bool> {
+        let delimiter = char::from(self.delimiter);
+        let is_padding = |c: char| c == ' ' && c != delimiter;
+        let mut rest = line.content();
+        loop {
+            let start = self.open.unwrap_or(self.text.len());
+            let inside = if self.open.take().is_some() {
+                Some(rest)
+            } else {
+                rest.trim_start_matches(is_padding).strip_prefix('"')
+            };
+            if let Some(inside) = inside {
+                let Some(after) = self.take_quoted(inside) else {
+                    self.text.push_str(&line.text[line.content().len()..]);
+                    self.open = Some(start);
+                    return Ok(false);
+                };
+                rest = after.trim_start_matches(is_padding);
+            } else {
+                let (cell, after) = rest.split_at(rest.find(delimiter).unwrap_or(rest.len()));
+                self.text.push_str(cell);
+                rest = after;
+            }
+            self.cells.push((start, self.text.len(), inside.is_some()));
+            match rest.strip_prefix(delimiter) {
+                Some(after) => rest = after,
+                None if rest.is_empty() => return Ok(true),
+                None => return Err(self.error("text follows a closing quote; a quote inside quotes is written twice")),
+            }
+        }
+    }
+
+    /// Copies up to the closing quote and returns what follows it, or nothing if the line ends first.
+    fn take_quoted<'a>(&mut self, mut inside: &'a str) -> Option<&'a str> {
+        while let Some((part, after)) = inside.split_once('"') {
+            self.text.push_str(part);
+            let Some(after) = after.strip_prefix('"') else { return Some(after) };
+            self.text.push('"');
+            inside = after;
+        }
+        self.text.push_str(inside);
+        None
+    }
+}

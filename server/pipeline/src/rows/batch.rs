@@ -1,0 +1,141 @@
+//! Many rows in three allocations, which go to disk and back as they are.
+
+use std::io::{self, Write};
+
+use super::{Kind, MAX_ROW_BYTES, Value, row_too_large};
+use crate::error::{Cause, Error, Result};
+
+const KIND_BITS: u32 = 4;
+const FULL_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Batch {
+    /// How many rows the origin gave before these.
+    rows_before: u64,
+    /// The file that the rows are from, or nothing.
+    file: String,
+    text: String,
+    /// For each value: where its text ends, and its kind in the low bits.
+    cells: Vec<u32>,
+    /// For each row: where its cells end, and its line or 0.
+    rows: Vec<[u32; 2]>,
+}
+
+impl Batch {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.len() + size_of_val(&self.cells[..]) + size_of_val(&self.rows[..])
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes() >= FULL_BYTES
+    }
+
+    pub fn set_file(&mut self, file: &str) {
+        file.clone_into(&mut self.file);
+    }
+
+    /// Takes the rows, and leaves an empty batch for those that follow.
+    pub fn take(&mut self) -> Self {
+        let (text, cells) = if self.is_full() { (FULL_BYTES, self.cells.len()) } else { (0, 0) };
+        let next = Self {
+            rows_before: self.rows_before + self.len() as u64,
+            file: self.file.clone(),
+            text: String::with_capacity(text),
+            cells: Vec::with_capacity(cells),
+            rows: Vec::new(),
+        };
+        std::mem::replace(self, next)
+    }
+
+    /// Adds a value to the row that is being built.
+    pub fn push(&mut self, value: Value<'_>) -> Result<()> {
+        // The limit also keeps each offset within its bits.
+        if self.text.len() + value.text.len() > FULL_BYTES + MAX_ROW_BYTES {
+            return Err(row_too_large().within(format!("row {}", self.next_number())));
+        }
+        self.text.push_str(value.text);
+        self.cells.push((self.text.len() as u32) << KIND_BITS | value.kind as u32);
+        Ok(())
+    }
+
+    pub fn end_row(&mut self, line: Option<u64>) {
+        self.rows.push([self.cells.len() as u32, line.and_then(|line| line.try_into().ok()).unwrap_or(0)]);
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.rows_before + self.len() as u64 + 1
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        (0..self.len()).map(|index| {
+            let first_cell = index.checked_sub(1).map_or(0, |before| self.rows[before][0] as usize);
+            Row { batch: self, index, first_cell, width: self.rows[index][0] as usize - first_cell }
+        })
+    }
+
+    pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        let lengths = [self.file.len(), self.text.len(), self.cells.len(), self.rows.len()].map(|len| len as u64);
+        let header = [self.rows_before].into_iter().chain(lengths).flat_map(u64::to_le_bytes);
+        out.write_all(&header.chain(self.file.bytes()).collect::<Vec<u8>>())?;
+        out.write_all(self.text.as_bytes())?;
+        let words: Vec<[u8; 4]> = self.cells.iter().chain(self.rows.as_flattened()).map(|n| n.to_le_bytes()).collect();
+        out.write_all(words.as_flattened())
+    }
+
+    /// The reverse of [`Self::write_to`], from a function that gives the next so many bytes.
+    pub fn read_from(mut read: impl FnMut(usize) -> io::Result<Vec<u8>>) -> io::Result<Self> {
+        let header = read(5 * size_of::<u64>())?;
+        let [rows_before, file, text, cells, rows] =
+            std::array::from_fn(|index| u64::from_le_bytes(header.as_chunks().0[index]));
+        let string = |bytes| String::from_utf8(bytes).map_err(io::Error::other);
+        let words = |bytes: Vec<u8>| bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect();
+        let (file, text) = (string(read(file as usize)?)?, string(read(text as usize)?)?);
+        let (cells, rows): (Vec<u32>, Vec<u32>) = (words(read(cells as usize * 4)?), words(read(rows as usize * 8)?));
+        Ok(Self { rows_before, file, text, cells, rows: rows.as_chunks().0.to_vec() })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a> {
+    batch: &'a Batch,
+    index: usize,
+    first_cell: usize,
+    width: usize,
+}
+
+impl<'a> Row<'a> {
+    /// NULL for a column that the origin only came to after this row.
+    #[inline]
+    pub fn get(self, column: usize) -> Value<'a> {
+        if column >= self.width {
+            return Value::NULL;
+        }
+        let (cells, at) = (&self.batch.cells, self.first_cell + column);
+        let start = at.checked_sub(1).map_or(0, |before| cells[before] >> KIND_BITS);
+        let text = &self.batch.text[start as usize..(cells[at] >> KIND_BITS) as usize];
+        Value::new(Kind::ALL[cells[at] as usize % (1 << KIND_BITS)], text)
+    }
+
+    /// Counted from 1 over the whole origin.
+    pub fn number(self) -> u64 {
+        self.batch.rows_before + self.index as u64 + 1
+    }
+
+    /// Where a user finds the row.
+    pub fn place(self) -> String {
+        match (self.number(), self.batch.file.as_str(), self.batch.rows[self.index][1]) {
+            (number, "", 0) => format!("row {number}"),
+            (number, "", line) => format!("row {number} (line {line})"),
+            (number, file, 0) => format!("row {number} ({file})"),
+            (number, file, line) => format!("row {number} ({file}, line {line})"),
+        }
+    }
+
+    pub fn error(self, column: &str, problem: &str) -> Error {
+        Error::of(Cause::Row, format!("{}, column `{column}`: {problem}", self.place()))
+    }
+}

@@ -1,0 +1,145 @@
+//! The end of an origin into which it puts its rows.
+
+use std::sync::Arc;
+
+use heddle_model::ColumnType;
+use tokio::sync::mpsc;
+
+use super::{Batch, MAX_COLUMNS, Value};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::values::Notation;
+
+const BATCHES_AHEAD: usize = 2;
+
+/// What is known of a column's type before its values are seen.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Typing {
+    Inferred,
+    /// Declared by an origin that does not enforce it, as SQLite does not.
+    Hinted(ColumnType),
+    /// Enforced by the origin.
+    Fixed(ColumnType),
+    /// Asked for by the user, who thereby accepts that `007` becomes 7.
+    Requested(ColumnType),
+}
+
+impl Typing {
+    pub fn stated(self) -> Option<ColumnType> {
+        match self {
+            Self::Inferred => None,
+            Self::Hinted(kind) | Self::Fixed(kind) | Self::Requested(kind) => Some(kind),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Field {
+    pub name: String,
+    pub typing: Typing,
+    /// A PostgreSQL type that says more than the column type does, such as `uuid`.
+    pub postgres_type: Option<String>,
+}
+
+impl Field {
+    pub fn new(name: &str, typing: Typing) -> Self {
+        Self { name: name.to_owned(), typing, postgres_type: None }
+    }
+}
+
+/// The columns so far. Later rows may add more, but never move or remove one.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Shape {
+    pub fields: Vec<Field>,
+    pub notation: Notation,
+    /// The rows are JSON objects, which may leave out keys.
+    pub from_json: bool,
+}
+
+pub(crate) struct Chunk {
+    pub shape: Arc<Shape>,
+    pub batch: Batch,
+}
+
+pub(crate) struct Output {
+    pub context: Context,
+    shape: Arc<Shape>,
+    batch: Batch,
+    max_batch_rows: usize,
+    sender: mpsc::Sender<Chunk>,
+}
+
+impl Output {
+    /// An origin that sends to a dropped receiver fails as if it had been stopped.
+    pub fn new(context: Context, max_batch_rows: usize) -> (Self, mpsc::Receiver<Chunk>) {
+        let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
+        (Self { context, shape: Arc::default(), batch: Batch::default(), max_batch_rows, sender }, receiver)
+    }
+
+    pub fn fields(&self) -> &[Field] {
+        &self.shape.fields
+    }
+
+    pub fn shape_mut(&mut self) -> &mut Shape {
+        Arc::make_mut(&mut self.shape)
+    }
+
+    /// Returns the new column's position.
+    pub fn add_field(&mut self, field: Field) -> Result<usize> {
+        let fields = &mut self.shape_mut().fields;
+        if fields.len() == MAX_COLUMNS {
+            return Err(Error::new(format!("the rows have more columns than the limit of {MAX_COLUMNS}")));
+        }
+        fields.push(field);
+        Ok(fields.len() - 1)
+    }
+
+    pub fn max_batch_rows(&self) -> usize {
+        self.max_batch_rows
+    }
+
+    pub fn next_row_number(&self) -> u64 {
+        self.batch.next_number()
+    }
+
+    pub fn start_file(&mut self, name: &str) -> Result<()> {
+        self.flush_blocking()?;
+        self.batch.set_file(name);
+        Ok(())
+    }
+
+    #[inline]
+    pub fn push(&mut self, value: Value<'_>) -> Result<()> {
+        self.batch.push(value)
+    }
+
+    pub async fn end_row(&mut self) -> Result<()> {
+        self.batch.end_row(None);
+        if self.is_full() { self.flush().await } else { Ok(()) }
+    }
+
+    pub fn end_row_blocking(&mut self, line: Option<u64>) -> Result<()> {
+        self.batch.end_row(line);
+        if self.is_full() { self.flush_blocking() } else { Ok(()) }
+    }
+
+    fn is_full(&self) -> bool {
+        self.batch.is_full() || self.batch.len() >= self.max_batch_rows
+    }
+
+    /// Every origin ends with a flush, which delivers the columns even when there are no rows.
+    pub async fn flush(&mut self) -> Result<()> {
+        let chunk = self.take()?;
+        self.sender.send(chunk).await.map_err(|_| Error::stopped())
+    }
+
+    pub fn flush_blocking(&mut self) -> Result<()> {
+        let chunk = self.take()?;
+        self.sender.blocking_send(chunk).map_err(|_| Error::stopped())
+    }
+
+    fn take(&mut self) -> Result<Chunk> {
+        self.context.check_stop()?;
+        Ok(Chunk { shape: self.shape.clone(), batch: self.batch.take() })
+    }
+}

@@ -1,0 +1,97 @@
+//! Holds batches between reading and loading: the first in memory, the rest in a file.
+
+use std::borrow::Cow;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use super::Batch;
+use crate::error::{Error, Result};
+
+const MEMORY_BYTES: usize = 1 << 20;
+
+pub(crate) struct Spool {
+    folder: PathBuf,
+    memory: Vec<Batch>,
+    /// It has no name, so not even a crash leaves it behind.
+    file: Option<File>,
+    batches: usize,
+    rows: u64,
+}
+
+/// A place between two batches.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Position {
+    batch: usize,
+    offset: u64,
+}
+
+impl Spool {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, memory: Vec::new(), file: None, batches: 0, rows: 0 }
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    pub fn is_small(&self) -> bool {
+        self.file.is_none()
+    }
+
+    pub fn push(&mut self, batch: Batch) -> Result<()> {
+        if batch.len() == 0 {
+            return Ok(());
+        }
+        self.batches += 1;
+        self.rows += batch.len() as u64;
+        if self.is_small() && self.memory.iter().chain([&batch]).map(Batch::bytes).sum::<usize>() <= MEMORY_BYTES {
+            self.memory.push(batch);
+            return Ok(());
+        }
+        self.write(&batch)
+            .map_err(|error| Error::from(error).within(format!("cannot keep rows in {}", self.folder.display())))
+    }
+
+    fn write(&mut self, batch: &Batch) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            None => {
+                fs::create_dir_all(&self.folder)?;
+                self.file.insert(tempfile::tempfile_in(&self.folder)?)
+            }
+        };
+        batch.write_to(file)
+    }
+
+    /// The batch at a position, which moves past it.
+    pub fn next(&self, position: &mut Position) -> Option<Result<Cow<'_, Batch>>> {
+        if position.batch == self.batches {
+            return None;
+        }
+        position.batch += 1;
+        if let Some(batch) = self.memory.get(position.batch - 1) {
+            return Some(Ok(Cow::Borrowed(batch)));
+        }
+        let file = self.file.as_ref()?;
+        let batch = Batch::read_from(|length| {
+            let mut bytes = vec![0; length];
+            file.read_exact_at(&mut bytes, position.offset)?;
+            position.offset += length as u64;
+            Ok(bytes)
+        });
+        Some(batch.map(Cow::Owned).map_err(Error::from))
+    }
+
+    pub fn batches(&self) -> impl Iterator<Item = Result<Cow<'_, Batch>>> {
+        let mut position = Position::default();
+        std::iter::from_fn(move || self.next(&mut position))
+    }
+
+    /// Where a user finds the row of some number.
+    pub fn place(&self, number: u64) -> Option<String> {
+        let batch = self.batches().map_while(Result::ok).find(|batch| batch.next_number() > number)?;
+        batch.rows().find(|row| row.number() == number).map(|row| row.place())
+    }
+}

@@ -1,0 +1,105 @@
+//! A value is its kind and its text. Text loses no digit, and most origins and destinations speak it anyway.
+
+use heddle_model::ColumnType;
+
+/// What a value is, and so how its text is spelled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Null,
+    /// A CSV cell, whose type depends on the rest of its column.
+    Untyped,
+    /// A CSV's `""` beside cells without quotes. It makes its column text, and is NULL in a column of another type.
+    Empty,
+    Text,
+    /// Fits 64 bits.
+    Integer,
+    /// As JSON spells numbers, or `NaN`, `Infinity` or `-Infinity`.
+    Decimal,
+    /// The same, with the fewest digits that identify the 64-bit float.
+    Float,
+    /// `true` or `false`.
+    Boolean,
+    /// `2026-01-31`.
+    Date,
+    /// `02:00:00`, with a fraction if there is one.
+    Time,
+    /// `2026-01-31 02:00:00`.
+    Timestamp,
+    /// `2026-01-31 02:00:00+00:00`, always in UTC. Unlike `Z`, that suffix sorts before a fraction.
+    Timestamptz,
+    Json,
+    /// `\x` and hexadecimal digits.
+    Bytes,
+}
+
+impl Kind {
+    /// In the order of their discriminants.
+    pub const ALL: [Self; 14] = [
+        Self::Null,
+        Self::Untyped,
+        Self::Empty,
+        Self::Text,
+        Self::Integer,
+        Self::Decimal,
+        Self::Float,
+        Self::Boolean,
+        Self::Date,
+        Self::Time,
+        Self::Timestamp,
+        Self::Timestamptz,
+        Self::Json,
+        Self::Bytes,
+    ];
+
+    pub fn is_number(self) -> bool {
+        matches!(self, Self::Integer | Self::Decimal | Self::Float)
+    }
+
+    pub fn is_text(self) -> bool {
+        matches!(self, Self::Untyped | Self::Text)
+    }
+}
+
+impl From<ColumnType> for Kind {
+    fn from(column: ColumnType) -> Self {
+        match column {
+            ColumnType::Text => Self::Text,
+            ColumnType::Integer => Self::Integer,
+            ColumnType::Decimal => Self::Decimal,
+            ColumnType::Float => Self::Float,
+            ColumnType::Boolean => Self::Boolean,
+            ColumnType::Date => Self::Date,
+            ColumnType::Time => Self::Time,
+            ColumnType::Timestamp => Self::Timestamp,
+            ColumnType::Timestamptz => Self::Timestamptz,
+            ColumnType::Json => Self::Json,
+            ColumnType::Bytes => Self::Bytes,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Value<'a> {
+    pub kind: Kind,
+    pub text: &'a str,
+}
+
+impl<'a> Value<'a> {
+    pub const NULL: Self = Self::new(Kind::Null, "");
+
+    pub const fn new(kind: Kind, text: &'a str) -> Self {
+        Self { kind, text }
+    }
+
+    pub fn boolean(value: bool) -> Self {
+        Self::new(Kind::Boolean, if value { "true" } else { "false" })
+    }
+
+    pub fn is_null(self) -> bool {
+        self.kind == Kind::Null
+    }
+
+    pub fn non_null(self) -> Option<&'a str> {
+        (!self.is_null()).then_some(self.text)
+    }
+}

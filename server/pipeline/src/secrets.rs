@@ -1,0 +1,105 @@
+//! Keeps a source's secrets out of messages, in each form in which a library or a server may repeat them.
+
+use std::cmp::Reverse;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use heddle_model::secrets::MARKER;
+use heddle_model::{Config, Source};
+use percent_encoding::percent_decode_str;
+
+use crate::expand;
+
+/// A shorter secret is hidden only where it stands alone, or it would be cut out of ordinary words.
+const DISTINCTIVE_BYTES: usize = 6;
+
+/// The longest first, since one may contain another.
+pub(crate) struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub fn of<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Self {
+        let mut all: Vec<String> = sources.into_iter().flat_map(secrets).flat_map(|secret| forms(&secret)).collect();
+        all.retain(|form| !form.is_empty());
+        all.sort_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
+        all.dedup();
+        Self(all)
+    }
+
+    pub fn of_named(config: &Config, names: &[&str]) -> Self {
+        Self::of(names.iter().filter_map(|name| config.sources.get(config.resolve(name))))
+    }
+
+    pub fn scrub(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, secret| hide(&text, secret))
+    }
+}
+
+fn hide(text: &str, secret: &str) -> String {
+    let mut shown = String::new();
+    let mut copied = 0;
+    for (start, _) in text.match_indices(secret) {
+        let end = start + secret.len();
+        let in_word = text[..start].ends_with(char::is_alphanumeric) || text[end..].starts_with(char::is_alphanumeric);
+        if secret.len() >= DISTINCTIVE_BYTES || !in_word {
+            shown.extend([&text[copied..start], MARKER]);
+            copied = end;
+        }
+    }
+    shown + &text[copied..]
+}
+
+fn decoded(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+fn secrets(source: &Source) -> Vec<String> {
+    let templates = source.url.iter().chain(source.headers.values());
+    let mut found: Vec<String> =
+        templates.flat_map(|text| expand::variables(text)).filter_map(|name| std::env::var(name).ok()).collect();
+    found.extend(source.secrets().into_iter().map(str::to_owned));
+
+    // A variable may hold a whole URL, with a password inside it.
+    let read = |name: &str| Ok(std::env::var(name).unwrap_or_default());
+    let url = source.url.as_deref().and_then(|url| expand::url_text(url, read).ok());
+    found.extend(Source { url, ..Source::new(source.kind) }.secrets().into_iter().map(str::to_owned));
+
+    if let Ok(url) = expand::url(source)
+        && let Some(password) = url.password()
+    {
+        found.push(BASE64_STANDARD.encode(format!("{}:{}", decoded(url.username()), decoded(password))));
+    }
+    // The token of `Bearer TOKEN`.
+    let tokens: Vec<String> = found.iter().filter_map(|text| Some(text.split_once(' ')?.1.to_owned())).collect();
+    [found, tokens].concat()
+}
+
+fn forms(secret: &str) -> Vec<String> {
+    let forms_of = |plain: String| {
+        let json = serde_json::Value::from(plain.as_str()).to_string();
+        let json = json[1..json.len() - 1].to_owned();
+        let form_encoded = url::form_urlencoded::byte_serialize(plain.as_bytes()).collect();
+        [expand::percent_encoded(&plain), form_encoded, json.replace('/', "\\/"), json, plain]
+    };
+    [secret.trim().to_owned(), decoded(secret.trim())].into_iter().flat_map(forms_of).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use heddle_model::SourceKind;
+
+    use super::*;
+
+    #[test]
+    fn every_form_of_a_secret_is_hidden_and_ordinary_words_stay() {
+        let headers = [("Authorization", "Bearer t0ken/value"), ("X-Pin", "on")];
+        let source = Source {
+            url: Some("https://ann:Zq9/p@ss%41+x@api.example/v1".to_owned()),
+            headers: headers.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+            ..Source::new(SourceKind::Http)
+        };
+        let secrets = Secrets::of([&source]);
+        let basic = BASE64_STANDARD.encode("ann:Zq9/p@ss%41+x");
+        for form in ["Zq9/p@ss%41+x", "Zq9%2Fp%40ss%2541%2Bx", "Zq9/p@ssA+x", "t0ken\\/value", "on", &basic] {
+            assert_eq!(secrets.scrub(&format!("connection with {form}.")), "connection with ********.");
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! What each type of element asks of its rows, and how it writes them.
+
+use heddle_model::{ColumnType, ElementType, WAREHOUSE, WriteMode};
+
+use super::{Load, Write};
+use crate::collect::{Collected, Incoming};
+use crate::error::{Error, Result, excerpt};
+use crate::params::utc;
+use crate::runner::Job;
+use crate::values::temporal::timestamptz;
+
+pub(crate) const TIME: &str = "time";
+pub(crate) const VALUE: &str = "value";
+pub(crate) const DIMENSION: &str = "dimension";
+pub(crate) const SNAPSHOT_TIME: &str = "snapshot_time";
+const MAX_PERIODS: u64 = 200_000;
+
+impl Load {
+    /// Blocks while it checks a calendar.
+    pub fn new(job: &Job, mut rows: Collected) -> Result<Self> {
+        let pipeline = &job.pipeline;
+        rows.request_types(&pipeline.from.types)?;
+        let write = match pipeline.element {
+            ElementType::Dataset => dataset(pipeline.mode(), &pipeline.to.key, &mut rows)?,
+            ElementType::Calendar => periods(&mut rows).map(|_| Write::Replace)?,
+            ElementType::Metric => metric(&mut rows)?,
+            ElementType::Report => report(timestamptz(utc(job.scheduled_time)), pipeline.keep(), &mut rows)?,
+        };
+        Ok(Self {
+            table: pipeline.table(&job.name).to_owned(),
+            pipeline: job.name.clone(),
+            element: pipeline.element,
+            write,
+            rows,
+            id: job.load_id.clone(),
+            to_warehouse: job.config.resolve(pipeline.destination_source()) == job.config.resolve(WAREHOUSE),
+        })
+    }
+}
+
+fn dataset(mode: WriteMode, key: &[String], rows: &mut Collected) -> Result<Write> {
+    Ok(match mode {
+        WriteMode::Replace => Write::Replace,
+        WriteMode::Append => Write::Append,
+        WriteMode::Upsert if rows.is_shapeless() => Write::Upsert { key: Vec::new() },
+        WriteMode::Upsert if key.is_empty() => return Err(Error::new("an upsert needs a `key`")),
+        WriteMode::Upsert => {
+            let positions = key.iter().map(|name| rows.position(name).ok_or_else(|| rows.lacks(name, "`key` names")));
+            let key: Vec<usize> = positions.collect::<Result<_>>()?;
+            key.iter().for_each(|index| rows.columns[*index].required = true);
+            Write::Upsert { key }
+        }
+    })
+}
+
+/// Gives a column the name and the type that an element needs, and returns its position.
+fn expect(rows: &mut Collected, name: &str, kind: ColumnType, needed_by: Option<&str>) -> Result<usize> {
+    let index = match (rows.position(name), needed_by) {
+        (Some(index), _) => index,
+        (None, Some(element)) if !rows.is_shapeless() => return Err(rows.lacks(name, &format!("{element} needs"))),
+        (None, _) => {
+            rows.columns.push(Incoming::constant(name, kind, None));
+            rows.columns.len() - 1
+        }
+    };
+    name.clone_into(&mut rows.columns[index].field.name);
+    rows.columns[index].request(kind);
+    Ok(index)
+}
+
+fn metric(rows: &mut Collected) -> Result<Write> {
+    let time = expect(rows, TIME, ColumnType::Timestamptz, Some("a metric"))?;
+    expect(rows, VALUE, ColumnType::Decimal, Some("a metric"))?;
+    let dimension = expect(rows, DIMENSION, ColumnType::Text, None)?;
+    rows.columns[time].required = true;
+    Ok(Write::Upsert { key: vec![time, dimension] })
+}
+
+fn report(time: String, keep: u32, rows: &mut Collected) -> Result<Write> {
+    if rows.position(SNAPSHOT_TIME).is_some() {
+        return Err(Error::new(format!("a report adds the column `{SNAPSHOT_TIME}` itself; rename the origin's")));
+    }
+    rows.columns.insert(0, Incoming::constant(SNAPSHOT_TIME, ColumnType::Timestamptz, Some(time.clone())));
+    Ok(Write::Snapshot { time, keep: keep as usize })
+}
+
+/// From its start up to, but not including, its end. Both are spelled so that they sort as text.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Period {
+    pub start: String,
+    pub end: String,
+    pub name: String,
+}
+
+/// A calendar's periods in order, which must not overlap.
+pub(crate) fn periods(rows: &mut Collected) -> Result<Vec<Period>> {
+    if rows.spool.rows() > MAX_PERIODS {
+        return Err(Error::new(format!("the calendar has more periods than the limit of {MAX_PERIODS}")));
+    }
+    let mut reader = |name, kind| {
+        let index = expect(rows, name, kind, Some("a calendar"))?;
+        rows.columns[index].required = true;
+        Ok::<_, Error>(rows.columns[index].reader(None))
+    };
+    let mut names = reader("name", ColumnType::Text)?;
+    let (mut starts, mut ends) = (reader("start", ColumnType::Timestamptz)?, reader("end", ColumnType::Timestamptz)?);
+    let mut periods = Vec::new();
+    for batch in rows.spool.batches() {
+        for row in batch?.rows() {
+            let (name, start, end) = (names.read(row)?.text, starts.read(row)?.text, ends.read(row)?.text);
+            if end <= start {
+                return Err(row.error("end", &format!("the period {} does not end after it starts", excerpt(name))));
+            }
+            periods.push(Period { start: start.to_owned(), end: end.to_owned(), name: name.to_owned() });
+        }
+    }
+    periods.sort();
+    match periods.array_windows().find(|[earlier, later]| later.start < earlier.end) {
+        Some([earlier, later]) => Err(Error::new(format!(
+            "the periods {} and {} overlap: the first ends at {}, and the second starts at {}",
+            excerpt(&earlier.name),
+            excerpt(&later.name),
+            earlier.end,
+            later.start
+        ))),
+        None => Ok(periods),
+    }
+}

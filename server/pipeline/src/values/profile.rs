@@ -1,0 +1,219 @@
+//! Watches all of a column's values, to settle its type and how its numbers and dates are to be read.
+
+use heddle_model::{ColumnType, DateOrder};
+
+use super::temporal::Moment;
+use super::{Converter, Notation, number};
+use crate::error::excerpt;
+use crate::rows::{Kind, Typing, Value};
+
+/// What programs write for no value. None is taken for NULL unasked: `NA` is also Namibia.
+const NULL_WORDS: [&str; 10] = ["na", "n/a", "#n/a", "null", "none", "nil", "nan", "\\n", "-", "?"];
+/// No number or date with marks that need settling is longer.
+const MAX_EVIDENCE_BYTES: usize = 64;
+
+/// Which of two readings some value has shown to be the only possible one.
+#[derive(Clone, Copy, Debug, Default)]
+struct Evidence([bool; 2]);
+
+impl Evidence {
+    fn note(&mut self, first: bool, second: bool) {
+        self.0[0] |= first && !second;
+        self.0[1] |= second && !first;
+    }
+
+    fn choose<T>(self, first: T, second: T) -> Option<T> {
+        match self.0 {
+            [true, false] => Some(first),
+            [false, true] => Some(second),
+            _ => None,
+        }
+    }
+}
+
+/// The text among a CSV column's values.
+#[derive(Clone, Debug, Default)]
+enum Words {
+    #[default]
+    None,
+    /// Always the same one, which may stand for NULL.
+    One(String),
+    Many,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Profile {
+    /// A bit for each kind that was seen, or that an untyped value looked like.
+    kinds: u16,
+    misses_hint: bool,
+    /// An untyped number has a mark whose meaning the column has to settle.
+    has_doubtful_mark: bool,
+    point_or_comma: Evidence,
+    day_or_month_first: Evidence,
+    words: Words,
+}
+
+const fn bit(kind: Kind) -> u16 {
+    1 << kind as u16
+}
+
+const NUMBERS: u16 = bit(Kind::Integer) | bit(Kind::Decimal) | bit(Kind::Float);
+
+impl Profile {
+    #[inline]
+    pub fn observe(&mut self, value: Value<'_>, typing: Typing, notation: Notation) {
+        let kind = match value.kind {
+            Kind::Null => return,
+            Kind::Untyped => self.classify(value.text, notation),
+            Kind::Text => {
+                self.weigh(value.text.trim());
+                Kind::Text
+            }
+            kind => kind,
+        };
+        self.kinds |= bit(kind);
+        if let Typing::Hinted(hint) = typing {
+            self.misses_hint = self.misses_hint || !fits(value, hint);
+        }
+    }
+
+    fn classify(&mut self, text: &str, notation: Notation) -> Kind {
+        if number::plain_kind(text) == Some(Kind::Integer) {
+            return Kind::Integer;
+        }
+        let text = text.trim();
+        if text.is_empty() {
+            return Kind::Null;
+        }
+        if starts_like_a_number(text) {
+            // Databases keep microseconds, so finer times stay text.
+            let is_storable = |moment: &Moment| moment.time.is_none_or(|time| time.nanosecond() == 0);
+            if let Some(moment) = Moment::iso(text).filter(is_storable) {
+                return moment.kind();
+            }
+            self.weigh(text);
+            if let Some(kind) = self.number_kind(text, notation) {
+                return kind;
+            }
+        }
+        match &self.words {
+            Words::None if NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(text)) => {
+                self.words = Words::One(text.to_owned());
+            }
+            Words::One(word) if word == text => {}
+            _ => self.words = Words::Many,
+        }
+        Kind::Text
+    }
+
+    fn number_kind(&mut self, text: &str, notation: Notation) -> Option<Kind> {
+        let plain = number::plain_kind(text);
+        // Without a mark there is nothing to settle, and `555 123 456` is a telephone number as likely as not.
+        if !text.contains(['.', ',']) || !text.starts_with(|c: char| c.is_ascii_digit() || c == '-') {
+            return plain;
+        }
+        match notation.decimal {
+            _ if number::has_leading_zero(text) => None,
+            Some('.') if plain.is_some() => plain,
+            Some(mark) => number::plain_kind(&number::read(text, mark)?),
+            None if notation.doubts_point => {
+                number::read(text, ',').or_else(|| number::read(text, '.'))?;
+                self.has_doubtful_mark = true;
+                Some(Kind::Decimal)
+            }
+            None => plain,
+        }
+    }
+
+    /// Notes what a value tells of the column's notation.
+    fn weigh(&mut self, text: &str) {
+        if !starts_like_a_number(text) || text.len() > MAX_EVIDENCE_BYTES {
+            return;
+        }
+        if number::plain_kind(text).is_some() {
+            if !self.point_or_comma.0[0] && text.contains('.') {
+                self.point_or_comma.note(true, number::read(text, ',').is_some());
+            }
+            return;
+        }
+        if text.contains(['.', ',']) {
+            self.point_or_comma.note(number::read(text, '.').is_some(), number::read(text, ',').is_some());
+        }
+        if text.bytes().take(3).any(|byte| matches!(byte, b'/' | b'.' | b'-' | b' ')) {
+            let reads_as = |order| Moment::read(text, order).is_some();
+            self.day_or_month_first.note(reads_as(DateOrder::Dmy), reads_as(DateOrder::Mdy));
+        }
+    }
+
+    /// What the user set, completed by what the values show.
+    pub fn notation(&self, set: Notation) -> Notation {
+        Notation {
+            decimal: set.decimal.or(self.point_or_comma.choose('.', ',')),
+            doubts_point: set.doubts_point || self.point_or_comma.0[1],
+            date_order: set.date_order.or(self.day_or_month_first.choose(DateOrder::Dmy, DateOrder::Mdy)),
+        }
+    }
+
+    fn is_unsettled(&self) -> bool {
+        self.has_doubtful_mark && self.point_or_comma.choose((), ()).is_none()
+    }
+
+    /// The narrowest type that holds every value. Nothing if there was no value to go by.
+    pub fn column_type(&self, typing: Typing) -> Option<ColumnType> {
+        match typing {
+            Typing::Fixed(kind) | Typing::Requested(kind) => return Some(kind),
+            Typing::Hinted(kind) if !self.misses_hint => return Some(kind),
+            Typing::Hinted(_) | Typing::Inferred => {}
+        }
+        let kinds = self.kinds & !bit(Kind::Null);
+        let only = |kind: &ColumnType| kinds == bit(Kind::from(*kind));
+        let uniform = {
+            use ColumnType::*;
+            [Integer, Float, Boolean, Date, Time, Timestamp, Timestamptz, Bytes].into_iter().find(only)
+        };
+        match uniform {
+            _ if kinds == 0 => None,
+            _ if self.is_unsettled() => Some(ColumnType::Text),
+            Some(kind) => Some(kind),
+            None if kinds & !NUMBERS == 0 => Some(ColumnType::Decimal),
+            None if kinds & bit(Kind::Json) != 0 => Some(ColumnType::Json),
+            None => Some(ColumnType::Text),
+        }
+    }
+
+    /// Why a column that is nearly all numbers is text, and what to set.
+    pub fn advice(&self) -> Option<String> {
+        let others = self.kinds & !(NUMBERS | bit(Kind::Null));
+        match &self.words {
+            _ if self.is_unsettled() && others == 0 => {
+                Some("its values do not show whether `.` or `,` is the decimal mark; set `decimal`".to_owned())
+            }
+            Words::One(word) if self.kinds & NUMBERS != 0 && others == bit(Kind::Text) => {
+                Some(format!("{} stands among the numbers; if it means no value, set `null` to it", excerpt(word)))
+            }
+            _ => None,
+        }
+    }
+}
+
+fn starts_like_a_number(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_digit() || matches!(c, '-' | '−' | '+' | '.' | ','))
+}
+
+/// Whether a value is what its column is declared to be, with no reinterpretation.
+fn fits(value: Value<'_>, hint: ColumnType) -> bool {
+    match hint {
+        _ if value.kind == hint.into() => true,
+        ColumnType::Boolean => value.kind == Kind::Integer && matches!(value.text, "0" | "1"),
+        ColumnType::Date | ColumnType::Timestamp | ColumnType::Timestamptz => {
+            Moment::iso(value.text).is_some_and(|moment| moment.kind() == hint.into())
+                || value.text.ends_with("infinity")
+        }
+        ColumnType::Decimal | ColumnType::Float | ColumnType::Time | ColumnType::Json => {
+            let is_plain = value.kind.is_number() || !number::is_finite(value.text);
+            let is_plain = is_plain || number::plain_kind(value.text).is_some() || !Kind::from(hint).is_number();
+            is_plain && Converter::new(hint).convert(value, &mut String::new()).is_ok()
+        }
+        ColumnType::Text | ColumnType::Integer | ColumnType::Bytes => false,
+    }
+}
