@@ -20,6 +20,7 @@ mod thread;
 mod values;
 mod warehouse;
 
+pub use connector::http::install_tls;
 pub use context::{Host, Progress};
 pub use error::Error;
 pub use runner::{Environment, Job, Runner};

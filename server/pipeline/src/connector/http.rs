@@ -48,11 +48,16 @@ impl Clients {
     }
 }
 
-fn new_client(route: Route) -> Result<Client> {
+/// Chooses the cryptography behind TLS, which must be done before any HTTP client is built.
+pub fn install_tls() {
     #[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is the one provider of this build")]
     let provider = rustls::crypto::ring::default_provider();
     // It fails only if a provider is installed already.
     _ = provider.install_default();
+}
+
+fn new_client(route: Route) -> Result<Client> {
+    install_tls();
     let mut builder = Client::builder()
         .user_agent(concat!("heddle/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())

@@ -1,0 +1,65 @@
+-- Runs unchanged on SQLite and on PostgreSQL. Times are milliseconds since the Unix epoch; bodies are JSON.
+
+create table meta (
+    name text primary key,
+    value text not null
+);
+
+-- The layer is 'current', or 'applied' for an object as the file had it when it was last applied.
+-- A body shows markers for its secrets; sealed then holds the whole object, encrypted.
+create table objects (
+    layer text not null,
+    kind text not null,
+    name text not null,
+    version bigint not null,
+    body text not null,
+    sealed text,
+    primary key (layer, kind, name)
+);
+
+create table firings (
+    trigger_name text primary key,
+    body text not null
+);
+
+-- The kind is 'trigger' or 'pipeline'. A standalone run was made by `heddle run`.
+create table runs (
+    id bigint primary key,
+    kind text not null,
+    name text not null,
+    status text not null,
+    standalone bigint not null,
+    ended_at bigint,
+    body text not null
+);
+create index runs_by_name on runs (kind, name, id);
+create index runs_by_status on runs (status, id);
+
+-- milliseconds is the length of the attempt that succeeded.
+create table elements (
+    run_id bigint not null references runs (id) on delete cascade,
+    place bigint not null,
+    name text not null,
+    milliseconds bigint,
+    body text not null,
+    primary key (run_id, place)
+);
+
+create table log_lines (
+    run_id bigint not null references runs (id) on delete cascade,
+    place bigint not null,
+    element text,
+    body text not null,
+    primary key (run_id, place)
+);
+
+create table users (
+    name text primary key,
+    password_hash text not null
+);
+
+create table sessions (
+    token_hash text primary key,
+    user_name text not null,
+    expires_at bigint not null
+);

@@ -1,0 +1,194 @@
+//! Reading and changing the configuration.
+
+use axum::Json;
+use axum::extract::DefaultBodyLimit;
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use heddle_model::{
+    Applied, Apply, Config, Kind, Named, Page, Pipeline, Problem, Settings, Source, Trigger, VersionedConfig,
+};
+use serde_json::{Value, json};
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
+use utoipa_axum::routes;
+
+use super::door::text;
+use super::extract::{Body, Paging, Path};
+use super::{Api, ApiError, Result, Shared, State};
+use crate::catalog::Catalog;
+
+const MAX_APPLY_BYTES: usize = 32 << 20;
+const USERS_NAMED: usize = 10;
+
+type Tagged = ([(HeaderName, String); 1], Json<Value>);
+
+/// The same four routes for each kind, spelt out so that the OpenAPI document has each kind's schema.
+macro_rules! routes_of_kind {
+    ($table:ident, $kind:ident, $object:ident, $all:literal, $one:literal, [$list:ident, $get:ident, $put:ident, $delete:ident]) => {{
+        #[utoipa::path(get, path = $all, tag = stringify!($table), params(Paging), responses((status = 200, body = Page<Named>)))]
+        async fn $list(api: State, paging: Paging) -> Json<Page<Named>> {
+            Json(list(&api.runtime.catalog().config, Kind::$kind, paging))
+        }
+
+        #[utoipa::path(get, path = $one, tag = stringify!($table), params(("name" = String, Path)),
+            responses((status = 200, body = $object)))]
+        async fn $get(api: State, Path(name): Path<String>) -> Result<Tagged> {
+            tagged(&api.runtime.catalog(), Kind::$kind, &name)
+        }
+
+        /// Creates or replaces it. A stale `If-Match`, or `If-None-Match: *` where it exists, gets 412.
+        #[utoipa::path(put, path = $one, tag = stringify!($table), params(("name" = String, Path)), request_body = $object,
+            responses((status = 200, body = $object), (status = 201, body = $object)))]
+        async fn $put(api: State, Path(name): Path<String>, headers: HeaderMap, body: Body) -> Result<(StatusCode, Tagged)> {
+            put(&api, Kind::$kind, &name, &headers, body).await
+        }
+
+        /// Deletes it, and leaves its data. What is in use gets 409.
+        #[utoipa::path(delete, path = $one, tag = stringify!($table), params(("name" = String, Path)), responses((status = 204)))]
+        async fn $delete(api: State, Path(name): Path<String>, headers: HeaderMap) -> Result<StatusCode> {
+            delete(&api, Kind::$kind, &name, &headers).await
+        }
+
+        OpenApiRouter::new().routes(routes!($list)).routes(routes!($get, $put, $delete))
+    }};
+}
+
+pub fn routes() -> OpenApiRouter<Shared> {
+    OpenApiRouter::new()
+        .merge(routes_of_kind!(
+            sources,
+            Sources,
+            Source,
+            "/sources",
+            "/sources/{name}",
+            [list_sources, get_source, put_source, delete_source]
+        ))
+        .merge(routes_of_kind!(
+            triggers,
+            Triggers,
+            Trigger,
+            "/triggers",
+            "/triggers/{name}",
+            [list_triggers, get_trigger, put_trigger, delete_trigger]
+        ))
+        .merge(routes_of_kind!(
+            pipelines,
+            Pipelines,
+            Pipeline,
+            "/pipelines",
+            "/pipelines/{name}",
+            [list_pipelines, get_pipeline, put_pipeline, delete_pipeline]
+        ))
+        .routes(routes!(get_settings, put_settings))
+        .routes(routes!(get_config))
+        .routes(routes!(apply_config).layer(DefaultBodyLimit::max(MAX_APPLY_BYTES)))
+}
+
+#[utoipa::path(get, path = "/settings", tag = "settings", responses((status = 200, body = Settings)))]
+async fn get_settings(api: State) -> Result<Tagged> {
+    tagged(&api.runtime.catalog(), Kind::Settings, "")
+}
+
+#[utoipa::path(put, path = "/settings", tag = "settings", request_body = Settings, responses((status = 200, body = Settings)))]
+async fn put_settings(api: State, headers: HeaderMap, body: Body) -> Result<(StatusCode, Tagged)> {
+    put(&api, Kind::Settings, "", &headers, body).await
+}
+
+/// The whole configuration.
+#[utoipa::path(get, path = "/config", tag = "config", responses((status = 200, body = VersionedConfig)))]
+async fn get_config(api: State) -> Json<VersionedConfig> {
+    let catalog = api.runtime.catalog();
+    let (config, versions) = (catalog.config.redacted(), catalog.versions.clone());
+    Json(VersionedConfig { version: catalog.version, config, versions, allow_commands: api.allow_commands })
+}
+
+/// Applies the keys that changed in a file since it was last applied, all or nothing.
+#[utoipa::path(post, path = "/config/apply", tag = "config", request_body = Apply, responses((status = 200, body = Applied)))]
+async fn apply_config(api: State, body: Body) -> Result<Json<Applied>> {
+    let Apply { config, dry_run, prune } = body.read()?;
+    let apply = |catalog: &Catalog| catalog.apply(&config, prune, api.allow_commands).map_err(ApiError::from);
+    let applied = match dry_run {
+        true => tokio::task::block_in_place(|| apply(&api.runtime.catalog()))?.1,
+        false => api.runtime.edit(&api.vault, apply).await?.1,
+    };
+    Ok(Json(applied))
+}
+
+/// An object as clients may see it.
+fn shown(config: &Config, kind: Kind, name: &str) -> Option<Value> {
+    match kind {
+        Kind::Sources => config.sources.get(name).map(|source| json!(source.redacted())),
+        _ => config.object(kind, name),
+    }
+}
+
+fn list(config: &Config, kind: Kind, paging: Paging) -> Page<Named> {
+    paging.of(config.names(kind), |name| Named {
+        name: name.to_owned(),
+        object: shown(config, kind, name).unwrap_or_default(),
+    })
+}
+
+fn etag(catalog: &Catalog, kind: Kind, name: &str) -> String {
+    format!("\"{}\"", catalog.version_of(kind, name))
+}
+
+fn tagged(catalog: &Catalog, kind: Kind, name: &str) -> Result<Tagged> {
+    let object = shown(&catalog.config, kind, name).ok_or_else(|| ApiError::no_such(kind, name))?;
+    Ok(([(header::ETAG, etag(catalog, kind, name))], Json(object)))
+}
+
+/// Checks `If-Match` and `If-None-Match`, and says whether the object exists.
+fn check_preconditions(catalog: &Catalog, kind: Kind, name: &str, headers: &HeaderMap) -> Result<bool> {
+    let exists = catalog.config.object(kind, name).is_some();
+    let own = etag(catalog, kind, name);
+    // A proxy that compresses replies makes their tags weak.
+    let matches = |tags: &str| {
+        exists && tags.split(',').map(|tag| tag.trim().trim_start_matches("W/")).any(|tag| tag == "*" || tag == own)
+    };
+    let detail = match (text(headers, "if-match"), text(headers, "if-none-match")) {
+        (Some(tags), _) if !matches(tags) => "Someone else has changed or deleted it meanwhile".to_owned(),
+        (_, Some(tags)) if matches(tags) => format!("There already is a {} `{name}`", kind.noun()),
+        _ => return Ok(exists),
+    };
+    Err(ApiError::new(StatusCode::PRECONDITION_FAILED, detail))
+}
+
+async fn put(api: &Api, kind: Kind, name: &str, headers: &HeaderMap, body: Body) -> Result<(StatusCode, Tagged)> {
+    let mut object = body.0.ok_or_else(|| vec![Problem::error(kind.key(name), "needs a body: the object as JSON")])?;
+    // So that an entry of a list can be saved as it came.
+    if let Some(keys) = object.as_object_mut().filter(|keys| keys.get("name").is_some_and(|own| own == name)) {
+        keys.remove("name");
+    }
+    let edit = |catalog: &Catalog| {
+        let existed = check_preconditions(catalog, kind, name, headers)?;
+        Result::Ok((catalog.with(catalog.draft(kind, name, &object, api.allow_commands)?), existed))
+    };
+    let (catalog, existed) = api.runtime.edit(&api.vault, edit).await?;
+    Ok((if existed { StatusCode::OK } else { StatusCode::CREATED }, tagged(&catalog, kind, name)?))
+}
+
+async fn delete(api: &Api, kind: Kind, name: &str, headers: &HeaderMap) -> Result<StatusCode> {
+    let edit = |catalog: &Catalog| {
+        if !check_preconditions(catalog, kind, name, headers)? {
+            return Err(ApiError::no_such(kind, name));
+        }
+        let users = catalog.config.users(kind, name);
+        if !users.is_empty() {
+            let named: Vec<String> = users.iter().take(USERS_NAMED).map(|(kind, user)| kind.key(user)).collect();
+            let more = if users.len() > USERS_NAMED {
+                format!(" and {} more", users.len() - USERS_NAMED)
+            } else {
+                String::new()
+            };
+            return Err(ApiError::conflict(format!(
+                "The {} `{name}` is in use by {}{more}",
+                kind.noun(),
+                named.join(", ")
+            )));
+        }
+        let mut config = Config::clone(&catalog.config);
+        config.remove(kind, name);
+        Ok((catalog.with(config), ()))
+    };
+    api.runtime.edit(&api.vault, edit).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,124 @@
+//! The HTTP API, the live feed and the app's files.
+
+mod assets;
+mod config;
+mod door;
+mod error;
+mod extract;
+mod live;
+mod monitoring;
+mod runs;
+mod session;
+mod trials;
+mod warehouse;
+
+use std::sync::Arc;
+
+use axum::extract::DefaultBodyLimit;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::Response;
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+use tokio_util::sync::CancellationToken;
+use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
+use utoipa::openapi::{Content, Ref, ResponseBuilder, Server};
+use utoipa_axum::router::OpenApiRouter;
+
+pub use door::Door;
+
+use self::error::ApiError;
+use crate::runtime::Runtime;
+use crate::store::Store;
+use crate::vault::Vault;
+
+const MAX_BODY_BYTES: usize = 1 << 20;
+const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; \
+    style-src 'self' 'unsafe-inline'; img-src 'self' data:; base-uri 'self'; frame-ancestors 'none'";
+
+pub struct Api {
+    pub runtime: Runtime,
+    pub store: Store,
+    pub vault: Vault,
+    pub door: Door,
+    /// Empty, or a path such as `/ops`.
+    pub base_path: String,
+    pub allow_commands: bool,
+    /// Closes the live connections, which a graceful shutdown does not wait for.
+    pub closing: CancellationToken,
+}
+
+type Shared = Arc<Api>;
+type State = axum::extract::State<Shared>;
+type Result<T> = std::result::Result<T, ApiError>;
+
+#[derive(utoipa::OpenApi)]
+#[openapi(
+    info(title = "Heddle", description = "Collects and moves data without overloading anything it touches."),
+    components(schemas(heddle_model::ProblemDocument, heddle_model::RunStatus)),
+    security(("token" = []))
+)]
+struct Document;
+
+pub fn router(api: Shared) -> Router {
+    let guard = middleware::from_fn_with_state(api.clone(), door::guard);
+    let (guarded, mut document) = OpenApiRouter::with_openapi(<Document as utoipa::OpenApi>::openapi())
+        .merge(config::routes())
+        .merge(runs::routes())
+        .merge(trials::routes())
+        .merge(warehouse::routes())
+        .merge(live::routes())
+        .split_for_parts();
+    let (open, sessions) = session::routes().split_for_parts();
+    document.merge(sessions);
+    let base = &api.base_path;
+    let document = Arc::new(completed(document, base));
+
+    let v1 = guarded
+        .route("/openapi.json", get(async move || Json(document)))
+        .fallback(async || ApiError::not_found("There is no such route"))
+        .method_not_allowed_fallback(async || {
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "This route takes other methods")
+        })
+        .layer(guard.clone())
+        .merge(open)
+        .layer(middleware::from_fn(door::same_origin));
+    let mut router = Router::new()
+        .nest(&format!("{base}/api/v1"), v1)
+        .route(&format!("{base}/assets/{{name}}"), get(assets::asset))
+        .fallback(assets::page);
+    for prefix in std::collections::BTreeSet::from(["", base]) {
+        router = (router.route(&format!("{prefix}/healthz"), get(monitoring::health)))
+            .route(&format!("{prefix}/metrics"), get(monitoring::metrics).layer(guard.clone()));
+    }
+    router
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::map_response(with_safe_headers))
+        .with_state(api)
+}
+
+/// Adds what holds for every route.
+fn completed(mut document: utoipa::openapi::OpenApi, base: &str) -> utoipa::openapi::OpenApi {
+    document.servers = Some(vec![Server::new(format!("{base}/api/v1"))]);
+    let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    let problem = Content::new(Some(Ref::from_schema_name("ProblemDocument")));
+    let problem = ResponseBuilder::new().description("What went wrong").content(error::PROBLEM_JSON, problem).build();
+    for path in document.paths.paths.values_mut() {
+        for operation in [&mut path.get, &mut path.put, &mut path.post, &mut path.delete].into_iter().flatten() {
+            operation.responses.responses.insert("default".to_owned(), problem.clone().into());
+        }
+    }
+    document
+}
+
+async fn with_safe_headers(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,45 @@
+//! `/healthz` and `/metrics`.
+
+use std::fmt::Write;
+
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+
+use super::{ApiError, Result, State};
+
+pub async fn health(api: State) -> Result<&'static str> {
+    match api.runtime.board.borrow().store_error {
+        Some(_) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "The store takes no writes; the log says why")),
+        None => Ok("ok\n"),
+    }
+}
+
+/// In Prometheus's text format. Names hold no character that a label would have to escape.
+pub async fn metrics(api: State) -> impl IntoResponse {
+    let frame = api.runtime.board.borrow().frame(0);
+    let under_way = || frame.runs.iter().filter(|run| !run.status.has_ended());
+    let by_source = |value: fn(&heddle_model::SourceStatus) -> u32| {
+        frame.sources.iter().map(|(name, status)| (format!("{{source=\"{name}\"}}"), value(status))).collect()
+    };
+    let overdue = frame
+        .triggers
+        .iter()
+        .map(|(name, status)| (format!("{{trigger=\"{name}\"}}"), status.pending.is_some().into()));
+    let gauges: [(&str, &str, Vec<(String, u32)>); 5] = [
+        ("runs_under_way", "Runs that are queued or running", vec![(String::new(), under_way().count() as u32)]),
+        (
+            "elements_queued",
+            "Elements that wait",
+            vec![(String::new(), under_way().map(|run| run.elements.queued).sum())],
+        ),
+        ("source_threads_in_use", "Threads that work holds of a source", by_source(|status| status.in_use)),
+        ("source_elements_waiting", "Elements that wait for a source's limits", by_source(|status| status.waiting)),
+        ("trigger_overdue", "1 while a firing is due and has not started", overdue.collect()),
+    ];
+    let mut text = String::new();
+    for (name, help, samples) in gauges {
+        _ = writeln!(text, "# HELP heddle_{name} {help}\n# TYPE heddle_{name} gauge");
+        samples.iter().for_each(|(labels, value)| _ = writeln!(text, "heddle_{name}{labels} {value}"));
+    }
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text)
+}

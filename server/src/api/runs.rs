@@ -1,0 +1,181 @@
+//! Starting, stopping and reading runs.
+
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use heddle_engine::{NewRun, Target};
+use heddle_model::{
+    Cause, Element, ElementStatus, History, Kind, LogLine, Page, RerunRequest, Run, RunId, RunRequest, RunStatus, Stop,
+    check,
+};
+use serde::Deserialize;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::door::User;
+use super::extract::{Body, Paging, Path, Query};
+use super::{Api, ApiError, Result, Shared, State};
+use crate::now;
+use crate::store::RunFilter;
+
+type Accepted = (StatusCode, Json<Run>);
+
+pub fn routes() -> OpenApiRouter<Shared> {
+    OpenApiRouter::new()
+        .routes(routes!(run_trigger))
+        .routes(routes!(run_pipeline))
+        .routes(routes!(list_runs))
+        .routes(routes!(get_run))
+        .routes(routes!(list_elements))
+        .routes(routes!(list_log_lines))
+        .routes(routes!(abort_run))
+        .routes(routes!(cancel_run))
+        .routes(routes!(rerun))
+        .routes(routes!(get_history))
+}
+
+impl Api {
+    /// The board knows row counts and waiting reasons that are not worth a write to the store.
+    fn run_on_board(&self, id: RunId) -> Option<Run> {
+        let mut run = self.runtime.board.borrow().run(id)?.clone();
+        run.seconds = (run.ended_at.unwrap_or_else(now) - run.created_at).seconds();
+        Some(run)
+    }
+
+    pub(super) async fn run(&self, id: RunId) -> Result<Run> {
+        match self.run_on_board(id) {
+            Some(run) => Ok(run),
+            None => self.store.run(id).await?.ok_or_else(|| ApiError::not_found(format!("There is no run {id}"))),
+        }
+    }
+
+    async fn start(&self, new: NewRun) -> Result<Accepted> {
+        let id = self.runtime.request_run(new).await??;
+        Ok((StatusCode::ACCEPTED, Json(self.run(id).await?)))
+    }
+}
+
+fn requested(target: Target, body: Body) -> Result<NewRun> {
+    let RunRequest { params } = body.read()?;
+    let problems = check::params("params", &params);
+    if problems.is_empty() { Ok(NewRun { params, ..target.into() }) } else { Err(problems.into()) }
+}
+
+/// Runs a trigger now. While one of its runs is under way, the answer is 409.
+#[utoipa::path(post, path = "/triggers/{name}/runs", tag = "runs", params(("name" = String, Path)),
+    request_body = Option<RunRequest>, responses((status = 202, body = Run)))]
+async fn run_trigger(api: State, Path(name): Path<String>, body: Body) -> Result<Accepted> {
+    api.start(requested(Target::Trigger(name), body)?).await
+}
+
+/// Runs one pipeline now. If it may not overlap with a run that is under way, the answer is 409.
+#[utoipa::path(post, path = "/pipelines/{name}/runs", tag = "runs", params(("name" = String, Path)),
+    request_body = Option<RunRequest>, responses((status = 202, body = Run)))]
+async fn run_pipeline(api: State, Path(name): Path<String>, body: Body) -> Result<Accepted> {
+    api.start(requested(Target::Pipeline(name), body)?).await
+}
+
+/// Repeats a run that has ended, with its `params` and its scheduled time.
+#[utoipa::path(post, path = "/runs/{id}/rerun", tag = "runs", params(("id" = i64, Path)),
+    request_body = Option<RerunRequest>, responses((status = 202, body = Run)))]
+async fn rerun(api: State, Path(id): Path<RunId>, body: Body) -> Result<Accepted> {
+    let RerunRequest { only_failed } = body.read()?;
+    let run = api.run(id).await?;
+    if !run.status.has_ended() {
+        return Err(ApiError::conflict(format!("Run {id} has not ended")));
+    }
+    let mut only = None;
+    if only_failed {
+        if run.elements.succeeded == run.elements.total {
+            return Err(ApiError::conflict(format!("Every element of run {id} succeeded")));
+        }
+        let elements = api.store.all_elements(id).await?.into_iter();
+        only = Some(
+            elements.filter(|element| element.status != ElementStatus::Succeeded).map(|element| element.name).collect(),
+        );
+    }
+    let (target, scheduled_time) = (Target::of(&run), Some(run.scheduled_time));
+    api.start(NewRun { target, cause: Cause::Rerun, scheduled_time, params: run.params, only }).await
+}
+
+/// Newest first.
+#[utoipa::path(get, path = "/runs", tag = "runs", params(RunFilter, Paging), responses((status = 200, body = Page<Run>)))]
+async fn list_runs(api: State, Query(filter): Query<RunFilter>, paging: Paging) -> Result<Json<Page<Run>>> {
+    let mut page = api.store.runs(&filter, paging.offset, paging.limit).await?;
+    for stored in page.items.iter_mut().filter(|run| !run.status.has_ended()) {
+        if let Some(live) = api.run_on_board(stored.id).filter(|live| live.status == stored.status) {
+            *stored = live;
+        }
+    }
+    Ok(Json(page))
+}
+
+#[utoipa::path(get, path = "/runs/{id}", tag = "runs", params(("id" = i64, Path)), responses((status = 200, body = Run)))]
+async fn get_run(api: State, Path(id): Path<RunId>) -> Result<Json<Run>> {
+    api.run(id).await.map(Json)
+}
+
+/// In name order. Each queued element says what it waits for.
+#[utoipa::path(get, path = "/runs/{id}/elements", tag = "runs", params(("id" = i64, Path), Paging),
+    responses((status = 200, body = Page<Element>)))]
+async fn list_elements(api: State, Path(id): Path<RunId>, paging: Paging) -> Result<Json<Page<Element>>> {
+    {
+        let board = api.runtime.board.borrow();
+        if let (Some(run), Some(elements)) = (board.run(id), board.elements(id, 0)) {
+            return Ok(Json(
+                paging.of(elements, |element| Element { waiting: run.reason(element).cloned(), ..element.clone() }),
+            ));
+        }
+    }
+    api.run(id).await?;
+    Ok(Json(api.store.elements(id, paging.offset, paging.limit).await?))
+}
+
+#[derive(Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+struct LogFilter {
+    element: Option<String>,
+}
+
+/// Oldest first.
+#[utoipa::path(get, path = "/runs/{id}/logs", tag = "runs", params(("id" = i64, Path), LogFilter, Paging),
+    responses((status = 200, body = Page<LogLine>)))]
+async fn list_log_lines(
+    api: State,
+    Path(id): Path<RunId>,
+    Query(filter): Query<LogFilter>,
+    paging: Paging,
+) -> Result<Json<Page<LogLine>>> {
+    api.run(id).await?;
+    Ok(Json(api.store.log(id, filter.element, paging.offset, paging.limit).await?))
+}
+
+/// Starts nothing new, and lets running elements end.
+#[utoipa::path(post, path = "/runs/{id}/abort", tag = "runs", params(("id" = i64, Path)), responses((status = 200, body = Run)))]
+async fn abort_run(api: State, Path(id): Path<RunId>, Extension(User(user)): Extension<User>) -> Result<Json<Run>> {
+    stop(&api, id, Stop::Abort, format!("Aborted by {user}")).await
+}
+
+/// Also stops the running elements. The run ends when their work really has.
+#[utoipa::path(post, path = "/runs/{id}/cancel", tag = "runs", params(("id" = i64, Path)), responses((status = 200, body = Run)))]
+async fn cancel_run(api: State, Path(id): Path<RunId>, Extension(User(user)): Extension<User>) -> Result<Json<Run>> {
+    stop(&api, id, Stop::Cancel, format!("Cancelled by {user}")).await
+}
+
+async fn stop(api: &Api, id: RunId, stop: Stop, why: String) -> Result<Json<Run>> {
+    let was_under_way = api.runtime.stop_run(id, stop, why).await?;
+    let run = api.run(id).await?;
+    if was_under_way || matches!(run.status, RunStatus::Aborted | RunStatus::Cancelled) {
+        return Ok(Json(run));
+    }
+    Err(ApiError::conflict(format!("Run {id} has already {}", run.status.name())))
+}
+
+/// How long the trigger's elements took in its last runs.
+#[utoipa::path(get, path = "/triggers/{name}/history", tag = "runs", params(("name" = String, Path)),
+    responses((status = 200, body = History)))]
+async fn get_history(api: State, Path(name): Path<String>) -> Result<Json<History>> {
+    if !api.runtime.catalog().config.triggers.contains_key(&name) {
+        return Err(ApiError::no_such(Kind::Triggers, &name));
+    }
+    Ok(Json(api.store.history(&name).await?))
+}

@@ -1,0 +1,85 @@
+//! Trying a source, a pipeline or a schedule before it is saved.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Json;
+use heddle_model::schedule::{Schedule, time_zone};
+use heddle_model::{
+    Config, ConnectionTest, Kind, Params, Pipeline, Preview, Problem, ScheduleDraft, SchedulePreview, Source,
+};
+use heddle_pipeline::Job;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::extract::{Body, Path};
+use super::{Api, ApiError, Result, Shared, State};
+use crate::now;
+
+const PREVIEW_ROWS: usize = 50;
+const FIRINGS_SHOWN: usize = 5;
+
+pub fn routes() -> OpenApiRouter<Shared> {
+    OpenApiRouter::new()
+        .routes(routes!(test_source))
+        .routes(routes!(preview_pipeline))
+        .routes(routes!(preview_schedule))
+}
+
+/// The stored configuration, with the body, if there is one, in the place of the named object.
+fn with_draft(api: &Api, kind: Kind, name: &str, body: Body) -> Result<Arc<Config>> {
+    let catalog = api.runtime.catalog();
+    match body.0 {
+        Some(draft) => {
+            Ok(tokio::task::block_in_place(|| catalog.draft(kind, name, &draft, api.allow_commands))?.into())
+        }
+        None => Ok(catalog.config.clone()),
+    }
+}
+
+/// Connects to the source in the body, or else to the stored one.
+#[utoipa::path(post, path = "/sources/{name}/test", tag = "sources", params(("name" = String, Path)),
+    request_body = Option<Source>, responses((status = 200, body = ConnectionTest)))]
+async fn test_source(api: State, Path(name): Path<String>, body: Body) -> Result<Json<ConnectionTest>> {
+    let config = with_draft(&api, Kind::Sources, &name, body)?;
+    let source = config.sources.get(&name).cloned().ok_or_else(|| ApiError::no_such(Kind::Sources, &name))?;
+    let runner = api.runtime.runner.clone();
+    let test = api.runtime.errand(&name, "a connection test".to_owned(), |_, stop| async move {
+        let started = Instant::now();
+        let answer = runner.test_connection(&source, stop).await;
+        let (ok, seconds) = (answer.is_ok(), started.elapsed().as_secs_f64());
+        ConnectionTest { ok, message: answer.unwrap_or_else(|error| error.to_string()), seconds }
+    });
+    Ok(Json(test.await?))
+}
+
+/// The first rows of the pipeline in the body, or else of the stored one. Nothing is written.
+#[utoipa::path(post, path = "/pipelines/{name}/preview", tag = "pipelines", params(("name" = String, Path)),
+    request_body = Option<Pipeline>, responses((status = 200, body = Preview)))]
+async fn preview_pipeline(api: State, Path(name): Path<String>, body: Body) -> Result<Json<Preview>> {
+    let config = with_draft(&api, Kind::Pipelines, &name, body)?;
+    let pipeline = config.pipelines.get(&name).cloned().ok_or_else(|| ApiError::no_such(Kind::Pipelines, &name))?;
+    let (source, label, runner) =
+        (pipeline.from.source.clone(), format!("a preview of {name}"), api.runtime.runner.clone());
+    let job = Job { name, pipeline, config, scheduled_time: now(), params: Params::new(), load_id: String::new() };
+    let preview = api
+        .runtime
+        .errand(&source, label, |host, stop| async move { runner.preview(job, PREVIEW_ROWS, host, stop).await });
+    Ok(Json(preview.await?.map_err(|error| ApiError::new(axum::http::StatusCode::BAD_GATEWAY, error))?))
+}
+
+/// A cron schedule in words, with its next firings.
+#[utoipa::path(post, path = "/schedules/preview", tag = "triggers", request_body = ScheduleDraft,
+    responses((status = 200, body = SchedulePreview)))]
+async fn preview_schedule(body: Body) -> Result<Json<SchedulePreview>> {
+    let draft: ScheduleDraft = body.read()?;
+    let zone = time_zone(draft.timezone.as_deref()).map_err(|message| Problem::error("timezone", message));
+    let schedule = Schedule::new(&draft.schedule, zone.clone().unwrap_or(jiff::tz::TimeZone::UTC));
+    match (schedule.map_err(|message| Problem::error("schedule", message)), zone) {
+        (Ok(schedule), Ok(_)) => {
+            let next = std::iter::successors(schedule.next_after(now()), |firing| schedule.next_after(*firing));
+            Ok(Json(SchedulePreview { in_words: schedule.in_words(), next: next.take(FIRINGS_SHOWN).collect() }))
+        }
+        (schedule, zone) => Err(schedule.err().into_iter().chain(zone.err()).collect::<Vec<_>>().into()),
+    }
+}

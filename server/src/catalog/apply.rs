@@ -1,0 +1,107 @@
+//! Applies a file: only the keys that changed in it since last time, so that edits made in the browser stay.
+
+use std::collections::BTreeSet;
+
+use heddle_model::{Applied, Checked, Config, Kind, Problem};
+use serde_json::{Map, Value};
+
+use super::{Catalog, changed_objects};
+
+impl Catalog {
+    /// The catalog after the file's `tables`, or every problem if one of them is an error.
+    pub fn apply(&self, tables: &Value, prune: bool, allow_commands: bool) -> Result<(Self, Applied), Vec<Problem>> {
+        let mut merged = Checked::read(tables);
+        let file = std::mem::replace(&mut merged.config, Config::clone(&self.config));
+        let mut baseline = Checked::from(file.clone());
+        let mut warnings = Vec::new();
+
+        for (kind, name) in changed_objects(&self.applied, &file) {
+            let key = kind.key(name);
+            match (self.applied.object(kind, name), file.object(kind, name), self.config.object(kind, name)) {
+                (before, Some(now), Some(current)) => {
+                    let object = merge(&key, before.as_ref(), Some(&now), Some(&current), &mut warnings);
+                    merged.put(kind, name, &object.unwrap_or_else(|| Map::new().into()));
+                }
+                (_, Some(now), None) => merged.put(kind, name, &now),
+                (Some(before), None, Some(_)) if !prune => {
+                    warnings
+                        .push(Problem::warning(key, "has left the file, and stays on the server; --prune deletes it"));
+                    baseline.put(kind, name, &before);
+                }
+                (_, None, _) => merged.config.remove(kind, name),
+            }
+        }
+
+        let mut checked = self.completed(merged.clone(), allow_commands);
+        if checked.has_errors() {
+            warnings.extend(prefer_the_file(&mut merged, &file, &checked.problems));
+            checked = self.completed(merged, allow_commands);
+        }
+        if checked.has_errors() {
+            return Err(checked.problems);
+        }
+
+        let mut applied = Applied { warnings: [warnings, checked.problems].concat(), ..Applied::default() };
+        for (kind, name) in changed_objects(&self.config, &checked.config) {
+            match (self.config.object(kind, name), checked.config.object(kind, name)) {
+                (None, _) => applied.created.push(kind.key(name)),
+                (_, None) => applied.deleted.push(kind.key(name)),
+                _ => applied.updated.push(kind.key(name)),
+            }
+        }
+        Ok((Self { applied: baseline.config.into(), ..self.with(checked.config) }, applied))
+    }
+}
+
+/// A three-way merge of one key, where `None` is blank.
+fn merge(
+    key: &str,
+    before: Option<&Value>,
+    file: Option<&Value>,
+    server: Option<&Value>,
+    warnings: &mut Vec<Problem>,
+) -> Option<Value> {
+    if file == before || file == server {
+        return server.cloned();
+    }
+    let sides = [before, file, server];
+    if sides.iter().flatten().all(|side| side.is_object()) {
+        let names: BTreeSet<&String> =
+            sides.iter().flatten().filter_map(|side| side.as_object()).flat_map(Map::keys).collect();
+        let merged = names.into_iter().filter_map(|name| {
+            let [before, file, server] = sides.map(|side| side?.get(name));
+            Some((name.clone(), merge(&format!("{key}.{name}"), before, file, server, warnings)?))
+        });
+        let merged: Map<String, Value> = merged.collect();
+        return (!merged.is_empty()).then(|| merged.into());
+    }
+    let is_only_hidden = file.and_then(Value::as_str).is_some_and(|text| text.contains(heddle_model::secrets::MARKER));
+    if server != before && !is_only_hidden {
+        warnings.push(Problem::warning(key, "was also changed on the server; the file wins"));
+    }
+    file.cloned()
+}
+
+/// Keys that are each right may not fit together, as `every` from the browser and `schedule` from the file, and
+/// the file may need what was deleted in the browser. Such objects become what the file says.
+fn prefer_the_file(merged: &mut Checked, file: &Config, problems: &[Problem]) -> Vec<Problem> {
+    let at_fault: BTreeSet<String> = (problems.iter().filter(|problem| problem.is_error()))
+        .map(|problem| problem.key.splitn(3, '.').take(2).collect::<Vec<_>>().join("."))
+        .collect();
+    let differing: Vec<(Kind, String)> =
+        changed_objects(&merged.config, file).into_iter().map(|(kind, name)| (kind, name.to_owned())).collect();
+    let mut warnings = Vec::new();
+    // Pipelines first, since one that comes back may need a source or a trigger back too.
+    for (kind, name) in differing.into_iter().rev() {
+        let Some(object) = file.object(kind, &name) else { continue };
+        let is_needed = || merged.config.object(kind, &name).is_none() && !merged.config.users(kind, &name).is_empty();
+        if at_fault.contains(&kind.key(&name)) || is_needed() {
+            merged.put(kind, &name, &object);
+            warnings.push(Problem::warning(
+                kind.key(&name),
+                "had edits on the server that do not fit the file; the file wins",
+            ));
+        }
+    }
+    warnings
+}

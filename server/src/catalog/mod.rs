@@ -1,0 +1,87 @@
+//! The server's configuration with its versions, and the edits that lead from one to the next.
+
+mod apply;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use heddle_model::{Checked, Config, Kind, Problem, SourceKind};
+use serde_json::Value;
+
+#[derive(Clone, Default)]
+pub struct Catalog {
+    /// With its secrets in place.
+    pub config: Arc<Config>,
+    /// Each object as a file had it when it was last applied.
+    pub applied: Arc<Config>,
+    pub version: i64,
+    /// The version at which each object last changed, by its key.
+    pub versions: BTreeMap<String, i64>,
+}
+
+impl Catalog {
+    pub fn version_of(&self, kind: Kind, name: &str) -> i64 {
+        self.versions.get(&kind.key(name)).copied().unwrap_or(0)
+    }
+
+    /// The configuration with one object added or replaced, or all that would be wrong with it.
+    pub fn draft(&self, kind: Kind, name: &str, object: &Value, allow_commands: bool) -> Result<Config, Vec<Problem>> {
+        let mut checked = Checked::from(Config::clone(&self.config));
+        checked.put(kind, name, object);
+        let mut checked = self.completed(checked, allow_commands);
+        checked.problems.retain(Problem::is_error);
+        if checked.problems.is_empty() { Ok(checked.config) } else { Err(checked.problems) }
+    }
+
+    /// Puts stored secrets in the place of markers, and adds all that is wrong with a successor of this configuration.
+    fn completed(&self, mut checked: Checked, allow_commands: bool) -> Checked {
+        for (name, source) in &mut checked.config.sources {
+            let (key, stored) = (Kind::Sources.key(name), self.config.sources.get(name));
+            if stored == Some(source) {
+                continue;
+            }
+            for missing in source.restore_secrets(stored) {
+                let message = "has the marker for a secret, but none is stored for this host; enter the secret again";
+                checked.problems.push(Problem::error(format!("{key}.{missing}"), message));
+            }
+            if source.kind == SourceKind::Command && !allow_commands {
+                let message = "may be `command` only on a server that was started with --allow-commands";
+                checked.problems.push(Problem::error(format!("{key}.kind"), message));
+            }
+        }
+        checked.validated()
+    }
+
+    /// The catalog that follows this one.
+    pub fn with(&self, config: Config) -> Self {
+        let mut next = self.clone();
+        let changed = changed_objects(&self.config, &config);
+        next.version += i64::from(!changed.is_empty());
+        for (kind, name) in changed {
+            match config.object(kind, name) {
+                Some(_) => next.versions.insert(kind.key(name), next.version),
+                None => next.versions.remove(&kind.key(name)),
+            };
+        }
+        Self { config: config.into(), ..next }
+    }
+}
+
+/// The objects that were created, changed or deleted.
+pub fn changed_objects<'a>(old: &'a Config, new: &'a Config) -> Vec<(Kind, &'a str)> {
+    fn changed<'a, T: PartialEq>(
+        kind: Kind,
+        old: &'a BTreeMap<String, T>,
+        new: &'a BTreeMap<String, T>,
+    ) -> Vec<(Kind, &'a str)> {
+        let put = new.iter().filter(|(name, object)| old.get(*name) != Some(object)).map(|(name, _)| name);
+        put.chain(old.keys().filter(|name| !new.contains_key(*name))).map(|name| (kind, name.as_str())).collect()
+    }
+    [
+        Vec::from_iter((old.settings != new.settings).then_some((Kind::Settings, ""))),
+        changed(Kind::Sources, &old.sources, &new.sources),
+        changed(Kind::Triggers, &old.triggers, &new.triggers),
+        changed(Kind::Pipelines, &old.pipelines, &new.pipelines),
+    ]
+    .concat()
+}

@@ -1,0 +1,89 @@
+//! The command line's way to a server.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use clap::Args;
+use heddle_model::{Page, ProblemDocument};
+use reqwest::{Method, RequestBuilder};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Failure, Result};
+
+#[derive(Args)]
+pub struct Server {
+    /// The server, with its base path if it has one. The token is read from HEDDLE_TOKEN
+    #[arg(long, value_name = "URL", env = "HEDDLE_URL", default_value = "http://127.0.0.1:7420")]
+    server: reqwest::Url,
+}
+
+pub struct Client {
+    http: reqwest::Client,
+    url: String,
+    token: String,
+}
+
+impl Client {
+    pub fn new(server: &Server) -> Result<Self> {
+        let token =
+            std::env::var("HEDDLE_TOKEN").context("set HEDDLE_TOKEN to the token that the server was started with");
+        heddle_pipeline::install_tls();
+        let http =
+            reqwest::Client::builder().connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(120));
+        let url = server.server.as_str().trim_end_matches('/').to_owned();
+        Ok(Self { http: http.build()?, url, token: token.map_err(Failure::Usage)? })
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.send(self.request(Method::GET, path)).await?.map_err(refused)
+    }
+
+    /// Every page of a list.
+    pub async fn get_all<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
+        let (mut items, mut next) = (Vec::new(), Some(0));
+        while let Some(offset) = next {
+            let request = self.request(Method::GET, path).query(&[("limit", Page::<T>::MAX_LIMIT), ("offset", offset)]);
+            let page: Page<T> = self.send(request).await?.map_err(refused)?;
+            items.extend(page.items);
+            next = page.next;
+        }
+        Ok(items)
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<std::result::Result<T, ProblemDocument>> {
+        self.send(self.request(Method::POST, path).json(body)).await
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}/api/v1{path}", self.url)).bearer_auth(&self.token)
+    }
+
+    async fn send<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+    ) -> Result<std::result::Result<T, ProblemDocument>> {
+        let response = request.send().await.map_err(|error| {
+            let cause = anyhow::Error::from(error).root_cause().to_string();
+            anyhow!("cannot reach {} ({cause}); HEDDLE_URL or --server names the server", self.url)
+        })?;
+        let status = response.status();
+        let stranger = || format!("{} answered {status}, but not as Heddle does", self.url);
+        Ok(match status.is_success() {
+            true => Ok(response.json().await.with_context(stranger)?),
+            false => Err(response.json().await.with_context(stranger)?),
+        })
+    }
+}
+
+pub fn refused(problem: ProblemDocument) -> Failure {
+    match problem.status {
+        401 => Failure::Usage(anyhow!("the server does not accept the token in HEDDLE_TOKEN")),
+        409 | 429 | 500.. => Failure::Work(anyhow!(problem.detail)),
+        _ => Failure::Usage(anyhow!(problem.detail)),
+    }
+}

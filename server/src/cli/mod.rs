@@ -1,0 +1,206 @@
+//! The command line. Results go to standard output; progress and logs go to standard error.
+
+mod client;
+mod inspect;
+mod progress;
+mod remote;
+mod run;
+mod serve;
+mod signals;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::anyhow;
+use clap::{Args, Parser, Subcommand};
+use heddle_engine::Target;
+use heddle_model::check::nearest;
+use heddle_model::{Config, Kind, Params, Problem, Run, RunStatus};
+
+use crate::config_file::ConfigFile;
+
+const DEFAULT_DATA_DIR: &str = "heddle-data";
+
+/// Collects and moves data without overloading anything it touches.
+#[derive(Parser)]
+#[command(
+    name = "heddle",
+    version,
+    after_help = "Exit status: 0 for success, 1 when the work failed, 2 for bad usage or configuration."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start a server with a sample company and live work
+    Demo(serve::Serve),
+    /// Start the server
+    Serve(serve::Serve),
+    /// Do one run from a file, with no server
+    Run(run::RunFile),
+    /// Start a run on a server
+    Start(remote::Start),
+    /// Show what a server is doing
+    Status(remote::Status),
+    /// Show a trigger's limits and, with history, its predicted time; runs nothing
+    Plan(inspect::Plan),
+    /// Report every error and warning in a file
+    Check(inspect::Check),
+    /// Apply a file to a server, all or nothing
+    Apply(remote::ApplyFile),
+    /// Print a server's configuration as TOML, without its secrets
+    Export(remote::Export),
+}
+
+enum Failure {
+    /// Bad usage or configuration.
+    Usage(anyhow::Error),
+    Work(anyhow::Error),
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::Work(error.into())
+    }
+}
+
+type Result<T = ()> = std::result::Result<T, Failure>;
+
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_max_level(tracing::Level::INFO)
+        .init();
+    let done = tokio::runtime::Runtime::new().map_err(Failure::from).and_then(|runtime| {
+        let done = runtime.block_on(dispatch(command));
+        runtime.shutdown_background();
+        done
+    });
+    let (code, error) = match done {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Work(error)) => (1, error),
+        Err(Failure::Usage(error)) => (2, error),
+    };
+    note(progress::printable(&format!("heddle: {error:#}")));
+    ExitCode::from(code)
+}
+
+async fn dispatch(command: Command) -> Result {
+    match command {
+        Command::Demo(arguments) => serve::demo(arguments).await,
+        Command::Serve(arguments) => serve::serve(arguments).await,
+        Command::Run(arguments) => run::run(arguments).await,
+        Command::Start(arguments) => remote::start(arguments).await,
+        Command::Status(arguments) => remote::status(arguments).await,
+        Command::Plan(arguments) => inspect::plan(arguments).await,
+        Command::Check(arguments) => inspect::check(&arguments),
+        Command::Apply(arguments) => remote::apply(arguments).await,
+        Command::Export(arguments) => remote::export(arguments).await,
+    }
+}
+
+/// Writes a result. Unlike `println!`, it does not panic when the reader has gone.
+fn print(text: impl AsRef<str>) {
+    _ = writeln!(std::io::stdout(), "{}", text.as_ref().trim_end());
+}
+
+/// Writes to standard error, unless there is nothing to say.
+fn note(text: impl AsRef<str>) {
+    if !text.as_ref().is_empty() {
+        _ = writeln!(std::io::stderr(), "{}", text.as_ref().trim_end());
+    }
+}
+
+/// "1 element", "12,500 rows".
+fn counted(count: impl Into<u64>, noun: &str) -> String {
+    let count = count.into();
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+}
+
+/// Prints a file's problems, and fails if one is an error.
+fn report(file: &ConfigFile, problems: &[Problem]) -> Result {
+    note(file.describe(problems));
+    match problems.iter().filter(|problem| problem.is_error()).count() as u64 {
+        0 => Ok(()),
+        errors => Err(Failure::Usage(anyhow!("the configuration has {}", counted(errors, "error")))),
+    }
+}
+
+/// A file's configuration, and the folder in which its relative paths start.
+fn load(path: &Path) -> Result<(Config, PathBuf)> {
+    let file = ConfigFile::read(path).map_err(Failure::Usage)?;
+    let checked = file.check();
+    report(&file, &checked.problems)?;
+    Ok((checked.config, file.folder))
+}
+
+fn require(config: &Config, kind: Kind, name: &str) -> Result {
+    let known = config.names(kind);
+    if known.contains(&name) {
+        return Ok(());
+    }
+    let hint = nearest(name, &known).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+    Err(Failure::Usage(anyhow!("the file has no {} `{name}`{hint}", kind.noun())))
+}
+
+#[derive(Args)]
+#[group(skip)]
+#[command(group = clap::ArgGroup::new("target").required(true).args(["trigger", "pipeline"]))]
+struct WhatToRun {
+    /// The trigger to run
+    #[arg(long, value_name = "NAME")]
+    trigger: Option<String>,
+    /// The one pipeline to run
+    #[arg(long, value_name = "NAME")]
+    pipeline: Option<String>,
+    /// Override one of the pipelines' params; the value is JSON if it can be read as that, else text
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parse_param)]
+    params: Vec<(String, serde_json::Value)>,
+    /// Print the run as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn parse_param(text: &str) -> std::result::Result<(String, serde_json::Value), String> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    let param = (name.to_owned(), serde_json::from_str(value).unwrap_or_else(|_| value.into()));
+    heddle_model::check::params("params", &[param.clone()].into())
+        .pop()
+        .map_or(Ok(param), |problem| Err(problem.message))
+}
+
+impl WhatToRun {
+    fn named(&self) -> (Kind, &str) {
+        match (&self.trigger, &self.pipeline) {
+            (Some(trigger), _) => (Kind::Triggers, trigger),
+            (None, pipeline) => (Kind::Pipelines, pipeline.as_deref().unwrap_or_default()),
+        }
+    }
+
+    fn target(&self) -> Target {
+        match self.named() {
+            (Kind::Triggers, name) => Target::Trigger(name.to_owned()),
+            (_, name) => Target::Pipeline(name.to_owned()),
+        }
+    }
+
+    fn params(&self) -> Params {
+        self.params.iter().cloned().collect()
+    }
+
+    /// Prints the run, and fails if it has ended in any way but success.
+    fn conclude(&self, run: &Run) -> Result {
+        print(if self.json { serde_json::to_string(run)? } else { progress::summary(run) });
+        match (run.status, &run.error) {
+            (RunStatus::Queued | RunStatus::Running | RunStatus::Succeeded, _) => Ok(()),
+            (_, Some(error)) => Err(anyhow!("{error}").into()),
+            (status, None) => Err(anyhow!("the run was {}", status.name()).into()),
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! The commands that talk to a server: `start`, `status`, `apply` and `export`.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use heddle_model::{Applied, Apply, Frame, Run, RunRequest, VersionedConfig};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::client::{Client, Server, refused};
+use super::progress::{Progress, printable, threads};
+use super::{Failure, Result, WhatToRun, counted, print, report};
+use crate::config_file::ConfigFile;
+
+const POLL: Duration = Duration::from_millis(250);
+
+#[derive(Args)]
+pub struct Start {
+    #[command(flatten)]
+    what: WhatToRun,
+    /// Follow the run to its end, and exit with its result
+    #[arg(long)]
+    wait: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+pub async fn start(arguments: Start) -> Result {
+    let client = Client::new(&arguments.server)?;
+    let (kind, name) = arguments.what.named();
+    let path = format!("/{}/{}/runs", kind.table(), utf8_percent_encode(name, NON_ALPHANUMERIC));
+    let mut run: Run = client.post(&path, &RunRequest { params: arguments.what.params() }).await?.map_err(refused)?;
+    if !arguments.wait {
+        return arguments.what.conclude(&run);
+    }
+    let (mut progress, mut shown) = (Progress::new(), None);
+    loop {
+        let state = Some((run.elements, run.rows_read));
+        let is_new = std::mem::replace(&mut shown, state) != state;
+        let elements = if is_new { client.get_all(&format!("/runs/{}/elements", run.id)).await? } else { Vec::new() };
+        progress.show(&run, elements);
+        if run.status.has_ended() {
+            drop(progress);
+            return arguments.what.conclude(&run);
+        }
+        tokio::time::sleep(POLL).await;
+        run = client.get(&format!("/runs/{}", run.id)).await?;
+    }
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// Print the status as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+pub async fn status(arguments: Status) -> Result {
+    let status: Frame = Client::new(&arguments.server)?.get("/status").await?;
+    print(if arguments.json { serde_json::to_string(&status)? } else { printable(&in_words(&status)?) });
+    Ok(())
+}
+
+fn in_words(status: &Frame) -> Result<String> {
+    let under_way: Vec<&Run> = status.runs.iter().filter(|run| !run.status.has_ended()).collect();
+    let mut text = format!("{} under way\n", counted(under_way.len() as u64, "run"));
+    for run in under_way {
+        let (ended, elements) = (run.elements.ended(), counted(run.elements.total, "element"));
+        writeln!(
+            text,
+            "  {} #{} {}: {ended} of {elements} ended, {}",
+            run.name(),
+            run.id,
+            run.status.name(),
+            threads(run)
+        )?;
+        for queue in &run.waiting {
+            writeln!(text, "    {} waiting: {}", queue.elements, queue.waiting.message)?;
+        }
+    }
+    writeln!(text, "\nTriggers")?;
+    for (name, trigger) in &status.triggers {
+        let next = trigger
+            .next_firing
+            .map_or("no firing scheduled".to_owned(), |time| format!("next at {:.0}", time.timestamp()));
+        let last = trigger.last_run.map(|run| format!("; #{} {}", run.id, run.status.name())).unwrap_or_default();
+        let overdue = trigger.pending.as_ref().map(|pending| format!("; overdue: {}", pending.waiting.message));
+        writeln!(text, "  {name}: {next}{last}{}", overdue.unwrap_or_default())?;
+    }
+    writeln!(text, "\nData sources")?;
+    for (name, source) in &status.sources {
+        let cap = source.max_threads.map(|max| format!(" of {max}")).unwrap_or_default();
+        writeln!(text, "  {name}: {}{cap} in use, {} waiting", counted(source.in_use, "thread"), source.waiting)?;
+    }
+    Ok(text)
+}
+
+#[derive(Args)]
+pub struct ApplyFile {
+    /// The configuration file
+    file: PathBuf,
+    /// Say what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Delete the objects that have left the file; their data stays
+    #[arg(long)]
+    prune: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+pub async fn apply(arguments: ApplyFile) -> Result {
+    let file = ConfigFile::read(&arguments.file).map_err(Failure::Usage)?;
+    // Even a file that is known to be wrong goes to the server, which finds the rest of its errors.
+    let dry_run = arguments.dry_run || !file.problems.is_empty();
+    let request = Apply { config: file.tables.clone(), dry_run, prune: arguments.prune };
+    let applied: Applied = match Client::new(&arguments.server)?.post("/config/apply", &request).await? {
+        Ok(applied) => applied,
+        Err(refusal) => {
+            report(&file, &[file.problems.clone(), refusal.errors.clone()].concat())?;
+            return Err(refused(refusal));
+        }
+    };
+    report(&file, &[file.problems.clone(), applied.warnings].concat())?;
+
+    let would = if dry_run { "would be " } else { "" };
+    let changes = [("created", applied.created), ("updated", applied.updated), ("deleted", applied.deleted)];
+    let lines = changes.iter().flat_map(|(verb, keys)| keys.iter().map(move |key| format!("{key} {would}{verb}\n")));
+    print(Some(lines.collect::<String>()).filter(|lines| !lines.is_empty()).unwrap_or("Nothing to change".to_owned()));
+    Ok(())
+}
+
+#[derive(Args)]
+pub struct Export {
+    #[command(flatten)]
+    server: Server,
+}
+
+pub async fn export(arguments: Export) -> Result {
+    let stored: VersionedConfig = Client::new(&arguments.server)?.get("/config").await?;
+    print(toml::to_string(&stored.config)?);
+    Ok(())
+}

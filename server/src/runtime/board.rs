@@ -1,0 +1,118 @@
+//! The present state, as committed, for everything that shows it.
+//!
+//! Each entry has the version at which it last changed. A reader asks for what is newer than what it has seen,
+//! so a slow client gets fewer, larger changes, and nothing queues up for it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use heddle_engine::Changes;
+use heddle_model::{Element, Frame, Run, RunId, SourceStatus, TriggerStatus};
+
+use crate::catalog::Catalog;
+
+struct Versioned<T> {
+    version: u64,
+    value: T,
+}
+
+pub struct Board {
+    pub version: u64,
+    pub catalog: Arc<Catalog>,
+    /// Why nothing can be stored at present.
+    pub store_error: Option<String>,
+    runs: BTreeMap<RunId, Versioned<Run>>,
+    /// Of the runs that are under way.
+    elements: BTreeMap<RunId, BTreeMap<usize, Versioned<Element>>>,
+    ended: VecDeque<RunId>,
+    triggers: BTreeMap<String, Versioned<TriggerStatus>>,
+    sources: BTreeMap<String, Versioned<SourceStatus>>,
+}
+
+impl Board {
+    /// How many ended runs stay on the board.
+    pub const ENDED_RUNS: usize = 30;
+
+    pub(super) fn new(catalog: Arc<Catalog>, ended: impl Iterator<Item = Run>) -> Self {
+        let runs: BTreeMap<_, _> = ended.map(|run| (run.id, Versioned { version: 1, value: run })).collect();
+        Self {
+            version: 1,
+            catalog,
+            store_error: None,
+            ended: runs.keys().copied().collect(),
+            runs,
+            elements: BTreeMap::new(),
+            triggers: BTreeMap::new(),
+            sources: BTreeMap::new(),
+        }
+    }
+
+    /// Returns whether anything changed.
+    pub(super) fn update(&mut self, changes: Changes, catalog: Option<Arc<Catalog>>) -> bool {
+        if catalog.is_none() && changes.runs.is_empty() && changes.triggers.is_empty() && changes.sources.is_empty() {
+            return false;
+        }
+        self.version += 1;
+        let version = self.version;
+        self.catalog = catalog.unwrap_or_else(|| self.catalog.clone());
+        for change in changes.runs {
+            let id = change.run.id;
+            if change.run.status.has_ended() {
+                self.elements.remove(&id);
+                self.ended.push_back(id);
+            } else {
+                let elements = change.elements.into_iter().map(|(index, value)| (index, Versioned { version, value }));
+                self.elements.entry(id).or_default().extend(elements);
+            }
+            self.runs.insert(id, Versioned { version, value: change.run });
+        }
+        for oldest in self.ended.drain(..self.ended.len().saturating_sub(Self::ENDED_RUNS)) {
+            self.runs.remove(&oldest);
+        }
+        put(&mut self.triggers, changes.triggers, version);
+        put(&mut self.sources, changes.sources, version);
+        true
+    }
+
+    pub fn run(&self, id: RunId) -> Option<&Run> {
+        self.runs.get(&id).map(|entry| &entry.value)
+    }
+
+    pub fn runs_under_way(&self) -> impl Iterator<Item = &Run> {
+        self.elements.keys().filter_map(|id| self.run(*id))
+    }
+
+    /// The elements that changed after `seen`, or `None` unless the run is under way.
+    pub fn elements(&self, run: RunId, seen: u64) -> Option<impl Iterator<Item = &Element>> {
+        Some(self.elements.get(&run)?.values().filter(move |entry| entry.version > seen).map(|entry| &entry.value))
+    }
+
+    /// All that changed after `seen`, but for elements.
+    pub fn frame(&self, seen: u64) -> Frame {
+        Frame {
+            now: crate::now(),
+            config_version: self.catalog.version,
+            runs: newer(&self.runs, seen).into_values().collect(),
+            triggers: newer(&self.triggers, seen),
+            sources: newer(&self.sources, seen),
+            ..Frame::default()
+        }
+    }
+}
+
+fn put<T>(entries: &mut BTreeMap<String, Versioned<T>>, changes: Vec<(String, Option<T>)>, version: u64) {
+    for (name, value) in changes {
+        match value {
+            Some(value) => entries.insert(name, Versioned { version, value }),
+            None => entries.remove(&name),
+        };
+    }
+}
+
+fn newer<K: Ord + Clone, T: Clone>(entries: &BTreeMap<K, Versioned<T>>, seen: u64) -> BTreeMap<K, T> {
+    entries
+        .iter()
+        .filter(|(_, entry)| entry.version > seen)
+        .map(|(key, entry)| (key.clone(), entry.value.clone()))
+        .collect()
+}

@@ -1,0 +1,93 @@
+//! The configuration's rows.
+
+use anyhow::{Context, Result, ensure};
+use heddle_model::{Checked, Config, Kind};
+use sqlx::AnyConnection;
+
+use super::{Cell, Store, insert};
+use crate::catalog::{Catalog, changed_objects};
+use crate::vault::Vault;
+
+const CURRENT: &str = "current";
+const APPLIED: &str = "applied";
+
+/// What turns one stored catalog into another.
+pub struct ObjectRows {
+    version: i64,
+    put: Vec<[Cell; 6]>,
+    deleted: Vec<(&'static str, Kind, String)>,
+}
+
+impl ObjectRows {
+    pub fn between(old: &Catalog, new: &Catalog, vault: &Vault) -> Result<Self> {
+        let mut rows = Self { version: new.version, put: Vec::new(), deleted: Vec::new() };
+        for (layer, old, config) in [(CURRENT, &old.config, &new.config), (APPLIED, &old.applied, &new.applied)] {
+            for (kind, name) in changed_objects(old, config) {
+                let Some(object) = config.object(kind, name) else {
+                    rows.deleted.push((layer, kind, name.to_owned()));
+                    continue;
+                };
+                let secretive =
+                    config.sources.get(name).filter(|source| kind == Kind::Sources && !source.secrets().is_empty());
+                let (body, sealed) = match secretive {
+                    Some(source) => (
+                        serde_json::to_string(&source.redacted())?,
+                        Some(vault.seal(&kind.key(name), &object.to_string())?),
+                    ),
+                    None => (object.to_string(), None),
+                };
+                let (kind, version) = (kind.table().into(), new.version.into());
+                rows.put.push([layer.into(), kind, name.into(), version, body.into(), Cell::Text(sealed)]);
+            }
+        }
+        Ok(rows)
+    }
+}
+
+pub(super) async fn write(connection: &mut AnyConnection, rows: &ObjectRows) -> Result<()> {
+    for (layer, kind, name) in &rows.deleted {
+        let delete = sqlx::query("delete from objects where layer = $1 and kind = $2 and name = $3");
+        delete.bind(*layer).bind(kind.table()).bind(name).execute(&mut *connection).await?;
+    }
+    insert(connection, "objects", ["layer", "kind", "name", "version", "body", "sealed"], 3, rows.put.clone()).await?;
+    let version = ["config_version".into(), rows.version.to_string().into()];
+    insert(connection, "meta", ["name", "value"], 1, vec![version]).await
+}
+
+impl Store {
+    pub async fn catalog(&self, vault: &Vault) -> Result<Catalog> {
+        let rows: Vec<(String, String, String, i64, String, Option<String>)> =
+            sqlx::query_as("select layer, kind, name, version, body, sealed from objects")
+                .fetch_all(&self.readers)
+                .await?;
+        let (mut current, mut applied) = (Checked::from(Config::default()), Checked::from(Config::default()));
+        let mut catalog = Catalog::default();
+        for (layer, table, name, version, body, sealed) in rows {
+            let kind =
+                Kind::from_table(&table).with_context(|| format!("the store holds {table}, from a newer Heddle"))?;
+            let key = kind.key(&name);
+            let object = serde_json::from_str(&sealed.map_or(Ok(body), |sealed| vault.unseal(&key, &sealed))?)?;
+            if layer == CURRENT {
+                current.put(kind, &name, &object);
+                catalog.versions.insert(key, version);
+            } else {
+                applied.put(kind, &name, &object);
+            }
+        }
+        // Going on without a key would lose it at the next save.
+        let unread = current.problems.first().or(applied.problems.first());
+        ensure!(
+            unread.is_none(),
+            "the store is from a newer Heddle: {}",
+            unread.map(ToString::to_string).unwrap_or_default()
+        );
+        catalog.version = self.meta("config_version").await?.map_or(Ok(0), |version| version.parse())?;
+        Ok(Catalog { config: current.config.into(), applied: applied.config.into(), ..catalog })
+    }
+
+    /// Leaves the marker in the place of every stored secret.
+    pub async fn forget_secrets(&self) -> Result<()> {
+        sqlx::query("update objects set sealed = null").execute(&self.writer).await?;
+        Ok(())
+    }
+}

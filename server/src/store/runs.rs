@@ -1,0 +1,184 @@
+//! Runs with their elements and logs, and what is remembered of each trigger's firings.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use heddle_engine::Firings;
+use heddle_model::{Element, ElementStatus, History, LogLine, Page, Run, RunId, RunStatus, Span};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::to_string;
+use sqlx::any::AnyArguments;
+use sqlx::{AnyConnection, Arguments, AssertSqlSafe};
+
+use super::{Batch, Cell, Store, insert, parse_all};
+
+/// How many recent runs a prediction rests on.
+const RUNS_IN_HISTORY: i64 = 10;
+/// Later lines of a run are dropped.
+const MAX_LOG_LINES: i64 = 100_000;
+
+/// How many log lines each run that is under way has.
+pub type LogPlaces = BTreeMap<RunId, i64>;
+
+#[derive(Default, Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct RunFilter {
+    pub trigger: Option<String>,
+    /// Runs of this pipeline on its own.
+    pub pipeline: Option<String>,
+    pub status: Option<RunStatus>,
+    /// Part of the trigger's or pipeline's name.
+    pub search: Option<String>,
+}
+
+fn kind(run: &Run) -> &'static str {
+    if run.trigger.is_some() { "trigger" } else { "pipeline" }
+}
+
+pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> Result<()> {
+    let (mut runs, mut elements, mut log_lines, mut firings) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let changed = || batch.changes.runs.iter().filter(|change| change.must_store);
+    for change in changed() {
+        let run = &change.run;
+        runs.push([
+            run.id.into(),
+            kind(run).into(),
+            run.name().into(),
+            run.status.name().into(),
+            i64::from(batch.standalone).into(),
+            Cell::Number(run.ended_at.map(|time| time.0)),
+            to_string(run)?.into(),
+        ]);
+        for (place, element) in &change.elements {
+            let success = element.attempts.last().filter(|_| element.status == ElementStatus::Succeeded);
+            let milliseconds = Cell::Number(success.and_then(|attempt| attempt.length()).map(|length| length.0 as i64));
+            let name = element.name.as_str().into();
+            elements.push([run.id.into(), (*place as i64).into(), name, milliseconds, to_string(element)?.into()]);
+        }
+        for (place, line) in (batch.log_places.get(&run.id).copied().unwrap_or(0)..MAX_LOG_LINES).zip(&change.log) {
+            log_lines.push([run.id.into(), place.into(), Cell::Text(line.element.clone()), to_string(line)?.into()]);
+        }
+    }
+    insert(connection, "runs", ["id", "kind", "name", "status", "standalone", "ended_at", "body"], 1, runs).await?;
+    insert(connection, "elements", ["run_id", "place", "name", "milliseconds", "body"], 2, elements).await?;
+    insert(connection, "log_lines", ["run_id", "place", "element", "body"], 2, log_lines).await?;
+
+    let ended = changed().map(|change| &change.run).filter(|run| run.status.has_ended());
+    for (kind, name) in ended.map(|run| (kind(run), run.name())).collect::<BTreeSet<_>>() {
+        let prune = sqlx::query(
+            "delete from runs where kind = $1 and name = $2 and ended_at is not null and id <= (
+                 select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $3)",
+        );
+        prune.bind(kind).bind(name).bind(i64::from(batch.keep_runs)).execute(&mut *connection).await?;
+    }
+
+    for (trigger, state) in &batch.changes.firings {
+        match state {
+            Some(state) => firings.push([trigger.as_str().into(), to_string(state)?.into()]),
+            None => {
+                sqlx::query("delete from firings where trigger_name = $1")
+                    .bind(trigger)
+                    .execute(&mut *connection)
+                    .await?;
+            }
+        }
+    }
+    insert(connection, "firings", ["trigger_name", "body"], 1, firings).await
+}
+
+impl Store {
+    pub async fn last_run_id(&self) -> Result<RunId> {
+        Ok(sqlx::query_scalar("select coalesce(max(id), 0) from runs").fetch_one(&self.readers).await?)
+    }
+
+    pub async fn firings(&self) -> Result<BTreeMap<String, Firings>> {
+        let rows: Vec<(String, String)> =
+            sqlx::query_as("select trigger_name, body from firings").fetch_all(&self.readers).await?;
+        rows.into_iter().map(|(trigger, body)| Ok((trigger, serde_json::from_str(&body)?))).collect()
+    }
+
+    /// The runs that were under way when their process ended, oldest first, each with whether it is standalone.
+    pub async fn unfinished_runs(&self) -> Result<Vec<(Run, bool)>> {
+        let select =
+            sqlx::query_as("select body, standalone from runs where status in ('queued', 'running') order by id");
+        let rows: Vec<(String, i64)> = select.fetch_all(&self.readers).await?;
+        rows.into_iter().map(|(body, standalone)| Ok((serde_json::from_str(&body)?, standalone != 0))).collect()
+    }
+
+    pub async fn run(&self, id: RunId) -> Result<Option<Run>> {
+        let bodies =
+            sqlx::query_scalar("select body from runs where id = $1").bind(id).fetch_all(&self.readers).await?;
+        Ok(parse_all(bodies)?.pop())
+    }
+
+    /// Newest first.
+    pub async fn runs(&self, filter: &RunFilter, offset: u64, limit: u64) -> Result<Page<Run>> {
+        let like = |text: &String| {
+            format!("%{}%", text.trim().to_lowercase().replace('!', "!!").replace('%', "!%").replace('_', "!_"))
+        };
+        let conditions = [
+            ("kind = 'trigger' and name = ?", filter.trigger.clone()),
+            ("kind = 'pipeline' and name = ?", filter.pipeline.clone()),
+            ("status = ?", filter.status.map(|status| status.name().to_owned())),
+            ("lower(name) like ? escape '!'", filter.search.as_ref().map(like)),
+        ];
+        self.page("runs where 1 = 1", &conditions, "id desc", offset, limit).await
+    }
+
+    pub async fn elements(&self, run: RunId, offset: u64, limit: u64) -> Result<Page<Element>> {
+        self.page(&format!("elements where run_id = {run}"), &[], "place", offset, limit).await
+    }
+
+    pub async fn all_elements(&self, run: RunId) -> Result<Vec<Element>> {
+        Ok(self.elements(run, 0, u64::MAX).await?.items)
+    }
+
+    pub async fn log(&self, run: RunId, element: Option<String>, offset: u64, limit: u64) -> Result<Page<LogLine>> {
+        self.page(&format!("log_lines where run_id = {run}"), &[("element = ?", element)], "place", offset, limit).await
+    }
+
+    /// A page of bodies. Each condition that has a value applies, with that value bound in the place of its `?`.
+    async fn page<T: DeserializeOwned>(
+        &self,
+        from: &str,
+        conditions: &[(&str, Option<String>)],
+        order: &str,
+        offset: u64,
+        limit: u64,
+    ) -> Result<Page<T>> {
+        let mut from = from.to_owned();
+        let (mut for_count, mut for_rows) = (AnyArguments::default(), AnyArguments::default());
+        for (condition, value) in conditions.iter().filter_map(|(condition, value)| Some((condition, value.as_ref()?)))
+        {
+            // PostgreSQL refuses NUL in text, and no name has one.
+            if value.contains('\0') {
+                return Ok(Page::new(Vec::new(), offset, 0));
+            }
+            for_count.add(value).and_then(|()| for_rows.add(value)).map_err(anyhow::Error::from_boxed)?;
+            from += &format!(" and {}", condition.replace('?', &format!("${}", for_rows.len())));
+        }
+        let count = AssertSqlSafe(format!("select count(*) from {from}"));
+        let total: i64 = sqlx::query_scalar_with(count, for_count).persistent(false).fetch_one(&self.readers).await?;
+        let [limit, skipped] = [limit, offset].map(|number| i64::try_from(number).unwrap_or(i64::MAX));
+        let select = AssertSqlSafe(format!("select body from {from} order by {order} limit {limit} offset {skipped}"));
+        let bodies = sqlx::query_scalar_with(select, for_rows).persistent(false).fetch_all(&self.readers).await?;
+        Ok(Page::new(parse_all(bodies)?, offset, total.unsigned_abs()))
+    }
+
+    pub async fn history(&self, trigger: &str) -> Result<History> {
+        let select = sqlx::query_as(
+            "select run_id, name, milliseconds from elements where milliseconds is not null and run_id in (
+                 select id from runs where kind = 'trigger' and name = $1 and ended_at is not null
+                 order by id desc limit $2)
+             order by milliseconds",
+        );
+        let rows: Vec<(i64, String, i64)> = select.bind(trigger).bind(RUNS_IN_HISTORY).fetch_all(&self.readers).await?;
+        let runs = rows.iter().map(|(run, ..)| *run).collect::<BTreeSet<_>>().len() as u32;
+        let mut lengths: BTreeMap<String, Vec<i64>> = BTreeMap::new();
+        rows.into_iter().for_each(|(_, name, milliseconds)| lengths.entry(name).or_default().push(milliseconds));
+        let median =
+            |(name, sorted): (String, Vec<i64>)| (name, Span(sorted[sorted.len() / 2].unsigned_abs()).seconds());
+        Ok(History { runs, seconds: lengths.into_iter().map(median).collect() })
+    }
+}
