@@ -70,9 +70,9 @@ impl ConfigFile {
     }
 
     pub fn check(&self) -> Checked {
-        let mut checked = Checked::read(&self.tables);
+        let mut checked = Checked::tables(&self.tables);
         checked.problems.extend(self.problems.clone());
-        checked.validated()
+        checked
     }
 
     /// One line for each problem, in the order of the files: `heddle.toml:7: error: sources.a.url is required`.

@@ -1,0 +1,37 @@
+//! Measures the release binary. Run it with `scripts/bench`, or `scripts/bench NAME` for one benchmark.
+
+mod memory;
+#[path = "../tests/heddle/support/mod.rs"]
+mod support;
+mod window;
+
+#[tokio::main]
+async fn main() {
+    let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let wanted = |name: &str| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name);
+    if wanted("window") {
+        window::measure().await;
+    }
+    if wanted("memory") {
+        memory::measure().await;
+    }
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn verdict(met: bool) -> &'static str {
+    if met { "met" } else { "MISSED" }
+}
+
+/// Serves a router on loopback, and returns its URL.
+async fn serve(router: axum::Router) -> String {
+    use axum::serve::ListenerExt;
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener.tap_io(|connection| _ = connection.set_nodelay(true)), router).into_future());
+    url
+}

@@ -1,0 +1,163 @@
+//! The commands that work on a file, and those that follow a server.
+
+use std::fs;
+use std::path::Path;
+use std::process::Stdio;
+
+use heddle_model::{Frame, RunStatus};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::json;
+
+use crate::support::{FarEnd, Finished, Server, StoreKind, heddle, until};
+use crate::threads::{per_trigger, tables};
+
+/// A folder with `heddle.toml` in it, whose server need not be started.
+async fn folder_with(tables: serde_json::Value) -> Server {
+    let server = Server::prepare(StoreKind::Sqlite, &["--config", "heddle.toml"]).await;
+    server.write("heddle.toml", &toml::to_string(&tables).unwrap());
+    server
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn check_reports_every_problem_with_its_file_line_and_key() {
+    let folder = Server::prepare(StoreKind::Sqlite, &[]).await;
+    let main = "include = [\"more/*.toml\"]\n\n[sources.db]\nkind = \"sqlite\"\nthreads_per_triger = 2\n\n[triggers.t]\n\
+        schedule = \"0 25 * * *\"\n";
+    folder.write("heddle.toml", &format!("\u{feff}{}", main.replace('\n', "\r\n")));
+    folder.write("more/a.toml", "[pipelines.a]\ntrigger = \"t\"\nfrom = { source = \"db\", query_file = \"a.sql\" }\n");
+    folder.write("more/a.sql", "select 1");
+    folder.write("more/b.toml", "[pipelines.a]\n\nfrom = { source = \"bd\", query_file = \"gone.sql\" }\n");
+    let checked = folder.cli(&["check", "heddle.toml"]);
+    let starts: Vec<String> =
+        checked.err.lines().map(|line| line.split(' ').take(3).collect::<Vec<_>>().join(" ")).collect();
+    assert_eq!(checked.code, 2);
+    assert_eq!(
+        starts,
+        [
+            "heddle.toml:3: error: sources.db.path",
+            "heddle.toml:5: error: sources.db.threads_per_triger",
+            "heddle.toml:7: warning: triggers.t",
+            "heddle.toml:8: error: triggers.t.schedule",
+            "more/b.toml:1: error: pipelines.a",
+            "more/b.toml:3: error: pipelines.a.from.query_file",
+            "more/b.toml:3: error: pipelines.a.from.source",
+            "heddle: the configuration",
+        ]
+    );
+
+    folder.write("heddle.toml", "[sources.db]\nurl = \"postgres://u:hunter2@db\nkind = postgres\n");
+    let checked = folder.cli(&["check", "heddle.toml"]);
+    assert!(
+        checked.err.contains("heddle.toml:2: error") && checked.err.contains("heddle.toml:3: error"),
+        "{checked:?}"
+    );
+    assert!(checked.code == 2 && !checked.err.contains("hunter2"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn plan_runs_nothing_and_predicts_once_there_is_history() {
+    let far_end = FarEnd::start().await;
+    far_end.open();
+    let sources = [("a", per_trigger(3), 2), ("b", per_trigger(4), 2)];
+    let folder = folder_with(tables(&far_end, json!({"max_concurrent_threads": 2}), &sources)).await;
+    let plan = || folder.cli(&["plan", "heddle.toml", "--trigger", "t", "--json"]).json();
+    let figures = ["total", "max", "threads", "standby", "predicted_seconds"].map(|key| plan()[key].clone());
+    assert_eq!(json!(figures), json!([7, 2, 2, 5, null]));
+    assert!(far_end.arrivals().is_empty() && !folder.path("heddle-data").exists());
+
+    let run = folder.cli(&["run", "heddle.toml", "--trigger", "t", "--json"]).json();
+    let figures = ["id", "status", "rows_read", "rows_written", "rows_failed", "warnings"].map(|key| run[key].clone());
+    assert_eq!(json!(figures), json!([1, "succeeded", 4, 4, 0, []]));
+    assert!(plan()["predicted_seconds"].is_f64());
+    assert_eq!(folder.cli(&["plan", "heddle.toml", "--trigger", "tt"]).code, 2);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn run_starts_afresh_after_a_crash_unless_it_is_resumed() {
+    for (flags, id, again) in [(&[][..], 2, &["/a/0", "/a/1", "/a/2"][..]), (&["--resume"], 1, &["/a/1", "/a/2"])] {
+        let far_end = FarEnd::start().await;
+        let folder = folder_with(tables(&far_end, json!({}), &[("a", json!({}), 3)])).await;
+        let run = ["run", "heddle.toml", "--trigger", "t", "--json"];
+        let log = fs::File::create(folder.path("log")).unwrap();
+        let mut first = heddle(folder.folder.path()).args(run).stderr(log).spawn().unwrap();
+        far_end.release(&far_end.holding(1).await[0]);
+        until("the first element to be stored", async || folder.log().contains("a_0000").then_some(())).await;
+        far_end.holding(1).await;
+        first.kill().unwrap();
+        first.wait().unwrap();
+
+        far_end.open();
+        let second = folder.cli(&[&run, flags].concat()).json();
+        assert_eq!((&second["id"], &second["status"]), (&json!(id), &json!("succeeded")));
+        assert_eq!(far_end.arrivals()[2..], *again);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn ctrl_c_cancels_a_run() {
+    let far_end = FarEnd::start().await;
+    let folder = folder_with(tables(&far_end, json!({}), &[("a", json!({}), 2)])).await;
+    let mut command = heddle(folder.folder.path());
+    command.args(["run", "heddle.toml", "--trigger", "t", "--json"]).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let run = command.spawn().unwrap();
+    far_end.holding(1).await;
+    kill_process(Pid::from_child(&run), Signal::INT).unwrap();
+    let finished = Finished::from(tokio::task::block_in_place(|| run.wait_with_output()).unwrap());
+    assert_eq!((finished.code, &finished.json()["status"]), (1, &json!("cancelled")));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn start_and_status_follow_a_server_whose_folder_run_may_not_use() {
+    let far_end = FarEnd::start().await;
+    let server = folder_with(tables(&far_end, json!({}), &[("a", json!({}), 2)])).await.started().await;
+    assert_eq!(server.cli(&["run", "heddle.toml", "--trigger", "t", "--data", "data"]).code, 2);
+    assert_eq!(server.cli(&["start", "--trigger", "t"]).out, "t #1 is running\n");
+    assert_eq!([server.cli(&["start", "--trigger", "t"]).code, server.cli(&["start", "--trigger", "u"]).code], [1, 2]);
+    assert!(
+        server
+            .cli(&["status"])
+            .out
+            .contains("1 waiting: a has Threads per Trigger execution 1 (blank), held by a_0000")
+    );
+    far_end.open();
+    server.ended(1).await;
+    assert_eq!(server.cli(&["start", "--pipeline", "a_0001", "--wait", "--json"]).json()["status"], "succeeded");
+    assert!(server.cli(&["plan", "heddle.toml", "--trigger", "t", "--data", "data"]).out.contains("from 1 run"));
+    server.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_example_is_valid_and_those_without_servers_run() {
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples");
+    let files: Vec<_> = glob::glob(&format!("{}/*/heddle.toml", examples.display())).unwrap().flatten().collect();
+    assert!(files.len() >= 3);
+    for file in files {
+        let (folder, text) = (tempfile::tempdir().unwrap(), fs::read_to_string(&file).unwrap());
+        let checked = Finished::of(heddle(folder.path()).arg("check").arg(&file));
+        assert_eq!((checked.code, checked.err.as_str()), (0, ""), "{}", file.display());
+        // An example that needs no server says in a comment how to run it.
+        for arguments in text.lines().filter_map(|line| line.strip_prefix("#   heddle run heddle.toml ")) {
+            let run =
+                Finished::of(heddle(folder.path()).arg("run").arg(&file).args(arguments.split(' ')).arg("--json"));
+            assert!(run.code == 0 && run.json()["rows_written"].as_u64() > Some(0), "{run:?}");
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_demo_collects_every_element() {
+    let mut demo = Server::prepare(StoreKind::Sqlite, &[]).await;
+    demo.arguments[0] = "demo".to_owned();
+    demo.restart().await;
+    assert!(demo.log().contains("/welcome#") && !demo.log().contains("warning"), "{}", demo.log());
+    let last_runs = async || {
+        let status: Frame = demo.get("/status").await;
+        let failure = status.runs.iter().find(|run| run.status == RunStatus::Failed);
+        assert_eq!(failure, None);
+        status.triggers.values().all(|trigger| trigger.last_run.is_some()).then_some(())
+    };
+    until("each trigger to have run", last_runs).await;
+    let totals =
+        (demo.get::<serde_json::Value>("/warehouse/tables").await, demo.get::<serde_json::Value>("/pipelines").await);
+    assert_eq!(totals.0["total"], totals.1["total"]);
+}

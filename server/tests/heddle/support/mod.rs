@@ -1,0 +1,88 @@
+//! What the tests and the benchmarks share.
+#![allow(dead_code, unused_imports, reason = "each of the two uses a part")]
+
+mod far_end;
+mod postgres;
+mod server;
+
+use std::path::Path;
+use std::process::{Command, Output};
+use std::time::{Duration, Instant};
+
+pub use far_end::FarEnd;
+pub use postgres::Postgres;
+pub use server::{Server, StoreKind, TOKEN};
+
+/// Only a test that is failing waits this long.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Runs a test once with each store.
+#[macro_export]
+macro_rules! on_both_stores {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            #[tokio::test(flavor = "multi_thread")]
+            async fn sqlite() {
+                super::$test($crate::support::StoreKind::Sqlite).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread")]
+            async fn postgres() {
+                super::$test($crate::support::StoreKind::Postgres).await;
+            }
+        }
+    )+};
+}
+
+/// Waits for a condition, and returns what it found.
+pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = probe().await {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+/// The binary, in a folder and without the caller's own Heddle settings.
+pub fn heddle(folder: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_heddle"));
+    for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("HEDDLE_")) {
+        command.env_remove(name);
+    }
+    command.current_dir(folder);
+    command
+}
+
+/// What a command left behind.
+#[derive(Debug)]
+pub struct Finished {
+    pub code: i32,
+    pub out: String,
+    pub err: String,
+}
+
+impl Finished {
+    pub fn of(command: &mut Command) -> Self {
+        tokio::task::block_in_place(|| command.output().unwrap().into())
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(&self.out).unwrap_or_else(|_| panic!("no JSON: {self:?}"))
+    }
+}
+
+impl From<Output> for Finished {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code().unwrap_or(-1), out: text(output.stdout), err: text(output.stderr) }
+    }
+}
+
+/// The first value of a query on a SQLite file.
+pub fn sqlite_value<T: rusqlite::types::FromSql>(path: &Path, query: &str) -> T {
+    rusqlite::Connection::open(path).unwrap().query_row(query, [], |row| row.get(0)).unwrap()
+}
