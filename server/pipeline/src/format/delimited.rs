@@ -52,12 +52,21 @@ struct Header {
     unnamed: Vec<usize>,
     /// How many cells a row must have.
     width: usize,
+    /// The header has a space after each delimiter, so such a space in a row is no part of its value.
+    is_spaced: bool,
 }
 
 impl Header {
     fn new(record: &Record, layout: &Layout, output: &mut Output) -> Result<Self> {
-        let mut header =
-            Self { record: record.clone(), cells: vec![None; output.fields().len()], unnamed: Vec::new(), width: 0 };
+        let is_spaced =
+            record.len() > 1 && record.cells().skip(1).all(|cell| !cell.quoted && cell.text.starts_with(' '));
+        let mut header = Self {
+            record: record.clone(),
+            cells: vec![None; output.fields().len()],
+            unnamed: Vec::new(),
+            width: 0,
+            is_spaced,
+        };
         for (index, cell) in record.cells().enumerate() {
             let name = match cell.text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}') {
                 name if name.contains('\0') => {
@@ -101,7 +110,7 @@ impl Header {
         }
         self.check_width(record)?;
         for cell in &self.cells {
-            output.push(cell.map_or(Value::NULL, |index| value(record, index, null)))?;
+            output.push(cell.map_or(Value::NULL, |index| self.value(record, index, null)))?;
         }
         output.end_row_blocking(Some(record.line))
     }
@@ -125,19 +134,22 @@ impl Header {
             None => Ok(()),
         }
     }
-}
 
-#[inline]
-fn value<'a>(record: &'a Record, index: usize, null: Option<&str>) -> Value<'a> {
-    let cell = record.cell(index);
-    let is_null = match null {
-        None | Some("") => cell.text.is_empty() && !cell.quoted,
-        Some(null) => cell.text.trim_ascii() == null,
-    };
-    match cell {
-        _ if is_null => Value::NULL,
-        // Where every cell has quotes, they say nothing about its type.
-        Cell { text: "", quoted: true } if !record.cells().all(|cell| cell.quoted) => Value::new(Kind::Empty, ""),
-        _ => Value::new(Kind::Untyped, cell.text),
+    #[inline]
+    fn value<'a>(&self, record: &'a Record, index: usize, null: Option<&str>) -> Value<'a> {
+        let mut cell = record.cell(index);
+        if self.is_spaced && index > 0 && !cell.quoted {
+            cell.text = cell.text.strip_prefix(' ').unwrap_or(cell.text);
+        }
+        let is_null = match null {
+            None | Some("") => cell.text.is_empty() && !cell.quoted,
+            Some(null) => cell.text.trim_ascii() == null,
+        };
+        match cell {
+            _ if is_null => Value::NULL,
+            // Where every cell has quotes, they say nothing about its type.
+            Cell { text: "", quoted: true } if !record.cells().all(|cell| cell.quoted) => Value::new(Kind::Empty, ""),
+            _ => Value::new(Kind::Untyped, cell.text),
+        }
     }
 }

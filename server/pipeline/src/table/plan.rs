@@ -96,6 +96,10 @@ impl Plan {
         if plan.targets.is_empty() && load.rows.spool.rows() > 0 {
             plan.warnings.push("the rows have no columns, so none was written".to_owned());
         }
+        if load.write == Write::Replace && load.rows.spool.rows() == 0 && plan.rows_before.is_some_and(|rows| rows > 0)
+        {
+            plan.warnings.push("the origin gave no rows, so the table is emptied".to_owned());
+        }
         plan.note_snapshot(&load.write);
         Ok(plan)
     }

@@ -31,16 +31,6 @@ impl Evidence {
     }
 }
 
-/// The text among a CSV column's values.
-#[derive(Clone, Debug, Default)]
-enum Words {
-    #[default]
-    None,
-    /// Always the same one, which may stand for NULL.
-    One(String),
-    Many,
-}
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Profile {
     /// A bit for each kind that was seen, or that an untyped value looked like.
@@ -50,7 +40,10 @@ pub(crate) struct Profile {
     has_doubtful_mark: bool,
     point_or_comma: Evidence,
     day_or_month_first: Evidence,
-    words: Words,
+    /// How many untyped values look like numbers, and how many like neither numbers nor codes such as `00501`.
+    numbers: u64,
+    words: u64,
+    first_word: Option<String>,
 }
 
 const fn bit(kind: Kind) -> u16 {
@@ -64,7 +57,11 @@ impl Profile {
     pub fn observe(&mut self, value: Value<'_>, typing: Typing, notation: Notation) {
         let kind = match value.kind {
             Kind::Null => return,
-            Kind::Untyped => self.classify(value.text, notation),
+            Kind::Untyped => {
+                let kind = self.classify(value.text, notation);
+                self.numbers += u64::from(kind.is_number());
+                kind
+            }
             Kind::Text => {
                 self.weigh(value.text.trim());
                 Kind::Text
@@ -96,12 +93,9 @@ impl Profile {
                 return kind;
             }
         }
-        match &self.words {
-            Words::None if NULL_WORDS.iter().any(|word| word.eq_ignore_ascii_case(text)) => {
-                self.words = Words::One(text.to_owned());
-            }
-            Words::One(word) if word == text => {}
-            _ => self.words = Words::Many,
+        if !text.bytes().all(|byte| byte.is_ascii_digit()) {
+            self.words += 1;
+            self.first_word.get_or_insert_with(|| text.chars().take(MAX_EVIDENCE_BYTES).collect());
         }
         Kind::Text
     }
@@ -181,18 +175,22 @@ impl Profile {
         }
     }
 
-    /// Why a column that is nearly all numbers is text, and what to set.
+    /// Why a column that is mostly numbers is text, and what to set.
     pub fn advice(&self) -> Option<String> {
-        let others = self.kinds & !(NUMBERS | bit(Kind::Null));
-        match &self.words {
-            _ if self.is_unsettled() && others == 0 => {
-                Some("its values do not show whether `.` or `,` is the decimal mark; set `decimal`".to_owned())
-            }
-            Words::One(word) if self.kinds & NUMBERS != 0 && others == bit(Kind::Text) => {
-                Some(format!("{} stands among the numbers; if it means no value, set `null` to it", excerpt(word)))
-            }
-            _ => None,
-        }
+        let Some(word) = &self.first_word else {
+            let advice = "its values do not show whether `.` or `,` is the decimal mark; set `decimal`";
+            return self.is_unsettled().then(|| advice.to_owned());
+        };
+        let advice = if NULL_WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)) && self.numbers > 0 {
+            "if it means no value, set `null` to it"
+        } else if self.numbers <= self.words {
+            return None;
+        } else if ['.', ','].into_iter().any(|mark| number::read(word, mark).is_some()) {
+            "if it is one, name the column in `types`"
+        } else {
+            "to confirm that, name the column in `types` as text"
+        };
+        Some(format!("{} stands among its numbers; {advice}", excerpt(word)))
     }
 }
 

@@ -8,6 +8,7 @@ use heddle_model::Source;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, Connection, Executor, PgConnection, Row};
 use tokio::time::{Instant, sleep, timeout};
+use tracing::subscriber::NoSubscriber;
 use url::Url;
 
 use crate::context::Context;
@@ -84,9 +85,10 @@ impl Server {
     }
 
     async fn connect(&self) -> Result<PgConnection> {
+        // The library logs each parameter that it does not know with its value, which may be a secret.
+        let options = tracing::subscriber::with_default(NoSubscriber::new(), || PgConnectOptions::from_url(&self.url))?;
         // A cached statement would outlive the shape of its tables, and poolers such as PgBouncer lose them.
-        let mut options =
-            PgConnectOptions::from_url(&self.url)?.statement_cache_capacity(0).disable_statement_logging();
+        let mut options = options.statement_cache_capacity(0).disable_statement_logging();
         if options.get_application_name().is_none() {
             options = options.application_name("heddle");
         }

@@ -24,10 +24,7 @@ pub(super) fn read(path: &Path, may_be_missing: bool, query: &Query, mut output:
     let context = output.context.clone();
     let connection = open(path, may_be_missing, &context)?;
     // A stop while the file is locked shows as that lock's error.
-    context
-        .check_stop()
-        .and(read_rows(&connection, query, &mut output))
-        .or_else(|error| context.check_stop().and(Err(error)))
+    read_rows(&connection, query, &mut output).or_else(|error| context.check_stop().and(Err(error)))
 }
 
 fn open(path: &Path, may_be_missing: bool, context: &Context) -> Result<Connection> {
