@@ -1,0 +1,129 @@
+//! Files as people save them.
+
+use serde_json::{Value, json};
+
+use crate::support::{Bench, with};
+
+/// The header and the rows.
+async fn read(bench: &Bench, from: Value) -> Vec<String> {
+    let preview = bench.preview(json!({"from": from}), 100).await.unwrap();
+    let header = preview.columns.into_iter().map(|column| Some(column.name)).collect();
+    let line = |row: Vec<Option<String>>| {
+        row.into_iter().map(|text| text.unwrap_or("NULL".into())).collect::<Vec<_>>().join("|")
+    };
+    [header].into_iter().chain(preview.rows).map(line).collect()
+}
+
+#[tokio::test]
+async fn every_way_to_save_a_table_gives_the_same_rows() {
+    let bench = Bench::new();
+    let clean = "id,name,price\n1,Zoë,1.5\n2,Bo,20\n";
+    let utf16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let variants = [
+        format!("\u{feff}{clean}"),
+        clean.replace('\n', "\r\n"),
+        clean.replace('\n', "\r"),
+        clean.replace('\n', ",,\n"),
+        clean.replace(',', "\t"),
+        clean.replace(',', "|"),
+        clean.replace(',', ", "),
+        clean.replace(',', ";").replace('.', ","),
+        format!("sep=;\n{}", clean.replace(',', ";")),
+        format!("\n\n{}\n,,\n", clean.replace('\n', "\n\n")),
+        format!("Price list\n{clean}"),
+        format!("Price list,,\nMarch,,\n,,\n{clean}"),
+        format!("Prices, March\n\n{clean}"),
+        format!("Prices, March\n{}", clean.replace(',', ";")),
+        "\"id\", \"name\" ,\"price\"\n\"1\",\"Zoë\",\" 1.5\"\nid,name,price\n2,Bo,20".to_owned(),
+    ];
+    for content in variants.into_iter().map(String::into_bytes).chain([clean.into(), utf16]) {
+        let rows = read(&bench, bench.csv(&content)).await;
+        assert_eq!(rows, ["id|name|price", "1|Zoë|1.5", "2|Bo|20"], "{}", String::from_utf8_lossy(&content));
+    }
+}
+
+#[tokio::test]
+async fn quotes_keep_line_breaks_and_tell_empty_text_from_null() {
+    let bench = Bench::new();
+    let from = bench.csv("a,b,c\r\n\"x\r\n\r\n\"\"y\"\",\",\"\",\r\nz,3,4\r\n");
+    assert_eq!(read(&bench, from).await, ["a|b|c", "x\r\n\r\n\"y\",||NULL", "z|3|4"]);
+    assert_eq!(read(&bench, bench.file("in.tsv", "a\tb\n\"5\" nails\t2\n")).await, ["a|b", "\"5\" nails|2"]);
+    assert_eq!(read(&bench, bench.csv("note\na;b\nc\nd\n")).await, ["note", "a;b", "c", "d"]);
+    assert_eq!(read(&bench, bench.csv(",name\n0,a\n")).await, ["column_1|name", "0|a"]);
+}
+
+#[tokio::test]
+async fn a_column_of_numbers_says_what_keeps_it_text() {
+    let bench = Bench::new();
+    let from = bench.csv("id,zip,amount\n1,10115,5\n2,00501,\"1,234.5\"\nTotal,75001,7\n");
+    let warnings = bench.preview(json!({"from": from}), 10).await.unwrap().warnings;
+    assert!(
+        matches!(&warnings[..], [id, amount] if id.contains("`Total`") && amount.contains("`1,234.5`")),
+        "{warnings:?}"
+    );
+}
+
+#[tokio::test]
+async fn another_encoding_is_named_not_guessed() {
+    let bench = Bench::new();
+    let from = bench.csv(b"name\nAnn\nZo\xeb\n");
+    bench.refuse(json!({"from": from}), &["in.csv", "line 3", "`encoding`"]).await;
+    assert_eq!(read(&bench, with(from, json!({"encoding": "windows-1252"}))).await, ["name", "Ann", "Zoë"]);
+}
+
+#[tokio::test]
+async fn a_broken_file_is_refused_with_its_cause() {
+    let bench = Bench::new();
+    let huge = "x".repeat(17 << 20);
+    for (name, content, parts) in [
+        ("in.csv", "a,b\n1,\"x\n2,y\n", ["line 2", "never closed"]),
+        ("in.csv", "a,b\n1,\"x\"y\n", ["line 2", "closing quote"]),
+        ("in.csv", "a,b\n1,2\n3\n", ["line 3", "1 value,"]),
+        ("in.csv", "a,b\n1,2\n3,4,5\n", ["line 3", "3 values"]),
+        ("in.csv", "a,A\n1,2\n", ["line 1", "twice"]),
+        ("in.csv", "", ["in.csv", "empty"]),
+        ("in.csv", &format!("a\n{huge}"), ["line 2", "16 MiB"]),
+        ("in.json", &format!("[\"{huge}\"]"), ["in.json", "16 MiB"]),
+        ("in.json", &format!("{{\"a\":{}{}}}", "[".repeat(100_000), "]".repeat(100_000)), ["column `a`", "128"]),
+        ("in.json", "[{\"a\": 1},\n{\"a\"", ["line 2", "not valid JSON"]),
+        ("in.json", "", ["in.json", "empty"]),
+        ("in.json", "7", ["integer `7`", "an array of rows"]),
+        ("in.jsonl", "{}\n\n{oops}\n", ["line 3", "not valid JSON"]),
+    ] {
+        bench.refuse(json!({"from": bench.file(name, content)}), &parts).await;
+    }
+}
+
+#[tokio::test]
+async fn json_rows_are_found_by_their_pointer() {
+    let bench = Bench::new();
+    let from = bench
+        .file("in.json", r#"{"x": [0, {"a/b": [{"k": "\u00e9"}, {"j": {"n": [1, " "]}, "k": 2}, 5]}], "y": {"z": 1}}"#);
+    let at = |rows| with(from.clone(), json!({"rows": rows}));
+    assert_eq!(
+        read(&bench, at("/x/1/a~1b")).await,
+        ["k|j|value", "é|NULL|NULL", "2|{\"n\":[1,\" \"]}|NULL", "NULL|NULL|5"]
+    );
+    assert_eq!(read(&bench, at("/y")).await, ["z", "1"]);
+    bench.refuse(json!({"from": at("/data")}), &["no `data`", "`x`, `y`"]).await;
+}
+
+#[tokio::test]
+async fn a_glob_reads_its_files_in_order_and_stays_inside_the_folder() {
+    let bench = Bench::new();
+    bench.file("2.csv", "B,c\n3,4\n");
+    bench.file("1.csv", "a,b\n1,2\n");
+    let from = |file| json!({"source": "files", "file": file});
+    assert_eq!(read(&bench, from("*.csv")).await, ["a|b|c", "1|2|NULL", "NULL|3|4"]);
+    assert_eq!(
+        read(&bench, with(bench.file("a [1].log", "x\r\n\ny"), json!({"format": "lines"}))).await,
+        ["line", "x", "", "y"]
+    );
+    bench.refuse(json!({"from": from("*.json")}), &["no file *.json"]).await;
+
+    std::fs::write(bench.path("private.csv"), "a\n1\n").unwrap();
+    std::os::unix::fs::symlink(bench.path("private.csv"), bench.path("files/link.csv")).unwrap();
+    for file in ["link.csv", "*.csv", "../private.csv"] {
+        bench.refuse(json!({"from": from(file)}), &["outside the source's folder"]).await;
+    }
+}

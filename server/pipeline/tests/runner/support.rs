@@ -1,0 +1,224 @@
+//! A scratch folder with a runner in it, and direct connections by which tests see what it did.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use heddle_model::{Config, Level, Preview, Time};
+use heddle_pipeline::{Environment, Error, Host, Job, Progress, Runner};
+use rusqlite::types::ValueRef;
+use serde_json::{Value, json};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+pub const SCHEDULED_TIME: &str = "2026-03-01T02:00:00Z";
+
+fn unique() -> String {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    format!("{}_{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+/// Runs an `async fn(Bench)` once with each kind of warehouse.
+macro_rules! on_both {
+    ($($test:ident),* $(,)?) => {
+        mod on_sqlite {
+            $(#[tokio::test] async fn $test() { super::$test(crate::support::Bench::new()).await })*
+        }
+        mod on_postgres {
+            $(#[tokio::test] async fn $test() {
+                let mut bench = crate::support::Bench::with_postgres().await;
+                bench.config.settings.warehouse = Some("pg".to_owned());
+                super::$test(bench).await
+            })*
+        }
+    };
+}
+pub(crate) use on_both;
+
+#[derive(Debug, Default)]
+pub struct Recorder {
+    pub requests: Mutex<Vec<String>>,
+    pub progress: Mutex<Progress>,
+    pub warnings: Mutex<Vec<String>>,
+}
+
+impl Host for Recorder {
+    fn request<'a>(&'a self, source: &'a str) -> BoxFuture<'a, ()> {
+        async move { self.requests.lock().unwrap().push(source.to_owned()) }.boxed()
+    }
+
+    fn progress(&self, progress: Progress) {
+        *self.progress.lock().unwrap() = progress;
+    }
+
+    fn log(&self, level: Level, message: String) {
+        self.warnings.lock().unwrap().extend((level == Level::Warning).then_some(message));
+    }
+}
+
+/// Has the sources `files`, `shell` and `local` (SQLite), and perhaps `pg`. Each pipeline is called `t`.
+pub struct Bench {
+    pub runner: Runner,
+    pub config: Config,
+    folder: tempfile::TempDir,
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("files")).unwrap();
+        let environment =
+            Environment { base_dir: folder.path().into(), data_dir: folder.path().join("data"), allow_commands: true };
+        let mut bench = Self { runner: Runner::new(environment), config: Config::default(), folder };
+        bench.source("files", json!({"kind": "folder", "path": "files"}));
+        bench.source("shell", json!({"kind": "command"}));
+        bench.source("local", json!({"kind": "sqlite", "path": "local.db"}));
+        bench
+    }
+
+    /// With a database of its own.
+    pub async fn with_postgres() -> Self {
+        let server = std::env::var("HEDDLE_TEST_POSTGRES").expect("run the tests through scripts/with-servers");
+        let name = format!("pipeline_{}", unique());
+        let mut connection = PgConnection::connect(&server).await.unwrap();
+        connection.execute(AssertSqlSafe(format!("CREATE DATABASE {name}"))).await.unwrap();
+        let mut bench = Self::new();
+        let url = format!("{}/{name}", server.rsplit_once('/').unwrap().0);
+        bench.source("pg", json!({"kind": "postgres", "url": url}));
+        bench
+    }
+
+    pub fn source(&mut self, name: &str, source: Value) {
+        self.config.sources.insert(name.to_owned(), serde_json::from_value(source).unwrap());
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Writes a file, and returns the origin that reads it.
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> Value {
+        std::fs::write(self.path("files").join(name), content).unwrap();
+        json!({"source": "files", "file": name})
+    }
+
+    pub fn csv(&self, content: impl AsRef<[u8]>) -> Value {
+        self.file("in.csv", content)
+    }
+
+    pub fn job(&self, pipeline: Value) -> Job {
+        Job {
+            name: "t".to_owned(),
+            pipeline: serde_json::from_value(pipeline).unwrap(),
+            config: Arc::new(self.config.clone()),
+            scheduled_time: SCHEDULED_TIME.parse::<Time>().unwrap(),
+            params: Default::default(),
+            load_id: unique(),
+        }
+    }
+
+    pub async fn run_job(&self, job: Job) -> Result<Arc<Recorder>, Error> {
+        let host = Arc::new(Recorder::default());
+        self.runner.run(job, host.clone(), CancellationToken::new()).await.map(|()| host)
+    }
+
+    pub async fn run(&self, pipeline: Value) -> Arc<Recorder> {
+        self.run_job(self.job(pipeline)).await.unwrap()
+    }
+
+    /// Runs a pipeline that must fail with a message that has all of these parts.
+    pub async fn refuse(&self, pipeline: Value, parts: &[&str]) -> Error {
+        let error = self.run_job(self.job(pipeline)).await.expect_err(&parts.join(", "));
+        parts.iter().for_each(|part| assert!(error.to_string().contains(part), "no {part:?} in: {error}"));
+        error
+    }
+
+    pub fn start(&self, pipeline: Value) -> Running {
+        let (host, stop) = (Arc::new(Recorder::default()), CancellationToken::new());
+        let (runner, job, task_host, task_stop) = (self.runner.clone(), self.job(pipeline), host.clone(), stop.clone());
+        Running { host, stop, task: tokio::spawn(async move { runner.run(job, task_host, task_stop).await }) }
+    }
+
+    pub async fn preview(&self, pipeline: Value, rows: usize) -> Result<Preview, Error> {
+        self.runner.preview(self.job(pipeline), rows, Arc::new(Recorder::default()), CancellationToken::new()).await
+    }
+
+    pub async fn connect(&self) -> PgConnection {
+        PgConnection::connect(self.config.sources["pg"].url.as_ref().unwrap()).await.unwrap()
+    }
+
+    /// Each row as its values with `|` between them.
+    pub async fn postgres(&self, sql: &str) -> Vec<String> {
+        let rows = self.connect().await.fetch_all(AssertSqlSafe(sql)).await.unwrap();
+        let text =
+            |row: &sqlx::postgres::PgRow, index| row.get_unchecked::<Option<String>, _>(index).unwrap_or("NULL".into());
+        rows.iter().map(|row| (0..row.len()).map(|index| text(row, index)).collect::<Vec<_>>().join("|")).collect()
+    }
+
+    pub fn sqlite(&self, file: &str, sql: &str) -> Vec<String> {
+        std::fs::create_dir_all(self.path("data")).unwrap();
+        let connection = rusqlite::Connection::open(self.path(file)).unwrap();
+        if !sql.starts_with("select") {
+            connection.execute_batch(sql).unwrap();
+            return Vec::new();
+        }
+        let text = |value: ValueRef<'_>| match value {
+            ValueRef::Null => "NULL".to_owned(),
+            ValueRef::Integer(integer) => integer.to_string(),
+            ValueRef::Real(float) => float.to_string(),
+            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+        };
+        let mut statement = connection.prepare(sql).unwrap();
+        let width = statement.column_count();
+        let rows = statement.query_map([], |row| {
+            Ok((0..width).map(|index| text(row.get_ref_unwrap(index))).collect::<Vec<_>>().join("|"))
+        });
+        rows.unwrap().map(Result::unwrap).collect()
+    }
+
+    /// Asks whichever database is the warehouse.
+    pub async fn sql(&self, sql: &str) -> Vec<String> {
+        match self.config.settings.warehouse {
+            Some(_) => self.postgres(sql).await,
+            None => self.sqlite("data/warehouse.db", sql),
+        }
+    }
+}
+
+pub struct Running {
+    pub host: Arc<Recorder>,
+    pub stop: CancellationToken,
+    pub task: JoinHandle<Result<(), Error>>,
+}
+
+impl Running {
+    pub async fn stop(self) {
+        self.stop.cancel();
+        let error = self.task.await.unwrap().unwrap_err();
+        assert!(error.is_stopped(), "{error}");
+    }
+}
+
+/// Adds keys to an object.
+pub fn with(mut object: Value, more: Value) -> Value {
+    object.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    object
+}
+
+/// Too many rows to stay in memory.
+pub fn many_rows(count: usize) -> String {
+    (1..=count).fold("id,name\n".to_owned(), |csv, id| csv + &format!("{id},the name of row number {id}\n"))
+}
+
+pub async fn until(mut condition: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !condition().await {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(60), wait).await.expect("the condition never held");
+}

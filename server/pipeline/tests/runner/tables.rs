@@ -1,0 +1,126 @@
+//! Write modes and changes of shape, which are the same in every database.
+
+use heddle_pipeline::Progress;
+use serde_json::json;
+
+use crate::support::{Bench, many_rows, on_both, with};
+
+on_both!(
+    replace_keeps_views_and_indexes,
+    a_failure_keeps_the_old_rows,
+    an_append_is_not_repeated_by_a_second_attempt,
+    an_upsert_keeps_the_last_row_of_each_key,
+    no_rows_empty_the_table,
+    a_new_column_is_added_and_any_other_change_is_refused,
+    inferred_types_widen,
+    a_users_table_keeps_its_definition,
+    odd_names_stay_names,
+    loads_run_side_by_side,
+);
+
+async fn replace_keeps_views_and_indexes(bench: Bench) {
+    bench.run(json!({"from": bench.csv(many_rows(2))})).await;
+    bench.sql("create view v as select id from t; create unique index by_id on t (id)").await;
+    for count in [40_000, 3] {
+        let host = bench.run(json!({"from": bench.csv(many_rows(count))})).await;
+        let rows = count as u64;
+        assert_eq!(*host.progress.lock().unwrap(), Progress { rows_read: rows, rows_written: rows, rows_failed: 0 });
+        assert_eq!(bench.sql("select count(*), max(id) from v").await, [format!("{count}|{count}")]);
+        bench.refuse(json!({"from": bench.csv("id,name\n1,a\n1,b\n")}), &["row 2 (in.csv, line 3)"]).await;
+    }
+}
+
+async fn a_failure_keeps_the_old_rows(bench: Bench) {
+    bench.run(json!({"from": bench.csv("id,name\n1,old\n")})).await;
+    let from = bench.csv(many_rows(40_000) + "n/a,last\n");
+    for to in [json!({}), json!({"mode": "append"}), json!({"mode": "upsert", "key": ["id"]})] {
+        bench.refuse(json!({"from": from, "to": to}), &["row 40001", "column `id`", "`n/a`", "`null`"]).await;
+        assert_eq!(bench.sql("select * from t").await, ["1|old"]);
+    }
+}
+
+async fn an_append_is_not_repeated_by_a_second_attempt(bench: Bench) {
+    let pipeline = json!({"from": bench.csv(many_rows(2)), "to": {"mode": "append"}});
+    let job = bench.job(pipeline.clone());
+    bench.run_job(job.clone()).await.unwrap();
+    bench.run_job(job).await.unwrap();
+    assert_eq!(bench.sql("select count(*) from t").await, ["2"]);
+    bench.run(pipeline).await;
+    assert_eq!(bench.sql("select count(*) from t").await, ["4"]);
+    assert_eq!(bench.runner.tables(&bench.config).await.unwrap()[0].rows, 4);
+}
+
+async fn an_upsert_keeps_the_last_row_of_each_key(bench: Bench) {
+    let upsert = |csv| json!({"from": bench.csv(csv), "to": {"mode": "upsert", "key": ["ID"]}});
+    bench.run(upsert("id,v\n1,a\n2,b\n1,c\n")).await;
+    bench.run(upsert("id,v\n2,d\n3,e\n3,f\n")).await;
+    assert_eq!(bench.sql("select * from t order by id").await, ["1|c", "2|d", "3|f"]);
+    assert_eq!(bench.runner.tables(&bench.config).await.unwrap()[0].rows, 3);
+    bench.refuse(upsert("id,v\n,x\n"), &["row 1", "column `id`", "required"]).await;
+    bench.refuse(upsert("v\nx\n"), &["`key` names the column `ID`"]).await;
+}
+
+async fn no_rows_empty_the_table(bench: Bench) {
+    for (rows, count) in [("[]", "0"), ("[]", "0"), (r#"[{"a": 1}]"#, "1"), ("[]", "0")] {
+        bench.run(json!({"from": bench.file("in.json", rows)})).await;
+        assert_eq!(bench.sql("select count(*) from t").await, [count]);
+    }
+    bench.run(json!({"from": bench.csv("a\n")})).await;
+    bench.run(json!({"from": bench.csv("a\n7\n")})).await;
+    assert_eq!(bench.sql("select * from t").await, ["7"]);
+}
+
+async fn a_new_column_is_added_and_any_other_change_is_refused(bench: Bench) {
+    bench.run(json!({"from": bench.csv("a\n1\n")})).await;
+    bench.run(json!({"from": bench.csv("B,A\nx,2\n"), "to": {"mode": "append"}})).await;
+    bench.refuse(json!({"from": bench.csv("a\n3\n")}), &["no longer gives the column `B`"]).await;
+    let retyped = with(bench.csv("a,b\n3,y\n"), json!({"types": {"a": "text"}}));
+    bench.refuse(json!({"from": retyped}), &["`a` is now text, but was an integer"]).await;
+    assert_eq!(bench.sql("select * from t order by a").await, ["1|NULL", "2|x"]);
+
+    bench.runner.drop_table(&bench.config, "t").await.unwrap();
+    bench.run(json!({"from": retyped})).await;
+}
+
+async fn inferred_types_widen(bench: Bench) {
+    for row in [r#"{"a": 1, "b": null}"#, r#"{"a": 0.1234567890123456789, "b": 10}"#, r#"{"b": 9}"#] {
+        bench.run(json!({"from": bench.file("in.json", row), "to": {"mode": "append"}})).await;
+    }
+    assert_eq!(
+        bench.sql("select * from t order by b nulls first").await,
+        ["1|NULL", "NULL|9", "0.1234567890123456789|10"]
+    );
+}
+
+async fn a_users_table_keeps_its_definition(bench: Bench) {
+    bench
+        .sql("create table t (id integer primary key, name text check (name <> 'bad'), note text default 'kept')")
+        .await;
+    bench.run(json!({"from": bench.csv(many_rows(40_000).replacen("id,name", "ID,Name", 1))})).await;
+    bench.refuse(json!({"from": bench.csv("id,name\n1,ok\n2,bad\n")}), &["row 2"]).await;
+    bench.refuse(json!({"from": bench.csv("id,other\n1,x\n")}), &["no column `other`"]).await;
+    bench.refuse(json!({"from": bench.csv("id\n00501\n")}), &["`00501`", "leading zeros"]).await;
+    assert_eq!(bench.sql("select count(*), min(note) from t").await, ["40000|kept"]);
+}
+
+async fn odd_names_stay_names(bench: Bench) {
+    let to = json!({"table": "a\"; drop :x", "mode": "upsert", "key": ["sel'ect"]});
+    for _ in 0..2 {
+        bench.run(json!({"from": bench.csv("sel'ect,\"q\"\"$1 :y\"\n1,2\n"), "to": to})).await;
+    }
+    let rows = bench.runner.rows(&bench.config, "a\"; drop :x", &Default::default(), 0, 10).await.unwrap();
+    assert_eq!((rows.columns[1].name.as_str(), rows.page.total), ("q\"$1 :y", 1));
+    bench.refuse(json!({"from": bench.file("in.json", r#"{"id": 1, "ID": 2}"#)}), &["`ID` comes twice"]).await;
+}
+
+async fn loads_run_side_by_side(bench: Bench) {
+    let (good, bad) =
+        (bench.csv("id\n1\n"), with(bench.file("bad.csv", "id\n1\nx\n"), json!({"types": {"id": "integer"}})));
+    let start = |index: usize| {
+        bench.start(json!({"from": if index % 4 == 3 { &bad } else { &good }, "to": {"mode": "append"}}))
+    };
+    for (index, running) in (0..16).map(start).collect::<Vec<_>>().into_iter().enumerate() {
+        assert_eq!(running.task.await.unwrap().is_err(), index % 4 == 3);
+    }
+    assert_eq!(bench.sql("select count(*) from t").await, ["12"]);
+}
