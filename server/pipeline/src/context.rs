@@ -2,32 +2,13 @@
 
 use std::sync::{Arc, Mutex};
 
-use futures_util::future::BoxFuture;
 use heddle_model::Level;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
+use crate::host::{Host, Progress};
 use crate::secrets::Secrets;
 use crate::thread::lock;
-
-/// The totals of one attempt.
-#[derive(Clone, Copy, Default, Debug, PartialEq)]
-pub struct Progress {
-    pub rows_read: u64,
-    /// Goes back to zero if the load is then rolled back.
-    pub rows_written: u64,
-    pub rows_failed: u64,
-}
-
-/// Whoever runs a pipeline. `progress` and `log` are also called from threads outside the async runtime.
-pub trait Host: Send + Sync {
-    /// Awaited before every request to a source: a query, a load, a file, an HTTP request or redirect, a command.
-    /// It resolves when the source's Rate Limit allows. `source` is the resolved name.
-    fn request<'a>(&'a self, source: &'a str) -> BoxFuture<'a, ()>;
-    /// Called for each batch and at the end.
-    fn progress(&self, progress: Progress);
-    fn log(&self, level: Level, message: String);
-}
 
 #[derive(Clone)]
 pub(crate) struct Context {
@@ -78,6 +59,12 @@ impl Context {
         if let Some(host) = &self.shared.host {
             host.progress(*progress);
         }
+    }
+
+    /// A destination cannot take this row. On `Ok` the row has been kept as failed and the load goes on without it;
+    /// an error ends the load. Each row is to be rejected once at most. It may block, so call it from a thread.
+    pub fn reject(&self, row: crate::rows::Row<'_>, column: Option<&str>, problem: &str) -> Result<()> {
+        Err(row.error(column.unwrap_or_default(), problem))
     }
 
     pub fn info(&self, message: &str) {

@@ -21,6 +21,8 @@ pub(crate) enum Cause {
     Invalid,
     /// One row cannot be read or written.
     Row,
+    /// All rows have been dealt with, and some were kept as failed.
+    RowsFailed,
     Network,
     Http(u16),
     /// With its SQLSTATE.
@@ -52,6 +54,11 @@ impl Error {
         self.cause == Cause::Stopped
     }
 
+    /// The origin was read to its end, and only the kept rows are missing. Another attempt would change nothing.
+    pub fn is_final(&self) -> bool {
+        self.cause == Cause::RowsFailed
+    }
+
     /// The warehouse has no such table.
     pub fn is_not_found(&self) -> bool {
         self.cause == Cause::NotFound
@@ -70,7 +77,7 @@ impl Error {
             // Lost connections, deadlocks, exhausted resources, lock timeouts and shutdowns.
             Cause::Postgres(state) => ["08", "40", "53", "55P03", "57P"].iter().any(|class| state.starts_with(class)),
             Cause::Sqlite(code) => matches!(code, ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked),
-            Cause::Stopped | Cause::NotFound | Cause::Invalid | Cause::Row | Cause::Other => false,
+            Cause::Stopped | Cause::NotFound | Cause::Invalid | Cause::Row | Cause::RowsFailed | Cause::Other => false,
         }
     }
 }

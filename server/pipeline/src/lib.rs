@@ -5,11 +5,15 @@
 //! failed one changes nothing there.
 
 mod collect;
+mod connections;
 mod connector;
 mod context;
 mod error;
 mod expand;
+mod expression;
 mod format;
+mod host;
+mod landing;
 mod params;
 mod rows;
 mod runner;
@@ -21,7 +25,8 @@ mod values;
 mod warehouse;
 
 pub use connector::http::install_tls;
-pub use context::{Host, Progress};
 pub use error::Error;
+pub use expression::check;
+pub use host::{Checkpoint, Cursor, Host, KeptRow, Loan, Progress};
 pub use runner::{Environment, Job, Runner};
 pub use warehouse::DownloadFormat;

@@ -11,14 +11,15 @@ use heddle_model::{
 use tokio_util::sync::CancellationToken;
 
 use crate::collect::{Collected, Collector, Incoming};
-use crate::connector::{Database, command, folder, http, postgres, sqlite};
-use crate::context::{Context, Host};
+use crate::connector::{command, folder, http, postgres, sqlite};
+use crate::context::Context;
 use crate::error::{Cause, Error, Result, excerpt};
 use crate::expand;
+use crate::host::{Cursor, Host};
 use crate::params::{Bindings, LAST_MEASUREMENT_TIME, Param, SCHEDULED_TIME};
 use crate::rows::Output;
 use crate::secrets::Secrets;
-use crate::sql::{Dialect, Query, quoted};
+use crate::sql::{Query, quoted};
 use crate::table::{Load, TIME};
 use crate::thread::on_thread;
 use crate::values::temporal::Moment;
@@ -49,6 +50,16 @@ pub struct Job {
     pub params: Params,
     /// Unique to this element of this run, and the same for its retries and after a crash.
     pub load_id: String,
+    /// What idempotency keys are made from. Unlike `load_id`, it is also the same when the run is repeated.
+    pub key_base: String,
+    /// How many row threads it may have.
+    pub threads: u32,
+    /// The `position` that an earlier attempt saved last.
+    pub resume: Option<String>,
+    /// The pipeline's, as it was saved last.
+    pub cursor: Option<Cursor>,
+    /// Takes [`Host::failed_rows`] in the place of the origin.
+    pub only_failed_rows: bool,
 }
 
 /// Runs pipelines and reads the warehouse. Clones share their connections.
@@ -56,10 +67,10 @@ pub struct Job {
 /// A method that takes `stop` returns only when its work has really ended, so await it instead of dropping it.
 #[derive(Clone)]
 pub struct Runner {
-    environment: Arc<Environment>,
-    http: Arc<http::Clients>,
-    postgres: Arc<postgres::Pools>,
-    sqlite: Arc<sqlite::Writers>,
+    pub(crate) environment: Arc<Environment>,
+    pub(crate) http: Arc<http::Clients>,
+    pub(crate) postgres: Arc<postgres::Pools>,
+    pub(crate) sqlite: Arc<sqlite::Writers>,
 }
 
 impl Runner {
@@ -101,6 +112,7 @@ impl Runner {
                     rows: collected.text_rows(rows)?,
                     more: collected.spool.rows() > rows as u64,
                     warnings: context.warnings(),
+                    steps: Vec::new(),
                 })
             })
             .await
@@ -215,15 +227,8 @@ impl Runner {
     }
 
     async fn collect_and_load(&self, job: Job, context: &Context) -> Result<u64> {
-        let destination = job.config.resolve(job.pipeline.destination_source()).to_owned();
-        let database = self.database(&job.config, &destination)?;
         let rows = self.collect(&job, None, context).await?;
-        let load = match job.pipeline.element {
-            ElementType::Calendar => on_thread(move || Load::new(&job, rows)).await?,
-            _ => Load::new(&job, rows)?,
-        };
-        context.request(&destination).await?;
-        database.load(load, context).await
+        self.land(job, rows, context).await
     }
 
     /// With `sample`, only so many rows are read, and SQL runs read-only.
@@ -247,7 +252,7 @@ impl Runner {
                 output.context.request(name).await?;
                 command::read(path(source)?, origin, config, &bindings, output).await
             }
-            Some((SourceKind::Postgres | SourceKind::Sqlite, _)) | None => {
+            Some((SourceKind::Postgres | SourceKind::Mysql | SourceKind::Sqlite, _)) | None => {
                 let database = self.database(config, name)?;
                 let whole_table =
                     origin.table.as_ref().map(|table| format!("SELECT * FROM {}", database.dialect().table(table)));
@@ -279,73 +284,6 @@ impl Runner {
         (Moment::read(&text, DateOrder::Dmy).and_then(Moment::utc).map(Param::Instant)).ok_or_else(|| {
             Error::new(format!("the latest `{TIME}` in table `{table}` is {}, which is no time", excerpt(&text)))
         })
-    }
-
-    async fn test(&self, source: &Source, context: &Context) -> Result<String> {
-        let path = || expand::path(source, &self.environment.base_dir);
-        match source.kind {
-            SourceKind::Http => http::Api::new(&self.http, "", source)?.test(context).await,
-            SourceKind::Folder => folder::test(path()?).await,
-            SourceKind::Command if !self.environment.allow_commands => Err(command::refusal()),
-            SourceKind::Command => {
-                command::check_folder(&path()?).map(|()| "Commands may run in this folder".to_owned())
-            }
-            SourceKind::Postgres | SourceKind::Sqlite => {
-                // With connections of its own, since an idle one says nothing of whether a new one would be let in.
-                let alone = Self { postgres: Arc::default(), ..self.clone() };
-                let database = alone.database_of(source)?;
-                let sql = match database.dialect() {
-                    Dialect::Postgres => {
-                        "SELECT 'PostgreSQL ' || split_part(current_setting('server_version'), ' ', 1) || ' answered'"
-                    }
-                    Dialect::Sqlite => {
-                        "SELECT 'The SQLite file can be read, and has ' || count(*) || iif(count(*) = 1, ' table', ' tables') \
-                         FROM sqlite_schema WHERE type = 'table'"
-                    }
-                };
-                let reader = Reader { database, context: context.clone(), spool_folder: self.spool_folder() };
-                let answer = reader.value(Query::read_only(sql, Bindings::default())).await;
-                alone.postgres.close().await;
-                Ok(answer?.unwrap_or_default())
-            }
-        }
-    }
-
-    fn spool_folder(&self) -> PathBuf {
-        self.environment.data_dir.join("tmp")
-    }
-
-    fn reader(&self, config: &Config, source: &str, context: &Context) -> Result<Reader> {
-        Ok(Reader {
-            database: self.database(config, source)?,
-            context: context.clone(),
-            spool_folder: self.spool_folder(),
-        })
-    }
-
-    fn database(&self, config: &Config, name: &str) -> Result<Database> {
-        match (config.resolve(name), config.sources.get(config.resolve(name))) {
-            (WAREHOUSE, _) => {
-                Ok(self.sqlite_file(std::path::absolute(self.environment.data_dir.join("warehouse.db"))?, true))
-            }
-            (resolved, Some(source)) if source.kind == SourceKind::Sqlite && resolved == config.resolve(WAREHOUSE) => {
-                Ok(self.sqlite_file(expand::path(source, &self.environment.base_dir)?, true))
-            }
-            (_, Some(source)) => self.database_of(source),
-            (name, None) => Err(Error::new(format!("there is no data source `{name}`"))),
-        }
-    }
-
-    fn database_of(&self, source: &Source) -> Result<Database> {
-        match source.kind {
-            SourceKind::Postgres => Ok(Database::Postgres(postgres::Server::new(source, self.postgres.clone())?)),
-            SourceKind::Sqlite => Ok(self.sqlite_file(expand::path(source, &self.environment.base_dir)?, false)),
-            kind => Err(Error::new(format!("a {} source has no tables", kind.name()))),
-        }
-    }
-
-    fn sqlite_file(&self, path: PathBuf, is_warehouse: bool) -> Database {
-        Database::Sqlite(sqlite::File { path, writers: self.sqlite.clone(), is_warehouse })
     }
 }
 

@@ -6,10 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use heddle_model::{Rate, RunId, Time};
+use heddle_model::{RunId, Time};
 
 use crate::ledger::{Ledger, Limit, Need, Owner};
-use crate::rate::Rates;
+use crate::rate::{Blocked, Rates};
+use crate::recall::Refused;
 use crate::{Action, ElementId, Engine, Ticket};
 
 /// Why work may not start.
@@ -18,13 +19,14 @@ pub(crate) enum Refusal {
     Stage,
     Full(Need),
     Reserved(Need, Owner),
-    Rate(Rate, Time),
+    Rate(Arc<str>, Blocked),
 }
 
 /// What a line or an errand needs in order to start, and how it last fared.
 #[derive(Clone, Debug)]
 pub(crate) struct Demand {
-    pub origin: Arc<str>,
+    /// The source to which it sends a request as it starts.
+    pub origin: Option<Arc<str>>,
     /// The limits of its own run.
     pub own: Vec<Need>,
     /// The limits that it shares with everything else.
@@ -36,7 +38,7 @@ pub(crate) struct Demand {
 }
 
 impl Demand {
-    pub fn new(origin: Arc<str>, own: Vec<Need>, shared: Vec<Need>) -> Self {
+    pub fn new(origin: Option<Arc<str>>, own: Vec<Need>, shared: Vec<Need>) -> Self {
         Self { origin, own, shared, refusal: None, refused_by: BTreeSet::new() }
     }
 
@@ -44,9 +46,14 @@ impl Demand {
         self.shared.iter().filter(|need| need.capacity.is_some())
     }
 
+    /// The most that a run holds of any of the capped sources that this needs.
+    fn share(&self, run: RunId, ledger: &Ledger) -> u32 {
+        self.capped().map(|need| ledger.in_use_by(&need.limit, run)).max().unwrap_or(0)
+    }
+
     /// The sources at which it competes with other work.
     fn contested<'a>(&'a self, rates: &Rates) -> impl Iterator<Item = &'a Limit> {
-        let origin = rates.limits(&self.origin).then(|| Limit::Source(self.origin.clone()));
+        let origin = self.origin.clone().filter(|origin| rates.limits(origin)).map(Limit::Source);
         let is_contested = move |need: &&Need| need.capacity.is_some() || Some(&need.limit) == origin.as_ref();
         self.shared.iter().filter(is_contested).map(|need| &need.limit)
     }
@@ -115,17 +122,24 @@ impl Owed {
                 _ => continue,
             };
             demand.refusal.get_or_insert(refusal);
-            demand.refused_by.insert(need.limit.clone());
+            // A row thread borrows what is free, so nothing is held for it.
+            if !matches!(contender.head, Owner::Loan(..)) {
+                demand.refused_by.insert(need.limit.clone());
+            }
         }
         if demand.refusal.is_none()
-            && let Some((rate, until)) = rates.blocked(&demand.origin, now)
+            && let Some(origin) = &demand.origin
+            && let Some(blocked) = rates.blocked(origin, now)
         {
             // Holding threads through what may be hours would starve work that needs no request there.
-            demand.refusal = Some(Refusal::Rate(rate, until));
+            demand.refusal = Some(Refusal::Rate(origin.clone(), blocked));
             return false;
         }
-        let admitted =
-            demand.refusal.is_none() && (!rates.limits(&demand.origin) || self.requests.insert(demand.origin.clone()));
+        let admitted = demand.refusal.is_none()
+            && demand
+                .origin
+                .as_ref()
+                .is_none_or(|origin| !rates.limits(origin) || self.requests.insert(origin.clone()));
         for need in demand.capped().filter(|need| admitted || demand.refused_by.contains(&need.limit)) {
             self.threads.entry(need.limit.clone()).or_insert((0, contender.head)).0 += need.threads;
         }
@@ -136,18 +150,21 @@ impl Owed {
 impl Engine {
     /// Starts work until nothing more fits. Each line is left with the reason why its head does not.
     pub(crate) fn dispatch(&mut self) {
-        while let Some(place) = self.next_to_start() {
-            match place {
-                Place::Line(run, line) => self.start_head(run, line),
-                Place::Errand(ticket) => self.start_errand(ticket),
+        loop {
+            match self.next_to_start() {
+                Ok(Place::Line(run, line)) => self.start_head(run, line),
+                Ok(Place::Errand(ticket)) => self.start_errand(ticket),
+                Err(refused) => return self.recall_loans(&refused),
             }
         }
     }
 
-    fn next_to_start(&mut self) -> Option<Place> {
+    /// What may start, or else those whom a source's Max Threads has refused.
+    fn next_to_start(&mut self) -> Result<Place, Vec<Refused>> {
         let ledger = &self.ledger;
-        let mut contenders = Vec::new();
-        for (&id, run) in &mut self.runs {
+        let (mut contenders, mut highest_shares) = (Vec::new(), BTreeMap::new());
+        // While the server shuts down, running work still gets its row threads.
+        for (&id, run) in self.runs.iter_mut().filter(|_| !self.draining) {
             run.park_busy_pipelines(ledger);
             let open_stage = run.open_stage();
             for (number, line) in run.lines.iter_mut().enumerate() {
@@ -158,7 +175,8 @@ impl Engine {
                 } else if let Some(full) = demand.own.iter().find(|need| !ledger.has_room(need, 0)) {
                     demand.refusal = Some(Refusal::Full(full.clone()));
                 } else {
-                    let share = demand.capped().map(|need| ledger.in_use_by(&need.limit, id)).sum();
+                    let share = demand.share(id, ledger);
+                    highest_shares.entry(id).and_modify(|highest| *highest = share.max(*highest)).or_insert(share);
                     let turn = run.turns.waiting_since(demand, &self.rates);
                     let head = Owner::Element(ElementId { run: id, index });
                     contenders.push(Contender { place: Place::Line(id, number), head, demand, share, turn, rank });
@@ -166,17 +184,33 @@ impl Engine {
             }
         }
         for (&ticket, errand) in self.errands.iter_mut().filter(|(_, errand)| !errand.started) {
-            let (place, head) = (Place::Errand(ticket), Owner::Errand(ticket));
-            contenders.push(Contender { place, head, demand: &mut errand.demand, share: 0, turn: ticket, rank: 0 });
+            let (place, head) = (Place::Errand(ticket), errand.owner(ticket));
+            // A run's row threads stand behind its own elements.
+            let share_of = |run| errand.demand.share(run, ledger).max(highest_shares.get(&run).copied().unwrap_or(0));
+            let share = head.run().map_or(0, share_of);
+            contenders.push(Contender {
+                place,
+                head,
+                demand: &mut errand.demand,
+                share,
+                turn: ticket,
+                rank: usize::MAX,
+            });
         }
-        contenders.sort_by_key(|contender| (contender.share, contender.turn, contender.rank));
+        contenders.sort_by_key(|one| (one.share, matches!(one.head, Owner::Loan(..)), one.turn, one.rank));
 
         let mut owed = Owed::default();
-        contenders.retain_mut(|contender| owed.admits(contender, ledger, &self.rates, self.now));
+        let refused: Vec<_> =
+            contenders.extract_if(.., |one| !owed.admits(one, ledger, &self.rates, self.now)).collect();
         // Fairness picks the run; the run's own order picks among its lines.
-        let run = contenders.first()?.head.run();
-        let of_that_run = contenders.iter().filter(|contender| contender.head.run() == run);
-        of_that_run.min_by_key(|contender| contender.rank).map(|contender| contender.place)
+        let run = contenders.first().map(|first| first.head.run());
+        let of_that_run = contenders.iter().filter(|contender| Some(contender.head.run()) == run);
+        of_that_run.min_by_key(|contender| contender.rank).map(|contender| contender.place).ok_or_else(|| {
+            let for_threads = refused.into_iter().filter(|one| !matches!(one.demand.refusal, Some(Refusal::Rate(..))));
+            for_threads
+                .map(|one| Refused { head: one.head, share: one.share, needs: one.demand.shared.clone() })
+                .collect()
+        })
     }
 
     fn start_head(&mut self, id: RunId, line: usize) {
@@ -184,7 +218,7 @@ impl Engine {
         let Some(run) = self.runs.get_mut(&id) else { return };
         let Some((_, index)) = run.lines[line].ready.pop_first() else { return };
         let demand = &run.lines[line].demand;
-        self.rates.record(&demand.origin, self.now);
+        demand.origin.iter().for_each(|origin| self.rates.record(origin, self.now));
         run.note_turn(index, turn);
         run.claim(index, &mut self.ledger);
         run.start(index, &self.config, self.now);
@@ -197,7 +231,7 @@ impl Engine {
         let errands = self.errands.values().filter(|errand| !errand.started);
         let demands = lines.map(|line| &line.demand).chain(errands.map(|errand| &errand.demand));
         let until = |demand: &Demand| match demand.refusal {
-            Some(Refusal::Rate(_, until)) => Some(until),
+            Some(Refusal::Rate(_, blocked)) => Some(blocked.until),
             _ => None,
         };
         demands.filter_map(until).min()

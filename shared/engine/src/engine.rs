@@ -33,7 +33,7 @@ pub struct Engine {
     ended: Vec<ActiveRun>,
     last_run: RunId,
     last_ticket: u64,
-    draining: bool,
+    pub(crate) draining: bool,
 }
 
 impl Engine {
@@ -108,7 +108,7 @@ impl Engine {
     }
 
     fn run_in_the_way_of(&self, pipeline: &str) -> Option<RunId> {
-        self.config.pipelines.get(pipeline).filter(|pipeline| pipeline.runs_alone())?;
+        self.config.pipelines.get(pipeline).filter(|pipeline| self.config.runs_alone(pipeline))?;
         let running = self.ledger.holders(&Limit::Pipeline(pipeline.into())).find_map(|(owner, _)| owner.run());
         running.or_else(|| self.runs().find(|run| run.pipeline.as_deref() == Some(pipeline)).map(|run| run.id))
     }
@@ -131,6 +131,8 @@ impl Engine {
             scheduled_time: new.scheduled_time.unwrap_or(self.now),
             created_at: self.now,
             params: new.params,
+            threads: new.threads,
+            repeats: new.repeats,
             ..Run::default()
         };
         self.insert_run(run, elements, true, self.now);
@@ -175,6 +177,7 @@ impl Engine {
         run.note_turn(id.index, turn);
         run.end_attempt(id.index, outcome, &config, now);
         self.ledger.release(Owner::Element(id));
+        self.release_loans_of(id);
     }
 
     fn running(&mut self, id: ElementId) -> Option<&mut ActiveRun> {
@@ -193,7 +196,7 @@ impl Engine {
         self.conclude_runs();
         self.actions.extend(self.rates.serve(now).into_iter().map(Action::Proceed));
         if self.draining {
-            return;
+            return self.dispatch();
         }
         // A run without elements ends at once, and may fire the triggers that come after it.
         self.fire_triggers();

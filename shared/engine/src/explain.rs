@@ -5,10 +5,12 @@ use std::fmt;
 
 use heddle_model::{Holder, Queue, Reason, RunId, SourceStatus, WAREHOUSE, Waiting};
 
-use crate::Engine;
 use crate::dispatch::{Demand, Refusal};
+use crate::errands::Purpose;
 use crate::ledger::{Limit, Need, Owner};
+use crate::rate::Blocked;
 use crate::run::ActiveRun;
+use crate::{ElementId, Engine};
 
 const NAMES_SHOWN: usize = 3;
 const HOLDERS_LISTED: usize = 100;
@@ -46,8 +48,18 @@ impl Engine {
     /// Brings each run's waiting reasons and busy threads up to date.
     pub(crate) fn explain_runs(&mut self) {
         let explained: Vec<(RunId, Vec<Queue>)> = self.runs.iter().map(|(id, run)| (*id, self.queues(run))).collect();
+        let unmet_loans = self.errands.values().filter(|errand| !errand.started);
+        let unmet_loans: BTreeMap<_, _> =
+            unmet_loans.filter_map(|loan| Some((loan.borrower()?, &loan.demand))).collect();
+        let mut held_back: BTreeMap<ElementId, Waiting> = unmet_loans
+            .into_iter()
+            .filter_map(|(element, demand)| Some((element, self.explain_demand(demand)?)))
+            .collect();
         for (id, queues) in explained {
             let Some(run) = self.runs.get_mut(&id) else { continue };
+            for index in run.running().collect::<Vec<_>>() {
+                run.hold_back(index, held_back.remove(&ElementId { run: id, index }));
+            }
             for source in &mut run.run.limits.sources {
                 source.active = self.ledger.in_use(&Limit::RunSource(id, source.source.as_str().into()));
             }
@@ -89,10 +101,15 @@ impl Engine {
                 Some(Waiting { source: Some(source.to_string()), limit: *capacity, holders: vec![first], ..waiting })
             }
             Refusal::Reserved(..) => None,
-            Refusal::Rate(rate, until) => {
-                let source = demand.origin.to_string();
-                let waiting = Waiting::new(Reason::RateLimit, format!("{source} has used up its Rate Limit of {rate}"));
-                Some(Waiting { source: Some(source), limit: Some(rate.requests), until: Some(*until), ..waiting })
+            Refusal::Rate(source, Blocked { by, until }) => {
+                let waiting = match by {
+                    Some(rate) => {
+                        Waiting::new(Reason::RateLimit, format!("{source} has used up its Rate Limit of {rate}"))
+                    }
+                    None => Waiting::new(Reason::Paused, format!("{source} has asked for a pause")),
+                };
+                let limit = by.map(|rate| rate.requests);
+                Some(Waiting { source: Some(source.to_string()), limit, until: Some(*until), ..waiting })
             }
         }
     }
@@ -101,7 +118,7 @@ impl Engine {
         let max = need.capacity?;
         let is_shared = matches!(need.limit, Limit::Source(_));
         let name = |(owner, _)| if is_shared { self.name_with_run(owner) } else { self.name(owner) };
-        let holders = Names::of(self.ledger.holders(&need.limit).map(name));
+        let holders = Names::of(self.holders(&need.limit).into_iter().map(name));
         let (reason, source, limit) = match &need.limit {
             Limit::Run(_) => {
                 (Reason::MaxConcurrentThreads, None, format!("The trigger's Max Concurrent Threads is {max}"))
@@ -121,17 +138,31 @@ impl Engine {
         Some(Waiting { source: source.map(ToString::to_string), limit: Some(max), holders: holders.first, ..waiting })
     }
 
+    /// With an element's row threads counted as its own.
+    fn holders(&self, limit: &Limit) -> BTreeMap<Owner, u32> {
+        let mut holders = BTreeMap::new();
+        for (owner, threads) in self.ledger.holders(limit) {
+            let owner = if let Owner::Loan(element, _) = owner { Owner::Element(element) } else { owner };
+            *holders.entry(owner).or_default() += threads;
+        }
+        holders
+    }
+
     fn name(&self, owner: Owner) -> String {
         match owner {
-            Owner::Element(id) => self.element(id).map(|(_, element)| element.name.clone()),
-            Owner::Errand(ticket) => self.errands.get(&ticket).map(|errand| errand.label.clone()),
+            Owner::Element(id) | Owner::Loan(id, _) => self.element(id).map(|(_, element)| element.name.clone()),
+            Owner::Errand(ticket) => match self.errands.get(&ticket).map(|errand| &errand.purpose) {
+                Some(Purpose::Other(label)) => Some(label.clone()),
+                Some(Purpose::Ask(trigger, _)) => Some(format!("the `when` query of {trigger}")),
+                Some(Purpose::Loan(_)) | None => None,
+            },
         }
         .unwrap_or_default()
     }
 
     fn name_with_run(&self, owner: Owner) -> String {
         match owner {
-            Owner::Element(id) => format!("{} (run {})", self.name(owner), id.run),
+            Owner::Element(id) | Owner::Loan(id, _) => format!("{} (run {})", self.name(owner), id.run),
             Owner::Errand(_) => self.name(owner),
         }
     }
@@ -152,7 +183,7 @@ impl Engine {
             let status = exists.then(|| SourceStatus {
                 in_use: self.ledger.in_use(&limit),
                 max_threads: self.config.max_threads(&source),
-                holders: self.ledger.holders(&limit).take(HOLDERS_LISTED).map(holder).collect(),
+                holders: self.holders(&limit).into_iter().take(HOLDERS_LISTED).map(holder).collect(),
                 waiting: waiting.get(&*source).copied().unwrap_or(0),
             });
             (source.to_string(), status)

@@ -22,13 +22,15 @@ pub(crate) enum Limit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Owner {
     Element(ElementId),
+    /// One of an element's further row threads.
+    Loan(ElementId, Ticket),
     Errand(Ticket),
 }
 
 impl Owner {
     pub fn run(self) -> Option<RunId> {
         match self {
-            Self::Element(element) => Some(element.run),
+            Self::Element(element) | Self::Loan(element, _) => Some(element.run),
             Self::Errand(_) => None,
         }
     }

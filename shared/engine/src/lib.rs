@@ -12,6 +12,7 @@ mod ledger;
 mod messages;
 mod plan;
 mod rate;
+mod recall;
 mod run;
 mod timetable;
 

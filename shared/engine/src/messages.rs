@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use heddle_model::{Cause, Element, LogLine, Params, Run, RunId, SourceStatus, Time, TriggerStatus};
+use heddle_model::{Cause, Element, LogLine, Params, Positive, Repeats, Run, RunId, SourceStatus, Time, TriggerStatus};
 
 use crate::Firings;
 
@@ -14,7 +14,7 @@ pub struct ElementId {
     pub index: usize,
 }
 
-/// Names an errand, or a request that waits for a rate limit.
+/// Names an errand, a loan, or a request that waits for a rate limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub(crate) u64);
 
@@ -49,13 +49,23 @@ pub struct NewRun {
     /// Blank: now.
     pub scheduled_time: Option<Time>,
     pub params: Params,
+    pub threads: Option<Positive>,
+    pub repeats: Option<Repeats>,
     /// Blank: all of the trigger's elements.
     pub only: Option<BTreeSet<String>>,
 }
 
 impl From<Target> for NewRun {
     fn from(target: Target) -> Self {
-        Self { target, cause: Cause::Request, scheduled_time: None, params: Params::new(), only: None }
+        Self {
+            target,
+            cause: Cause::Request,
+            scheduled_time: None,
+            params: Params::new(),
+            threads: None,
+            repeats: None,
+            only: None,
+        }
     }
 }
 
@@ -84,6 +94,8 @@ pub enum Outcome {
     Succeeded,
     /// Also the outcome of work that was told to stop.
     Failed(String),
+    /// It got through its origin, but some rows failed. Another attempt would change nothing.
+    RowsFailed(String),
     /// The server stopped it in order to shut down.
     Interrupted,
 }
@@ -93,6 +105,10 @@ pub struct RowCounts {
     pub read: u64,
     pub written: u64,
     pub failed: u64,
+    pub filtered: u64,
+    pub done: u64,
+    pub expected: Option<u64>,
+    pub busy_threads: u32,
 }
 
 /// What the engine wants done.
@@ -101,8 +117,10 @@ pub enum Action {
     /// Run an element. Its first request to its origin is already counted against the rate limit.
     Start(ElementId),
     Stop(ElementId),
-    /// An errand has its thread, or a request may be sent.
+    /// An errand or a loan has its threads, or a request may be sent.
     Proceed(Ticket),
+    /// Return a loan once its row is done.
+    Recall(Ticket),
     /// Run a trigger's `when` query, and report with [`Engine::answered`](crate::Engine::answered).
     Ask {
         ticket: Ticket,

@@ -14,18 +14,28 @@ pub(crate) struct Rates(BTreeMap<String, Window>);
 struct Window {
     rates: Vec<Rate>,
     sent: VecDeque<Time>,
+    paused_until: Option<Time>,
     /// Requests of work that is already running.
     waiting: VecDeque<Ticket>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Blocked {
+    /// The rate that is used up, or `None` for a pause that the source asked for.
+    pub by: Option<Rate>,
+    pub until: Time,
+}
+
 impl Window {
-    fn blocked(&self, now: Time) -> Option<(Rate, Time)> {
+    fn blocked(&self, now: Time) -> Option<Blocked> {
         // Times are rounded down to the millisecond, so a full period takes one more.
-        let frees_at = |rate: &Rate| {
+        let used_up = |rate: &Rate| {
             let oldest = self.sent.len().checked_sub(rate.requests as usize)?;
-            Some((*rate, self.sent[oldest] + rate.per + Span(1)))
+            Some(Blocked { by: Some(*rate), until: self.sent[oldest] + rate.per + Span(1) })
         };
-        self.rates.iter().filter_map(frees_at).filter(|(_, time)| *time > now).max_by_key(|(_, time)| *time)
+        let pause = self.paused_until.map(|until| Blocked { by: None, until });
+        let blocks = self.rates.iter().filter_map(used_up).chain(pause);
+        blocks.filter(|blocked| blocked.until > now).max_by_key(|blocked| blocked.until)
     }
 
     fn record(&mut self, now: Time) {
@@ -42,15 +52,22 @@ impl Rates {
         for (name, source) in config.sources.iter().filter(|(_, source)| !source.rate_limit.is_blank()) {
             self.0.entry(name.clone()).or_default().rates.clone_from(&source.rate_limit.0);
         }
-        self.0.retain(|_, window| !window.rates.is_empty() || !window.waiting.is_empty());
+        self.0.retain(|name, window| {
+            config.sources.contains_key(name) && (!window.rates.is_empty() || window.paused_until.is_some())
+                || !window.waiting.is_empty()
+        });
     }
 
     pub fn limits(&self, source: &str) -> bool {
         self.0.get(source).is_some_and(|window| !window.rates.is_empty())
     }
 
-    /// The rate that is used up, and when it has room again.
-    pub fn blocked(&self, source: &str, now: Time) -> Option<(Rate, Time)> {
+    pub fn pause(&mut self, source: &str, until: Time) {
+        let paused_until = &mut self.0.entry(source.to_owned()).or_default().paused_until;
+        *paused_until = Some(until).max(*paused_until);
+    }
+
+    pub fn blocked(&self, source: &str, now: Time) -> Option<Blocked> {
         self.0.get(source)?.blocked(now)
     }
 
@@ -84,6 +101,6 @@ impl Rates {
 
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
         let awaited = self.0.values().filter(|window| !window.waiting.is_empty());
-        awaited.filter_map(|window| window.blocked(now)).map(|(_, time)| time).min()
+        awaited.filter_map(|window| window.blocked(now)).map(|blocked| blocked.until).min()
     }
 }

@@ -9,6 +9,7 @@ use heddle_model::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::errands::Purpose;
 use crate::{Engine, NewRun, Target, Ticket};
 
 /// What is remembered of a trigger across restarts.
@@ -219,8 +220,8 @@ impl Engine {
                     timetable.changed.insert(name.clone());
                 }
                 (Some(when), Gate::Unasked) => {
-                    let label = format!("the `when` query of {name}");
-                    entry.gate = Gate::Asking(self.add_errand(&when.source, label, Some((name.clone(), due))));
+                    entry.gate =
+                        Gate::Asking(self.add_errand(vec![when.source.clone()], Purpose::Ask(name.clone(), due)));
                 }
                 (Some(_), Gate::Asking(_) | Gate::Closed { .. }) => {}
             }
@@ -230,9 +231,9 @@ impl Engine {
 
     /// A `when` query has ended: with whether its number was positive, or with why it gave none.
     pub fn answered(&mut self, ticket: Ticket, answer: Result<bool, String>, now: Time) {
-        let asked_for = self.errands.get(&ticket).and_then(|errand| errand.asks_for.clone());
+        let asked_for = self.errands.get(&ticket).map(|errand| errand.purpose.clone());
         self.release(ticket);
-        let (Some((name, _)), Some(timetable)) = (asked_for, &mut self.timetable) else { return };
+        let (Some(Purpose::Ask(name, _)), Some(timetable)) = (asked_for, &mut self.timetable) else { return };
         let asking = |entry: &&mut Entry| matches!(entry.gate, Gate::Asking(asked) if asked == ticket);
         let Some(entry) = timetable.entries.get_mut(&name).filter(asking) else { return };
         entry.gate = match &self.config.triggers[&name].when {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::environment::{self, Part};
-use crate::{Config, Source};
+use crate::{Auth, Config, Source};
 
 /// What a secret reads back as. Saving it keeps the stored secret.
 pub const MARKER: &str = "********";
@@ -72,13 +72,31 @@ fn recipient(url: &str) -> String {
     format!("{}{host} {overrides:?}", &url[..scheme_end]).to_ascii_lowercase()
 }
 
+impl Auth {
+    fn secret_slots(&mut self) -> [(&'static str, &mut Option<String>); 3] {
+        [("password", &mut self.password), ("token", &mut self.token), ("client_secret", &mut self.client_secret)]
+    }
+
+    fn secrets(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let is_secret = |key: &str| matches!(key, "password" | "token" | "client_secret");
+        self.values().filter(move |(key, text)| is_secret(key) && is_written_in_place(text))
+    }
+}
+
 impl Source {
+    /// Who receives the secrets.
+    fn recipients(&self) -> [Option<String>; 2] {
+        [self.url.as_deref(), self.auth.as_ref().and_then(|auth| auth.token_url.as_deref())]
+            .map(|url| url.map(recipient))
+    }
+
     /// The secrets that are written in place, as written.
     pub fn secrets(&self) -> Vec<&str> {
         let url = self.url.as_deref().unwrap_or_default();
         let in_url = url_slots(url).into_iter().map(|(_, place)| &url[place]).filter(|text| is_written_in_place(text));
         let in_headers = self.headers.iter().filter(|(name, value)| is_secret_header(name, value));
-        in_url.chain(in_headers.map(|(_, value)| value.as_str())).collect()
+        let in_auth = self.auth.iter().flat_map(Auth::secrets).map(|(_, text)| text);
+        in_url.chain(in_headers.map(|(_, value)| value.as_str())).chain(in_auth).collect()
     }
 
     /// A copy with [`MARKER`] in the place of each secret.
@@ -94,6 +112,8 @@ impl Source {
         for (_, value) in copy.headers.iter_mut().filter(|(name, value)| is_secret_header(name, value)) {
             MARKER.clone_into(value);
         }
+        let in_auth = copy.auth.iter_mut().flat_map(Auth::secret_slots).flat_map(|(_, slot)| slot);
+        in_auth.filter(|text| is_written_in_place(text)).for_each(|text| MARKER.clone_into(text));
         copy
     }
 
@@ -101,7 +121,7 @@ impl Source {
     /// A secret is not carried to another host, or anyone who may edit a source could read it there.
     pub fn restore_secrets(&mut self, stored: Option<&Self>) -> Vec<String> {
         let url = self.url.clone().unwrap_or_default();
-        let stored = stored.filter(|stored| stored.url.as_deref().map(recipient) == Some(recipient(&url)));
+        let stored = stored.filter(|stored| stored.recipients() == self.recipients());
         let stored_url = stored.and_then(|stored| stored.url.as_deref()).unwrap_or_default();
         let stored_slots = url_slots(stored_url);
         let mut missing = Vec::new();
@@ -115,6 +135,14 @@ impl Source {
             match stored.and_then(|stored| stored.headers.get(name)) {
                 Some(secret) => value.clone_from(secret),
                 None => missing.push(format!("headers.{name}")),
+            }
+        }
+        for (key, slot) in self.auth.iter_mut().flat_map(Auth::secret_slots) {
+            let mut secrets = stored.iter().flat_map(|stored| &stored.auth).flat_map(Auth::secrets);
+            match secrets.find(|(stored_key, _)| *stored_key == key) {
+                _ if slot.as_deref() != Some(MARKER) => {}
+                Some((_, secret)) => *slot = Some(secret.to_owned()),
+                None => missing.push(format!("auth.{key}")),
             }
         }
         missing
@@ -162,6 +190,18 @@ mod tests {
     fn only_headers_that_may_hold_a_secret_are_hidden() {
         let headers = [("Accept", "text/csv"), ("Authorization", "Bearer ${T}"), ("X-Key", "abc")];
         assert_eq!(source("https://api", &headers).secrets(), ["abc"]);
+    }
+
+    #[test]
+    fn a_client_secret_is_hidden_and_stays_with_its_token_url() {
+        let oauth = |token_url: &str, secret: &str| -> Source {
+            let auth = serde_json::json!({"kind": "oauth", "token_url": token_url, "client_secret": secret});
+            Source { auth: serde_json::from_value(auth).unwrap(), ..source("https://api", &[]) }
+        };
+        let (stored, mut saved) = (oauth("https://login/token", "abc"), oauth("https://login/token", MARKER));
+        assert_eq!(stored.redacted(), saved);
+        assert!(saved.restore_secrets(Some(&stored)).is_empty() && saved == stored);
+        assert_eq!(oauth("https://other/token", MARKER).restore_secrets(Some(&stored)), ["auth.client_secret"]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-use heddle_model::{Checked, Kind};
+use heddle_model::{Checked, Kind, WriteMode};
 use serde_json::{Value, json};
 
 fn errors(tables: Value) -> Vec<String> {
@@ -40,7 +40,7 @@ fn every_error_is_reported_once_with_its_key() {
             "sources.a.path does not apply to a postgres source",
             "sources.a.threads_per_triger is not a known key; did you mean `threads_per_trigger`?",
             "sources.a.url is required",
-            "sources.b.kind must be one of postgres, sqlite, http, folder, command",
+            "sources.b.kind must be one of postgres, mysql, sqlite, http, folder, command",
             "triggers.t.every must be a length of time with a unit, such as \"30s\", \"15m\" or \"1h 30m\"",
             "triggers.t.max_concurrent_threads must be a whole number of 1 or more, or be left blank",
             "triggers.t.overlap_stages must be true or false",
@@ -99,4 +99,46 @@ fn names_are_unique_whatever_their_case() {
 fn a_wrong_value_is_not_repeated() {
     let found = errors(json!({"sources": {"a": {"kind": "http", "url": "http://a", "headers": "Bearer s3cret"}}}));
     assert_eq!(found, ["sources.a.headers must be a table of keys and values"]);
+}
+
+fn with_api(pipeline: Value) -> Value {
+    json!({"sources": {"api": {"kind": "http", "url": "http://api"}}, "triggers": {"t": {}}, "pipelines": {"p": element(pipeline)}})
+}
+
+#[test]
+fn each_step_reports_its_own_errors() {
+    let steps =
+        json!([{"filtr": "a"}, {"filter": "a", "set": {"b": "1"}}, {"lookup": {"source": "api", "query": "x"}}]);
+    assert_eq!(
+        errors(with_api(json!({"steps": steps}))),
+        [
+            "pipelines.p.steps.0.filtr is not a known key; did you mean `filter`?",
+            "pipelines.p.steps.1 must have exactly one of `set`, `filter`, `lookup` and `write`",
+            "pipelines.p.steps.2.lookup.into is required: the column that gets what is found",
+            "pipelines.p.steps.2.lookup.path is required",
+            "pipelines.p.steps.2.lookup.query does not apply to a lookup in this kind of source",
+        ]
+    );
+}
+
+#[test]
+fn thread_counts_are_warned_of_or_refused_but_never_capped() {
+    let problems = |pipeline| {
+        Checked::tables(&with_api(pipeline)).problems.iter().map(|found| found.is_error()).collect::<Vec<_>>()
+    };
+    let lookup = json!([{"lookup": {"source": "api", "path": "/people/{{ id }}", "into": "known"}}]);
+    let to = json!({"source": "api", "path": "/people"});
+    assert_eq!(problems(json!({"threads": 24})), [false; 0]);
+    assert_eq!(problems(json!({"threads": 25})), [false]);
+    assert_eq!(problems(json!({"threads": 2, "ordered": true})), [true]);
+    assert_eq!(problems(json!({"threads": 2, "steps": lookup, "to": to})), [false]);
+    assert_eq!(problems(json!({"threads": 2, "steps": lookup, "to": to, "partition_by": ["id"]})), [false; 0]);
+}
+
+#[test]
+fn a_cursor_never_replaces() {
+    let pipeline = |to| with_api(json!({"from": {"source": "warehouse", "table": "a", "cursor": "at"}, "to": to}));
+    let mode = |to| Checked::tables(&pipeline(to)).config.pipelines["p"].mode();
+    assert_eq!([mode(json!({})), mode(json!({"key": ["id"]}))], [WriteMode::Append, WriteMode::Upsert]);
+    assert_eq!(errors(pipeline(json!({"mode": "replace"}))).len(), 1);
 }

@@ -52,6 +52,7 @@ impl Parser {
             Format::Csv | Format::Tsv => delimited::read(Lines::new(text), format, &self.origin, &mut self.output),
             Format::Json => json::read_documents(text, pointer, &mut self.output),
             Format::Jsonl => json::read_lines(Lines::new(text), pointer, &mut self.output),
+            Format::Xlsx => Err(crate::Error::new("a workbook cannot be read from a stream")),
             Format::Lines => read_plain_lines(Lines::new(text), &mut self.output),
         }?;
         self.output.flush_blocking()

@@ -44,6 +44,9 @@ fn dataset(mode: WriteMode, key: &[String], rows: &mut Collected) -> Result<Writ
         WriteMode::Append => Write::Append,
         WriteMode::Upsert if rows.is_shapeless() => Write::Upsert { key: Vec::new() },
         WriteMode::Upsert if key.is_empty() => return Err(Error::new("an upsert needs a `key`")),
+        WriteMode::Update | WriteMode::InsertMissing | WriteMode::Delete => {
+            return Err(Error::new("this mode is not supported"));
+        }
         WriteMode::Upsert => {
             let positions = key.iter().map(|name| rows.position(name).ok_or_else(|| rows.lacks(name, "`key` names")));
             let key: Vec<usize> = positions.collect::<Result<_>>()?;

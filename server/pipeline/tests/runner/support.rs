@@ -51,6 +51,20 @@ impl Host for Recorder {
         async move { self.requests.lock().unwrap().push(source.to_owned()) }.boxed()
     }
 
+    fn pause(&self, _: &str, _: std::time::Duration) {}
+
+    fn borrow_thread(&self) -> BoxFuture<'_, Box<dyn heddle_pipeline::Loan>> {
+        std::future::pending().boxed()
+    }
+
+    fn save(&self, _: heddle_pipeline::Checkpoint) -> BoxFuture<'_, Result<(), String>> {
+        async { Ok(()) }.boxed()
+    }
+
+    fn failed_rows(&self, _: u64) -> BoxFuture<'_, Result<Vec<heddle_pipeline::KeptRow>, String>> {
+        async { Ok(Vec::new()) }.boxed()
+    }
+
     fn progress(&self, progress: Progress) {
         *self.progress.lock().unwrap() = progress;
     }
@@ -118,6 +132,11 @@ impl Bench {
             scheduled_time: SCHEDULED_TIME.parse::<Time>().unwrap(),
             params: Default::default(),
             load_id: unique(),
+            key_base: unique(),
+            threads: 1,
+            resume: None,
+            cursor: None,
+            only_failed_rows: false,
         }
     }
 

@@ -51,9 +51,11 @@ impl ActiveRun {
         for (index, pipeline) in pipelines.iter().enumerate() {
             let element = &mut self.elements[index];
             if let Some(pipeline) = pipeline.filter(|_| !element.status.has_ended()) {
-                element.element = pipeline.element;
-                if element.status == ElementStatus::Queued {
-                    config.resolve(&pipeline.from.source).clone_into(&mut element.source);
+                let is_queued = element.status == ElementStatus::Queued;
+                let source = if is_queued { config.resolve(&pipeline.from.source) } else { &element.source }.to_owned();
+                if (element.element, &element.source) != (pipeline.element, &source) {
+                    (element.element, element.source) = (pipeline.element, source);
+                    self.unreported.elements.insert(index);
                 }
             }
             self.tally(index, 1);
@@ -101,7 +103,7 @@ impl ActiveRun {
             }
             self.slots[index].line = Some(number);
             self.slots[index].lock =
-                pipeline.runs_alone().then(|| Limit::Pipeline(self.elements[index].name.as_str().into()));
+                config.runs_alone(pipeline).then(|| Limit::Pipeline(self.elements[index].name.as_str().into()));
         }
     }
 
@@ -117,7 +119,7 @@ impl ActiveRun {
             threads,
             capacity: config.max_threads(source),
         };
-        Demand::new(origin, own, config.threads_needed(pipeline).into_iter().map(of_source).collect())
+        Demand::new(Some(origin), own, config.threads_needed(pipeline).into_iter().map(of_source).collect())
     }
 
     /// What `after` names but is not part of this run, as when only the failed elements run again, is no obstacle.
@@ -206,10 +208,7 @@ impl ActiveRun {
 
     /// Takes each head whose pipeline is running elsewhere out of its line, so that those behind it can go.
     pub fn park_busy_pipelines(&mut self, ledger: &Ledger) {
-        let holder = |slot: &Slot| match ledger.holders(slot.lock.as_ref()?).next()? {
-            (Owner::Element(element), _) => Some(element.run),
-            (Owner::Errand(_), _) => None,
-        };
+        let holder = |slot: &Slot| ledger.holders(slot.lock.as_ref()?).next()?.0.run();
         let freed: Vec<usize> = self.parked.extract_if(.., |index| holder(&self.slots[*index]).is_none()).collect();
         freed.into_iter().for_each(|index| self.join_line(index));
         for line in 0..self.lines.len() {
@@ -239,7 +238,7 @@ impl ActiveRun {
         let demand = &mut self.lines[line].demand;
         demand.take(owner, ledger);
         let element = &mut self.elements[index];
-        demand.origin.as_ref().clone_into(&mut element.source);
+        demand.origin.as_deref().unwrap_or_default().clone_into(&mut element.source);
         // Counted even where it may overlap, in case an edit makes it one that may not.
         let limit = Limit::Pipeline(element.name.as_str().into());
         ledger.take(owner, &[Need { limit, threads: 1, capacity: None }]);

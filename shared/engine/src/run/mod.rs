@@ -4,8 +4,9 @@ mod lines;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use heddle_model::check::thread_count;
 use heddle_model::{
-    Attempt, Config, Element, ElementStatus, ElementType, Level, LogLine, Run, RunStatus, Span, Stop, Time,
+    Attempt, Config, Element, ElementStatus, ElementType, Level, LogLine, Run, RunStatus, Span, Stop, Time, Waiting,
 };
 
 use self::lines::{Line, Slot};
@@ -97,7 +98,9 @@ impl ActiveRun {
         let element = &mut self.elements[index];
         element.attempts.push(Attempt { lane, started_at: now, ended_at: None, error: None, interrupted: false });
         element.warnings.clear();
-        if let Some(timeout) = config.pipelines.get(&element.name).and_then(|pipeline| pipeline.timeout) {
+        let pipeline = config.pipelines.get(&element.name);
+        element.row_threads = pipeline.map_or(1, |pipeline| config.row_threads(pipeline, self.run.threads));
+        if let Some(timeout) = pipeline.and_then(|pipeline| pipeline.timeout) {
             self.timeouts.insert(index, now + timeout);
         }
         let message = match element.attempts.len() {
@@ -105,6 +108,11 @@ impl ActiveRun {
             attempt => format!("Started attempt {attempt} on thread {}", lane + 1),
         };
         self.log(Some(index), Level::Info, message, now);
+        if let Some(pipeline) = pipeline {
+            let name = &self.elements[index].name;
+            let found = thread_count(config, name, pipeline, self.run.threads, "Thread Count");
+            found.iter().for_each(|problem| self.warn(index, &problem.to_string()));
+        }
         self.run.status = RunStatus::Running;
         self.run.started_at.get_or_insert(now);
         self.run.peak_threads = self.run.peak_threads.max(self.lanes.len() as u32);
@@ -120,7 +128,16 @@ impl ActiveRun {
             *total = total.saturating_sub(*own) + count;
             *own = count;
         }
+        (element.rows_filtered, element.rows_done) = (rows.filtered, rows.done);
+        (element.rows_expected, element.busy_threads) = (rows.expected, rows.busy_threads);
         self.unreported.elements.insert(index);
+    }
+
+    pub fn hold_back(&mut self, index: usize, reason: Option<Waiting>) {
+        if self.elements[index].held_back != reason {
+            self.elements[index].held_back = reason;
+            self.unreported.elements.insert(index);
+        }
     }
 
     pub fn log(&mut self, index: Option<usize>, level: Level, message: String, now: Time) {
@@ -147,7 +164,7 @@ impl ActiveRun {
             (_, Outcome::Succeeded) => None,
             (Some(length), _) => Some(format!("Stopped at its timeout of {length}")),
             (None, Outcome::Failed(_)) if self.run.stopping == Some(Stop::Cancel) => None,
-            (None, Outcome::Failed(error)) => Some(error.clone()),
+            (None, Outcome::Failed(error) | Outcome::RowsFailed(error)) => Some(error.clone()),
             (None, Outcome::Interrupted) => None,
         };
         let element = &mut self.elements[index];
@@ -156,6 +173,7 @@ impl ActiveRun {
         attempt.interrupted = outcome == Outcome::Interrupted && error.is_none();
         attempt.error.clone_from(&error);
         self.lanes.remove(&attempt.lane);
+        (element.busy_threads, element.held_back) = (0, None);
 
         let retries = config.pipelines.get(&element.name).map_or(0, |pipeline| pipeline.retries);
         if outcome == Outcome::Succeeded {
@@ -163,7 +181,8 @@ impl ActiveRun {
             self.log(Some(index), Level::Info, message, now);
             return self.finish(index, ElementStatus::Succeeded, None, now);
         }
-        let may_retry = failures(element) <= retries && self.run.stopping.is_none();
+        let may_retry =
+            failures(element) <= retries && !matches!(outcome, Outcome::RowsFailed(_)) && self.run.stopping.is_none();
         match error {
             Some(error) if !may_retry => {
                 self.log(Some(index), Level::Error, error.clone(), now);

@@ -174,7 +174,7 @@ fn an_errand_takes_its_turn_at_a_capped_source() {
     let mut world = World::new(tables(json!({}), &[("s", json!({"max_threads": 1}), "a b")]));
     let run = world.run_trigger("t");
     world.pass(Span(500));
-    let errand = world.engine.errand("s", "a preview".into());
+    let errand = world.engine.errand(vec!["s".into()], "a preview".into());
     world.pass(Span(5_000));
     assert_eq!(world.proceeded.len(), 1);
     assert_eq!(world.reason(run, "b").message, "s has Max Threads 1, held by a preview");

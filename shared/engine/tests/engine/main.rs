@@ -3,6 +3,7 @@
 mod lifecycle;
 mod limits;
 mod oracle;
+mod row_threads;
 mod schedules;
 mod simulation;
 mod world;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use heddle_engine::ElementId;
+use heddle_engine::{ElementId, Ticket};
 use heddle_model::{Config, Element, ElementStatus, Reason, Run, Time};
 
 use crate::world::{Record, World};
@@ -17,6 +17,8 @@ struct Held {
 pub struct Oracle {
     held: BTreeMap<ElementId, Held>,
     starts_checked: usize,
+    /// The sources of each loan that has been seen granted.
+    lent: BTreeMap<Ticket, Vec<String>>,
     requests: BTreeMap<String, Vec<Time>>,
     /// How often each reason was given, to show that the simulation reaches them all.
     pub reasons: BTreeMap<Reason, u32>,
@@ -26,6 +28,7 @@ impl Oracle {
     /// Running work and the logs of requests do not outlive the server.
     pub fn crashed(&mut self) {
         self.held.clear();
+        self.lent.clear();
         self.requests.clear();
     }
 
@@ -36,16 +39,46 @@ impl Oracle {
         self.held.retain(|id, _| world.work.contains_key(id) && fresh.iter().all(|start| start.1 != *id));
         self.requests.retain(|source, _| !config.sources[source].rate_limit.is_blank());
 
+        self.lent.retain(|ticket, _| world.loans.contains_key(ticket));
         for (_, id, name) in fresh {
             let record = &world.seen[&id.run];
             assert_eq!(self.obstacle(world, record, &record.elements[&id.index]), None, "{name} started");
             let pipeline = &config.pipelines[name];
             let threads = config.threads_needed(pipeline).into_iter().map(|(name, n)| (name.to_owned(), n)).collect();
             self.held.insert(*id, Held { origin: pipeline.from.source.clone(), threads });
-            self.requests.entry(pipeline.from.source.clone()).or_default().push(world.now);
+            if !config.sources[&pipeline.from.source].rate_limit.is_blank() {
+                self.requests.entry(pipeline.from.source.clone()).or_default().push(world.now);
+            }
         }
+        self.check_loans(world);
         for record in world.seen.values().filter(|record| !record.run.status.has_ended()) {
             self.check_run(world, record);
+        }
+    }
+
+    fn in_use(&self, source: &str) -> u32 {
+        let lent = self.lent.values().flatten().filter(|lent| *lent == source).count();
+        self.held.values().filter_map(|held| held.threads.get(source)).sum::<u32>() + lent as u32
+    }
+
+    fn check_loans(&mut self, world: &World) {
+        let has_room = |oracle: &Self, sources: &[String]| {
+            sources
+                .iter()
+                .all(|source| world.engine.config().max_threads(source).is_none_or(|max| oracle.in_use(source) < max))
+        };
+        for (ticket, loan) in world.loans.iter().filter(|(_, loan)| loan.granted) {
+            let sources = &world.work[&loan.element].row_sources;
+            assert!(self.lent.contains_key(ticket) || has_room(self, sources), "a loan exceeds a limit");
+            self.lent.insert(*ticket, sources.clone());
+        }
+        for (ticket, loan) in world.loans.iter().filter(|(_, loan)| !loan.granted) {
+            let waiting = world.engine.errand_waits_for(*ticket).unwrap();
+            assert!(world.seen[&loan.element.run].elements[&loan.element.index].held_back.is_some());
+            if has_room(self, &world.work[&loan.element].row_sources) {
+                assert_eq!(waiting.reason, Reason::Reserved, "a free thread is not lent");
+                self.check_reservation(world, waiting.source.as_deref().unwrap(), &waiting.holders[0]);
+            }
         }
     }
 
@@ -100,7 +133,7 @@ impl Oracle {
             Some("stage")
         } else if failed_at.is_some_and(|failed_at| failed_at + pipeline.backoff(failures) > world.now) {
             Some("backoff")
-        } else if pipeline.runs_alone() && self.held.keys().any(|id| world.work[id].name == element.name) {
+        } else if config.runs_alone(pipeline) && self.held.keys().any(|id| world.work[id].name == element.name) {
             Some("overlap")
         } else {
             self.full_limit(config, run, &element.name, world.now)
@@ -112,7 +145,6 @@ impl Oracle {
         let origin = &pipeline.from.source;
         let of_run = || self.held.iter().filter(|(id, _)| id.run == run.id).map(|(_, held)| held);
         let max = run.trigger.as_ref().and_then(|name| config.triggers[name].max_concurrent_threads);
-        let in_use = |source: &str| self.held.values().filter_map(|held| held.threads.get(source)).sum::<u32>();
         let sent =
             |per| self.requests.get(origin).into_iter().flatten().filter(move |sent| **sent + per >= now).count();
 
@@ -123,7 +155,7 @@ impl Oracle {
         {
             Some("threads per trigger")
         } else if (config.threads_needed(pipeline).iter())
-            .any(|(source, needed)| config.max_threads(source).is_some_and(|max| in_use(source) + needed > max))
+            .any(|(source, needed)| config.max_threads(source).is_some_and(|max| self.in_use(source) + needed > max))
         {
             Some("max threads")
         } else if config.sources[origin].rate_limit.0.iter().any(|rate| sent(rate.per) as u32 >= rate.requests) {

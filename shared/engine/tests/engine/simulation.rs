@@ -52,6 +52,8 @@ fn pipeline(rng: &mut Rng) -> Value {
         "element": element,
         "after": sometimes(rng, 0.6, |rng| json!([name(rng, 'p', PIPELINES)])),
         "retries": rng.u32(..3),
+        "threads": sometimes(rng, 0.4, |rng| json!(rng.u32(2..6))),
+        "steps": sometimes(rng, 0.2, |rng| json!([{"lookup": {"source": name(rng, 's', SOURCES), "query": "any", "into": "found"}}])),
         "timeout": sometimes(rng, 0.2, |_| json!("1s")),
         "from": {"source": name(rng, 's', SOURCES), "table": "any"},
         "to": {

@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 /// How long stopped work takes to really end.
 pub const STOPPING_TAKES: Span = Span(300);
 
+const A_ROW_TAKES: Span = Span(50);
+
 #[derive(Clone, Default)]
 pub struct Record {
     pub run: Run,
@@ -20,9 +22,20 @@ pub struct Work {
     pub name: String,
     pub ends: Time,
     pub outcome: Outcome,
+    /// What each of its row threads takes.
+    pub row_sources: Vec<String>,
+}
+
+pub struct Loan {
+    pub element: ElementId,
+    pub granted: bool,
+    /// When its row ends, once it has been asked back.
+    pub returns: Option<Time>,
 }
 
 pub struct World {
+    pub loans: BTreeMap<Ticket, Loan>,
+    pub recalls: u32,
     pub engine: Engine,
     pub tables: Value,
     pub now: Time,
@@ -70,6 +83,8 @@ impl World {
         engine.keep_time(BTreeMap::new(), now);
         let mut world = Self {
             engine,
+            loans: BTreeMap::new(),
+            recalls: 0,
             tables,
             now,
             work: BTreeMap::new(),
@@ -87,25 +102,14 @@ impl World {
     }
 
     pub fn settle(&mut self) {
-        self.engine.advance(self.now);
-        for action in self.engine.take_actions() {
-            match action {
-                Action::Start(id) => {
-                    let (_, element) = self.engine.element(id).unwrap();
-                    let (length, outcome) = (self.behaviour)(element);
-                    self.starts.push((self.now, id, element.name.clone()));
-                    let work = Work { name: element.name.clone(), ends: self.now + length, outcome };
-                    assert!(self.work.insert(id, work).is_none(), "started twice");
-                }
-                Action::Stop(id) => {
-                    // Work may have ended by itself in the same batch.
-                    if let Some(work) = self.work.get_mut(&id).filter(|work| work.ends > self.now + STOPPING_TAKES) {
-                        (work.ends, work.outcome) = (self.now + STOPPING_TAKES, Outcome::Failed("stopped".into()));
-                    }
-                }
-                Action::Proceed(ticket) => self.proceeded.push((self.now, ticket)),
-                Action::Ask { ticket, .. } => self.asked.push(ticket),
+        self.loans.retain(|_, loan| self.work.contains_key(&loan.element));
+        loop {
+            self.engine.advance(self.now);
+            let actions = self.engine.take_actions();
+            if actions.is_empty() {
+                break;
             }
+            actions.into_iter().for_each(|action| self.act(action));
         }
         let changes = self.engine.take_changes();
         for change in changes.runs {
@@ -119,11 +123,57 @@ impl World {
         self.triggers.extend(changes.triggers.into_iter().filter_map(|(name, status)| Some((name, status?))));
     }
 
+    fn act(&mut self, action: Action) {
+        match action {
+            Action::Start(id) => {
+                let (config, (_, element)) = (self.engine.config(), self.engine.element(id).unwrap());
+                let ((length, outcome), name, threads) =
+                    ((self.behaviour)(element), element.name.clone(), element.row_threads);
+                let row_sources = config.row_sources(&config.pipelines[&name]).into_iter().map(str::to_owned).collect();
+                self.starts.push((self.now, id, name.clone()));
+                assert!(self.work.insert(id, Work { name, ends: self.now + length, outcome, row_sources }).is_none());
+                (1..threads).for_each(|_| self.borrow(id));
+            }
+            Action::Stop(id) => {
+                // Work may have ended by itself in the same batch.
+                if let Some(work) = self.work.get_mut(&id).filter(|work| work.ends > self.now + STOPPING_TAKES) {
+                    (work.ends, work.outcome) = (self.now + STOPPING_TAKES, Outcome::Failed("stopped".into()));
+                }
+            }
+            Action::Proceed(ticket) => {
+                self.proceeded.push((self.now, ticket));
+                self.loans.entry(ticket).and_modify(|loan| loan.granted = true);
+            }
+            Action::Recall(ticket) => {
+                self.recalls += 1;
+                self.loans.get_mut(&ticket).unwrap().returns = Some(self.now + A_ROW_TAKES);
+            }
+            Action::Ask { ticket, .. } => self.asked.push(ticket),
+        }
+    }
+
+    fn borrow(&mut self, element: ElementId) {
+        let ticket = self.engine.borrow(element, self.work[&element].row_sources.clone()).unwrap();
+        self.loans.insert(ticket, Loan { element, granted: false, returns: None });
+    }
+
+    /// How many row threads an element has, with its first.
+    pub fn row_threads(&self, name: &str) -> usize {
+        let loans = self.loans.values().filter(|loan| loan.granted && self.work[&loan.element].name == name);
+        loans.count() + self.work.values().filter(|work| work.name == name).count()
+    }
+
     /// Moves to the next thing that happens by `limit`, and says whether there was one.
     pub fn step(&mut self, limit: Time) -> bool {
-        let next = self.work.values().map(|work| work.ends).chain(self.engine.next_deadline()).min();
+        let returns = self.loans.values().filter_map(|loan| loan.returns);
+        let next = self.work.values().map(|work| work.ends).chain(returns).chain(self.engine.next_deadline()).min();
         let Some(next) = next.filter(|next| *next <= limit) else { return false };
         self.now = self.now.max(next);
+        let returned: Vec<_> = self.loans.extract_if(.., |_, loan| loan.returns.is_some_and(|at| at <= next)).collect();
+        for (ticket, loan) in returned {
+            self.engine.release(ticket);
+            self.borrow(loan.element);
+        }
         for (id, work) in self.work.extract_if(.., |_, work| work.ends <= next) {
             self.engine.ended(id, work.outcome, self.now);
         }

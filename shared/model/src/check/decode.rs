@@ -30,9 +30,11 @@ pub fn decode<T: DeserializeOwned>(key: &str, object: &Value, problems: &mut Vec
         let mut path: Vec<String> = (error.path().iter())
             .map_while(|segment| match segment {
                 Segment::Map { key } => Some(key.clone()),
+                Segment::Seq { index } => Some(index.to_string()),
                 _ => None,
             })
             .collect();
+
         let message = error.inner().to_string();
         if let Some(field) = message.strip_prefix("missing field `") {
             path.push(field.trim_end_matches('`').to_owned());
@@ -44,17 +46,30 @@ pub fn decode<T: DeserializeOwned>(key: &str, object: &Value, problems: &mut Vec
         } else {
             problems.push(Problem::error(dotted(&path), reworded(&message)));
         }
-        let (last, parents) = path.split_last()?;
-        parents.iter().try_fold(&mut object, |table, key| table.get_mut(key))?.as_object_mut()?.remove(last)?;
+        // An item of a list goes with its whole list, since taking it out would renumber those after it.
+        let is_item = matches!(error.path().iter().next_back(), Some(Segment::Seq { .. }));
+        let (last, parents) = path[..path.len().saturating_sub(is_item.into())].split_last()?;
+        parents.iter().try_fold(&mut object, |value, key| child(value, key))?.as_object_mut()?.remove(last)?;
     }
     None
 }
 
-/// Null is another way to leave a key blank, except as the value of a parameter.
+fn child<'a>(value: &'a mut Value, key: &str) -> Option<&'a mut Value> {
+    match value {
+        Value::Array(items) => items.get_mut(key.parse::<usize>().ok()?),
+        table => table.get_mut(key),
+    }
+}
+
+/// Null is another way to leave a key blank.
 fn drop_nulls(value: &mut Value) {
-    if let Value::Object(table) = value {
-        table.retain(|_, value| !value.is_null());
-        table.iter_mut().filter(|(key, _)| *key != "params").for_each(|(_, value)| drop_nulls(value));
+    match value {
+        Value::Object(table) => {
+            table.retain(|_, value| !value.is_null());
+            table.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }
 

@@ -1,9 +1,13 @@
 //! Validation. It returns every problem at once, each with the key that it belongs to.
 
 mod decode;
+mod destinations;
 mod order;
+mod origins;
 mod pipelines;
 mod sources;
+mod steps;
+mod threads;
 mod triggers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +18,7 @@ use serde_json::Value;
 
 pub use decode::decode;
 pub use pipelines::params;
+pub use threads::{MANY_THREADS, SUGGESTED_THREADS, thread_advice, thread_count};
 
 use crate::{Config, Kind, WAREHOUSE};
 
@@ -144,7 +149,11 @@ impl Checked {
         let unread: BTreeSet<&str> = self.problems.iter().map(|problem| problem.key.as_str()).collect();
         let follows =
             |key: &str| unread.contains(key) || key.match_indices('.').any(|(dot, _)| unread.contains(&key[..dot]));
-        let fresh: Vec<Problem> = report.problems.into_iter().filter(|problem| !follows(&problem.key)).collect();
+        // Nor is a step empty because its one key was misspelt.
+        let is_emptied_step =
+            |key: &str| key.contains(".steps.") && self.problems.iter().any(|unread| unread.is_within(key));
+        let is_fresh = |problem: &Problem| !follows(&problem.key) && !is_emptied_step(&problem.key);
+        let fresh: Vec<Problem> = report.problems.into_iter().filter(is_fresh).collect();
         self.problems.extend(fresh);
         self
     }

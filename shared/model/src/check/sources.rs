@@ -1,8 +1,9 @@
 //! The rules for data sources, and for the setting that makes one of them the warehouse.
 
 use super::Report;
-use crate::{Kind, Source, SourceKind, environment, secrets};
+use crate::{Auth, Kind, Source, SourceKind, environment, secrets};
 
+const WEB: &[&str] = &["https://", "http://"];
 const LIMIT_KEYS: &[&str] = &["kind", "threads_per_trigger", "max_threads", "rate_limit"];
 
 pub(super) fn check(report: &mut Report<'_>) {
@@ -18,6 +19,7 @@ pub(super) fn check(report: &mut Report<'_>) {
         let context = format!("a {} source", source.kind.name());
         report.only_keys(&object, source, &[LIMIT_KEYS, source.kind.connection_keys()], &context);
         connection(report, &object, source);
+        source.auth.iter().for_each(|own| auth(report, &format!("{object}.auth"), own));
         if let (Some(per_trigger), Some(max)) = (source.threads_per_trigger, source.max_threads)
             && per_trigger > max
         {
@@ -29,14 +31,15 @@ pub(super) fn check(report: &mut Report<'_>) {
 
 fn connection(report: &mut Report<'_>, object: &str, source: &Source) {
     match source.kind {
-        SourceKind::Postgres => url(report, object, source, &["postgres://", "postgresql://"]),
-        SourceKind::Http => url(report, object, source, &["https://", "http://"]),
+        SourceKind::Postgres => url(report, object, "url", &source.url, &["postgres://", "postgresql://"]),
+        SourceKind::Mysql => url(report, object, "url", &source.url, &["mysql://", "mariadb://"]),
+        SourceKind::Http => url(report, object, "url", &source.url, WEB),
         SourceKind::Sqlite | SourceKind::Folder if source.path.as_deref().is_none_or(str::is_empty) => {
             report.error(object, "path", "is required");
         }
         SourceKind::Sqlite | SourceKind::Folder | SourceKind::Command => {}
     }
-    for (key, text) in [("url", &source.url), ("path", &source.path)] {
+    for (key, text) in [("url", &source.url), ("path", &source.path), ("ca_file", &source.ca_file)] {
         if let Some(Err(message)) = text.as_deref().map(environment::split) {
             report.error(object, key, message);
         }
@@ -53,14 +56,33 @@ fn connection(report: &mut Report<'_>, object: &str, source: &Source) {
     }
 }
 
-fn url(report: &mut Report<'_>, object: &str, source: &Source, schemes: &[&str]) {
-    let url = source.url.as_deref().unwrap_or_default();
+fn auth(report: &mut Report<'_>, object: &str, auth: &Auth) {
+    report.only_keys(object, auth, &[&["kind"], auth.kind.keys()], "this kind of authentication");
+    for &key in auth.kind.keys() {
+        match auth.values().find(|(set, text)| *set == key && !text.is_empty()) {
+            None if key == "password" || key == "scope" => {}
+            None => report.error(object, key, "is required"),
+            Some((_, text)) => {
+                environment::split(text).err().into_iter().for_each(|why| report.error(object, key, why))
+            }
+        }
+    }
+    if let Some(token_url) = auth.token_url.as_deref().filter(|token_url| !token_url.is_empty()) {
+        url(report, object, "token_url", &auth.token_url, WEB);
+        if secrets::user_info(token_url).is_some() {
+            report.error(object, "token_url", "may not hold a user or password; use `client_id` and `client_secret`");
+        }
+    }
+}
+
+fn url(report: &mut Report<'_>, object: &str, key: &str, url: &Option<String>, schemes: &[&str]) {
+    let url = url.as_deref().unwrap_or_default();
     let after_user = secrets::user_info(url).map_or("", |user| &url[user.end + 1..]);
     if url.is_empty() {
-        report.error(object, "url", "is required");
+        report.error(object, key, "is required");
     } else if !url.starts_with("${") && !schemes.iter().any(|scheme| url.to_ascii_lowercase().starts_with(scheme)) {
-        report.error(object, "url", format!("must start with {}", schemes.join(" or ")));
+        report.error(object, key, format!("must start with {}", schemes.join(" or ")));
     } else if after_user.split('?').next().is_some_and(|path| path.contains('@')) {
-        report.error(object, "url", "has an `@` both before and after a `/`; write those in a password or path as %40");
+        report.error(object, key, "has an `@` both before and after a `/`; write those in a password or path as %40");
     }
 }

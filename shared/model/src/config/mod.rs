@@ -1,18 +1,24 @@
 //! The configuration: what the file's tables, the API's objects and the app's forms all hold.
 
+mod destination;
 mod limits;
+mod origin;
 mod pipeline;
 mod source;
+mod step;
 mod trigger;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use destination::*;
 pub use limits::*;
+pub use origin::*;
 pub use pipeline::*;
 pub use source::*;
+pub use step::*;
 pub use trigger::*;
 
 /// The built-in source in which collected data lands.
@@ -42,6 +48,9 @@ pub struct Settings {
     /// Threads per Trigger execution of the embedded warehouse. Blank: 1.
     #[serde(skip_serializing_if = "is_default")]
     pub warehouse_threads_per_trigger: Option<Positive>,
+    /// The row threads of a pipeline that has no `threads`. Blank: 1.
+    #[serde(skip_serializing_if = "is_default")]
+    pub row_threads: Option<Positive>,
     /// How many ended runs of each trigger and of each pipeline stay in the history. Blank: 1,000.
     #[serde(skip_serializing_if = "is_default")]
     pub keep_runs: Option<Positive>,
@@ -157,13 +166,32 @@ impl Config {
         self.sources.get(self.resolve(source))?.max_threads.map(Positive::get)
     }
 
-    /// The threads that a pipeline takes of each source that it touches, by resolved name.
+    /// The sources, by resolved name, of which each row thread holds one thread.
+    pub fn row_sources<'a>(&'a self, pipeline: &'a Pipeline) -> BTreeSet<&'a str> {
+        pipeline.row_sources().map(|source| self.resolve(source)).collect()
+    }
+
+    /// The threads that a pipeline needs of each source in order to start: its origin's, and its first row thread's.
     pub fn threads_needed<'a>(&'a self, pipeline: &'a Pipeline) -> BTreeMap<&'a str, u32> {
-        let mut needed = BTreeMap::new();
-        for source in [pipeline.from.source.as_str(), pipeline.destination_source()] {
-            *needed.entry(self.resolve(source)).or_default() += 1;
-        }
+        let mut needed = BTreeMap::from([(self.resolve(&pipeline.from.source), 1)]);
+        self.row_sources(pipeline).into_iter().for_each(|source| *needed.entry(source).or_default() += 1);
         needed
+    }
+
+    /// How many row threads a run of the pipeline has, given the Thread Count that was asked for.
+    pub fn row_threads(&self, pipeline: &Pipeline, asked: Option<Positive>) -> u32 {
+        let chosen = asked.or(pipeline.threads).or(self.settings.row_threads);
+        chosen.filter(|_| !pipeline.ordered).map_or(1, Positive::get)
+    }
+
+    /// Whether two runs at once would spoil each other's result.
+    pub fn runs_alone(&self, pipeline: &Pipeline) -> bool {
+        pipeline.from.cursor.is_some()
+            || match self.source_kind(pipeline.to.source()) {
+                Some(SourceKind::Http) => false,
+                Some(SourceKind::Folder) => true,
+                _ => pipeline.element != ElementType::Dataset || pipeline.mode() == WriteMode::Replace,
+            }
     }
 
     /// The pipelines that a trigger collects, in name order.
@@ -181,7 +209,7 @@ impl Config {
             Kind::Settings | Kind::Pipelines => false,
         });
         let pipelines = self.pipelines.iter().filter(|(_, pipeline)| match kind {
-            Kind::Sources => pipeline.from.source == name || pipeline.destination_source() == name,
+            Kind::Sources => pipeline.from.source == name || pipeline.row_sources().any(|source| source == name),
             Kind::Triggers => pipeline.trigger.as_deref() == Some(name),
             Kind::Pipelines => listed(&pipeline.after) || pipeline.calendar.as_deref() == Some(name),
             Kind::Settings => false,

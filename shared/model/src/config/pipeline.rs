@@ -3,13 +3,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Positive, WAREHOUSE, is_default};
+use super::{Destination, Origin, Positive, Step, WriteMode, is_default};
 use crate::Span;
 
-/// Named values that a query binds as `:name`: text, numbers, booleans or null.
+/// Named values that a query binds as `:name`: text, numbers or booleans.
 pub type Params = BTreeMap<String, Value>;
 
-/// Rows from an origin to a destination. A pipeline that names a trigger is one of its elements.
+/// Rows from an origin, through steps, to a destination. A pipeline that names a trigger is one of its elements.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
@@ -38,7 +38,24 @@ pub struct Pipeline {
     #[serde(skip_serializing_if = "is_default")]
     #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub params: Params,
+    /// Row threads. Blank: the setting `row_threads`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub threads: Option<Positive>,
+    /// Rows must arrive in the order in which they were read, which rules out more than one thread.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ordered: bool,
+    /// Rows with the same values in these columns keep their order.
+    #[serde(skip_serializing_if = "is_default")]
+    pub partition_by: Vec<String>,
+    /// Blank: `halt`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_error: Option<OnError>,
+    /// How often a row's transient failure is retried. Blank: 5.
+    #[serde(skip_serializing_if = "is_default")]
+    pub row_retries: Option<u32>,
     pub from: Origin,
+    #[serde(skip_serializing_if = "is_default")]
+    pub steps: Vec<Step>,
     /// Blank: the warehouse table with the pipeline's name.
     #[serde(skip_serializing_if = "is_default")]
     pub to: Destination,
@@ -46,7 +63,7 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn destination_source(&self) -> &str {
-        self.to.source.as_deref().unwrap_or(WAREHOUSE)
+        self.to.source()
     }
 
     pub fn table<'a>(&'a self, own_name: &'a str) -> &'a str {
@@ -55,16 +72,34 @@ impl Pipeline {
 
     /// How a dataset is written. The other element types each have one way.
     pub fn mode(&self) -> WriteMode {
-        self.to.mode.unwrap_or(WriteMode::Replace)
+        match self.from.cursor {
+            Some(_) => self.to.incremental_mode(),
+            None => self.to.mode.unwrap_or(WriteMode::Replace),
+        }
+    }
+
+    /// The sources that row threads send requests to: those of the steps, then the destination.
+    pub fn row_sources(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().filter_map(Step::source).chain([self.to.source()])
+    }
+
+    /// The columns whose equal values keep rows in order. A write by key is partitioned by it without being asked.
+    pub fn partition(&self) -> &[String] {
+        let writes = self.steps.iter().flat_map(|step| &step.write).map(|write| (write, write.incremental_mode()));
+        let keyed = writes.chain([(&self.to, self.mode())]).find(|(_, mode)| mode.needs_key());
+        keyed.filter(|_| self.partition_by.is_empty()).map_or(&self.partition_by, |(to, _)| &to.key)
+    }
+
+    pub fn on_error(&self) -> OnError {
+        self.on_error.unwrap_or(OnError::Halt)
+    }
+
+    pub fn row_retries(&self) -> u32 {
+        self.row_retries.unwrap_or(5)
     }
 
     pub fn keep(&self) -> u32 {
         self.keep.map_or(10, Positive::get)
-    }
-
-    /// Whether two runs at once would spoil each other's result.
-    pub fn runs_alone(&self) -> bool {
-        self.element != ElementType::Dataset || self.mode() == WriteMode::Replace
     }
 
     /// The wait that follows the given number of failed attempts.
@@ -104,129 +139,12 @@ impl ElementType {
     }
 }
 
-/// Where rows come from. [`SourceKind::origin_keys`](super::SourceKind::origin_keys) says which keys apply.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(default, deny_unknown_fields)]
-pub struct Origin {
-    pub source: String,
-    /// SQL, which may bind `:scheduled_time`, `:last_measurement_time` and the pipeline's `params`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub query: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub table: Option<String>,
-    /// Added to the URL of an `http` source.
-    #[serde(skip_serializing_if = "is_default")]
-    pub path: Option<String>,
-    /// A JSON pointer to the rows. Blank: the whole document.
-    #[serde(skip_serializing_if = "is_default")]
-    pub rows: Option<String>,
-    /// A file or a glob inside a `folder` source.
-    #[serde(skip_serializing_if = "is_default")]
-    pub file: Option<String>,
-    /// A program and its arguments.
-    #[serde(skip_serializing_if = "is_default")]
-    pub run: Vec<String>,
-    /// Blank: by the file's extension; for a command, `jsonl`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub format: Option<Format>,
-    /// Blank: comma, semicolon, tab or bar, whichever the file uses.
-    #[serde(skip_serializing_if = "is_default")]
-    pub delimiter: Option<char>,
-    /// A WHATWG label such as `windows-1252`. Blank: UTF-8, or what a byte order mark says.
-    #[serde(skip_serializing_if = "is_default")]
-    pub encoding: Option<String>,
-    /// The decimal mark: `.` or `,`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub decimal: Option<char>,
-    /// How to read `03/04/2026`. Blank: as the column's other dates show.
-    #[serde(skip_serializing_if = "is_default")]
-    pub date_order: Option<DateOrder>,
-    /// The text that stands for NULL.
-    #[serde(skip_serializing_if = "is_default")]
-    pub null: Option<String>,
-    /// The line that holds the column names, counted from 1.
-    #[serde(skip_serializing_if = "is_default")]
-    pub header_row: Option<Positive>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub types: BTreeMap<String, ColumnType>,
-}
-
+/// What follows when a row has failed for good. Either way the row is kept, and the run ends failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
-pub enum Format {
-    Csv,
-    Tsv,
-    Json,
-    Jsonl,
-    Lines,
-}
-
-impl Format {
-    pub fn of_file(file: &str) -> Option<Self> {
-        match file.rsplit_once('.')?.1.to_ascii_lowercase().as_str() {
-            "csv" => Some(Self::Csv),
-            "tsv" | "tab" => Some(Self::Tsv),
-            "json" => Some(Self::Json),
-            "jsonl" | "ndjson" => Some(Self::Jsonl),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum ColumnType {
-    Text,
-    Integer,
-    Decimal,
-    Float,
-    Boolean,
-    Date,
-    Time,
-    /// Without a time zone.
-    Timestamp,
-    Timestamptz,
-    Json,
-    Bytes,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum DateOrder {
-    /// Day, month, year.
-    Dmy,
-    /// Month, day, year.
-    Mdy,
-}
-
-/// Where rows go.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(default, deny_unknown_fields)]
-pub struct Destination {
-    /// A SQL source. Blank: the warehouse.
-    #[serde(skip_serializing_if = "is_default")]
-    pub source: Option<String>,
-    /// Blank: the pipeline's name. The table is created if need be.
-    #[serde(skip_serializing_if = "is_default")]
-    pub table: Option<String>,
-    /// Blank: `replace`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub mode: Option<WriteMode>,
-    /// The columns that identify a row, for `upsert`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub key: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum WriteMode {
-    Replace,
-    Append,
-    Upsert,
+pub enum OnError {
+    /// No more rows are handed out, and those in flight end.
+    Halt,
+    Continue,
 }

@@ -10,7 +10,7 @@ use super::{Positive, RateLimit, is_default};
 #[serde(deny_unknown_fields)]
 pub struct Source {
     pub kind: SourceKind,
-    /// For `postgres` and `http`.
+    /// For `postgres`, `mysql` and `http`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub url: Option<String>,
     /// The file of a `sqlite` source, the folder of a `folder`, or the working folder of a `command`.
@@ -19,6 +19,11 @@ pub struct Source {
     /// Sent with every request to an `http` source.
     #[serde(default, skip_serializing_if = "is_default")]
     pub headers: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub auth: Option<Auth>,
+    /// A PEM file with the certificate of a private authority, which an `http` source's TLS then trusts too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ca_file: Option<String>,
     /// Threads per Trigger execution: how many elements of one run may read this source at once. Blank: 1.
     #[serde(default, skip_serializing_if = "is_default")]
     pub threads_per_trigger: Option<Positive>,
@@ -37,6 +42,8 @@ impl Source {
             url: None,
             path: None,
             headers: BTreeMap::new(),
+            auth: None,
+            ca_file: None,
             threads_per_trigger: None,
             max_threads: None,
             rate_limit: RateLimit::default(),
@@ -49,6 +56,8 @@ impl Source {
 #[serde(rename_all = "snake_case")]
 pub enum SourceKind {
     Postgres,
+    /// Also MariaDB.
+    Mysql,
     Sqlite,
     Http,
     Folder,
@@ -56,11 +65,12 @@ pub enum SourceKind {
 }
 
 impl SourceKind {
-    pub const ALL: [Self; 5] = [Self::Postgres, Self::Sqlite, Self::Http, Self::Folder, Self::Command];
+    pub const ALL: [Self; 6] = [Self::Postgres, Self::Mysql, Self::Sqlite, Self::Http, Self::Folder, Self::Command];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Postgres => "postgres",
+            Self::Mysql => "mysql",
             Self::Sqlite => "sqlite",
             Self::Http => "http",
             Self::Folder => "folder",
@@ -69,14 +79,19 @@ impl SourceKind {
     }
 
     pub fn is_sql(self) -> bool {
-        matches!(self, Self::Postgres | Self::Sqlite)
+        matches!(self, Self::Postgres | Self::Mysql | Self::Sqlite)
+    }
+
+    /// Whether a request to it is spent mostly waiting, so that more threads get more done.
+    pub fn is_remote(self) -> bool {
+        matches!(self, Self::Postgres | Self::Mysql | Self::Http)
     }
 
     /// The connection keys that a source of this kind takes. The limits apply to every kind.
     pub fn connection_keys(self) -> &'static [&'static str] {
         match self {
-            Self::Postgres => &["url"],
-            Self::Http => &["url", "headers"],
+            Self::Postgres | Self::Mysql => &["url"],
+            Self::Http => &["url", "headers", "auth", "ca_file"],
             Self::Sqlite | Self::Folder | Self::Command => &["path"],
         }
     }
@@ -84,10 +99,11 @@ impl SourceKind {
     /// The keys of `from`, beside `source`, that apply when a pipeline reads a source of this kind.
     pub fn origin_keys(self) -> &'static [&'static str] {
         match self {
-            Self::Postgres | Self::Sqlite => &["query", "table"],
-            Self::Http => &["path", "rows", "decimal", "date_order", "types"],
+            Self::Postgres | Self::Mysql | Self::Sqlite => &["query", "table", "cursor", "look_back"],
+            Self::Http => &["path", "rows", "paginate", "cursor", "look_back", "decimal", "date_order", "types"],
             Self::Folder => &[
                 "file",
+                "sheet",
                 "format",
                 "rows",
                 "delimiter",
@@ -110,6 +126,77 @@ impl SourceKind {
                 "header_row",
                 "types",
             ],
+        }
+    }
+
+    /// The keys of `to`, beside `source`, that apply when a pipeline writes to a source of this kind.
+    pub fn destination_keys(self) -> &'static [&'static str] {
+        match self {
+            Self::Postgres | Self::Mysql | Self::Sqlite => &["table", "mode", "key", "columns"],
+            Self::Http => &["method", "path", "body", "batch_size", "columns"],
+            Self::Folder => &["file", "format", "mode", "delimiter", "null", "columns"],
+            Self::Command => &[],
+        }
+    }
+}
+
+/// How Heddle proves itself to an `http` source. [`AuthKind::keys`] says which keys apply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Auth {
+    pub kind: AuthKind,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub user: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub password: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub token: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub token_url: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_id: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub client_secret: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub scope: Option<String>,
+}
+
+impl Auth {
+    /// Each key that is set, with its text.
+    pub fn values(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let keys = [
+            ("user", &self.user),
+            ("password", &self.password),
+            ("token", &self.token),
+            ("token_url", &self.token_url),
+            ("client_id", &self.client_id),
+            ("client_secret", &self.client_secret),
+            ("scope", &self.scope),
+        ];
+        keys.into_iter().filter_map(|(key, text)| Some((key, text.as_deref()?)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum AuthKind {
+    Basic,
+    Bearer,
+    /// OAuth 2 client credentials.
+    Oauth,
+}
+
+impl AuthKind {
+    pub const ALL: [Self; 3] = [Self::Basic, Self::Bearer, Self::Oauth];
+
+    /// The keys, beside `kind`, that apply. All but `password` and `scope` are required.
+    pub fn keys(self) -> &'static [&'static str] {
+        match self {
+            Self::Basic => &["user", "password"],
+            Self::Bearer => &["token"],
+            Self::Oauth => &["token_url", "client_id", "client_secret", "scope"],
         }
     }
 }

@@ -15,7 +15,7 @@ pub struct Column {
     pub kind: ColumnType,
 }
 
-/// The first rows that a pipeline would write.
+/// An origin's first rows, and what each step makes of them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Preview {
@@ -25,6 +25,10 @@ pub struct Preview {
     /// Whether the origin has more.
     pub more: bool,
     pub warnings: Vec<String>,
+    /// The rows after each step. A `write` step writes nothing here, and a row that fails in a step is a warning.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "openapi", schema(no_recursion))]
+    pub steps: Vec<Preview>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

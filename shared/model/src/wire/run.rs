@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ElementType, Params, Span, Time};
+use crate::{ElementType, Params, Positive, Span, TextRow, Time};
 
 pub type RunId = i64;
 
@@ -38,6 +38,10 @@ pub struct Run {
     pub stopping: Option<Stop>,
     #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub params: Params,
+    /// The Thread Count that was asked for. Null: each pipeline's own.
+    pub threads: Option<Positive>,
+    /// The run that this one repeats.
+    pub repeats: Option<Repeats>,
     pub elements: ElementCounts,
     /// The limits that hold now, or that held when the run ended.
     pub limits: Plan,
@@ -47,7 +51,26 @@ pub struct Run {
     pub waiting: Vec<Queue>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Repeats {
+    #[cfg_attr(feature = "openapi", schema(value_type = i64))]
+    pub run: RunId,
+    /// It takes that run's failed rows in the place of each origin.
+    pub failed_rows: bool,
+    /// When the first run of the chain was made, and its ID. Idempotency keys come from these.
+    pub first_created_at: Time,
+    #[cfg_attr(feature = "openapi", schema(value_type = i64))]
+    pub first_run: RunId,
+}
+
 impl Run {
+    /// What a run that repeats this one says of it.
+    pub fn repeated(&self, failed_rows: bool) -> Repeats {
+        let own = Repeats { run: self.id, failed_rows, first_created_at: self.created_at, first_run: self.id };
+        self.repeats.map_or(own, |earlier| Repeats { run: self.id, failed_rows, ..earlier })
+    }
+
     /// The name of its trigger or pipeline.
     pub fn name(&self) -> &str {
         self.trigger.as_deref().or(self.pipeline.as_deref()).unwrap_or_default()
@@ -209,6 +232,8 @@ pub enum Reason {
     /// A source's free threads are held for work that has waited longer.
     Reserved,
     RateLimit,
+    /// The source answered 429 or 503, and asked for a pause.
+    Paused,
     /// An earlier group has not ended.
     Stage,
     After,
@@ -240,6 +265,18 @@ pub struct Element {
     pub rows_read: u64,
     pub rows_written: u64,
     pub rows_failed: u64,
+    /// Dropped by a `filter`.
+    pub rows_filtered: u64,
+    /// Through all steps, whatever became of them. Its growth is the element's rate.
+    pub rows_done: u64,
+    /// How many rows there will be in all, where that is known or can be estimated.
+    pub rows_expected: Option<u64>,
+    pub row_threads: u32,
+    /// How many of them work on a row now.
+    pub busy_threads: u32,
+    /// Why it has fewer row threads than it asks for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_back: Option<Waiting>,
     pub warnings: Vec<String>,
     /// Why it failed, or was skipped.
     pub error: Option<String>,
@@ -290,6 +327,8 @@ impl Attempt {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct RunRequest {
+    /// The Thread Count, for this run only.
+    pub threads: Option<Positive>,
     /// Overrides the pipelines' `params` for this run.
     #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub params: Params,
@@ -302,6 +341,35 @@ pub struct RunRequest {
 pub struct RerunRequest {
     /// Leaves out the elements that succeeded.
     pub only_failed: bool,
+    /// Runs only the rows that failed.
+    pub failed_rows: bool,
+    /// Blank: the Thread Count of the run that is repeated.
+    pub threads: Option<Positive>,
+}
+
+/// A row that failed for good, as the origin gave it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct FailedRow {
+    pub element: String,
+    /// Its place among the origin's rows, counted from 1.
+    pub number: u64,
+    /// The column at fault, if one is.
+    pub column: Option<String>,
+    pub error: String,
+    pub columns: Vec<String>,
+    #[cfg_attr(feature = "openapi", schema(value_type = Vec<Option<String>>))]
+    pub values: TextRow,
+}
+
+/// What a pipeline remembers from one run to the next.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct PipelineState {
+    /// The highest value of the cursor's column that has been written, as text. Null: the next run reads all rows.
+    pub cursor: Option<String>,
+    pub saved_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

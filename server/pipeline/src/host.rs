@@ -1,0 +1,74 @@
+//! What a pipeline needs from whoever runs it: threads, rate limits, and somewhere to keep its place.
+
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use heddle_model::{FailedRow, Level};
+use serde::{Deserialize, Serialize};
+
+/// The totals of an element. After a resume they include the rows of earlier attempts.
+#[derive(Clone, Copy, Default, Debug, PartialEq)]
+pub struct Progress {
+    pub rows_read: u64,
+    /// Goes back to zero if the load is then rolled back.
+    pub rows_written: u64,
+    pub rows_failed: u64,
+    pub rows_filtered: u64,
+    /// Through all steps, whatever became of them.
+    pub rows_done: u64,
+    /// How many rows there will be in all, where that is known or can be estimated.
+    pub rows_expected: Option<u64>,
+    pub busy_threads: u32,
+}
+
+/// Whoever runs a pipeline. `progress` and `log` are also called from threads outside the async runtime.
+pub trait Host: Send + Sync {
+    /// Awaited before every request to a source: a query, a load, a file, an HTTP request, retry or redirect, a
+    /// command. It resolves when the source's Rate Limit allows and no pause holds. `source` is the resolved name.
+    fn request<'a>(&'a self, source: &'a str) -> BoxFuture<'a, ()>;
+    /// From the moment this returns, no request to the source by any work resolves for so long.
+    fn pause(&self, source: &str, length: Duration);
+    /// Waits for one more row thread; the first comes with the job. The future may be dropped at any time.
+    fn borrow_thread(&self) -> BoxFuture<'_, Box<dyn Loan>>;
+    /// Resolves once all of the checkpoint is durable, in one commit.
+    fn save(&self, checkpoint: Checkpoint) -> BoxFuture<'_, Result<(), String>>;
+    /// For a job with `only_failed_rows`: the next of those rows after a number, in order. None are left when it is empty.
+    fn failed_rows(&self, after: u64) -> BoxFuture<'_, Result<Vec<KeptRow>, String>>;
+    /// Cheap enough to call for each row.
+    fn progress(&self, progress: Progress);
+    fn log(&self, level: Level, message: String);
+}
+
+/// A row thread, which goes back when this is dropped. Keep it from row to row while there are rows to work on.
+pub trait Loan: Send + Sync {
+    /// Whether it must go back before the next row.
+    fn is_recalled(&self) -> bool;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Checkpoint {
+    /// What the next attempt at this element gets as its job's `resume`. `None` makes it start over.
+    pub position: Option<String>,
+    /// First drops this element's kept rows with a higher number, which are about to be read again.
+    pub forget_failed_above: Option<u64>,
+    /// To be added to the kept rows.
+    pub failed: Vec<KeptRow>,
+    /// What later jobs of this pipeline get as their `cursor`. `None` leaves it as it is.
+    pub cursor: Option<Cursor>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeptRow {
+    pub shown: FailedRow,
+    /// All that it takes to run the row again exactly, with the same idempotency keys. Text without NUL.
+    pub payload: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cursor {
+    pub column: String,
+    /// At full precision. Users see and set this.
+    pub value: String,
+    /// Tells which rows near `value` have been copied. It is blank when a user has set the value.
+    pub memo: Option<String>,
+}
