@@ -1,6 +1,8 @@
 //! Measures the release binary. Run it with `scripts/bench`, or `scripts/bench NAME` for one benchmark.
 
+mod growth;
 mod memory;
+mod row_threads;
 #[path = "../tests/heddle/support/mod.rs"]
 mod support;
 mod window;
@@ -11,6 +13,12 @@ async fn main() {
     let wanted = |name: &str| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name);
     if wanted("window") {
         window::measure().await;
+    }
+    if wanted("row-threads") {
+        row_threads::measure().await;
+    }
+    if wanted("growth") {
+        growth::measure().await;
     }
     if wanted("memory") {
         memory::measure().await;
@@ -24,14 +32,4 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 fn verdict(met: bool) -> &'static str {
     if met { "met" } else { "MISSED" }
-}
-
-/// Serves a router on loopback, and returns its URL.
-async fn serve(router: axum::Router) -> String {
-    use axum::serve::ListenerExt;
-
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener.tap_io(|connection| _ = connection.set_nodelay(true)), router).into_future());
-    url
 }

@@ -8,8 +8,8 @@ use axum::Router;
 use axum::body::Body;
 use serde_json::{Value, json};
 
-use crate::support::{Postgres, Server, StoreKind, sqlite_value};
-use crate::{serve, verdict};
+use crate::support::{Postgres, Server, StoreKind, serve, sqlite_value};
+use crate::verdict;
 
 const ROWS: u64 = 1_000_000;
 const TARGET_MB: f64 = 100.0;

@@ -8,8 +8,8 @@ use axum::Router;
 use futures_util::StreamExt;
 use serde_json::json;
 
-use crate::support::{Server, StoreKind};
-use crate::{median, serve, verdict};
+use crate::support::{Server, StoreKind, serve};
+use crate::{median, verdict};
 
 const ELEMENTS: usize = 96;
 const THREADS: usize = 8;

@@ -23,6 +23,7 @@ create table firings (
 );
 
 -- The kind is 'trigger' or 'pipeline'. A standalone run was made by `heddle run`.
+-- A run is not pruned while one that repeats it, and may read its failed rows, is under way.
 create table runs (
     id bigint primary key,
     kind text not null,
@@ -30,6 +31,7 @@ create table runs (
     status text not null,
     standalone bigint not null,
     ended_at bigint,
+    repeats bigint,
     body text not null
 );
 create index runs_by_name on runs (kind, name, id);
@@ -51,6 +53,29 @@ create table log_lines (
     element text,
     body text not null,
     primary key (run_id, place)
+);
+
+create table checkpoints (
+    run_id bigint not null references runs (id) on delete cascade,
+    element text not null,
+    body text not null,
+    primary key (run_id, element)
+);
+
+-- The body is what users see; the payload is what the runner needs to run the row again.
+create table failed_rows (
+    run_id bigint not null references runs (id) on delete cascade,
+    element text not null,
+    number bigint not null,
+    body text not null,
+    payload text not null,
+    primary key (run_id, element, number)
+);
+
+create table cursors (
+    pipeline text primary key,
+    saved_at bigint not null,
+    body text not null
 );
 
 create table users (

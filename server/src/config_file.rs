@@ -71,6 +71,7 @@ impl ConfigFile {
 
     pub fn check(&self) -> Checked {
         let mut checked = Checked::tables(&self.tables);
+        checked.problems.extend(heddle_pipeline::check(&checked.config));
         checked.problems.extend(self.problems.clone());
         checked
     }

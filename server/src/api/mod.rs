@@ -2,9 +2,12 @@
 
 mod assets;
 mod config;
+mod cursors;
 mod door;
+mod download;
 mod error;
 mod extract;
+mod failed_rows;
 mod live;
 mod monitoring;
 mod runs;
@@ -64,6 +67,8 @@ pub fn router(api: Shared) -> Router {
     let (guarded, mut document) = OpenApiRouter::with_openapi(<Document as utoipa::OpenApi>::openapi())
         .merge(config::routes())
         .merge(runs::routes())
+        .merge(failed_rows::routes())
+        .merge(cursors::routes())
         .merge(trials::routes())
         .merge(warehouse::routes())
         .merge(live::routes())

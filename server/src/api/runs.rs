@@ -5,7 +5,6 @@ use axum::{Extension, Json};
 use heddle_engine::{NewRun, Target};
 use heddle_model::{
     Cause, Element, ElementStatus, History, Kind, LogLine, Page, RerunRequest, Run, RunId, RunRequest, RunStatus, Stop,
-    check,
 };
 use serde::Deserialize;
 use utoipa_axum::router::OpenApiRouter;
@@ -49,15 +48,19 @@ impl Api {
     }
 
     async fn start(&self, new: NewRun) -> Result<Accepted> {
+        let mut problems = new.problems(&self.runtime.catalog().config);
+        problems.retain(|problem| problem.is_error());
+        if !problems.is_empty() {
+            return Err(problems.into());
+        }
         let id = self.runtime.request_run(new).await??;
         Ok((StatusCode::ACCEPTED, Json(self.run(id).await?)))
     }
 }
 
 fn requested(target: Target, body: Body) -> Result<NewRun> {
-    let RunRequest { params } = body.read()?;
-    let problems = check::params("params", &params);
-    if problems.is_empty() { Ok(NewRun { params, ..target.into() }) } else { Err(problems.into()) }
+    let RunRequest { params, threads } = body.read()?;
+    Ok(NewRun { params, threads, ..target.into() })
 }
 
 /// Runs a trigger now. While one of its runs is under way, the answer is 409.
@@ -74,17 +77,26 @@ async fn run_pipeline(api: State, Path(name): Path<String>, body: Body) -> Resul
     api.start(requested(Target::Pipeline(name), body)?).await
 }
 
-/// Repeats a run that has ended, with its `params` and its scheduled time.
+/// Repeats a run that has ended, with its `params`, its scheduled time and its idempotency keys.
 #[utoipa::path(post, path = "/runs/{id}/rerun", tag = "runs", params(("id" = i64, Path)),
     request_body = Option<RerunRequest>, responses((status = 202, body = Run)))]
 async fn rerun(api: State, Path(id): Path<RunId>, body: Body) -> Result<Accepted> {
-    let RerunRequest { only_failed } = body.read()?;
+    let RerunRequest { only_failed, failed_rows, threads } = body.read()?;
     let run = api.run(id).await?;
     if !run.status.has_ended() {
         return Err(ApiError::conflict(format!("Run {id} has not ended")));
     }
+    // To repeat a run of failed rows is to take the same rows again, not the whole origin.
+    let of_the_same_rows = run.repeats.filter(|repeats| repeats.failed_rows && !failed_rows);
+    let repeats = of_the_same_rows.unwrap_or(run.repeated(failed_rows));
     let mut only = None;
-    if only_failed {
+    if repeats.failed_rows {
+        let elements = api.store.elements_with_failed_rows(repeats.run).await?;
+        if elements.is_empty() {
+            return Err(ApiError::conflict(format!("Run {} has no failed rows", repeats.run)));
+        }
+        only = Some(elements.into_iter().collect());
+    } else if only_failed {
         if run.elements.succeeded == run.elements.total {
             return Err(ApiError::conflict(format!("Every element of run {id} succeeded")));
         }
@@ -94,7 +106,7 @@ async fn rerun(api: State, Path(id): Path<RunId>, body: Body) -> Result<Accepted
         );
     }
     let (target, scheduled_time) = (Target::of(&run), Some(run.scheduled_time));
-    api.start(NewRun { target, cause: Cause::Rerun, scheduled_time, params: run.params, only }).await
+    api.start(NewRun { target, cause: Cause::Rerun, scheduled_time, params: run.params, threads: threads.or(run.threads), repeats: Some(repeats), only }).await
 }
 
 /// Newest first.
@@ -132,17 +144,18 @@ async fn list_elements(api: State, Path(id): Path<RunId>, paging: Paging) -> Res
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
-struct LogFilter {
-    element: Option<String>,
+pub struct OfElement {
+    /// Only those of this element.
+    pub element: Option<String>,
 }
 
 /// Oldest first.
-#[utoipa::path(get, path = "/runs/{id}/logs", tag = "runs", params(("id" = i64, Path), LogFilter, Paging),
+#[utoipa::path(get, path = "/runs/{id}/logs", tag = "runs", params(("id" = i64, Path), OfElement, Paging),
     responses((status = 200, body = Page<LogLine>)))]
 async fn list_log_lines(
     api: State,
     Path(id): Path<RunId>,
-    Query(filter): Query<LogFilter>,
+    Query(filter): Query<OfElement>,
     paging: Paging,
 ) -> Result<Json<Page<LogLine>>> {
     api.run(id).await?;

@@ -44,7 +44,7 @@ async fn test_source(api: State, Path(name): Path<String>, body: Body) -> Result
     let config = with_draft(&api, Kind::Sources, &name, body)?;
     let source = config.sources.get(&name).cloned().ok_or_else(|| ApiError::no_such(Kind::Sources, &name))?;
     let runner = api.runtime.runner.clone();
-    let test = api.runtime.errand(&name, "a connection test".to_owned(), |_, stop| async move {
+    let test = api.runtime.errand(vec![name], "a connection test".to_owned(), |_, stop| async move {
         let started = Instant::now();
         let answer = runner.test_connection(&source, stop).await;
         let (ok, seconds) = (answer.is_ok(), started.elapsed().as_secs_f64());
@@ -59,12 +59,23 @@ async fn test_source(api: State, Path(name): Path<String>, body: Body) -> Result
 async fn preview_pipeline(api: State, Path(name): Path<String>, body: Body) -> Result<Json<Preview>> {
     let config = with_draft(&api, Kind::Pipelines, &name, body)?;
     let pipeline = config.pipelines.get(&name).cloned().ok_or_else(|| ApiError::no_such(Kind::Pipelines, &name))?;
-    let (source, label, runner) =
-        (pipeline.from.source.clone(), format!("a preview of {name}"), api.runtime.runner.clone());
-    let job = Job { name, pipeline, config, scheduled_time: now(), params: Params::new(), load_id: String::new() };
-    let preview = api
-        .runtime
-        .errand(&source, label, |host, stop| async move { runner.preview(job, PREVIEW_ROWS, host, stop).await });
+    let lookups = pipeline.steps.iter().flat_map(|step| &step.lookup).map(|lookup| &lookup.source);
+    let sources = std::iter::once(&pipeline.from.source).chain(lookups).cloned().collect();
+    let (label, runner) = (format!("a preview of {name}"), api.runtime.runner.clone());
+    let job = Job {
+        name,
+        pipeline,
+        config,
+        scheduled_time: now(),
+        params: Params::new(),
+        load_id: String::new(),
+        key_base: String::new(),
+        threads: 1,
+        resume: None,
+        cursor: None,
+        only_failed_rows: false,
+    };
+    let preview = api.runtime.errand(sources, label, |host, stop| async move { runner.preview(job, PREVIEW_ROWS, host, stop).await });
     Ok(Json(preview.await?.map_err(|error| ApiError::new(axum::http::StatusCode::BAD_GATEWAY, error))?))
 }
 

@@ -1,17 +1,14 @@
 //! Browsing what has been collected. Each reading takes a thread of the warehouse, like any other work.
 
 use axum::Json;
-use axum::body::Body;
-use axum::http::header;
+use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use futures_util::StreamExt;
 use heddle_model::{Chart, Page, RowFilter, Rows, Table, WAREHOUSE};
-use heddle_pipeline::DownloadFormat;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::download::{Download, attachment};
 use super::extract::{Paging, Path, Query};
 use super::{Api, Result, Shared, State};
 
@@ -20,11 +17,11 @@ pub fn routes() -> OpenApiRouter<Shared> {
         .routes(routes!(list_tables))
         .routes(routes!(list_rows))
         .routes(routes!(get_chart))
-        .routes(routes!(download))
+        .routes(routes!(download)).routes(routes!(drop_table))
 }
 
 async fn thread(api: &Api) -> Result<impl Send + use<>> {
-    Ok(api.runtime.thread_of(WAREHOUSE, "someone browsing the warehouse".to_owned()).await?)
+    Ok(api.runtime.threads_of(vec![WAREHOUSE.to_owned()], "someone browsing the warehouse".to_owned()).await?)
 }
 
 #[utoipa::path(get, path = "/warehouse/tables", tag = "warehouse", params(Paging), responses((status = 200, body = Page<Table>)))]
@@ -56,23 +53,6 @@ async fn get_chart(api: State, Path(name): Path<String>) -> Result<Json<Chart>> 
     Ok(Json(api.runtime.runner.chart(&api.runtime.catalog().config, &name).await?))
 }
 
-#[derive(Deserialize, utoipa::IntoParams)]
-#[into_params(parameter_in = Query)]
-struct Download {
-    #[serde(default)]
-    #[param(inline)]
-    format: FileFormat,
-}
-
-#[derive(Default, Deserialize, utoipa::ToSchema)]
-#[serde(rename_all = "snake_case")]
-enum FileFormat {
-    /// For spreadsheets: text that would be a formula is neutralised.
-    #[default]
-    Csv,
-    Jsonl,
-}
-
 /// All of a table's rows that pass the filter, as a file.
 #[utoipa::path(get, path = "/warehouse/tables/{name}/download", tag = "warehouse", params(("name" = String, Path), Download, RowFilter),
     responses((status = 200, body = String, content_type = "text/csv")))]
@@ -82,15 +62,16 @@ async fn download(
     Query(download): Query<Download>,
     Query(filter): Query<RowFilter>,
 ) -> Result<impl IntoResponse> {
-    let (format, media_type, extension) = match download.format {
-        FileFormat::Csv => (DownloadFormat::Csv, "text/csv; charset=utf-8", "csv"),
-        FileFormat::Jsonl => (DownloadFormat::Jsonl, "application/jsonl", "jsonl"),
-    };
     let thread = thread(&api).await?;
-    let chunks = api.runtime.runner.download(&api.runtime.catalog().config, &name, &filter, format).await?;
+    let chunks = api.runtime.runner.download(&api.runtime.catalog().config, &name, &filter, download.format()).await?;
     let holding_the_thread = chunks.inspect(move |_| _ = &thread);
-    let disposition =
-        format!("attachment; filename*=UTF-8''{}.{extension}", utf8_percent_encode(&name, NON_ALPHANUMERIC));
-    let headers = [(header::CONTENT_TYPE, media_type.to_owned()), (header::CONTENT_DISPOSITION, disposition)];
-    Ok((headers, Body::from_stream(holding_the_thread)))
+    Ok(attachment(&name, &download, holding_the_thread))
+}
+
+/// Drops a table with its rows. The next run creates it afresh, in whatever shape its rows then have.
+#[utoipa::path(delete, path = "/warehouse/tables/{name}", tag = "warehouse", params(("name" = String, Path)), responses((status = 204)))]
+async fn drop_table(api: State, Path(name): Path<String>) -> Result<StatusCode> {
+    let _thread = thread(&api).await?;
+    api.runtime.runner.drop_table(&api.runtime.catalog().config, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -49,7 +49,9 @@ impl Catalog {
                 checked.problems.push(Problem::error(format!("{key}.kind"), message));
             }
         }
-        checked.validated()
+        let mut checked = checked.validated();
+        checked.problems.extend(heddle_pipeline::check(&checked.config));
+        checked
     }
 
     /// The catalog that follows this one.

@@ -16,7 +16,7 @@ use anyhow::anyhow;
 use clap::{Args, Parser, Subcommand};
 use heddle_engine::Target;
 use heddle_model::check::nearest;
-use heddle_model::{Config, Kind, Params, Problem, Run, RunStatus};
+use heddle_model::{Config, Kind, Params, Positive, Problem, Run, RunStatus};
 
 use crate::config_file::ConfigFile;
 
@@ -159,12 +159,19 @@ struct WhatToRun {
     /// The one pipeline to run
     #[arg(long, value_name = "NAME")]
     pipeline: Option<String>,
+    /// The Thread Count: how many rows each pipeline works on at once
+    #[arg(long, value_name = "N", value_parser = parse_threads)]
+    threads: Option<Positive>,
     /// Override one of the pipelines' params; the value is JSON if it can be read as that, else text
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parse_param)]
     params: Vec<(String, serde_json::Value)>,
     /// Print the run as JSON
     #[arg(long)]
     json: bool,
+}
+
+fn parse_threads(text: &str) -> std::result::Result<Positive, &'static str> {
+    text.trim().parse().ok().and_then(Positive::new).ok_or("it must be a whole number of 1 or more")
 }
 
 fn parse_param(text: &str) -> std::result::Result<(String, serde_json::Value), String> {

@@ -37,11 +37,15 @@ pub async fn run(arguments: RunFile) -> Result {
     let (config, base_dir) = load(&arguments.file)?;
     let (kind, name) = arguments.what.named();
     require(&config, kind, name)?;
+    let target = arguments.what.target();
+    let new = NewRun { params: arguments.what.params(), threads: arguments.what.threads, ..target.clone().into() };
+    if let Some(problem) = new.problems(&config).into_iter().find(|problem| problem.is_error()) {
+        return Err(Failure::Usage(anyhow!("--{problem}")));
+    }
     let data_dir = DataDir::lock(&arguments.data, "heddle run").map_err(Failure::Usage)?;
     let store = Store::open(&data_dir.path, None).await.map_err(Failure::Usage)?;
     let signals = Signals::catch()?;
 
-    let target = arguments.what.target();
     let runner = Runner::new(Environment { base_dir, data_dir: data_dir.path.clone(), allow_commands: true });
     let role = Role::Standalone { resume: arguments.resume.then(|| target.clone()) };
     let catalog = Catalog { config: config.into(), ..Catalog::default() };
@@ -50,10 +54,7 @@ pub async fn run(arguments: RunFile) -> Result {
     let resumed = runtime.board.borrow().runs_under_way().find(|run| Target::of(run) == target).map(|run| run.id);
     let id = match resumed {
         Some(id) => id,
-        None => {
-            let new = NewRun { params: arguments.what.params(), ..target.into() };
-            runtime.request_run(new).await?.map_err(|declined| anyhow!("{declined}"))?
-        }
+        None => runtime.request_run(new).await?.map_err(|declined| anyhow!("{declined}"))?,
     };
     let run = tokio::select! {
         run = follow(&runtime, &store, id) => run?,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::routing::get;
+use axum::routing::{get, put};
 use axum::{Json, Router};
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -28,12 +28,24 @@ pub async fn start() -> anyhow::Result<SocketAddr> {
     let service = |name: &str| {
         (Router::new().route(&format!("/{name}"), get(async || Json(json!({"status": "up"})))))
             .route(&format!("/{name}/{{list}}"), get(list))
+            .route(&format!("/{name}/orders/{{id}}"), put(take_order))
             .with_state(Arc::new(Service::default()))
     };
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?;
-    tokio::spawn(axum::serve(listener, service("crm").merge(service("carrier"))).into_future());
+    tokio::spawn(axum::serve(listener, service("crm").merge(service("carrier")).merge(service("cloud"))).into_future());
     Ok(address)
+}
+
+/// It has twelve workers, so that more threads than that only queue.
+async fn take_order(service: State<Arc<Service>>, Json(order): Json<Value>) -> Result<StatusCode, (StatusCode, &'static str)> {
+    let _serving = service.serving.clone();
+    let crowding = (Arc::strong_count(&service.serving) - 1).max(12) as u32;
+    tokio::time::sleep(Duration::from_millis(80) * crowding / 12).await;
+    match order["total"].as_f64() {
+        Some(total) if total < 780.0 => Ok(StatusCode::NO_CONTENT),
+        _ => Err((StatusCode::UNPROCESSABLE_ENTITY, "an order of 780 or more needs approval")),
+    }
 }
 
 async fn list(

@@ -21,6 +21,8 @@ pub struct Board {
     pub catalog: Arc<Catalog>,
     /// Why nothing can be stored at present.
     pub store_error: Option<String>,
+    /// The last run that an earlier process made.
+    pub(super) last_recovered_run: RunId,
     runs: BTreeMap<RunId, Versioned<Run>>,
     /// Of the runs that are under way.
     elements: BTreeMap<RunId, BTreeMap<usize, Versioned<Element>>>,
@@ -33,12 +35,13 @@ impl Board {
     /// How many ended runs stay on the board.
     pub const ENDED_RUNS: usize = 30;
 
-    pub(super) fn new(catalog: Arc<Catalog>, ended: impl Iterator<Item = Run>) -> Self {
+    pub(super) fn new(catalog: Arc<Catalog>, last_recovered_run: RunId, ended: impl Iterator<Item = Run>) -> Self {
         let runs: BTreeMap<_, _> = ended.map(|run| (run.id, Versioned { version: 1, value: run })).collect();
         Self {
             version: 1,
             catalog,
             store_error: None,
+            last_recovered_run,
             ended: runs.keys().copied().collect(),
             runs,
             elements: BTreeMap::new(),
@@ -49,7 +52,7 @@ impl Board {
 
     /// Returns whether anything changed.
     pub(super) fn update(&mut self, changes: Changes, catalog: Option<Arc<Catalog>>) -> bool {
-        if catalog.is_none() && changes.runs.is_empty() && changes.triggers.is_empty() && changes.sources.is_empty() {
+        if catalog.is_none() && changes.is_empty() {
             return false;
         }
         self.version += 1;

@@ -1,151 +1,169 @@
-//! The task that owns the engine. It empties its inbox, lets the engine decide, and commits the batch.
-//! It never waits for a client or a data source.
+//! The task that owns the engine. It empties its inbox, lets the engine decide, and hands the changes to the committer.
+//! It never waits for a client, a data source or the disk: what is decided during one commit makes the next batch.
 
 use std::collections::BTreeMap;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use heddle_engine::{Action, Changes, ElementId, Engine, Outcome, Ticket};
-use heddle_model::{Level, Time, Waiting};
-use heddle_pipeline::{Job, Runner};
+use heddle_engine::{Action, ElementId, Engine, Ticket};
+use heddle_model::{RunId, Time, Waiting};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::recovery::Recovered;
-use super::work::{WorkHost, shortened, within};
-use super::{Board, Command, ERRAND_PATIENCE, ERRAND_TIMEOUT, Inbox, Permit, Role, TooSlow};
-use crate::catalog::Catalog;
+use super::committer::Decided;
+use super::host::WorkHost;
+use super::work::{self, Workshop};
+use super::{Command, ERRAND_PATIENCE, Permit};
 use crate::now;
-use crate::store::{Batch, LogPlaces, ObjectRows, Store};
 
-const MAX_BATCH: usize = 1_000;
+const MAX_COMMANDS_PER_TURN: usize = 1_000;
 /// How often the row counts of running work are read.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 /// Timers follow the monotonic clock and schedules the wall clock, which may jump.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-const COMMIT_RETRY: Duration = Duration::from_secs(1);
+/// How far work may run ahead of the store. It bounds what runs again after a crash.
+const LONGEST_LEAD: Duration = Duration::from_millis(250);
 
 enum Waiter {
     Errand { granted: oneshot::Sender<Result<Permit, Option<Waiting>>>, until: Instant },
+    Loan(oneshot::Sender<Permit>),
     Request(oneshot::Sender<()>),
 }
 
 pub(super) struct Driver {
     engine: Engine,
-    store: Store,
-    runner: Runner,
-    inbox: Inbox,
-    board: watch::Sender<Board>,
-    standalone: bool,
-    log_places: LogPlaces,
+    workshop: Workshop,
     work: BTreeMap<ElementId, Arc<WorkHost>>,
     waiters: BTreeMap<Ticket, Waiter>,
+    /// The signal that recalls each loan.
+    loans: BTreeMap<Ticket, CancellationToken>,
+    progress_read_at: Instant,
     draining: bool,
-    /// Stops all work, in order to shut down.
-    interrupt: CancellationToken,
     /// Stops the `when` queries, whose answers no longer matter.
     stop_asking: CancellationToken,
-    uncommitted: Uncommitted,
+    decided: Decided,
+    batches: Batches,
 }
 
-#[derive(Default)]
-struct Uncommitted {
-    objects: Vec<ObjectRows>,
-    catalog: Option<Arc<Catalog>>,
-    /// Acknowledged means durable, so these wait for the commit.
-    replies: Vec<Box<dyn FnOnce() + Send + Sync>>,
+struct Batches {
+    sender: mpsc::UnboundedSender<Decided>,
+    sent: u64,
+    sent_at: Instant,
+    committed: watch::Receiver<u64>,
+    /// No work begins until this many are committed. A start that is lost in a crash does no harm, since the element
+    /// runs again all the same. But a new run or an edit must be stored before anything is done in its name.
+    barrier: u64,
+    last_run: RunId,
+}
+
+impl Batches {
+    fn is_idle(&self) -> bool {
+        *self.committed.borrow() == self.sent
+    }
 }
 
 impl Driver {
-    pub fn new(
-        recovered: Recovered,
-        role: &Role,
-        store: Store,
-        runner: Runner,
-        inbox: Inbox,
-    ) -> (Self, watch::Receiver<Board>) {
-        let (board, watching) = watch::channel(recovered.board);
-        let driver = Self {
-            engine: recovered.engine,
-            store,
-            runner,
-            inbox,
-            board,
-            standalone: !matches!(role, Role::Server),
-            log_places: recovered.log_places,
+    pub fn new(engine: Engine, first: Decided, workshop: Workshop, sender: mpsc::UnboundedSender<Decided>) -> Self {
+        let (committed, last_run) = (workshop.committed.clone(), engine.last_run());
+        Self {
+            engine,
+            workshop,
             work: BTreeMap::new(),
             waiters: BTreeMap::new(),
+            loans: BTreeMap::new(),
+            progress_read_at: Instant::now(),
             draining: false,
-            interrupt: CancellationToken::new(),
             stop_asking: CancellationToken::new(),
-            uncommitted: Uncommitted { objects: Vec::from_iter(recovered.rows), ..Uncommitted::default() },
-        };
-        (driver, watching)
+            decided: first,
+            batches: Batches { sender, sent: 0, sent_at: Instant::now(), committed, barrier: 1, last_run },
+        }
     }
 
+    /// Ends when it has been drained, or if the committer is gone.
     pub async fn drive(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
-        while !(self.draining && self.work.is_empty()) {
+        let mut commands = Vec::new();
+        loop {
+            let is_stored = self.turn(&mut commands);
+            if self.draining && self.work.is_empty() && is_stored {
+                return;
+            }
             let patience = if self.work.is_empty() { LONGEST_SLEEP } else { PROGRESS_INTERVAL };
             let sleep = self.engine.next_deadline().map_or(patience, |due| (due - now()).duration().min(patience));
-            let mut commands = Vec::new();
-            _ = tokio::time::timeout(sleep, inbox.recv_many(&mut commands, MAX_BATCH)).await;
-            self.turn(commands).await;
+            tokio::select! {
+                _ = inbox.recv_many(&mut commands, MAX_COMMANDS_PER_TURN) => {}
+                committed = self.batches.committed.changed() => committed.expect("the committer ends after the driver"),
+                () = tokio::time::sleep(sleep) => {}
+            }
         }
     }
 
-    pub async fn turn(&mut self, commands: Vec<Command>) {
+    /// Returns whether everything is stored.
+    fn turn(&mut self, commands: &mut Vec<Command>) -> bool {
         let now = now();
-        for (id, host) in &self.work {
-            host.take_progress().into_iter().for_each(|rows| self.engine.progressed(*id, rows));
+        if self.progress_read_at.elapsed() >= PROGRESS_INTERVAL {
+            self.progress_read_at = Instant::now();
+            self.work.iter().for_each(|(id, host)| host.report_progress(*id, &mut self.engine));
         }
-        commands.into_iter().for_each(|command| self.handle(command, now));
+        commands.drain(..).for_each(|command| self.handle(command, now));
         self.drop_impatient_waiters();
         self.engine.advance(now);
-        let (actions, changes) = (self.engine.take_actions(), self.engine.take_changes());
 
-        // Work need not wait for the disk: if its start is lost in a crash, it runs again all the same. But a new
-        // run or limit must be stored before anything is done in its name.
-        let is_edited = !self.uncommitted.objects.is_empty();
-        let new_runs: Vec<_> = changes.runs.iter().filter(|change| change.is_new).map(|change| change.run.id).collect();
-        let waits = |action: &Action| is_edited || matches!(action, Action::Start(id) if new_runs.contains(&id.run));
-        let (later, at_once): (Vec<_>, Vec<_>) = actions.into_iter().partition(waits);
-        at_once.into_iter().for_each(|action| self.act(action));
-        self.commit(&changes).await;
-        self.publish(changes);
-        later.into_iter().for_each(|action| self.act(action));
+        let batches = &mut self.batches;
+        if std::mem::replace(&mut batches.last_run, self.engine.last_run()) != batches.last_run || !self.decided.objects.is_empty() {
+            batches.barrier = batches.sent + 1;
+        } else if !batches.is_idle() && batches.sent_at.elapsed() > LONGEST_LEAD {
+            batches.barrier = batches.barrier.max(batches.sent);
+        }
+        self.engine.take_actions().into_iter().for_each(|action| self.act(action));
+
+        if !self.batches.is_idle() {
+            return false;
+        }
+        self.decided.changes = self.engine.take_changes();
+        if self.decided.is_empty() {
+            return true;
+        }
+        _ = self.batches.sender.send(std::mem::take(&mut self.decided));
+        (self.batches.sent, self.batches.sent_at) = (self.batches.sent + 1, Instant::now());
+        false
     }
 
     fn handle(&mut self, command: Command, now: Time) {
         match command {
             Command::Configure { catalog, rows, editing, done } => {
                 self.engine.configure(catalog.config.clone(), now);
-                self.uncommitted.objects.push(rows);
-                self.uncommitted.catalog = Some(catalog);
-                self.uncommitted.replies.push(Box::new(move || drop((done.send(()), editing))));
+                self.decided.objects.push(rows);
+                self.decided.catalog = Some(catalog);
+                self.decided.replies.push(Box::new(move || drop((done.send(()), editing))));
             }
             Command::Run(..) | Command::Errand { .. } if self.draining => {}
             Command::Run(new, reply) => {
-                let answer = self.engine.request_run(new, now);
-                self.uncommitted.replies.push(Box::new(move || drop(reply.send(answer))));
+                let answer = self.engine.request_run(*new, now);
+                self.decided.replies.push(Box::new(move || drop(reply.send(answer))));
             }
             Command::Stop { run, stop, why, done } => {
                 let was_under_way = self.engine.stop_run(run, stop, &why, now);
-                self.uncommitted.replies.push(Box::new(move || _ = done.send(was_under_way)));
+                self.decided.replies.push(Box::new(move || _ = done.send(was_under_way)));
             }
-            Command::Errand { source, label, granted } => {
+            Command::Errand { sources, label, granted } => {
                 let until = Instant::now() + ERRAND_PATIENCE;
-                self.waiters.insert(self.engine.errand(&source, label), Waiter::Errand { granted, until });
+                self.waiters.insert(self.engine.errand(sources, label), Waiter::Errand { granted, until });
+            }
+            Command::Borrow { element, sources, granted } => {
+                self.waiters.extend(self.engine.borrow(element, sources).map(|ticket| (ticket, Waiter::Loan(granted))));
             }
             Command::Request { source, granted } => {
                 self.waiters.insert(self.engine.request(&source), Waiter::Request(granted));
             }
-            Command::Release(ticket) => self.engine.release(ticket),
+            Command::Pause { source, until } => self.engine.pause(&source, until),
+            Command::Release(ticket) => {
+                self.loans.remove(&ticket);
+                self.engine.release(ticket);
+            }
             Command::Logged(id, level, message) => self.engine.logged(id, level, message, now),
             Command::Ended(id, outcome) => {
-                self.work.remove(&id);
+                self.work.remove(&id).into_iter().for_each(|host| host.report_progress(id, &mut self.engine));
                 self.engine.ended(id, outcome, now);
             }
             Command::Answered(ticket, answer) => self.engine.answered(ticket, answer, now),
@@ -154,13 +172,13 @@ impl Driver {
                 self.engine.drain();
                 self.stop_asking.cancel();
             }
-            Command::Interrupt => self.interrupt.cancel(),
         }
     }
 
     fn drop_impatient_waiters(&mut self) {
         let gives_up = |_: &Ticket, waiter: &mut Waiter| match waiter {
             Waiter::Errand { granted, until } => granted.is_closed() || *until <= Instant::now(),
+            Waiter::Loan(granted) => granted.is_closed(),
             Waiter::Request(granted) => granted.is_closed(),
         };
         for (ticket, waiter) in self.waiters.extract_if(.., gives_up) {
@@ -173,109 +191,25 @@ impl Driver {
 
     fn act(&mut self, action: Action) {
         match action {
-            Action::Start(id) => self.start(id),
+            Action::Start(id) => self.work.extend(work::start(&self.workshop, &self.engine, id, self.batches.barrier).map(|host| (id, host))),
             Action::Stop(id) => self.work.get(&id).into_iter().for_each(|host| host.stop.cancel()),
-            Action::Proceed(ticket) => match self.waiters.remove(&ticket) {
-                Some(Waiter::Errand { granted, .. }) => _ = granted.send(Ok(Permit(ticket, self.inbox.clone()))),
-                Some(Waiter::Request(granted)) => _ = granted.send(()),
-                None => {}
-            },
-            Action::Ask { ticket, trigger, due } => self.ask(ticket, &trigger, due),
-        }
-    }
-
-    fn start(&mut self, id: ElementId) {
-        let config = self.engine.config().clone();
-        let Some((run, element)) = self.engine.element(id) else { return };
-        let Some(pipeline) = config.pipelines.get(&element.name).cloned() else { return };
-        let job = Job {
-            name: element.name.clone(),
-            pipeline,
-            config,
-            scheduled_time: run.scheduled_time,
-            params: run.params.clone(),
-            load_id: format!("{}-{}-{}-{}", self.store.id, run.created_at.0, run.id, element.name),
-        };
-        let (runner, inbox, interrupt) = (self.runner.clone(), self.inbox.clone(), self.interrupt.clone());
-        let stop = interrupt.child_token();
-        let host = Arc::new(WorkHost::new(
-            Some(id),
-            element.source.clone(),
-            inbox.clone(),
-            self.board.subscribe(),
-            stop.clone(),
-        ));
-        self.work.insert(id, host.clone());
-        tokio::spawn(async move {
-            let outcome = match AssertUnwindSafe(runner.run(job, host, stop)).catch_unwind().await {
-                Ok(Ok(())) => Outcome::Succeeded,
-                Ok(Err(_)) if interrupt.is_cancelled() => Outcome::Interrupted,
-                Ok(Err(error)) => Outcome::Failed(shortened(error.to_string())),
-                Err(_) => Outcome::Failed("Heddle met an internal error; the server's log has the details".to_owned()),
-            };
-            inbox.send(Command::Ended(id, outcome));
-        });
-    }
-
-    fn ask(&mut self, ticket: Ticket, trigger: &str, due: Time) {
-        let (config, runner, inbox) = (self.engine.config().clone(), self.runner.clone(), self.inbox.clone());
-        let when = config.triggers.get(trigger).and_then(|trigger| trigger.when.clone());
-        let stop = self.stop_asking.child_token();
-        tokio::spawn(async move {
-            let answer = match when {
-                Some(when) => (within(ERRAND_TIMEOUT, stop.clone(), runner.ask(&config, &when, due, stop)).await)
-                    .map_or(Err(TooSlow.to_string()), |answer| answer.map_err(|error| shortened(error.to_string()))),
-                None => Ok(true),
-            };
-            inbox.send(Command::Answered(ticket, answer));
-        });
-    }
-
-    /// Tries until it succeeds. Meanwhile nothing new starts and nothing is acknowledged.
-    async fn commit(&mut self, changes: &Changes) {
-        let batch = Batch {
-            objects: &self.uncommitted.objects,
-            changes,
-            log_places: &self.log_places,
-            standalone: self.standalone,
-            keep_runs: self.engine.config().settings.keep_runs(),
-        };
-        loop {
-            let error = self.store.commit(&batch).await.err().map(|error| format!("{error:#}"));
-            if self.board.borrow().store_error != error {
-                match &error {
-                    Some(error) => {
-                        tracing::error!("Cannot write to the store, so no work starts until that mends: {error}")
+            Action::Proceed(ticket) => {
+                let permit = || Permit { ticket, inbox: self.workshop.inbox.clone(), recalled: CancellationToken::new() };
+                match self.waiters.remove(&ticket) {
+                    Some(Waiter::Errand { granted, .. }) => _ = granted.send(Ok(permit())),
+                    Some(Waiter::Loan(granted)) => {
+                        let permit = permit();
+                        self.loans.insert(ticket, permit.recalled.clone());
+                        _ = granted.send(permit);
                     }
-                    None => tracing::info!("The store takes writes again"),
-                }
-                self.board.send_modify(|board| board.store_error.clone_from(&error));
-            }
-            if error.is_none() {
-                return;
-            }
-            tokio::time::sleep(COMMIT_RETRY).await;
-        }
-    }
-
-    fn publish(&mut self, changes: Changes) {
-        for change in &changes.runs {
-            let run = &change.run;
-            *self.log_places.entry(run.id).or_default() += change.log.len() as i64;
-            if run.status.has_ended() {
-                self.log_places.remove(&run.id);
-            }
-            for line in change.log.iter().filter(|_| !self.standalone) {
-                let (name, id, message) = (run.name(), run.id, &line.message);
-                match (&line.element, line.level) {
-                    (Some(_), Level::Info) => {}
-                    (Some(element), _) => tracing::warn!("{name} #{id}, {element}: {message}"),
-                    (None, _) => tracing::info!("{name} #{id}: {message}"),
+                    Some(Waiter::Request(granted)) => _ = granted.send(()),
+                    None => {}
                 }
             }
+            Action::Recall(ticket) => self.loans.get(&ticket).into_iter().for_each(CancellationToken::cancel),
+            Action::Ask { ticket, trigger, due } => {
+                work::ask(&self.workshop, self.engine.config().clone(), ticket, &trigger, due, self.stop_asking.child_token());
+            }
         }
-        let Uncommitted { catalog, replies, .. } = std::mem::take(&mut self.uncommitted);
-        self.board.send_if_modified(|board| board.update(changes, catalog));
-        replies.into_iter().for_each(|reply| reply());
     }
 }

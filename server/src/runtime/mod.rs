@@ -1,7 +1,9 @@
 //! Drives the engine: one task owns it, and everything else reaches it through a [`Runtime`].
 
 mod board;
+mod committer;
 mod driver;
+mod host;
 mod recovery;
 mod work;
 
@@ -11,13 +13,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use heddle_engine::{Declined, ElementId, NewRun, Outcome, Target, Ticket};
-use heddle_model::{Level, RunId, Stop, Waiting};
+use heddle_model::{Level, RunId, Stop, Time, Waiting};
 use heddle_pipeline::{Host, Runner};
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 pub use board::Board;
 
+use self::committer::{Committer, Decided};
+use self::work::Workshop;
 use crate::catalog::Catalog;
 use crate::store::{ObjectRows, Store};
 use crate::vault::Vault;
@@ -42,15 +46,14 @@ enum Command {
         editing: OwnedMutexGuard<()>,
         done: oneshot::Sender<()>,
     },
-    Run(NewRun, oneshot::Sender<Result<RunId, Declined>>),
+    Run(Box<NewRun>, oneshot::Sender<Result<RunId, Declined>>),
     Stop {
         run: RunId,
         stop: Stop,
         why: String,
         done: oneshot::Sender<bool>,
     },
-    Errand {
-        source: String,
+    Errand { sources: Vec<String>,
         label: String,
         granted: oneshot::Sender<Result<Permit, Option<Waiting>>>,
     },
@@ -58,14 +61,14 @@ enum Command {
         source: String,
         granted: oneshot::Sender<()>,
     },
+    Borrow { element: ElementId, sources: Vec<String>, granted: oneshot::Sender<Permit> },
+    Pause { source: String, until: Time },
     Release(Ticket),
     Logged(ElementId, Level, String),
     Ended(ElementId, Outcome),
     Answered(Ticket, Result<bool, String>),
     /// Start nothing more, and end once running work has.
     Drain,
-    /// Stop running work, so that it runs again at the next start.
-    Interrupt,
 }
 
 #[derive(Clone)]
@@ -88,12 +91,16 @@ impl Inbox {
 #[error("The server is shutting down")]
 pub struct ShuttingDown;
 
-/// An errand's thread, which goes back when this is dropped.
-struct Permit(Ticket, Inbox);
+/// The threads of an errand or a loan, which go back when this is dropped.
+struct Permit {
+    ticket: Ticket,
+    inbox: Inbox,
+    recalled: CancellationToken,
+}
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.1.send(Command::Release(self.0));
+        self.inbox.send(Command::Release(self.ticket));
     }
 }
 
@@ -103,7 +110,7 @@ pub struct NoThread(String);
 
 #[derive(Clone)]
 pub struct Runtime {
-    inbox: Inbox,
+    workshop: Workshop,
     editing: Arc<Mutex<()>>,
     pub board: watch::Receiver<Board>,
     pub runner: Runner,
@@ -120,12 +127,24 @@ impl Runtime {
         runner: Runner,
     ) -> Result<(Self, tokio::task::JoinHandle<()>)> {
         let (catalog, rows) = first_edit.map_or((catalog, None), |(edited, rows)| (edited, Some(rows)));
-        let (sender, commands) = mpsc::unbounded_channel();
-        let inbox = Inbox(sender);
-        let recovered = recovery::recover(&role, Arc::new(catalog), rows, &store).await?;
-        let (mut driver, board) = driver::Driver::new(recovered, &role, store, runner.clone(), inbox.clone());
-        driver.turn(Vec::new()).await;
-        Ok((Self { inbox, editing: Arc::default(), board, runner }, tokio::spawn(driver.drive(commands))))
+        let (engine, board, log_places) = recovery::recover(&role, Arc::new(catalog), &store).await?;
+        let ((inbox, commands), (batches, decided)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let (board, committed) = (watch::Sender::new(board), watch::Sender::new(0));
+        let mut workshop = Workshop {
+            inbox: Inbox(inbox),
+            board: board.subscribe(),
+            committed: committed.subscribe(),
+            store: store.clone(),
+            runner: runner.clone(),
+            pauses: Arc::default(),
+            interrupt: CancellationToken::new(),
+        };
+        let standalone = !matches!(role, Role::Server);
+        tokio::spawn(Committer { store, board, standalone, log_places, committed }.run(decided));
+        let first = Decided { objects: Vec::from_iter(rows), ..Decided::default() };
+        let driver = tokio::spawn(driver::Driver::new(engine, first, workshop.clone(), batches).drive(commands));
+        workshop.committed.wait_for(|committed| *committed > 0).await?;
+        Ok((Self { board: workshop.board.clone(), workshop, editing: Arc::default(), runner }, driver))
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {
@@ -142,42 +161,42 @@ impl Runtime {
         let old = self.catalog();
         let (catalog, result) = tokio::task::block_in_place(|| edit(&old))?;
         let (rows, catalog) = (ObjectRows::between(&old, &catalog, vault)?, Arc::new(catalog));
-        self.inbox.ask(|done| Command::Configure { catalog: catalog.clone(), rows, editing, done }).await?;
+        self.workshop.inbox.ask(|done| Command::Configure { catalog: catalog.clone(), rows, editing, done }).await?;
         Ok((catalog, result))
     }
 
     /// Returns once the run is stored.
     pub async fn request_run(&self, new: NewRun) -> Result<Result<RunId, Declined>> {
-        self.inbox.ask(|reply| Command::Run(new, reply)).await
+        self.workshop.inbox.ask(|reply| Command::Run(new.into(), reply)).await
     }
 
     /// Returns once the order is stored, with whether the run was under way.
     pub async fn stop_run(&self, run: RunId, stop: Stop, why: String) -> Result<bool> {
-        self.inbox.ask(|done| Command::Stop { run, stop, why, done }).await
+        self.workshop.inbox.ask(|done| Command::Stop { run, stop, why, done }).await
     }
 
-    /// Takes one thread of a source, until the returned value is dropped.
-    pub async fn thread_of(&self, source: &str, label: String) -> Result<impl Send + use<>> {
-        let asked = self.inbox.ask(|granted| Command::Errand { source: source.to_owned(), label, granted });
+    /// Takes one thread of each source, and one request to the first, until the returned value is dropped.
+    pub async fn threads_of(&self, sources: Vec<String>, label: String) -> Result<impl Send + use<>> {
+        let asked = self.workshop.inbox.ask(|granted| Command::Errand { sources, label, granted });
         Ok(asked.await?.map_err(|waiting| NoThread(waiting.map(|waiting| waiting.message).unwrap_or_default()))?)
     }
 
-    /// Does work outside a run on one thread of a source. If the caller goes away the work is told to stop, and
+    /// Does work outside a run on one thread of each source. If the caller goes away the work is told to stop, and
     /// the thread comes back when it has.
     pub async fn errand<F>(
         &self,
-        source: &str,
+        sources: Vec<String>,
         label: String,
         work: impl FnOnce(Arc<dyn Host>, CancellationToken) -> F,
     ) -> Result<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let thread = self.thread_of(source, label).await?;
-        let stop = CancellationToken::new();
+        let origin = self.catalog().config.resolve(sources.first().map_or("", String::as_str)).to_owned();
+        let thread = self.threads_of(sources, label).await?;
+        let host = host::WorkHost::new(None, origin, self.workshop.clone());
+        let stop = host.stop.clone();
         let _stop_when_dropped = stop.clone().drop_guard();
-        let origin = self.catalog().config.resolve(source).to_owned();
-        let host = work::WorkHost::new(None, origin, self.inbox.clone(), self.board.clone(), stop.clone());
         let work = work::within(ERRAND_TIMEOUT, stop.clone(), work(Arc::new(host), stop));
         let finish = async move {
             let result = work.await;
@@ -188,11 +207,12 @@ impl Runtime {
     }
 
     pub fn drain(&self) {
-        self.inbox.send(Command::Drain);
+        self.workshop.inbox.send(Command::Drain);
     }
 
+    /// Stops running work, so that it runs again at the next start.
     pub fn interrupt(&self) {
-        self.inbox.send(Command::Interrupt);
+        self.workshop.interrupt.cancel();
     }
 }
 

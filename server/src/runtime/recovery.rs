@@ -9,22 +9,9 @@ use heddle_model::Stop;
 use super::{Board, Role};
 use crate::catalog::Catalog;
 use crate::now;
-use crate::store::{LogPlaces, ObjectRows, RunFilter, Store};
+use crate::store::{LogPlaces, RunFilter, Store};
 
-pub(super) struct Recovered {
-    pub engine: Engine,
-    pub board: Board,
-    pub log_places: LogPlaces,
-    /// An edit that is still to be stored.
-    pub rows: Option<ObjectRows>,
-}
-
-pub(super) async fn recover(
-    role: &Role,
-    catalog: Arc<Catalog>,
-    rows: Option<ObjectRows>,
-    store: &Store,
-) -> Result<Recovered> {
+pub(super) async fn recover(role: &Role, catalog: Arc<Catalog>, store: &Store) -> Result<(Engine, Board, LogPlaces)> {
     let mut engine = Engine::new(catalog.config.clone(), store.last_run_id().await?, now());
     if matches!(role, Role::Server) {
         engine.keep_time(store.firings().await?, now());
@@ -53,6 +40,6 @@ pub(super) async fn recover(
     }
 
     let latest = store.runs(&RunFilter::default(), 0, Board::ENDED_RUNS as u64).await?.items;
-    let board = Board::new(catalog, latest.into_iter().rev().filter(|run| run.status.has_ended()));
-    Ok(Recovered { engine, board, log_places, rows })
+    let board = Board::new(catalog, engine.last_run(), latest.into_iter().rev().filter(|run| run.status.has_ended()));
+    Ok((engine, board, log_places))
 }

@@ -2,6 +2,7 @@
 
 mod objects;
 mod people;
+mod rows;
 mod runs;
 
 use std::path::Path;

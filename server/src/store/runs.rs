@@ -48,6 +48,7 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
             run.status.name().into(),
             i64::from(batch.standalone).into(),
             Cell::Number(run.ended_at.map(|time| time.0)),
+            Cell::Number(run.repeats.map(|repeats| repeats.run)),
             to_string(run)?.into(),
         ]);
         for (place, element) in &change.elements {
@@ -60,7 +61,7 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
             log_lines.push([run.id.into(), place.into(), Cell::Text(line.element.clone()), to_string(line)?.into()]);
         }
     }
-    insert(connection, "runs", ["id", "kind", "name", "status", "standalone", "ended_at", "body"], 1, runs).await?;
+    insert(connection, "runs", ["id", "kind", "name", "status", "standalone", "ended_at", "repeats", "body"], 1, runs).await?;
     insert(connection, "elements", ["run_id", "place", "name", "milliseconds", "body"], 2, elements).await?;
     insert(connection, "log_lines", ["run_id", "place", "element", "body"], 2, log_lines).await?;
 
@@ -68,7 +69,8 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
     for (kind, name) in ended.map(|run| (kind(run), run.name())).collect::<BTreeSet<_>>() {
         let prune = sqlx::query(
             "delete from runs where kind = $1 and name = $2 and ended_at is not null and id <= (
-                 select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $3)",
+                 select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $3)
+             and id not in (select repeats from runs where status in ('queued', 'running') and repeats is not null)",
         );
         prune.bind(kind).bind(name).bind(i64::from(batch.keep_runs)).execute(&mut *connection).await?;
     }
@@ -139,7 +141,7 @@ impl Store {
     }
 
     /// A page of bodies. Each condition that has a value applies, with that value bound in the place of its `?`.
-    async fn page<T: DeserializeOwned>(
+    pub(super) async fn page<T: DeserializeOwned>(
         &self,
         from: &str,
         conditions: &[(&str, Option<String>)],

@@ -157,7 +157,9 @@ async fn the_demo_collects_every_element() {
         status.triggers.values().all(|trigger| trigger.last_run.is_some()).then_some(())
     };
     until("each trigger to have run", last_runs).await;
-    let totals =
-        (demo.get::<serde_json::Value>("/warehouse/tables").await, demo.get::<serde_json::Value>("/pipelines").await);
-    assert_eq!(totals.0["total"], totals.1["total"]);
+    let pushed: heddle_model::Run = demo.post("/pipelines/push_orders/runs", json!({"threads": 8})).await;
+    let pushed = demo.ended(pushed.id).await;
+    assert!(pushed.rows_written > 280 && pushed.rows_written + pushed.rows_failed == 300, "{pushed:?}");
+    let count = async |path| demo.get::<serde_json::Value>(path).await["total"].as_u64().unwrap();
+    assert_eq!(count("/warehouse/tables").await + 1, count("/pipelines").await);
 }

@@ -68,7 +68,7 @@ impl Engine {
     /// Takes up a run that a stopped server left unfinished. Elements that were running run again.
     pub fn restore(&mut self, run: Run, elements: Vec<Element>, now: Time) {
         let (id, last_seen) = (run.id, run.created_at + Span::from_seconds(run.seconds));
-        self.insert_run(run, elements, false, now);
+        self.insert_run(run, elements, now);
         let Some(run) = self.runs.get_mut(&id) else { return };
         for index in run.running().collect::<Vec<_>>() {
             run.end_attempt(index, Outcome::Interrupted, &self.config, last_seen);
@@ -90,6 +90,11 @@ impl Engine {
 
     pub fn config(&self) -> &Arc<Config> {
         &self.config
+    }
+
+    /// The ID of the run that was made last.
+    pub fn last_run(&self) -> RunId {
+        self.last_run
     }
 
     pub fn request_run(&mut self, new: NewRun, now: Time) -> Result<RunId, Declined> {
@@ -135,17 +140,17 @@ impl Engine {
             repeats: new.repeats,
             ..Run::default()
         };
-        self.insert_run(run, elements, true, self.now);
+        self.insert_run(run, elements, self.now);
         self.last_run
     }
 
-    pub(crate) fn insert_run(&mut self, run: Run, elements: Vec<Element>, is_new: bool, now: Time) {
+    pub(crate) fn insert_run(&mut self, run: Run, elements: Vec<Element>, now: Time) {
         if let Some(trigger) = &run.trigger {
             self.current_runs.insert(trigger.clone(), run.id);
             self.timetable.iter_mut().for_each(|timetable| timetable.note_change(trigger));
         }
         let turns = Turns::new(self.ticket());
-        self.runs.insert(run.id, ActiveRun::new(run, elements, is_new, turns, &self.config, now));
+        self.runs.insert(run.id, ActiveRun::new(run, elements, turns, &self.config, now));
     }
 
     /// Aborts or cancels a run, and says whether it was under way. `why` goes into its log.

@@ -43,7 +43,7 @@ pub fn forecast_rest(
     let mut engine = replay_engine(config, now);
     let mut elements = elements.to_vec();
     elements.sort_by(|a, b| a.name.cmp(&b.name));
-    engine.insert_run(run.clone(), elements, false, now);
+    engine.insert_run(run.clone(), elements, now);
     let active = engine.runs.get_mut(&run.id)?;
     let running: Vec<usize> = active.running().collect();
     running.iter().for_each(|index| active.claim(*index, &mut engine.ledger));

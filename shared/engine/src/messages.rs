@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use heddle_model::{Cause, Element, LogLine, Params, Positive, Repeats, Run, RunId, SourceStatus, Time, TriggerStatus};
+use heddle_model::{check, Config, Problem, Cause, Element, LogLine, Params, Positive, Repeats, Run, RunId, SourceStatus, Time, TriggerStatus};
 
 use crate::Firings;
 
@@ -53,6 +53,19 @@ pub struct NewRun {
     pub repeats: Option<Repeats>,
     /// Blank: all of the trigger's elements.
     pub only: Option<BTreeSet<String>>,
+}
+
+impl NewRun {
+    /// What is wrong with its `params` and its Thread Count. The ordered elements of a trigger just keep one thread.
+    pub fn problems(&self, config: &Config) -> Vec<Problem> {
+        let mut problems = check::params("params", &self.params);
+        if let Target::Pipeline(name) = &self.target
+            && let Some(pipeline) = config.pipelines.get(name)
+        {
+            problems.extend(check::thread_count(config, name, pipeline, self.threads, "threads"));
+        }
+        problems
+    }
 }
 
 impl From<Target> for NewRun {
@@ -139,13 +152,18 @@ pub struct Changes {
     pub sources: Vec<(String, Option<SourceStatus>)>,
 }
 
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty() && self.firings.is_empty() && self.triggers.is_empty() && self.sources.is_empty()
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct RunChange {
     pub run: Run,
     /// By index.
     pub elements: Vec<(usize, Element)>,
     pub log: Vec<LogLine>,
-    pub is_new: bool,
     /// False when only row counts and waiting reasons changed, which need not survive a crash.
     pub must_store: bool,
 }

@@ -48,12 +48,8 @@ async fn serve(State(state): State<Arc<Mutex<Seen>>>, uri: Uri) -> (StatusCode, 
 
 impl FarEnd {
     pub async fn start() -> Self {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let far_end = Self { url: format!("http://{}", listener.local_addr().unwrap()), state: Arc::default() };
-        tokio::spawn(
-            axum::serve(listener, Router::new().fallback(serve).with_state(far_end.state.clone())).into_future(),
-        );
-        far_end
+        let state = Arc::<Mutex<Seen>>::default();
+        Self { url: super::serve(Router::new().fallback(serve).with_state(state.clone())).await, state }
     }
 
     /// A source whose elements' paths start with `/name`.

@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports, reason = "each of the two uses a part")]
 
 mod far_end;
+mod inbox;
 mod postgres;
 mod server;
 
@@ -10,6 +11,7 @@ use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
 pub use far_end::FarEnd;
+pub use inbox::{Delivery, Inbox};
 pub use postgres::Postgres;
 pub use server::{Server, StoreKind, TOKEN};
 
@@ -85,4 +87,14 @@ impl From<Output> for Finished {
 /// The first value of a query on a SQLite file.
 pub fn sqlite_value<T: rusqlite::types::FromSql>(path: &Path, query: &str) -> T {
     rusqlite::Connection::open(path).unwrap().query_row(query, [], |row| row.get(0)).unwrap()
+}
+
+/// Serves a router on loopback, and returns its URL.
+pub async fn serve(router: axum::Router) -> String {
+    use axum::serve::ListenerExt;
+
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener.tap_io(|connection| _ = connection.set_nodelay(true)), router).into_future());
+    url
 }

@@ -44,12 +44,11 @@ struct Unreported {
     elements: BTreeSet<usize>,
     log: Vec<LogLine>,
     run: bool,
-    is_new: bool,
     must_store: bool,
 }
 
 impl ActiveRun {
-    pub fn new(run: Run, elements: Vec<Element>, is_new: bool, turns: Turns, config: &Config, now: Time) -> Self {
+    pub fn new(run: Run, elements: Vec<Element>, turns: Turns, config: &Config, now: Time) -> Self {
         let running = elements.iter().enumerate().filter(|(_, element)| element.status == ElementStatus::Running);
         let lanes = running.filter_map(|(index, element)| Some((element.attempts.last()?.lane, index))).collect();
         let all = (0..elements.len()).collect();
@@ -68,7 +67,7 @@ impl ActiveRun {
             lanes,
             timeouts: BTreeMap::new(),
             timed_out: BTreeMap::new(),
-            unreported: Unreported { elements: all, is_new, must_store: true, ..Unreported::default() },
+            unreported: Unreported { elements: all, must_store: true, ..Unreported::default() },
         };
         active.arrange(config, now);
         active
@@ -344,13 +343,13 @@ impl ActiveRun {
     }
 
     pub fn take_change(&mut self, now: Time) -> Option<RunChange> {
-        let Unreported { elements, log, run, is_new, must_store } = std::mem::take(&mut self.unreported);
+        let Unreported { elements, log, run, must_store } = std::mem::take(&mut self.unreported);
         if !run && !must_store && elements.is_empty() {
             return None;
         }
         self.run.seconds = (self.run.ended_at.unwrap_or(now) - self.run.created_at).seconds();
         let elements = elements.into_iter().map(|index| (index, self.elements[index].clone())).collect();
-        Some(RunChange { run: self.run.clone(), elements, log, is_new, must_store })
+        Some(RunChange { run: self.run.clone(), elements, log, must_store })
     }
 }
 
