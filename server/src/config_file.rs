@@ -79,7 +79,7 @@ impl ConfigFile {
     /// One line for each problem, in the order of the files: `heddle.toml:7: error: sources.a.url is required`.
     pub fn describe(&self, problems: &[Problem]) -> String {
         let mut placed: Vec<_> = problems.iter().map(|problem| (self.place(&problem.key), problem)).collect();
-        placed.sort_by_key(|(place, _)| *place);
+        placed.sort_by_key(|(place, problem)| (*place, &problem.key));
         let line = |(place, problem): (Option<Place>, &Problem)| {
             let severity = if problem.is_error() { "error" } else { "warning" };
             let at = place.map(|place| format!("{}:{}: ", self.paths[place.file].display(), place.line));

@@ -43,7 +43,9 @@ async fn put_state(api: State, Path(name): Path<String>, body: Body) -> Result<J
         (None, _) => None,
         (Some(value), Some(column)) if !value.is_empty() => Some(Cursor { column, value, memo: None }),
         (Some(_), Some(_)) => return Err(vec![Problem::error("cursor", "must be a value, or null to reset it")].into()),
-        (Some(_), None) => return Err(vec![Problem::error("cursor", "cannot be set: the pipeline's origin has no `cursor`")].into()),
+        (Some(_), None) => {
+            return Err(vec![Problem::error("cursor", "cannot be set: the pipeline's origin has no `cursor`")].into());
+        }
     };
     set(&api, &name, cursor).await?;
     get_state(api, Path(name)).await
@@ -60,11 +62,19 @@ async fn delete_state(api: State, Path(name): Path<String>) -> Result<StatusCode
 async fn set(api: &Api, name: &str, cursor: Option<Cursor>) -> Result<()> {
     let running_in = {
         let board = api.runtime.board.borrow();
-        let runs_it = |id| board.elements(id, 0).into_iter().flatten().any(|one| one.name == name && one.status == ElementStatus::Running);
+        let runs_it = |id| {
+            board
+                .elements(id, 0)
+                .into_iter()
+                .flatten()
+                .any(|one| one.name == name && one.status == ElementStatus::Running)
+        };
         board.runs_under_way().map(|run| run.id).find(|id| runs_it(*id))
     };
     match running_in {
-        Some(run) => Err(ApiError::conflict(format!("The pipeline is running in run {run}, which will save a cursor of its own"))),
+        Some(run) => Err(ApiError::conflict(format!(
+            "The pipeline is running in run {run}, which will save a cursor of its own"
+        ))),
         None => Ok(api.store.set_cursor(name, cursor.as_ref(), now()).await?),
     }
 }

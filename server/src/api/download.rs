@@ -43,7 +43,8 @@ where
         FileFormat::Csv => ("text/csv; charset=utf-8", "csv"),
         FileFormat::Jsonl => ("application/jsonl", "jsonl"),
     };
-    let disposition = format!("attachment; filename*=UTF-8''{}.{extension}", utf8_percent_encode(name, NON_ALPHANUMERIC));
+    let disposition =
+        format!("attachment; filename*=UTF-8''{}.{extension}", utf8_percent_encode(name, NON_ALPHANUMERIC));
     let headers = [(header::CONTENT_TYPE, media_type.to_owned()), (header::CONTENT_DISPOSITION, disposition)];
     (headers, Body::from_stream(chunks)).into_response()
 }

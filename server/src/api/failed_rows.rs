@@ -62,7 +62,11 @@ async fn download_failed_rows(
     let lines = batches(api.store.clone(), id, elements).map_ok(move |rows| {
         let cells = |row: FailedRow| {
             let mut values: std::collections::HashMap<_, _> = row.columns.into_iter().zip(row.values).collect();
-            let leading = several.map(|_| Some(row.element)).into_iter().chain([Some(row.number.to_string()), row.column, Some(row.error)]);
+            let leading = several.map(|_| Some(row.element)).into_iter().chain([
+                Some(row.number.to_string()),
+                row.column,
+                Some(row.error),
+            ]);
             leading.chain(columns.iter().map(|column| values.remove(column).flatten())).collect()
         };
         table.rows(rows.into_iter().map(cells))
@@ -70,10 +74,15 @@ async fn download_failed_rows(
     Ok(attachment(&format!("run-{id}-failed-rows"), &download, header.chain(lines)))
 }
 
-fn batches(store: Store, run: RunId, elements: Vec<String>) -> impl Stream<Item = anyhow::Result<Vec<FailedRow>>> + Send {
+fn batches(
+    store: Store,
+    run: RunId,
+    elements: Vec<String>,
+) -> impl Stream<Item = anyhow::Result<Vec<FailedRow>>> + Send {
     stream::iter(elements).flat_map(move |element| {
         stream::try_unfold((store.clone(), element, 0), move |(store, element, after)| async move {
-            let rows: Vec<FailedRow> = store.kept_rows(run, &element, after).await?.into_iter().map(|kept| kept.shown).collect();
+            let rows: Vec<FailedRow> =
+                store.kept_rows(run, &element, after).await?.into_iter().map(|kept| kept.shown).collect();
             Ok(rows.last().map(|last| last.number).map(|last| (rows, (store, element, last))))
         })
     })

@@ -106,7 +106,16 @@ async fn rerun(api: State, Path(id): Path<RunId>, body: Body) -> Result<Accepted
         );
     }
     let (target, scheduled_time) = (Target::of(&run), Some(run.scheduled_time));
-    api.start(NewRun { target, cause: Cause::Rerun, scheduled_time, params: run.params, threads: threads.or(run.threads), repeats: Some(repeats), only }).await
+    api.start(NewRun {
+        target,
+        cause: Cause::Rerun,
+        scheduled_time,
+        params: run.params,
+        threads: threads.or(run.threads),
+        repeats: Some(repeats),
+        only,
+    })
+    .await
 }
 
 /// Newest first.

@@ -75,7 +75,9 @@ async fn preview_pipeline(api: State, Path(name): Path<String>, body: Body) -> R
         cursor: None,
         only_failed_rows: false,
     };
-    let preview = api.runtime.errand(sources, label, |host, stop| async move { runner.preview(job, PREVIEW_ROWS, host, stop).await });
+    let preview = api
+        .runtime
+        .errand(sources, label, |host, stop| async move { runner.preview(job, PREVIEW_ROWS, host, stop).await });
     Ok(Json(preview.await?.map_err(|error| ApiError::new(axum::http::StatusCode::BAD_GATEWAY, error))?))
 }
 

@@ -17,7 +17,8 @@ pub fn routes() -> OpenApiRouter<Shared> {
         .routes(routes!(list_tables))
         .routes(routes!(list_rows))
         .routes(routes!(get_chart))
-        .routes(routes!(download)).routes(routes!(drop_table))
+        .routes(routes!(download))
+        .routes(routes!(drop_table))
 }
 
 async fn thread(api: &Api) -> Result<impl Send + use<>> {

@@ -66,7 +66,10 @@ impl Progress {
             self.running.insert(element.name.clone(), bar);
         }
         if let Some(bar) = self.running.get(&element.name) {
-            let of = element.rows_expected.map(|expected| format!(" of {}", indicatif::HumanCount(expected))).unwrap_or_default();
+            let of = element
+                .rows_expected
+                .map(|expected| format!(" of {}", indicatif::HumanCount(expected)))
+                .unwrap_or_default();
             bar.set_message(match element.rows_done {
                 0 => format!("{} from {}", counted(element.rows_read, "row"), element.source),
                 done => format!("{}{of} done, {} busy", counted(done, "row"), counted(element.busy_threads, "thread")),
@@ -111,7 +114,11 @@ pub fn summary(run: &Run) -> String {
     if !run.status.has_ended() {
         return format!("{name} #{id} is {status}");
     }
-    let failed = if run.rows_failed > 0 { format!(", {} failed", indicatif::HumanCount(run.rows_failed)) } else { String::new() };
+    let failed = if run.rows_failed > 0 {
+        format!(", {} failed", indicatif::HumanCount(run.rows_failed))
+    } else {
+        String::new()
+    };
     let (elements, rows) = (counted(counts.total, "element"), counted(run.rows_written, "row"));
     format!(
         "{name} #{id} {status} in {:.2} s: {} of {elements} succeeded, {rows} written{failed}",

@@ -30,7 +30,10 @@ pub async fn start(arguments: Start) -> Result {
     let client = Client::new(&arguments.server)?;
     let (kind, name) = arguments.what.named();
     let path = format!("/{}/{}/runs", kind.table(), utf8_percent_encode(name, NON_ALPHANUMERIC));
-    let mut run: Run = client.post(&path, &RunRequest { params: arguments.what.params(), threads: arguments.what.threads }).await?.map_err(refused)?;
+    let mut run: Run = client
+        .post(&path, &RunRequest { params: arguments.what.params(), threads: arguments.what.threads })
+        .await?
+        .map_err(refused)?;
     if !arguments.wait {
         return arguments.what.conclude(&run);
     }

@@ -38,7 +38,10 @@ pub async fn start() -> anyhow::Result<SocketAddr> {
 }
 
 /// It has twelve workers, so that more threads than that only queue.
-async fn take_order(service: State<Arc<Service>>, Json(order): Json<Value>) -> Result<StatusCode, (StatusCode, &'static str)> {
+async fn take_order(
+    service: State<Arc<Service>>,
+    Json(order): Json<Value>,
+) -> Result<StatusCode, (StatusCode, &'static str)> {
     let _serving = service.serving.clone();
     let crowding = (Arc::strong_count(&service.serving) - 1).max(12) as u32;
     tokio::time::sleep(Duration::from_millis(80) * crowding / 12).await;

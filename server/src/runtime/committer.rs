@@ -61,7 +61,9 @@ impl Committer {
             let error = self.store.commit(&batch).await.err().map(|error| format!("{error:#}"));
             if self.board.borrow().store_error != error {
                 match &error {
-                    Some(error) => tracing::error!("Cannot write to the store, so no work starts until that mends: {error}"),
+                    Some(error) => {
+                        tracing::error!("Cannot write to the store, so no work starts until that mends: {error}")
+                    }
                     None => tracing::info!("The store takes writes again"),
                 }
                 self.board.send_modify(|board| board.store_error.clone_from(&error));

@@ -110,7 +110,9 @@ impl Driver {
         self.engine.advance(now);
 
         let batches = &mut self.batches;
-        if std::mem::replace(&mut batches.last_run, self.engine.last_run()) != batches.last_run || !self.decided.objects.is_empty() {
+        if std::mem::replace(&mut batches.last_run, self.engine.last_run()) != batches.last_run
+            || !self.decided.objects.is_empty()
+        {
             batches.barrier = batches.sent + 1;
         } else if !batches.is_idle() && batches.sent_at.elapsed() > LONGEST_LEAD {
             batches.barrier = batches.barrier.max(batches.sent);
@@ -191,10 +193,13 @@ impl Driver {
 
     fn act(&mut self, action: Action) {
         match action {
-            Action::Start(id) => self.work.extend(work::start(&self.workshop, &self.engine, id, self.batches.barrier).map(|host| (id, host))),
+            Action::Start(id) => self
+                .work
+                .extend(work::start(&self.workshop, &self.engine, id, self.batches.barrier).map(|host| (id, host))),
             Action::Stop(id) => self.work.get(&id).into_iter().for_each(|host| host.stop.cancel()),
             Action::Proceed(ticket) => {
-                let permit = || Permit { ticket, inbox: self.workshop.inbox.clone(), recalled: CancellationToken::new() };
+                let permit =
+                    || Permit { ticket, inbox: self.workshop.inbox.clone(), recalled: CancellationToken::new() };
                 match self.waiters.remove(&ticket) {
                     Some(Waiter::Errand { granted, .. }) => _ = granted.send(Ok(permit())),
                     Some(Waiter::Loan(granted)) => {
@@ -208,7 +213,14 @@ impl Driver {
             }
             Action::Recall(ticket) => self.loans.get(&ticket).into_iter().for_each(CancellationToken::cancel),
             Action::Ask { ticket, trigger, due } => {
-                work::ask(&self.workshop, self.engine.config().clone(), ticket, &trigger, due, self.stop_asking.child_token());
+                work::ask(
+                    &self.workshop,
+                    self.engine.config().clone(),
+                    ticket,
+                    &trigger,
+                    due,
+                    self.stop_asking.child_token(),
+                );
             }
         }
     }

@@ -53,7 +53,8 @@ enum Command {
         why: String,
         done: oneshot::Sender<bool>,
     },
-    Errand { sources: Vec<String>,
+    Errand {
+        sources: Vec<String>,
         label: String,
         granted: oneshot::Sender<Result<Permit, Option<Waiting>>>,
     },
@@ -61,8 +62,15 @@ enum Command {
         source: String,
         granted: oneshot::Sender<()>,
     },
-    Borrow { element: ElementId, sources: Vec<String>, granted: oneshot::Sender<Permit> },
-    Pause { source: String, until: Time },
+    Borrow {
+        element: ElementId,
+        sources: Vec<String>,
+        granted: oneshot::Sender<Permit>,
+    },
+    Pause {
+        source: String,
+        until: Time,
+    },
     Release(Ticket),
     Logged(ElementId, Level, String),
     Ended(ElementId, Outcome),

@@ -73,7 +73,13 @@ pub(super) fn start(workshop: &Workshop, engine: &Engine, id: ElementId, barrier
     Some(host)
 }
 
-async fn attempt(workshop: &Workshop, id: ElementId, mut job: Job, is_first: bool, host: Arc<WorkHost>) -> anyhow::Result<Outcome> {
+async fn attempt(
+    workshop: &Workshop,
+    id: ElementId,
+    mut job: Job,
+    is_first: bool,
+    host: Arc<WorkHost>,
+) -> anyhow::Result<Outcome> {
     // A first attempt may follow one whose start was lost in a crash, but only in a run from before that crash.
     if !is_first || id.run <= workshop.board.borrow().last_recovered_run {
         job.resume = workshop.store.position(id.run, &job.name).await?;
@@ -91,7 +97,14 @@ async fn attempt(workshop: &Workshop, id: ElementId, mut job: Job, is_first: boo
 }
 
 /// Runs a trigger's `when` query.
-pub(super) fn ask(workshop: &Workshop, config: Arc<Config>, ticket: Ticket, trigger: &str, due: Time, stop: CancellationToken) {
+pub(super) fn ask(
+    workshop: &Workshop,
+    config: Arc<Config>,
+    ticket: Ticket,
+    trigger: &str,
+    due: Time,
+    stop: CancellationToken,
+) {
     let (runner, inbox) = (workshop.runner.clone(), workshop.inbox.clone());
     let when = config.triggers.get(trigger).and_then(|trigger| trigger.when.clone());
     tokio::spawn(async move {

@@ -28,7 +28,8 @@ impl Store {
         }
         let mut failed = Vec::new();
         for KeptRow { shown, payload } in checkpoint.failed {
-            let (number, body) = (signed(shown.number), serde_json::to_string(&FailedRow { element: element.to_owned(), ..shown })?);
+            let (number, body) =
+                (signed(shown.number), serde_json::to_string(&FailedRow { element: element.to_owned(), ..shown })?);
             failed.push([run.into(), element.into(), number.into(), body.into(), payload.into()]);
         }
         insert(&mut transaction, "failed_rows", ["run_id", "element", "number", "body", "payload"], 3, failed).await?;
@@ -58,7 +59,13 @@ impl Store {
         rows.into_iter().map(|(body, payload)| Ok(KeptRow { shown: serde_json::from_str(&body)?, payload })).collect()
     }
 
-    pub async fn failed_rows(&self, run: RunId, element: Option<String>, offset: u64, limit: u64) -> Result<Page<FailedRow>> {
+    pub async fn failed_rows(
+        &self,
+        run: RunId,
+        element: Option<String>,
+        offset: u64,
+        limit: u64,
+    ) -> Result<Page<FailedRow>> {
         let conditions = [("element = ?", element)];
         self.page(&format!("failed_rows where run_id = {run}"), &conditions, "element, number", offset, limit).await
     }
@@ -80,7 +87,9 @@ impl Store {
         let mut connection = self.writer.acquire().await?;
         match cursor {
             Some(cursor) => put_cursor(&mut connection, pipeline, cursor, now).await?,
-            None => drop(sqlx::query("delete from cursors where pipeline = $1").bind(pipeline).execute(&mut *connection).await?),
+            None => drop(
+                sqlx::query("delete from cursors where pipeline = $1").bind(pipeline).execute(&mut *connection).await?,
+            ),
         }
         Ok(())
     }

@@ -61,7 +61,8 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
             log_lines.push([run.id.into(), place.into(), Cell::Text(line.element.clone()), to_string(line)?.into()]);
         }
     }
-    insert(connection, "runs", ["id", "kind", "name", "status", "standalone", "ended_at", "repeats", "body"], 1, runs).await?;
+    insert(connection, "runs", ["id", "kind", "name", "status", "standalone", "ended_at", "repeats", "body"], 1, runs)
+        .await?;
     insert(connection, "elements", ["run_id", "place", "name", "milliseconds", "body"], 2, elements).await?;
     insert(connection, "log_lines", ["run_id", "place", "element", "body"], 2, log_lines).await?;
 

@@ -145,6 +145,17 @@ async fn every_example_is_valid_and_those_without_servers_run() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn the_file_in_the_readme_is_valid() {
+    let folder = Server::prepare(StoreKind::Sqlite, &[]).await;
+    folder.write(
+        "heddle.toml",
+        include_str!("../../../README.md").split("```toml").nth(1).unwrap().split("```").next().unwrap(),
+    );
+    let checked = folder.cli(&["check", "heddle.toml"]);
+    assert_eq!((checked.code, checked.err.as_str()), (0, ""));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn the_demo_collects_every_element() {
     let mut demo = Server::prepare(StoreKind::Sqlite, &[]).await;
     demo.arguments[0] = "demo".to_owned();

@@ -40,7 +40,10 @@ async fn an_api_gets_every_row_and_only_recent_ones_twice_with_the_same_key() {
         let mut counts = Vec::new();
         for _ in 0..3 {
             let before = checkpoint(&server);
-            until("a checkpoint", async || (checkpoint(&server) != before || server.run(id).await.status.has_ended()).then_some(())).await;
+            until("a checkpoint", async || {
+                (checkpoint(&server) != before || server.run(id).await.status.has_ended()).then_some(())
+            })
+            .await;
             counts.push(inbox.count());
         }
         server.kill();
@@ -100,7 +103,8 @@ async fn a_sqlite_table_gets_each_row_once() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_postgres_table_gets_each_row_once_through_steps() {
     let (mut server, mut database) = (Server::start().await, Postgres::new().await);
-    let pipeline = json!({"threads": 2, "steps": [{"set": {"next": "id + 1"}}], "to": {"source": "db", "mode": "append"}});
+    let pipeline =
+        json!({"threads": 2, "steps": [{"set": {"next": "id + 1"}}], "to": {"source": "db", "mode": "append"}});
     server.apply(with_rows(&server, json!({"db": {"kind": "postgres", "url": database.url}}), pipeline)).await;
     let id = server.start_run("pipelines/p").await;
     kill_ever_later(&mut server, id).await;

@@ -100,3 +100,29 @@ async fn a_second_server_refuses_the_same_folder_or_database() {
     assert!(third.code == 2 && third.err.contains("another Heddle server is using it"), "{third:?}");
     server.finish().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_store_that_takes_no_writes_for_a_while_loses_nothing() {
+    let (server, far_end) = (Server::start().await, FarEnd::start().await);
+    server.apply(tables(&far_end, json!({}), &[("a", json!({}), 3)])).await;
+    let id = server.start_run("triggers/t").await;
+    far_end.holding(1).await;
+
+    let store = rusqlite::Connection::open(server.path("data/heddle.db")).unwrap();
+    store
+        .execute_batch(
+            "create trigger full before insert on elements begin select raise(fail, 'the disk is full'); end",
+        )
+        .unwrap();
+    far_end.release("/a/0");
+    let health = async || server.http.get(format!("{}/healthz", server.url)).send().await.unwrap().status();
+    until("the server to be unwell", async || (health().await == 503).then_some(())).await;
+    assert!(server.log().contains("the disk is full"));
+    assert_eq!(server.run(id).await.elements.succeeded, 0, "what is not stored is not shown");
+
+    store.execute_batch("drop trigger full").unwrap();
+    far_end.open();
+    assert_eq!((server.ended(id).await.elements.succeeded, far_end.arrivals().len()), (3, 3));
+    assert_eq!(health().await, 200);
+    server.finish().await;
+}

@@ -29,7 +29,9 @@ async fn start(server: &Server, pipeline: &str, body: Value) -> i64 {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_thread_count_comes_from_the_run_or_the_pipeline_or_the_settings() {
     let server = Server::start().await;
-    for (setting, own, asked, expected) in [(None, None, None, 1), (Some(3), None, None, 3), (Some(3), Some(5), None, 5), (Some(3), Some(5), Some(30), 30)] {
+    for (setting, own, asked, expected) in
+        [(None, None, None, 1), (Some(3), None, None, 3), (Some(3), Some(5), None, 5), (Some(3), Some(5), Some(30), 30)]
+    {
         let far_end = FarEnd::start().await;
         let mut tables = pushing(&server, far_end.source("api", json!({})), 100, &["p"]);
         (tables["settings"]["row_threads"], tables["pipelines"]["p"]["threads"]) = (json!(setting), json!(own));
@@ -38,10 +40,16 @@ async fn the_thread_count_comes_from_the_run_or_the_pipeline_or_the_settings() {
         let mut first: Vec<String> = (1..=expected).map(|id| format!("/api/p/{id}")).collect();
         first.sort();
         assert_eq!(far_end.holding(expected).await, first);
-        until("busy threads to show", async || (server.elements(id).await[0].busy_threads as usize == expected).then_some(())).await;
+        until("busy threads to show", async || {
+            (server.elements(id).await[0].busy_threads as usize == expected).then_some(())
+        })
+        .await;
         far_end.open();
         let run = server.ended(id).await;
-        assert_eq!((run.rows_written, far_end.peak("/"), run.warnings.len()), (100, expected, usize::from(expected > 24)));
+        assert_eq!(
+            (run.rows_written, far_end.peak("/"), run.warnings.len()),
+            (100, expected, usize::from(expected > 24))
+        );
     }
 
     server.put("/pipelines/p", json!({"ordered": true, "from": {"source": "files", "file": "rows.csv"}})).await;
@@ -91,7 +99,8 @@ async fn a_retry_after_pauses_every_run_on_that_source() {
     let (server, inbox) = (Server::start().await, inbox.await);
     server.apply(pushing(&server, json!({"kind": "http", "url": inbox.url}), 20, &["p", "q"])).await;
     let first = start(&server, "p", Value::Null).await;
-    let log = async || server.get::<Value>(&format!("/runs/{first}/logs")).await.to_string().contains("429").then_some(());
+    let log =
+        async || server.get::<Value>(&format!("/runs/{first}/logs")).await.to_string().contains("429").then_some(());
     until("the refusal to be noticed", log).await;
     let second = start(&server, "q", json!({"threads": 4})).await;
     assert_eq!([server.ended(first).await.rows_written, server.ended(second).await.rows_written], [20, 20]);
@@ -126,26 +135,37 @@ async fn failed_rows_are_kept_and_run_again_with_the_same_keys(store: StoreKind)
     assert!(failed.items[1].error.contains("numbers are closed"));
     let download = server.request(Method::GET, &format!("/runs/{}/failed-rows/download", run.id)).send().await.unwrap();
     let csv = download.text().await.unwrap();
-    assert!(csv.starts_with("failed_row,failed_column,failed_because,id,name\r\n2,") && csv.ends_with(",500,'=row 500\r\n"), "{csv}");
+    assert!(
+        csv.starts_with("failed_row,failed_column,failed_because,id,name\r\n2,") && csv.ends_with(",500,'=row 500\r\n"),
+        "{csv}"
+    );
 
     is_mended.store(true, SeqCst);
     std::fs::remove_file(server.path("data/rows.csv")).unwrap();
     let again: Run = server.post(&format!("/runs/{}/rerun", run.id), json!({"failed_rows": true})).await;
     let again = server.ended(again.id).await;
     assert_eq!((again.status, again.rows_written, inbox.count()), (RunStatus::Succeeded, 250, 500));
-    let mut keys = [refused_keys.lock().unwrap().clone(), inbox.accepted()[250..].iter().map(|late| late.key.clone()).collect()];
+    let mut keys =
+        [refused_keys.lock().unwrap().clone(), inbox.accepted()[250..].iter().map(|late| late.key.clone()).collect()];
     keys.iter_mut().for_each(|keys| keys.sort());
     assert_eq!(keys[0], keys[1]);
-    assert_eq!(server.call(Method::POST, &format!("/runs/{}/rerun", again.id), json!({"failed_rows": true})).await.0, 409);
+    assert_eq!(
+        server.call(Method::POST, &format!("/runs/{}/rerun", again.id), json!({"failed_rows": true})).await.0,
+        409
+    );
     server.finish().await;
 }
 
 async fn a_cursor_can_be_seen_set_and_reset(store: StoreKind) {
     let (mut server, mut database) = (Server::prepare(store, &[]).await.started().await, Postgres::new().await);
     database.run("create table contacts (id int, updated_at timestamp)").await;
-    database.run("insert into contacts values (1, '2026-01-05 10:00:00.000001'), (2, '2026-01-05 10:00:00.000002')").await;
+    database
+        .run("insert into contacts values (1, '2026-01-05 10:00:00.000001'), (2, '2026-01-05 10:00:00.000002')")
+        .await;
     let changes = json!({"from": {"source": "db", "table": "contacts", "cursor": "updated_at"}, "to": {"key": ["id"]}});
-    server.apply(json!({"sources": {"db": {"kind": "postgres", "url": database.url}}, "pipelines": {"changes": changes}})).await;
+    server
+        .apply(json!({"sources": {"db": {"kind": "postgres", "url": database.url}}, "pipelines": {"changes": changes}}))
+        .await;
     let copy = async |server: &Server| server.ended(server.start_run("pipelines/changes").await).await.rows_written;
     let cursor = async |server: &Server| server.get::<PipelineState>("/pipelines/changes/state").await.cursor;
 

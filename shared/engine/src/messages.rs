@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use heddle_model::{check, Config, Problem, Cause, Element, LogLine, Params, Positive, Repeats, Run, RunId, SourceStatus, Time, TriggerStatus};
+use heddle_model::{
+    Cause, Config, Element, LogLine, Params, Positive, Problem, Repeats, Run, RunId, SourceStatus, Time, TriggerStatus,
+    check,
+};
 
 use crate::Firings;
 

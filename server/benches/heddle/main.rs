@@ -3,7 +3,7 @@
 mod growth;
 mod memory;
 mod row_threads;
-#[path = "../tests/heddle/support/mod.rs"]
+#[path = "../../tests/heddle/support/mod.rs"]
 mod support;
 mod window;
 

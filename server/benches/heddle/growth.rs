@@ -19,7 +19,8 @@ const TARGET_MB: f64 = 100.0;
 pub async fn measure() {
     let received = Arc::new(AtomicU64::new(0));
     let count = received.clone();
-    let count_objects = async move |body: Bytes| _ = count.fetch_add(body.iter().filter(|byte| **byte == b'{').count() as u64, Relaxed);
+    let count_objects =
+        async move |body: Bytes| _ = count.fetch_add(body.iter().filter(|byte| **byte == b'{').count() as u64, Relaxed);
     let api = serve(Router::new().fallback(count_objects)).await;
     let (folder, postgres) = (tempfile::tempdir().unwrap(), Postgres::new().await);
     for rows in SIZES {
@@ -38,13 +39,17 @@ pub async fn measure() {
     println!("\nPeak memory at {} and at {} rows; each with a new server", SIZES[0], SIZES[1]);
     for (label, pipeline) in [
         ("CSV to PostgreSQL", json!({"to": {"source": "db", "table": "tableROWS"}})),
-        ("PostgreSQL to a file", json!({"from": {"source": "db", "table": "tableROWS"}, "to": {"source": "files", "file": "out.jsonl"}})),
+        (
+            "PostgreSQL to a file",
+            json!({"from": {"source": "db", "table": "tableROWS"}, "to": {"source": "files", "file": "out.jsonl"}}),
+        ),
         ("CSV, steps, SQLite", json!({"steps": steps})),
         ("CSV to an API, 8 threads", json!({"threads": 8, "to": {"source": "api", "batch_size": 100}})),
     ] {
         let mut peaks = Vec::new();
         for rows in SIZES {
-            let mut pipeline: Value = serde_json::from_str(&pipeline.to_string().replace("ROWS", &rows.to_string())).unwrap();
+            let mut pipeline: Value =
+                serde_json::from_str(&pipeline.to_string().replace("ROWS", &rows.to_string())).unwrap();
             if pipeline["from"].is_null() {
                 pipeline["from"] = json!({"source": "files", "file": format!("{rows}.csv")});
             }
