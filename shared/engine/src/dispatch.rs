@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use heddle_model::{RunId, Time};
 
+use crate::edge::Candidates;
 use crate::ledger::{Ledger, Limit, Need, Owner};
 use crate::rate::{Blocked, Rates};
 use crate::recall::Refused;
@@ -17,6 +18,8 @@ use crate::{Action, ElementId, Engine, Ticket};
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Refusal {
     Stage,
+    /// With why none takes it.
+    Collector(String),
     Full(Need),
     Reserved(Need, Owner),
     Rate(Arc<str>, Blocked),
@@ -31,6 +34,8 @@ pub(crate) struct Demand {
     pub own: Vec<Need>,
     /// The limits that it shares with everything else.
     pub shared: Vec<Need>,
+    /// Unless there are none, it needs room on a collector that has them.
+    pub labels: Vec<String>,
     pub refusal: Option<Refusal>,
     /// Threads that come free at these limits are held for it. They are only those that have refused it,
     /// so that waiting for a full source does not hold up an idle one.
@@ -39,7 +44,7 @@ pub(crate) struct Demand {
 
 impl Demand {
     pub fn new(origin: Option<Arc<str>>, own: Vec<Need>, shared: Vec<Need>) -> Self {
-        Self { origin, own, shared, refusal: None, refused_by: BTreeSet::new() }
+        Self { origin, own, shared, labels: Vec::new(), refusal: None, refused_by: BTreeSet::new() }
     }
 
     fn capped(&self) -> impl Iterator<Item = &Need> {
@@ -174,6 +179,15 @@ impl Engine {
                     demand.refusal = Some(Refusal::Stage);
                 } else if let Some(full) = demand.own.iter().find(|need| !ledger.has_room(need, 0)) {
                     demand.refusal = Some(Refusal::Full(full.clone()));
+                } else if !demand.labels.is_empty()
+                    && let candidates = Candidates::matching(&demand.labels, &self.fleet, &self.config, ledger)
+                    && candidates.best().is_none()
+                {
+                    let soon = candidates
+                        .await_reading()
+                        .then(|| "A collector takes it once it has sent a fresh reading".to_owned());
+                    demand.refusal =
+                        Some(Refusal::Collector(soon.unwrap_or_else(|| candidates.warning(&demand.labels))));
                 } else {
                     let share = demand.share(id, ledger);
                     highest_shares.entry(id).and_modify(|highest| *highest = share.max(*highest)).or_insert(share);
@@ -220,8 +234,13 @@ impl Engine {
         let demand = &run.lines[line].demand;
         demand.origin.iter().for_each(|origin| self.rates.record(origin, self.now));
         run.note_turn(index, turn);
+        let labels = &run.lines[line].demand.labels;
+        let candidates =
+            (!labels.is_empty()).then(|| Candidates::matching(labels, &self.fleet, &self.config, &self.ledger));
+        let collector = candidates.and_then(|candidates| Some(candidates.best()?.name.to_string()));
+        let collector = collector.or_else(|| Some(run.run.job.as_ref()?.collector.clone()));
+        run.start(index, collector, &self.config, self.now);
         run.claim(index, &mut self.ledger);
-        run.start(index, &self.config, self.now);
         self.actions.push(Action::Start(ElementId { run: id, index }));
     }
 

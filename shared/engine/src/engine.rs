@@ -6,6 +6,7 @@ use std::sync::Arc;
 use heddle_model::{Config, Element, Level, Run, RunId, Span, Stop, Time, WAREHOUSE};
 
 use crate::dispatch::Turns;
+use crate::edge::{Fleet, JobState, Jobs};
 use crate::errands::Errand;
 use crate::ledger::{Ledger, Limit, Owner};
 use crate::rate::Rates;
@@ -28,6 +29,8 @@ pub struct Engine {
     pub(crate) errands: BTreeMap<Ticket, Errand>,
     /// `None` where triggers fire on request only, as in `heddle run`.
     pub(crate) timetable: Option<Timetable>,
+    pub(crate) fleet: Fleet,
+    pub(crate) jobs: Jobs,
     pub(crate) actions: Vec<Action>,
     /// Runs whose end has not been reported yet.
     ended: Vec<ActiveRun>,
@@ -48,6 +51,8 @@ impl Engine {
             current_runs: BTreeMap::new(),
             errands: BTreeMap::new(),
             timetable: None,
+            fleet: Fleet::default(),
+            jobs: Jobs::new(BTreeMap::new(), 0),
             actions: Vec::new(),
             ended: Vec::new(),
             last_run,
@@ -65,13 +70,26 @@ impl Engine {
         self.timetable = Some(timetable);
     }
 
-    /// Takes up a run that a stopped server left unfinished. Elements that were running run again.
+    /// Takes up the jobs, before their runs are restored. `seed` decides the draws from their queue.
+    pub fn keep_jobs(&mut self, stored: BTreeMap<String, JobState>, seed: u64) {
+        self.jobs = Jobs::new(stored, seed);
+        self.configure_jobs(&self.config.clone());
+    }
+
+    /// Takes up a run that a stopped server left unfinished. Elements that were running on the server run again;
+    /// those on collectors go on.
     pub fn restore(&mut self, run: Run, elements: Vec<Element>, now: Time) {
         let (id, last_seen) = (run.id, run.created_at + Span::from_seconds(run.seconds));
         self.insert_run(run, elements, now);
         let Some(run) = self.runs.get_mut(&id) else { return };
         for index in run.running().collect::<Vec<_>>() {
-            run.end_attempt(index, Outcome::Interrupted, &self.config, last_seen);
+            if let Some(collector) = run.collector(index) {
+                self.fleet.expect(collector, &self.config, now);
+                run.adopt(index, &self.config);
+                run.claim(index, &mut self.ledger);
+            } else {
+                run.end_attempt(index, Outcome::Interrupted("the server stopped".to_owned()), &self.config, last_seen);
+            }
         }
     }
 
@@ -84,6 +102,8 @@ impl Engine {
         if let Some(timetable) = &mut self.timetable {
             timetable.configure(&config, now);
         }
+        self.fleet.configure(&config, now);
+        self.configure_jobs(&config);
         self.config = config;
         self.configure_errands();
     }
@@ -107,7 +127,9 @@ impl Engine {
         };
         match in_the_way {
             Some(run) => Err(Declined::Busy(new.target, run)),
-            None if self.runs.len() >= MAX_RUNS_UNDER_WAY => Err(Declined::TooManyRuns(MAX_RUNS_UNDER_WAY)),
+            None if self.runs().filter(|run| run.job.is_none()).count() >= MAX_RUNS_UNDER_WAY => {
+                Err(Declined::TooManyRuns(MAX_RUNS_UNDER_WAY))
+            }
             None => Ok(self.create_run(new)),
         }
     }
@@ -115,7 +137,9 @@ impl Engine {
     fn run_in_the_way_of(&self, pipeline: &str) -> Option<RunId> {
         self.config.pipelines.get(pipeline).filter(|pipeline| self.config.runs_alone(pipeline))?;
         let running = self.ledger.holders(&Limit::Pipeline(pipeline.into())).find_map(|(owner, _)| owner.run());
-        running.or_else(|| self.runs().find(|run| run.pipeline.as_deref() == Some(pipeline)).map(|run| run.id))
+        running.or_else(|| {
+            self.runs().find(|run| run.pipeline.as_deref() == Some(pipeline) && run.job.is_none()).map(|run| run.id)
+        })
     }
 
     pub(crate) fn create_run(&mut self, new: NewRun) -> RunId {
@@ -138,6 +162,7 @@ impl Engine {
             params: new.params,
             threads: new.threads,
             repeats: new.repeats,
+            job: new.job,
             ..Run::default()
         };
         self.insert_run(run, elements, self.now);
@@ -148,6 +173,10 @@ impl Engine {
         if let Some(trigger) = &run.trigger {
             self.current_runs.insert(trigger.clone(), run.id);
             self.timetable.iter_mut().for_each(|timetable| timetable.note_change(trigger));
+        }
+        if let Some(job) = &run.job {
+            self.fleet.expect(&job.collector, &self.config, now);
+            self.ledger.place(Owner::Instance(run.id), &job.collector);
         }
         let turns = Turns::new(self.ticket());
         self.runs.insert(run.id, ActiveRun::new(run, elements, turns, &self.config, now));
@@ -198,6 +227,7 @@ impl Engine {
     pub fn advance(&mut self, now: Time) {
         self.now = now;
         self.runs.values_mut().for_each(|run| run.pass_time(now, &mut self.actions));
+        self.expire_collectors();
         self.conclude_runs();
         self.actions.extend(self.rates.serve(now).into_iter().map(Action::Proceed));
         if self.draining {
@@ -208,6 +238,7 @@ impl Engine {
         while self.conclude_runs() {
             self.fire_triggers();
         }
+        self.place_jobs();
         self.dispatch();
     }
 
@@ -217,6 +248,8 @@ impl Engine {
             let awaited = run.run.waiting.iter().flat_map(|queue| queue.waiting.source.as_deref());
             self.ledger.changed_sources.extend(awaited.map(Into::into));
             run.conclude(self.now);
+            self.ledger.release(Owner::Instance(run.run.id));
+            self.jobs.run_ended(&run.run);
             if let Some(trigger) = &run.run.trigger {
                 self.current_runs.remove(trigger);
             }
@@ -230,7 +263,11 @@ impl Engine {
     pub fn next_deadline(&self) -> Option<Time> {
         let of_running_work =
             self.runs.values().filter_map(ActiveRun::next_deadline).chain(self.rates.next_deadline(self.now));
-        let of_new_work = [self.rate_deadline(), self.timetable.as_ref().and_then(Timetable::next_deadline)];
+        let of_new_work = [
+            self.rate_deadline(),
+            self.fleet.next_deadline(),
+            self.timetable.as_ref().and_then(Timetable::next_deadline),
+        ];
         of_running_work.chain(of_new_work.into_iter().flatten().filter(|_| !self.draining)).min()
     }
 
@@ -244,6 +281,7 @@ impl Engine {
         let runs = ended.iter_mut().chain(self.runs.values_mut()).filter_map(|run| run.take_change(self.now)).collect();
         let mut changes = Changes { runs, sources: self.take_source_statuses(), ..Changes::default() };
         self.take_timetable_changes(&mut changes);
+        self.take_edge_changes(&mut changes);
         changes
     }
 

@@ -91,6 +91,7 @@ impl Engine {
     pub(crate) fn explain_demand(&self, demand: &Demand) -> Option<Waiting> {
         match demand.refusal.as_ref()? {
             Refusal::Stage => None,
+            Refusal::Collector(why) => Some(Waiting::new(Reason::Collector, why.clone())),
             Refusal::Full(need) => self.explain_full(need),
             Refusal::Reserved(Need { limit: Limit::Source(source), capacity, .. }, first) => {
                 let (first, max) = (self.name_with_run(*first), (*capacity)?);
@@ -132,7 +133,7 @@ impl Engine {
                     if need.threads > 1 { format!(", of which it needs {}", need.threads) } else { String::new() };
                 (Reason::MaxThreads, Some(source), format!("{source} has Max Threads {max}{wanted}"))
             }
-            Limit::Pipeline(_) => return None,
+            Limit::Pipeline(_) | Limit::Collector(_) => return None,
         };
         let waiting = Waiting::new(reason, format!("{limit}, held by {holders}"));
         Some(Waiting { source: source.map(ToString::to_string), limit: Some(max), holders: holders.first, ..waiting })
@@ -151,6 +152,7 @@ impl Engine {
     fn name(&self, owner: Owner) -> String {
         match owner {
             Owner::Element(id) | Owner::Loan(id, _) => self.element(id).map(|(_, element)| element.name.clone()),
+            Owner::Instance(_) => None,
             Owner::Errand(ticket) => match self.errands.get(&ticket).map(|errand| &errand.purpose) {
                 Some(Purpose::Other(label)) => Some(label.clone()),
                 Some(Purpose::Ask(trigger, _)) => Some(format!("the `when` query of {trigger}")),
@@ -163,7 +165,7 @@ impl Engine {
     fn name_with_run(&self, owner: Owner) -> String {
         match owner {
             Owner::Element(id) | Owner::Loan(id, _) => format!("{} (run {})", self.name(owner), id.run),
-            Owner::Errand(_) => self.name(owner),
+            Owner::Errand(_) | Owner::Instance(_) => self.name(owner),
         }
     }
 

@@ -17,6 +17,8 @@ pub(crate) enum Limit {
     Source(Arc<str>),
     /// The right to run a pipeline that must run alone.
     Pipeline(Arc<str>),
+    /// A collector's Max Running Pipeline Count.
+    Collector(Arc<str>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,12 +27,15 @@ pub(crate) enum Owner {
     /// One of an element's further row threads.
     Loan(ElementId, Ticket),
     Errand(Ticket),
+    /// A job's instance, which keeps its place on a collector between attempts too.
+    Instance(RunId),
 }
 
 impl Owner {
     pub fn run(self) -> Option<RunId> {
         match self {
             Self::Element(element) | Self::Loan(element, _) => Some(element.run),
+            Self::Instance(run) => Some(run),
             Self::Errand(_) => None,
         }
     }
@@ -57,6 +62,7 @@ pub(crate) struct Ledger {
     claims: BTreeMap<Owner, Vec<Limit>>,
     /// The sources whose holders have changed, until someone takes the set.
     pub changed_sources: BTreeSet<Arc<str>>,
+    pub changed_collectors: BTreeSet<Arc<str>>,
 }
 
 impl Ledger {
@@ -90,6 +96,11 @@ impl Ledger {
         }
     }
 
+    /// Counts one more pipeline on a collector. Placement has seen that there is room.
+    pub fn place(&mut self, owner: Owner, collector: &str) {
+        self.take(owner, &[Need { limit: Limit::Collector(collector.into()), threads: 1, capacity: None }]);
+    }
+
     /// Returns all that an owner holds. A second call returns nothing.
     pub fn release(&mut self, owner: Owner) {
         for limit in self.claims.remove(&owner).unwrap_or_default() {
@@ -113,8 +124,10 @@ impl Ledger {
     }
 
     fn note_change(&mut self, limit: &Limit) {
-        if let Limit::Source(source) = limit {
-            self.changed_sources.insert(source.clone());
-        }
+        match limit {
+            Limit::Source(source) => self.changed_sources.insert(source.clone()),
+            Limit::Collector(collector) => self.changed_collectors.insert(collector.clone()),
+            _ => false,
+        };
     }
 }

@@ -1,9 +1,10 @@
 //! Heddle's thread manager, as a pure state machine.
 //!
-//! Events and the time go in; actions, changes and the next deadline come out. There is no clock, I/O or
+//! Events and the time go in; actions, changes and the next deadline come out. There is no clock, I/O or unseeded
 //! randomness here, so the server, the browser's predictions and the simulation tests run the same code.
 
 mod dispatch;
+mod edge;
 mod engine;
 mod errands;
 mod explain;
@@ -16,6 +17,7 @@ mod recall;
 mod run;
 mod timetable;
 
+pub use edge::{Assignment, Epoch, JobOrder, JobState, Report};
 pub use engine::Engine;
 pub use forecast::{Bar, Forecast, forecast, forecast_rest};
 pub use messages::*;

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use heddle_model::{
-    Cause, Config, Element, LogLine, Params, Positive, Problem, Repeats, Run, RunId, SourceStatus, Time, TriggerStatus,
-    check,
+    Cause, CollectorStatus, Config, Element, JobStatus, LogLine, OfJob, Params, Positive, Problem, Repeats, Run, RunId,
+    SourceStatus, Time, TriggerStatus, check,
 };
 
-use crate::Firings;
+use crate::{Firings, JobState};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
 pub struct ElementId {
     pub run: RunId,
     /// Its place among the run's elements, which never changes.
@@ -54,6 +54,7 @@ pub struct NewRun {
     pub params: Params,
     pub threads: Option<Positive>,
     pub repeats: Option<Repeats>,
+    pub job: Option<OfJob>,
     /// Blank: all of the trigger's elements.
     pub only: Option<BTreeSet<String>>,
 }
@@ -80,6 +81,7 @@ impl From<Target> for NewRun {
             params: Params::new(),
             threads: None,
             repeats: None,
+            job: None,
             only: None,
         }
     }
@@ -112,8 +114,8 @@ pub enum Outcome {
     Failed(String),
     /// It got through its origin, but some rows failed. Another attempt would change nothing.
     RowsFailed(String),
-    /// The server stopped it in order to shut down.
-    Interrupted,
+    /// It was cut short through no fault of its own, for this reason.
+    Interrupted(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -153,11 +155,17 @@ pub struct Changes {
     pub firings: Vec<(String, Option<Firings>)>,
     pub triggers: Vec<(String, Option<TriggerStatus>)>,
     pub sources: Vec<(String, Option<SourceStatus>)>,
+    pub collectors: Vec<(String, Option<CollectorStatus>)>,
+    /// What to store for each job.
+    pub job_states: Vec<(String, Option<JobState>)>,
+    pub jobs: Vec<(String, Option<JobStatus>)>,
 }
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        self.runs.is_empty() && self.firings.is_empty() && self.triggers.is_empty() && self.sources.is_empty()
+        let Self { runs, firings, triggers, sources, collectors, job_states, jobs } = self;
+        [runs.len(), firings.len(), triggers.len(), sources.len(), collectors.len(), job_states.len(), jobs.len()]
+            == [0; 7]
     }
 }
 

@@ -92,7 +92,12 @@ impl ActiveRun {
         let mut numbers = BTreeMap::new();
         for (index, pipeline) in pipelines.iter().enumerate() {
             let Some(pipeline) = pipeline else { continue };
-            let alike = (pipeline.element, config.resolve(&pipeline.from.source), config.threads_needed(pipeline));
+            let alike = (
+                pipeline.element,
+                config.resolve(&pipeline.from.source),
+                config.threads_needed(pipeline),
+                &pipeline.labels,
+            );
             let number = *numbers.entry(alike).or_insert(self.lines.len());
             if number == self.lines.len() {
                 self.lines.push(Line {
@@ -102,8 +107,8 @@ impl ActiveRun {
                 });
             }
             self.slots[index].line = Some(number);
-            self.slots[index].lock =
-                config.runs_alone(pipeline).then(|| Limit::Pipeline(self.elements[index].name.as_str().into()));
+            self.slots[index].lock = (config.runs_alone(pipeline) && self.run.job.is_none())
+                .then(|| Limit::Pipeline(self.elements[index].name.as_str().into()));
         }
     }
 
@@ -119,7 +124,13 @@ impl ActiveRun {
             threads,
             capacity: config.max_threads(source),
         };
-        Demand::new(Some(origin), own, config.threads_needed(pipeline).into_iter().map(of_source).collect())
+        // A collector counts for itself the threads and the requests of the sources that are local to it.
+        let is_elsewhere = self.run.job.is_some() || !pipeline.labels.is_empty();
+        let is_shared = |source: &str| !is_elsewhere || !config.is_local(source);
+        let shared = config.threads_needed(pipeline).into_iter().filter(|(source, _)| is_shared(source)).map(of_source);
+        let mut demand = Demand::new(Some(origin).filter(|origin| is_shared(origin)), own, shared.collect());
+        demand.labels = if self.run.job.is_none() { pipeline.labels.clone() } else { Vec::new() };
+        demand
     }
 
     /// What `after` names but is not part of this run, as when only the failed elements run again, is no obstacle.
@@ -233,12 +244,21 @@ impl ActiveRun {
     /// Enters an element's threads in the ledger.
     pub fn claim(&mut self, index: usize, ledger: &mut Ledger) {
         let owner = Owner::Element(ElementId { run: self.run.id, index });
-        let slot = &self.slots[index];
-        let Some(line) = slot.line else { return };
+        // A job's instance has its place already.
+        if let Some(collector) = self.collector(index).filter(|_| self.run.job.is_none()) {
+            ledger.place(owner, collector);
+        }
+        let Some(line) = self.slots[index].line else { return };
         let demand = &mut self.lines[line].demand;
         demand.take(owner, ledger);
         let element = &mut self.elements[index];
-        demand.origin.as_deref().unwrap_or_default().clone_into(&mut element.source);
+        if let Some(Need { limit: Limit::RunSource(_, origin), .. }) = demand.own.first() {
+            origin.as_ref().clone_into(&mut element.source);
+        }
+        if self.run.job.is_some() {
+            return;
+        }
+
         // Counted even where it may overlap, in case an edit makes it one that may not.
         let limit = Limit::Pipeline(element.name.as_str().into());
         ledger.take(owner, &[Need { limit, threads: 1, capacity: None }]);

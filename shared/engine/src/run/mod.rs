@@ -87,7 +87,25 @@ impl ActiveRun {
         self.elements.get(index).is_some_and(|element| element.status == ElementStatus::Running)
     }
 
-    pub fn start(&mut self, index: usize, config: &Config, now: Time) {
+    /// Where an element's last attempt was made, unless on the server.
+    pub fn collector(&self, index: usize) -> Option<&str> {
+        self.elements.get(index)?.attempts.last()?.collector.as_deref()
+    }
+
+    pub fn is_told_to_stop(&self, index: usize) -> bool {
+        self.run.stopping == Some(Stop::Cancel) || self.timed_out.contains_key(&index)
+    }
+
+    /// Goes on with an attempt that an earlier server started on a collector.
+    pub fn adopt(&mut self, index: usize, config: &Config) {
+        let element = &self.elements[index];
+        let timeout = config.pipelines.get(&element.name).and_then(|pipeline| pipeline.timeout);
+        self.timeouts.extend(
+            element.attempts.last().zip(timeout).map(|(attempt, timeout)| (index, attempt.started_at + timeout)),
+        );
+    }
+
+    pub fn start(&mut self, index: usize, collector: Option<String>, config: &Config, now: Time) {
         let lane = (0..).zip(self.lanes.keys()).find(|(free, used)| free != *used).map(|(free, _)| free);
         let lane = lane.unwrap_or(self.lanes.len() as u32);
         self.lanes.insert(lane, index);
@@ -95,7 +113,15 @@ impl ActiveRun {
         self.set_status(index, ElementStatus::Running);
 
         let element = &mut self.elements[index];
-        element.attempts.push(Attempt { lane, started_at: now, ended_at: None, error: None, interrupted: false });
+        let place = collector.as_ref().map_or(format!("thread {}", lane + 1), |name| format!("the collector {name}"));
+        element.attempts.push(Attempt {
+            lane,
+            started_at: now,
+            ended_at: None,
+            error: None,
+            collector,
+            interrupted: false,
+        });
         element.warnings.clear();
         let pipeline = config.pipelines.get(&element.name);
         element.row_threads = pipeline.map_or(1, |pipeline| config.row_threads(pipeline, self.run.threads));
@@ -103,8 +129,8 @@ impl ActiveRun {
             self.timeouts.insert(index, now + timeout);
         }
         let message = match element.attempts.len() {
-            1 => format!("Started on thread {}", lane + 1),
-            attempt => format!("Started attempt {attempt} on thread {}", lane + 1),
+            1 => format!("Started on {place}"),
+            attempt => format!("Started attempt {attempt} on {place}"),
         };
         self.log(Some(index), Level::Info, message, now);
         if let Some(pipeline) = pipeline {
@@ -164,12 +190,12 @@ impl ActiveRun {
             (Some(length), _) => Some(format!("Stopped at its timeout of {length}")),
             (None, Outcome::Failed(_)) if self.run.stopping == Some(Stop::Cancel) => None,
             (None, Outcome::Failed(error) | Outcome::RowsFailed(error)) => Some(error.clone()),
-            (None, Outcome::Interrupted) => None,
+            (None, Outcome::Interrupted(_)) => None,
         };
         let element = &mut self.elements[index];
         let Some(attempt) = element.attempts.last_mut() else { return };
         attempt.ended_at = Some(now.max(attempt.started_at));
-        attempt.interrupted = outcome == Outcome::Interrupted && error.is_none();
+        attempt.interrupted = matches!(outcome, Outcome::Interrupted(_)) && error.is_none();
         attempt.error.clone_from(&error);
         self.lanes.remove(&attempt.lane);
         (element.busy_threads, element.held_back) = (0, None);
@@ -188,10 +214,11 @@ impl ActiveRun {
                 return self.finish(index, ElementStatus::Failed, Some(error), now);
             }
             Some(error) => self.log(Some(index), Level::Warning, error, now),
-            None if outcome == Outcome::Interrupted => {
-                self.log(Some(index), Level::Warning, "Interrupted because the server stopped".to_owned(), now);
+            None => {
+                if let Outcome::Interrupted(why) = outcome {
+                    self.log(Some(index), Level::Warning, format!("Interrupted: {why}"), now);
+                }
             }
-            None => {}
         }
         self.set_status(index, ElementStatus::Queued);
         self.place(index, config, now);

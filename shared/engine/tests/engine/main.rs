@@ -1,8 +1,11 @@
 //! The engine against a modelled world, in which time jumps and nothing sleeps.
 
+mod edge_simulation;
+mod jobs;
 mod lifecycle;
 mod limits;
 mod oracle;
+mod plant;
 mod row_threads;
 mod schedules;
 mod simulation;

@@ -137,13 +137,17 @@ fn simulate(seed: u64) -> Oracle {
     oracle
 }
 
-#[test]
-fn no_limit_is_exceeded_no_usable_thread_idles_and_everything_drains() {
+/// Each is printed as it is taken, so that a failure shows its own.
+pub fn seeds() -> impl Iterator<Item = u64> {
     let seeds = std::env::var("HEDDLE_SEEDS").unwrap_or("0..80".into());
     let (first, end) = seeds.split_once("..").unwrap();
+    (first.parse().unwrap()..end.parse().unwrap()).inspect(|seed| println!("seed {seed}"))
+}
+
+#[test]
+fn no_limit_is_exceeded_no_usable_thread_idles_and_everything_drains() {
     let mut reasons = BTreeMap::new();
-    for seed in first.parse().unwrap()..end.parse::<u64>().unwrap() {
-        println!("seed {seed}");
+    for seed in seeds() {
         reasons.extend(simulate(seed).reasons);
     }
     use Reason::*;

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use heddle_engine::{Action, ElementId, Engine, Firings, Outcome, Target, Ticket};
-use heddle_model::{Checked, Config, Element, Run, RunId, Span, Stop, Time, TriggerStatus, Waiting};
+use heddle_engine::{Action, ElementId, Engine, Firings, JobState, Outcome, Target, Ticket};
+use heddle_model::{
+    Checked, CollectorStatus, Config, Element, JobStatus, Run, RunId, Span, Stop, Time, TriggerStatus, Waiting,
+};
 use serde_json::{Value, json};
 
 /// How long stopped work takes to really end.
@@ -43,7 +45,10 @@ pub struct World {
     /// What a client of the live feed knows.
     pub seen: BTreeMap<RunId, Record>,
     pub triggers: BTreeMap<String, TriggerStatus>,
+    pub collectors: BTreeMap<String, CollectorStatus>,
+    pub jobs: BTreeMap<String, JobStatus>,
     /// What would survive a crash.
+    job_states: BTreeMap<String, JobState>,
     stored: BTreeMap<RunId, Record>,
     firings: BTreeMap<String, Firings>,
     pub starts: Vec<(Time, ElementId, String)>,
@@ -73,6 +78,15 @@ pub fn tables(trigger: Value, sources: &[(&str, Value, &str)]) -> Value {
     tables
 }
 
+fn update<T>(known: &mut BTreeMap<String, T>, changes: Vec<(String, Option<T>)>) {
+    for (name, value) in changes {
+        match value {
+            Some(value) => known.insert(name, value),
+            None => known.remove(&name),
+        };
+    }
+}
+
 impl World {
     pub fn new(tables: Value) -> Self {
         Self::starting_at(tables, Time(0))
@@ -90,6 +104,9 @@ impl World {
             work: BTreeMap::new(),
             seen: BTreeMap::new(),
             triggers: BTreeMap::new(),
+            collectors: BTreeMap::new(),
+            jobs: BTreeMap::new(),
+            job_states: BTreeMap::new(),
             stored: BTreeMap::new(),
             firings: BTreeMap::new(),
             starts: Vec::new(),
@@ -119,12 +136,17 @@ impl World {
                 record.elements.extend(change.elements.clone());
             }
         }
-        self.firings.extend(changes.firings.into_iter().filter_map(|(name, firings)| Some((name, firings?))));
-        self.triggers.extend(changes.triggers.into_iter().filter_map(|(name, status)| Some((name, status?))));
+        update(&mut self.firings, changes.firings);
+        update(&mut self.triggers, changes.triggers);
+        update(&mut self.collectors, changes.collectors);
+        update(&mut self.job_states, changes.job_states);
+        update(&mut self.jobs, changes.jobs);
     }
 
     fn act(&mut self, action: Action) {
         match action {
+            // A collector learns of its work from its assignments.
+            Action::Start(id) if self.engine.element(id).unwrap().1.attempts.last().unwrap().collector.is_some() => {}
             Action::Start(id) => {
                 let (config, (_, element)) = (self.engine.config(), self.engine.element(id).unwrap());
                 let ((length, outcome), name, threads) =
@@ -225,6 +247,7 @@ impl World {
         self.engine = Engine::new(config(&self.tables), last_run, self.now);
         let firings = serde_json::from_value(json!(self.firings)).unwrap();
         self.engine.keep_time(firings, self.now);
+        self.engine.keep_jobs(serde_json::from_value(json!(self.job_states)).unwrap(), last_run as u64);
         for record in self.stored.values().filter(|record| !record.run.status.has_ended()) {
             self.engine.restore(record.run.clone(), record.elements.values().cloned().collect(), self.now);
         }

@@ -2,6 +2,7 @@
 
 mod decode;
 mod destinations;
+mod edge;
 mod order;
 mod origins;
 mod pipelines;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use decode::decode;
+pub use edge::check_labels;
 pub use pipelines::params;
 pub use threads::{MANY_THREADS, SUGGESTED_THREADS, thread_advice, thread_count};
 
@@ -130,6 +132,8 @@ impl Checked {
             Kind::Sources => decode(&key, object, problems).map(|read| drop(config.sources.insert(name, read))),
             Kind::Triggers => decode(&key, object, problems).map(|read| drop(config.triggers.insert(name, read))),
             Kind::Pipelines => decode(&key, object, problems).map(|read| drop(config.pipelines.insert(name, read))),
+            Kind::Collectors => decode(&key, object, problems).map(|read| drop(config.collectors.insert(name, read))),
+            Kind::Jobs => decode(&key, object, problems).map(|read| drop(config.jobs.insert(name, read))),
         };
         if read.is_none() {
             self.unreadable.insert(key);
@@ -144,6 +148,7 @@ impl Checked {
         triggers::check(&mut report);
         pipelines::check(&mut report);
         order::check(&mut report);
+        edge::check(&mut report);
 
         // A key that could not be read was left blank, and is not also "required".
         let unread: BTreeSet<&str> = self.problems.iter().map(|problem| problem.key.as_str()).collect();
@@ -191,6 +196,8 @@ impl Report<'_> {
             Kind::Sources => name == WAREHOUSE || self.config.sources.contains_key(name),
             Kind::Triggers => self.config.triggers.contains_key(name),
             Kind::Pipelines => self.config.pipelines.contains_key(name),
+            Kind::Collectors => self.config.collectors.contains_key(name),
+            Kind::Jobs => self.config.jobs.contains_key(name),
         };
         if name.is_empty() {
             self.error(object, key, "is required");

@@ -1,6 +1,7 @@
 //! The configuration: what the file's tables, the API's objects and the app's forms all hold.
 
 mod destination;
+mod edge;
 mod limits;
 mod origin;
 mod pipeline;
@@ -14,12 +15,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use destination::*;
+pub use edge::*;
 pub use limits::*;
 pub use origin::*;
 pub use pipeline::*;
 pub use source::*;
 pub use step::*;
 pub use trigger::*;
+
+use crate::Span;
 
 /// The built-in source in which collected data lands.
 pub const WAREHOUSE: &str = "warehouse";
@@ -36,6 +40,10 @@ pub struct Config {
     pub triggers: BTreeMap<String, Trigger>,
     #[serde(skip_serializing_if = "is_default")]
     pub pipelines: BTreeMap<String, Pipeline>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub collectors: BTreeMap<String, Collector>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub jobs: BTreeMap<String, Job>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,9 +62,23 @@ pub struct Settings {
     /// How many ended runs of each trigger and of each pipeline stay in the history. Blank: 1,000.
     #[serde(skip_serializing_if = "is_default")]
     pub keep_runs: Option<Positive>,
+    /// A collector that is silent for this long is offline. Blank: 30 s.
+    #[serde(skip_serializing_if = "is_default")]
+    pub collector_timeout: Option<Span>,
+    /// A job that has been queued for longer goes first. Blank: 10 minutes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub queue_age_limit: Option<AgeLimit>,
 }
 
 impl Settings {
+    pub fn collector_timeout(&self) -> Span {
+        self.collector_timeout.unwrap_or(Span(30_000))
+    }
+
+    pub fn queue_age_limit(&self) -> Option<Span> {
+        self.queue_age_limit.map_or(Some(Span(10 * Span::MINUTE.0)), |limit| limit.0)
+    }
+
     pub fn keep_runs(&self) -> u32 {
         self.keep_runs.map_or(1_000, Positive::get)
     }
@@ -72,10 +94,13 @@ pub enum Kind {
     Sources,
     Triggers,
     Pipelines,
+    Collectors,
+    Jobs,
 }
 
 impl Kind {
-    pub const ALL: [Self; 4] = [Self::Settings, Self::Sources, Self::Triggers, Self::Pipelines];
+    pub const ALL: [Self; 6] =
+        [Self::Settings, Self::Sources, Self::Triggers, Self::Pipelines, Self::Collectors, Self::Jobs];
 
     pub fn table(self) -> &'static str {
         match self {
@@ -83,6 +108,8 @@ impl Kind {
             Self::Sources => "sources",
             Self::Triggers => "triggers",
             Self::Pipelines => "pipelines",
+            Self::Collectors => "collectors",
+            Self::Jobs => "jobs",
         }
     }
 
@@ -96,6 +123,8 @@ impl Kind {
             Self::Sources => "data source",
             Self::Triggers => "trigger",
             Self::Pipelines => "pipeline",
+            Self::Collectors => "collector",
+            Self::Jobs => "job",
         }
     }
 
@@ -115,6 +144,8 @@ impl Config {
             Kind::Sources => self.sources.keys().map(String::as_str).collect(),
             Kind::Triggers => self.triggers.keys().map(String::as_str).collect(),
             Kind::Pipelines => self.pipelines.keys().map(String::as_str).collect(),
+            Kind::Collectors => self.collectors.keys().map(String::as_str).collect(),
+            Kind::Jobs => self.jobs.keys().map(String::as_str).collect(),
         }
     }
 
@@ -125,6 +156,8 @@ impl Config {
             Kind::Sources => serde_json::to_value(self.sources.get(name)?),
             Kind::Triggers => serde_json::to_value(self.triggers.get(name)?),
             Kind::Pipelines => serde_json::to_value(self.pipelines.get(name)?),
+            Kind::Collectors => serde_json::to_value(self.collectors.get(name)?),
+            Kind::Jobs => serde_json::to_value(self.jobs.get(name)?),
         }
         .ok()
     }
@@ -135,6 +168,8 @@ impl Config {
             Kind::Sources => drop(self.sources.remove(name)),
             Kind::Triggers => drop(self.triggers.remove(name)),
             Kind::Pipelines => drop(self.pipelines.remove(name)),
+            Kind::Collectors => drop(self.collectors.remove(name)),
+            Kind::Jobs => drop(self.jobs.remove(name)),
         }
     }
 
@@ -178,6 +213,11 @@ impl Config {
         needed
     }
 
+    /// Whether each machine has a source of this name for itself, with limits of its own.
+    pub fn is_local(&self, source: &str) -> bool {
+        self.sources.get(self.resolve(source)).is_some_and(|source| !source.kind.is_remote())
+    }
+
     /// How many row threads a run of the pipeline has, given the Thread Count that was asked for.
     pub fn row_threads(&self, pipeline: &Pipeline, asked: Option<Positive>) -> u32 {
         let chosen = asked.or(pipeline.threads).or(self.settings.row_threads);
@@ -206,17 +246,19 @@ impl Config {
         let triggers = self.triggers.iter().filter(|(_, trigger)| match kind {
             Kind::Sources => trigger.when.as_ref().is_some_and(|when| when.source == name),
             Kind::Triggers => listed(&trigger.after),
-            Kind::Settings | Kind::Pipelines => false,
+            _ => false,
         });
         let pipelines = self.pipelines.iter().filter(|(_, pipeline)| match kind {
             Kind::Sources => pipeline.from.source == name || pipeline.row_sources().any(|source| source == name),
             Kind::Triggers => pipeline.trigger.as_deref() == Some(name),
             Kind::Pipelines => listed(&pipeline.after) || pipeline.calendar.as_deref() == Some(name),
-            Kind::Settings => false,
+            _ => false,
         });
+        let jobs = self.jobs.iter().filter(|(_, job)| kind == Kind::Pipelines && job.pipeline == name);
         (settings.then_some((Kind::Settings, "")).into_iter())
             .chain(triggers.map(|(user, _)| (Kind::Triggers, user.as_str())))
             .chain(pipelines.map(|(user, _)| (Kind::Pipelines, user.as_str())))
+            .chain(jobs.map(|(user, _)| (Kind::Jobs, user.as_str())))
             .collect()
     }
 }

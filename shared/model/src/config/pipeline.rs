@@ -21,6 +21,9 @@ pub struct Pipeline {
     /// Elements of the same trigger that must have succeeded first.
     #[serde(skip_serializing_if = "is_default")]
     pub after: Vec<String>,
+    /// Makes it run on a collector that has all of these, and not on the server.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub retries: u32,
     /// The wait before the first retry, which doubles for each later one. Blank: 1 s.

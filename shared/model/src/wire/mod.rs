@@ -2,6 +2,7 @@
 
 mod admin;
 mod data;
+mod edge;
 mod live;
 mod run;
 
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use admin::*;
 pub use data::*;
+pub use edge::*;
 pub use live::*;
 pub use run::*;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ElementType, Params, Positive, Span, TextRow, Time};
+use crate::{ElementType, OfJob, Params, Positive, Span, TextRow, Time};
 
 pub type RunId = i64;
 
@@ -18,6 +18,8 @@ pub struct Run {
     /// Exactly one of `trigger` and `pipeline` is set.
     pub trigger: Option<String>,
     pub pipeline: Option<String>,
+    /// Set for a run of a pipeline that is a job's instance.
+    pub job: Option<OfJob>,
     pub status: RunStatus,
     pub cause: Cause,
     /// What queries bind as `:scheduled_time`.
@@ -234,6 +236,8 @@ pub enum Reason {
     RateLimit,
     /// The source answered 429 or 503, and asked for a pause.
     Paused,
+    /// No collector that has its labels has room.
+    Collector,
     /// An earlier group has not ended.
     Stage,
     After,
@@ -311,7 +315,10 @@ pub struct Attempt {
     pub started_at: Time,
     pub ended_at: Option<Time>,
     pub error: Option<String>,
-    /// The server stopped during it, which does not use up a retry.
+    /// Null: the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collector: Option<String>,
+    /// The server stopped or the collector went offline during it, which does not use up a retry.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub interrupted: bool,
 }

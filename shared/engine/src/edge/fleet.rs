@@ -1,0 +1,158 @@
+//! What is known of each collector, and which work is assigned to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use heddle_model::{Config, Reading, Stop, Time};
+use serde::{Deserialize, Serialize};
+
+use crate::ledger::{Limit, Owner};
+use crate::{ElementId, Engine, Outcome};
+
+/// Names one attempt on one collector. Whatever a collector says about another is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Epoch {
+    pub element: ElementId,
+    /// Counted from 1.
+    pub attempt: usize,
+}
+
+/// What a collector should be doing. It is told again and again, so a lost message does no harm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    pub epoch: Epoch,
+    /// It is to stop, and then to say that it has.
+    pub stop: bool,
+    /// It may be given to another collector, so it must pause when its lease runs out.
+    pub leased: bool,
+}
+
+/// What a collector says each second.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Report {
+    pub reading: Reading,
+    /// The assignments that it had begun when it took the reading.
+    pub running: BTreeSet<Epoch>,
+}
+
+#[derive(Default)]
+pub(crate) struct Agent {
+    /// Those that it was started with.
+    pub labels: Vec<String>,
+    /// Its page in the app.
+    pub url: String,
+    /// `None` while it is offline, and before its first report to this server.
+    pub report: Option<Report>,
+    pub heard_at: Option<Time>,
+    /// When it counts as offline unless it is heard from. No lease that it holds lasts beyond that.
+    pub expires_at: Option<Time>,
+}
+
+#[derive(Default)]
+pub(crate) struct Fleet {
+    pub agents: BTreeMap<Arc<str>, Agent>,
+    pub changed: BTreeSet<Arc<str>>,
+}
+
+impl Fleet {
+    pub fn configure(&mut self, config: &Config, now: Time) {
+        config.collectors.keys().for_each(|name| self.expect(name, config, now));
+        self.changed.extend(self.agents.keys().cloned());
+    }
+
+    /// A collector that is new to this server gets one timeout to report, since it may hold a lease of the last one.
+    pub fn expect(&mut self, collector: &str, config: &Config, now: Time) {
+        let expires_at = Some(now + config.settings.collector_timeout());
+        self.agents.entry(collector.into()).or_insert_with(|| Agent { expires_at, ..Agent::default() });
+    }
+
+    pub fn is_offline(&self, collector: &str) -> bool {
+        self.agents.get(collector).is_none_or(|agent| agent.expires_at.is_none())
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.agents.values().filter_map(|agent| agent.expires_at).min()
+    }
+}
+
+impl Engine {
+    /// A collector has connected. It is online from its first report on.
+    pub fn introduce(&mut self, collector: &str, labels: Vec<String>, url: String) {
+        if let Some(agent) = self.fleet.agents.get_mut(collector) {
+            (agent.labels, agent.url) = (labels, url);
+            self.fleet.changed.insert(collector.into());
+        }
+    }
+
+    /// Returns whether the collector is known. If it is, its leases last `collector_timeout` from when it sent this.
+    pub fn reported(&mut self, collector: &str, report: Report, now: Time) -> bool {
+        let known = self.fleet.agents.get_mut(collector).filter(|_| self.config.collectors.contains_key(collector));
+        let Some(agent) = known else { return false };
+        // A lease that was granted under a longer timeout still holds.
+        agent.expires_at = Some(now + self.config.settings.collector_timeout()).max(agent.expires_at);
+        (agent.report, agent.heard_at) = (Some(report), Some(now));
+        self.fleet.changed.insert(collector.into());
+        true
+    }
+
+    /// All that a collector should be running. It is to end anything else without a word.
+    pub fn assignments(&self, collector: &str) -> Vec<Assignment> {
+        let assignment = |(owner, _)| {
+            let element = match owner {
+                Owner::Element(element) => element,
+                Owner::Instance(run) => ElementId { run, index: 0 },
+                Owner::Loan(..) | Owner::Errand(_) => return None,
+            };
+            let active = self.runs.get(&element.run).filter(|active| active.is_running(element.index))?;
+            Some(Assignment {
+                epoch: Epoch { element, attempt: active.elements[element.index].attempts.len() },
+                stop: active.is_told_to_stop(element.index),
+                leased: active.run.job.as_ref().is_none_or(|job| self.jobs.is_leased(job)),
+            })
+        };
+        self.ledger.holders(&Limit::Collector(collector.into())).filter_map(assignment).collect()
+    }
+
+    /// Whether what a collector says about this epoch counts.
+    pub fn is_assigned(&self, collector: &str, epoch: Epoch) -> bool {
+        let running = self.runs.get(&epoch.element.run).filter(|active| active.is_running(epoch.element.index));
+        let attempts = running.map_or(&[][..], |active| &active.elements[epoch.element.index].attempts);
+        attempts.len() == epoch.attempt
+            && attempts.last().is_some_and(|last| last.collector.as_deref() == Some(collector))
+    }
+
+    /// Takes silent collectors offline, and ends the work on them whose lease has run out.
+    pub(crate) fn expire_collectors(&mut self) {
+        let now = self.now;
+        let mut offline = Vec::new();
+        for (name, agent) in &mut self.fleet.agents {
+            if agent.expires_at.take_if(|expires_at| *expires_at <= now).is_some() {
+                agent.report = None;
+                self.fleet.changed.insert(name.clone());
+            }
+            if agent.expires_at.is_none() {
+                offline.push(name.clone());
+            }
+        }
+        for name in offline {
+            let is_deleted = !self.config.collectors.contains_key(&*name);
+            let why = format!("the collector {name} {}", if is_deleted { "was deleted" } else { "went offline" });
+            let holders: Vec<Owner> =
+                self.ledger.holders(&Limit::Collector(name.clone())).map(|(owner, _)| owner).collect();
+            for owner in holders {
+                match owner {
+                    Owner::Element(element) => self.ended(element, Outcome::Interrupted(why.clone()), now),
+                    Owner::Instance(run) if self.give_up_instance(run, is_deleted) => {
+                        self.stop_run(run, Stop::Cancel, &format!("Given up, since {why}"), now);
+                        self.ended(ElementId { run, index: 0 }, Outcome::Interrupted(why.clone()), now);
+                    }
+                    _ => {}
+                }
+            }
+            if is_deleted {
+                self.fleet.agents.remove(&name);
+                self.fleet.changed.insert(name);
+            }
+        }
+    }
+}

@@ -1,0 +1,339 @@
+//! Jobs: their instances, the queue, and the orders that users give.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use heddle_model::{Config, Instances, Job, JobStatus, OfJob, Pipeline, Run, RunId, RunStatus, Stop, Time};
+use serde::{Deserialize, Serialize};
+
+use super::Candidates;
+use crate::{Engine, NewRun, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobOrder {
+    Start,
+    Stop,
+    /// Moves a failover job's instances to collectors that run at least two pipelines fewer.
+    Balance,
+    /// Brings the instances in line with the job, its pipeline and the collectors' labels.
+    Synchronize,
+}
+
+/// What is remembered of a job across restarts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobState {
+    /// The job as it was at the last Start or Synchronize; `None` once it has been stopped or has ended.
+    pub(super) wanted: Option<Job>,
+    /// For `instances = "all"`: the collectors that matched then.
+    pub(super) targets: BTreeSet<String>,
+    /// By number.
+    pub(super) instances: BTreeMap<u32, Instance>,
+    pub(super) queued_since: Option<Time>,
+    /// Why an instance failed.
+    pub(super) error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Instance {
+    pub collector: String,
+    pub run: RunId,
+    /// As it started.
+    pub pipeline: Pipeline,
+    pub leased: bool,
+    pub fate: Fate,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Fate {
+    Stays,
+    /// It has been told to stop. If the job still wants it, it then starts again, by preference on that collector.
+    Leaves(Option<String>),
+    Finished,
+    Failed,
+}
+
+impl Instance {
+    pub fn is_under_way(&self) -> bool {
+        matches!(self.fate, Fate::Stays | Fate::Leaves(_))
+    }
+}
+
+impl JobState {
+    fn is_on(&self, collector: &str) -> bool {
+        let is_bound_there =
+            |instance: &Instance| matches!(&instance.fate, Fate::Leaves(Some(next)) if next == collector);
+        self.instances.values().any(|instance| instance.collector == collector || is_bound_there(instance))
+    }
+
+    pub(super) fn lacks_an_instance(&self) -> bool {
+        match self.wanted.as_ref().map(|job| job.instances) {
+            None => false,
+            Some(Instances::Count(count)) => self.instances.len() < count as usize,
+            Some(Instances::All) => self.targets.is_empty() || self.targets.iter().any(|target| !self.is_on(target)),
+        }
+    }
+}
+
+pub(crate) struct Jobs {
+    pub(super) states: BTreeMap<String, JobState>,
+    /// What was last reported, so that only changes are.
+    pub(super) reported: BTreeMap<String, (JobState, JobStatus)>,
+    /// Instances that have stopped in order to start on that collector: job, number, collector.
+    moves: Vec<(String, u32, String)>,
+    luck: fastrand::Rng,
+}
+
+impl Jobs {
+    pub fn new(states: BTreeMap<String, JobState>, seed: u64) -> Self {
+        Self { states, reported: BTreeMap::new(), moves: Vec::new(), luck: fastrand::Rng::with_seed(seed) }
+    }
+
+    pub fn is_leased(&self, of: &OfJob) -> bool {
+        self.states
+            .get(&of.name)
+            .and_then(|state| state.instances.get(&of.instance))
+            .is_none_or(|instance| instance.leased)
+    }
+
+    pub fn run_ended(&mut self, run: &Run) {
+        let Some(of) = &run.job else { return };
+        let Some(state) = self.states.get_mut(&of.name) else { return };
+        let Some(mut instance) = state.instances.remove(&of.instance) else { return };
+        match (&instance.fate, run.status) {
+            // Work that was done when the order to stop came is not done again.
+            (_, _) if run.elements.succeeded > 0 && state.wanted.is_some() => instance.fate = Fate::Finished,
+            (Fate::Leaves(next), _) => {
+                return self.moves.extend(next.clone().map(|next| (of.name.clone(), of.instance, next)));
+            }
+            (_, RunStatus::Failed) => (instance.fate, state.error) = (Fate::Failed, run.error.clone()),
+            (_, status) => {
+                (instance.fate, state.error) = (Fate::Failed, Some(format!("Run {} was {}", run.id, status.name())))
+            }
+        }
+        state.instances.insert(of.instance, instance);
+    }
+}
+
+impl Engine {
+    /// Returns why the order makes no sense now, if it does not.
+    pub fn order_job(&mut self, name: &str, order: JobOrder, now: Time) -> Result<(), &'static str> {
+        self.now = now;
+        let job = self.config.jobs.get(name).cloned().ok_or("There is no such job")?;
+        let state = self.jobs.states.entry(name.to_owned()).or_default();
+        match (order, &state.wanted) {
+            (JobOrder::Start, Some(_)) => {}
+            (JobOrder::Start, None) if state.instances.values().any(Instance::is_under_way) => {
+                return Err("The job is still stopping");
+            }
+            (JobOrder::Start, None) => {
+                *state = JobState::default();
+                self.want(name, job);
+            }
+            (JobOrder::Stop, _) => self.stop_job(name),
+            (_, None) => return Err("The job is not active"),
+            (JobOrder::Balance, Some(wanted)) if !wanted.failover => {
+                return Err("Only a job with `failover` can be balanced");
+            }
+            (JobOrder::Balance, Some(_)) => self.balance(name),
+            (JobOrder::Synchronize, Some(_)) => self.synchronize(name, job),
+        }
+        Ok(())
+    }
+
+    fn want(&mut self, name: &str, job: Job) {
+        let matching = self.candidates(&job.labels).0.into_iter().map(|candidate| candidate.name.to_string());
+        let targets = matching.filter(|_| job.instances == Instances::All).collect();
+        self.jobs
+            .states
+            .entry(name.to_owned())
+            .and_modify(|state| (state.wanted, state.targets) = (Some(job), targets));
+    }
+
+    fn stop_job(&mut self, name: &str) {
+        let Some(state) = self.jobs.states.get_mut(name) else { return };
+        (state.wanted, state.error) = (None, None);
+        state.instances.retain(|_, instance| instance.is_under_way());
+        for number in state.instances.keys().copied().collect::<Vec<_>>() {
+            self.dismiss(name, number, None, "Stopped with its job");
+        }
+    }
+
+    fn dismiss(&mut self, job: &str, number: u32, next: Option<String>, why: &str) {
+        let Some(instance) = self.jobs.states.get_mut(job).and_then(|state| state.instances.get_mut(&number)) else {
+            return;
+        };
+        instance.fate = Fate::Leaves(next);
+        let run = instance.run;
+        self.stop_run(run, Stop::Cancel, why, self.now);
+    }
+
+    fn synchronize(&mut self, name: &str, job: Job) {
+        let config = self.config.clone();
+        let matching: BTreeSet<String> =
+            self.candidates(&job.labels).0.iter().map(|one| one.name.to_string()).collect();
+        let mut room = if let Instances::Count(count) = job.instances { count } else { u32::MAX };
+        self.want(name, job.clone());
+        let Some(state) = self.jobs.states.get_mut(name) else { return };
+        state.instances.retain(|_, instance| instance.fate != Fate::Failed);
+        state.error = None;
+        for (number, instance) in
+            state.instances.clone().into_iter().filter(|(_, instance)| instance.fate == Fate::Stays)
+        {
+            if !matching.contains(&instance.collector) || room == 0 {
+                self.dismiss(
+                    name,
+                    number,
+                    None,
+                    "Stopped by Synchronize, since the job no longer wants it on this collector",
+                );
+                continue;
+            }
+            room -= 1;
+            if config.pipelines.get(&job.pipeline) != Some(&instance.pipeline) || instance.leased != job.failover {
+                self.dismiss(
+                    name,
+                    number,
+                    Some(instance.collector),
+                    "Restarted by Synchronize, since its definition has changed",
+                );
+            }
+        }
+    }
+
+    fn balance(&mut self, name: &str) {
+        loop {
+            // Moves that are under way count as made, so that a second Balance finds nothing to do.
+            let mut shifts: BTreeMap<&str, i64> = BTreeMap::new();
+            for instance in self.jobs.states.values().flat_map(|state| state.instances.values()) {
+                if let Fate::Leaves(next) = &instance.fate {
+                    *shifts.entry(&instance.collector).or_default() -= 1;
+                    next.iter().for_each(|next| *shifts.entry(next).or_default() += 1);
+                }
+            }
+            let load =
+                |collector: &str| i64::from(self.pipelines_on(collector)) + shifts.get(collector).copied().unwrap_or(0);
+            let state = &self.jobs.states[name];
+            let staying = state
+                .instances
+                .iter()
+                .filter(|(_, one)| one.fate == Fate::Stays && !self.fleet.is_offline(&one.collector));
+            let busiest = staying.map(|(number, instance)| (load(&instance.collector), *number)).max();
+            let candidates = self.candidates_for(state);
+            let idlest = candidates
+                .0
+                .iter()
+                .filter(|one| one.has_room())
+                .map(|one| (load(one.name), one.name.to_string()))
+                .min();
+            match (busiest, idlest) {
+                (Some((most, number)), Some((least, next))) if most - least >= 2 => {
+                    self.dismiss(name, number, Some(next.clone()), &format!("Moved to {next} by Balance"));
+                }
+                _ => return,
+            }
+        }
+    }
+
+    /// Whether an instance on a collector that is offline is to be taken as ended. If so, the job may place another.
+    pub(super) fn give_up_instance(&mut self, run: RunId, collector_is_deleted: bool) -> bool {
+        let Some(of) = self.runs.get(&run).and_then(|active| active.run.job.clone()) else { return false };
+        let has_begun = self.runs[&run].is_running(0);
+        let Some(state) = self.jobs.states.get_mut(&of.name) else { return true };
+        let gives_up = |instance: &&mut Instance| instance.leased || collector_is_deleted || !has_begun;
+        let Some(instance) = state.instances.get_mut(&of.instance).filter(gives_up) else { return false };
+        if instance.fate == Fate::Stays {
+            instance.fate = Fate::Leaves(None);
+        }
+        if collector_is_deleted {
+            state.targets.remove(&of.collector);
+        }
+        true
+    }
+
+    pub(crate) fn configure_jobs(&mut self, config: &Config) {
+        let deleted: Vec<String> =
+            self.jobs.states.keys().filter(|name| !config.jobs.contains_key(*name)).cloned().collect();
+        deleted.iter().for_each(|name| self.stop_job(name));
+        for name in config.jobs.keys() {
+            self.jobs
+                .states
+                .entry(name.clone())
+                .or_default()
+                .targets
+                .retain(|target| config.collectors.contains_key(target));
+        }
+    }
+
+    pub(crate) fn candidates(&self, labels: &[String]) -> Candidates<'_> {
+        Candidates::matching(labels, &self.fleet, &self.config, &self.ledger)
+    }
+
+    /// The collectors that could take one more instance of a job, if they had room.
+    pub(super) fn candidates_for(&self, state: &JobState) -> Candidates<'_> {
+        let mut candidates = self.candidates(state.wanted.as_ref().map_or(&[], |job| &job.labels));
+        candidates
+            .0
+            .retain(|one| !state.is_on(one.name) && (state.targets.is_empty() || state.targets.contains(&**one.name)));
+        candidates
+    }
+
+    /// Places every instance that a collector has room for.
+    pub(crate) fn place_jobs(&mut self) {
+        for (name, number, collector) in std::mem::take(&mut self.jobs.moves) {
+            let Some(state) = self.jobs.states.get(&name).filter(|state| state.lacks_an_instance()) else { continue };
+            let chosen = self
+                .candidates_for(state)
+                .0
+                .iter()
+                .find(|one| **one.name == *collector && one.over.is_empty())
+                .map(|one| one.name.clone());
+            chosen.into_iter().for_each(|collector| self.place_instance(&name, Some(number), &collector));
+        }
+        while let Some((name, collector)) = self.draw_from_queue() {
+            self.place_instance(&name, None, &collector);
+        }
+        for state in self.jobs.states.values_mut() {
+            state.queued_since = state.lacks_an_instance().then(|| state.queued_since.unwrap_or(self.now));
+            if !state.lacks_an_instance() && !state.instances.values().any(Instance::is_under_way) {
+                state.wanted = None;
+            }
+        }
+    }
+
+    /// A job that fits somewhere, at random. One that has waited too long goes first, so that chance starves nobody.
+    fn draw_from_queue(&mut self) -> Option<(String, Arc<str>)> {
+        let is_queued = |state: &JobState| {
+            state.lacks_an_instance()
+                && state.wanted.as_ref().is_some_and(|job| self.config.pipelines.contains_key(&job.pipeline))
+        };
+        let queued = self.jobs.states.iter().filter(|(_, state)| is_queued(state));
+        let fitting = queued.filter_map(|(name, state)| {
+            Some((state.queued_since, name.clone(), self.candidates_for(state).best()?.name.clone()))
+        });
+        let fitting: Vec<_> = fitting.collect();
+        let age_limit = self.config.settings.queue_age_limit();
+        let is_too_old =
+            |since: Option<Time>| since.zip(age_limit).is_some_and(|(since, limit)| self.now - since > limit);
+        let oldest = fitting.iter().filter(|(since, ..)| is_too_old(*since)).min();
+        oldest.or_else(|| self.jobs.luck.choice(&fitting)).map(|(_, name, collector)| (name.clone(), collector.clone()))
+    }
+
+    fn place_instance(&mut self, name: &str, number: Option<u32>, collector: &str) {
+        let state = &self.jobs.states[name];
+        let Some(job) = state.wanted.clone() else { return };
+        let Some(pipeline) = self.config.pipelines.get(&job.pipeline).cloned() else { return };
+        let number =
+            number.into_iter().chain(0..).find(|number| !state.instances.contains_key(number)).unwrap_or_default();
+        let of = OfJob { name: name.to_owned(), instance: number, collector: collector.to_owned() };
+        let run = self.create_run(NewRun { job: Some(of), ..Target::Pipeline(job.pipeline).into() });
+        let Some(state) = self.jobs.states.get_mut(name) else { return };
+        state.instances.insert(
+            number,
+            Instance { collector: collector.to_owned(), run, pipeline, leased: job.failover, fate: Fate::Stays },
+        );
+        if job.instances == Instances::All {
+            state.targets.insert(collector.to_owned());
+        }
+    }
+}

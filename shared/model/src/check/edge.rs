@@ -1,0 +1,66 @@
+//! The rules for collectors, jobs, and whatever runs on a collector.
+
+use super::{MAX_NAME_CHARS, Report};
+use crate::{Instances, Kind, Pipeline, Span, WAREHOUSE, WriteMode};
+
+/// A collector reports each second, and must be able to miss one.
+const SHORTEST_TIMEOUT: Span = Span(3_000);
+const MAX_LABELS: usize = 64;
+
+pub(super) fn check(report: &mut Report<'_>) {
+    let config = report.config;
+    if config.settings.collector_timeout() < SHORTEST_TIMEOUT {
+        report.error("settings", "collector_timeout", format!("must be at least {SHORTEST_TIMEOUT}"));
+    }
+    for (name, collector) in &config.collectors {
+        labels(report, &Kind::Collectors.key(name), collector.labels.as_deref().unwrap_or_default());
+    }
+    for (name, pipeline) in config.pipelines.iter().filter(|(_, pipeline)| !pipeline.labels.is_empty()) {
+        let object = Kind::Pipelines.key(name);
+        labels(report, &object, &pipeline.labels);
+        if reads_warehouse(pipeline) {
+            report.error(&object, "labels", "would run it on a collector, which cannot read the warehouse");
+        }
+    }
+    for (name, job) in &config.jobs {
+        let object = Kind::Jobs.key(name);
+        labels(report, &object, &job.labels);
+        report.reference(&object, "pipeline", Kind::Pipelines, &job.pipeline);
+        let Some(pipeline) = config.pipelines.get(&job.pipeline) else { continue };
+        if reads_warehouse(pipeline) {
+            report.error(&object, "pipeline", "names a pipeline that reads the warehouse, which a collector cannot");
+        }
+        if job.instances != Instances::Count(1) && pipeline.to.mode == Some(WriteMode::Replace) {
+            report.error(
+                &object,
+                "instances",
+                "must be 1, since the pipeline replaces what the other instances would write",
+            );
+        }
+    }
+}
+
+fn reads_warehouse(pipeline: &Pipeline) -> bool {
+    let lookups = pipeline.steps.iter().flat_map(|step| &step.lookup).map(|lookup| &lookup.source);
+    std::iter::once(&pipeline.from.source).chain(lookups).any(|source| source == WAREHOUSE)
+}
+
+fn labels(report: &mut Report<'_>, object: &str, labels: &[String]) {
+    if let Err(message) = check_labels(labels) {
+        report.error(object, "labels", message);
+    }
+}
+
+/// Also for the labels that a collector is started with.
+pub fn check_labels(labels: &[String]) -> Result<(), String> {
+    let is_label = |label: &String| {
+        (1..=MAX_NAME_CHARS).contains(&label.len())
+            && label.chars().all(|c| c.is_ascii_alphanumeric() || "_-.:=/".contains(c))
+    };
+    if labels.len() > MAX_LABELS || !labels.iter().all(is_label) {
+        return Err(format!(
+            "must be up to {MAX_LABELS} words, each of up to {MAX_NAME_CHARS} letters, digits and `_-.:=/`"
+        ));
+    }
+    Ok(())
+}
