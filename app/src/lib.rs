@@ -1,1 +1,20 @@
+//! Heddle's browser app.
 
+mod api;
+mod components;
+mod form;
+mod format;
+mod live;
+mod navigation;
+mod pages;
+mod session;
+mod shell;
+mod timing;
+
+use wasm_bindgen::prelude::wasm_bindgen;
+
+#[wasm_bindgen(start)]
+pub fn start() {
+    std::panic::set_hook(Box::new(|panic| leptos::logging::error!("{panic}")));
+    leptos::mount::mount_to_body(shell::App);
+}

@@ -1,0 +1,176 @@
+//! The one client of the HTTP API.
+
+use gloo_net::http::{Request, RequestBuilder, Response};
+use heddle_model::{
+    Chart, ConnectionTest, History, Kind, LogLine, Login, Page, Preview, ProblemDocument, RerunRequest, Rows, Run,
+    RunId, RunRequest, ScheduleDraft, SchedulePreview, Session, Setup, Stop, Table, VersionedConfig,
+};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::navigation::{base_path, encode, with_query};
+use crate::session;
+
+/// A problem with status 0 means that no usable answer came.
+pub type Reply<T> = Result<T, ProblemDocument>;
+
+/// The parameters of a query string. Empty ones are left out.
+pub type Filter = Vec<(&'static str, String)>;
+
+pub fn url(route: &str) -> String {
+    format!("{}api/v1/{route}", base_path())
+}
+
+fn object_route(kind: Kind, name: &str) -> String {
+    match kind {
+        Kind::Settings => kind.table().to_owned(),
+        _ => format!("{}/{}", kind.table(), encode(name)),
+    }
+}
+
+fn no_answer(detail: &str) -> ProblemDocument {
+    ProblemDocument { detail: detail.to_owned(), ..ProblemDocument::default() }
+}
+
+async fn send(request: Result<Request, gloo_net::Error>) -> Reply<Response> {
+    let unreachable = |_| no_answer("The server cannot be reached.");
+    let response = request.map_err(unreachable)?.send().await.map_err(unreachable)?;
+    let status = response.status();
+    if response.ok() {
+        return Ok(response);
+    }
+    if status == 401 {
+        session::refused();
+    }
+    // A proxy's error page is no problem document.
+    Err(response.json().await.unwrap_or_else(|_| no_answer(&format!("The server cannot be reached (HTTP {status})."))))
+}
+
+async fn read<T: DeserializeOwned>(response: Response) -> Reply<T> {
+    response.json().await.map_err(|_| no_answer("The server's answer could not be read. Reload the page."))
+}
+
+async fn get<T: DeserializeOwned>(route: &str) -> Reply<T> {
+    read(send(Request::get(&url(route)).build()).await?).await
+}
+
+async fn post<T: DeserializeOwned>(route: &str, body: &impl Serialize) -> Reply<T> {
+    read(send(Request::post(&url(route)).json(body)).await?).await
+}
+
+fn if_version(request: RequestBuilder, version: Option<i64>) -> RequestBuilder {
+    match version {
+        Some(version) => request.header("If-Match", &format!("\"{version}\"")),
+        None => request.header("If-None-Match", "*"),
+    }
+}
+
+pub async fn session() -> Reply<Session> {
+    get("session").await
+}
+
+pub async fn sign_in(login: Login) -> Reply<Session> {
+    post("session", &login).await
+}
+
+pub async fn sign_out() -> Reply<()> {
+    send(Request::delete(&url("session")).build()).await.map(drop)
+}
+
+pub async fn set_up(setup: Setup) -> Reply<Session> {
+    post("setup", &setup).await
+}
+
+pub async fn config() -> Reply<VersionedConfig> {
+    get("config").await
+}
+
+/// An object as the server has it.
+#[derive(Clone, PartialEq)]
+pub struct Stored {
+    pub object: Value,
+    pub version: i64,
+}
+
+/// Replaces the given version of an object, or creates it when there is none.
+pub async fn save(kind: Kind, name: String, object: Value, version: Option<i64>) -> Reply<Stored> {
+    let response = send(if_version(Request::put(&url(&object_route(kind, &name))), version).json(&object)).await?;
+    // A proxy that compresses may have made the tag weak: W/"3".
+    let tag = response.headers().get("etag").unwrap_or_default();
+    let version = tag.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or_default();
+    Ok(Stored { object: read(response).await?, version })
+}
+
+pub async fn delete(kind: Kind, name: String) -> Reply<()> {
+    send(Request::delete(&url(&object_route(kind, &name))).build()).await.map(drop)
+}
+
+pub async fn preview_schedule(draft: ScheduleDraft) -> Reply<SchedulePreview> {
+    post("schedules/preview", &draft).await
+}
+
+pub async fn test_source(name: String, draft: Value) -> Reply<ConnectionTest> {
+    post(&format!("sources/{}/test", encode(&name)), &draft).await
+}
+
+pub async fn preview_pipeline(name: String, draft: Value) -> Reply<Preview> {
+    post(&format!("pipelines/{}/preview", encode(&name)), &draft).await
+}
+
+pub async fn start_run(kind: Kind, name: String, request: RunRequest) -> Reply<Run> {
+    post(&format!("{}/runs", object_route(kind, &name)), &request).await
+}
+
+pub async fn runs(filter: Filter) -> Reply<Page<Run>> {
+    get(&with_query("runs", &filter)).await
+}
+
+pub async fn run(id: RunId) -> Reply<Run> {
+    get(&format!("runs/{id}")).await
+}
+
+pub async fn log(id: RunId, filter: Filter) -> Reply<Page<LogLine>> {
+    get(&with_query(&format!("runs/{id}/logs"), &filter)).await
+}
+
+pub async fn stop_run(id: RunId, stop: Stop) -> Reply<Run> {
+    let action = match stop {
+        Stop::Abort => "abort",
+        Stop::Cancel => "cancel",
+    };
+    read(send(Request::post(&url(&format!("runs/{id}/{action}"))).build()).await?).await
+}
+
+pub async fn rerun(id: RunId, only_failed: bool) -> Reply<Run> {
+    post(&format!("runs/{id}/rerun"), &RerunRequest { only_failed }).await
+}
+
+pub async fn history(trigger: String) -> Reply<History> {
+    get(&format!("triggers/{}/history", encode(&trigger))).await
+}
+
+/// Every table of the warehouse, however many pages that takes.
+pub async fn tables() -> Reply<Vec<Table>> {
+    let (mut tables, mut next) = (Vec::new(), Some(0));
+    while let Some(offset) = next {
+        let limit = Page::<Table>::MAX_LIMIT;
+        let page: Page<Table> = get(&format!("warehouse/tables?limit={limit}&offset={offset}")).await?;
+        next = page.next.filter(|next| *next > offset);
+        tables.extend(page.items);
+    }
+    Ok(tables)
+}
+
+pub async fn rows(table: String, filter: Filter) -> Reply<Rows> {
+    get(&with_query(&format!("warehouse/tables/{}/rows", encode(&table)), &filter)).await
+}
+
+pub async fn chart(table: String) -> Reply<Chart> {
+    get(&format!("warehouse/tables/{}/chart", encode(&table))).await
+}
+
+pub fn download_url(table: &str, format: &str, mut filter: Filter) -> String {
+    filter.push(("format", format.to_owned()));
+    url(&with_query(&format!("warehouse/tables/{}/download", encode(table)), &filter))
+}

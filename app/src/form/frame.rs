@@ -1,0 +1,127 @@
+//! What every editor has around its fields: the title, Save and Delete, and what stands in the way of saving.
+
+use heddle_model::{Kind, Problem};
+use leptos::ev::SubmitEvent;
+use leptos::prelude::*;
+
+use super::editor::NAME;
+use super::{Editor, Entry, Text, focus_soon, json};
+use crate::components::{Failure, Header, sentence};
+use crate::format::counted;
+
+const MAX_PROBLEMS_LISTED: usize = 10;
+
+#[component]
+pub fn EditorFrame(
+    editor: Editor,
+    /// Stands beside the title.
+    #[prop(optional, into)]
+    status: ViewFn,
+    /// Stands beside Save.
+    #[prop(optional, into)]
+    actions: ViewFn,
+    children: Children,
+) -> impl IntoView {
+    let title = match editor.kind {
+        Kind::Settings => "Settings".to_owned(),
+        kind if editor.is_new => format!("New {}", kind.noun()),
+        _ => editor.name.get_untracked(),
+    };
+    let save = move |event: SubmitEvent| {
+        event.prevent_default();
+        editor.save_and(|| ());
+    };
+    let delete = Callback::new(move |()| editor.delete());
+    let is_stored = move || editor.current.read().is_some();
+    // A 412 is explained by the notice of what the other person did.
+    let failure = move || editor.failure.get().filter(|problem| problem.status != 412 || !editor.is_outdated());
+    view! {
+        <form class="page" novalidate on:submit=save>
+            <Header title>
+                {status.run()}
+                <div class="actions">
+                    <Show when=move || editor.unsaved.get()><span class="soft">"Unsaved changes"</span></Show>
+                    <Show when=move || editor.unsaved.get() && is_stored()>
+                        <button type="button" class="quiet" on:click=move |_| editor.discard()>"Discard"</button>
+                    </Show>
+                    <Show when=move || editor.kind != Kind::Settings && is_stored()>
+                        <button type="button" on:click=move |_| editor.ask_to_delete(delete)>"Delete"</button>
+                    </Show>
+                    {actions.run()}
+                    <button type="submit" class="primary" aria-disabled=move || editor.task.aria_busy()>"Save"</button>
+                </div>
+            </Header>
+            <Show when=move || editor.is_outdated()><Conflict editor/></Show>
+            {move || failure().map(|problem| view! { <Failure problem/> })}
+            {move || errors(editor)}
+            {children()}
+        </form>
+    }
+}
+
+/// Errors in other objects at once, and after an attempt to save also the form's own, which may be on another tab.
+fn errors(editor: Editor) -> Option<impl IntoView> {
+    let mut errors = if editor.draft.submitted.get() { editor.draft.problems() } else { Vec::new() };
+    errors.retain(Problem::is_error);
+    errors.extend(editor.elsewhere.get());
+    let listed = |error: &Problem| view! { <li><code>{error.key.clone()}</code>" "{sentence(&error.message)}</li> };
+    (!errors.is_empty()).then(|| {
+        view! {
+            <div class="note bad" role="alert">
+                <strong>{counted(errors.len() as u64, "problem")}" to mend first"</strong>
+                <ul>{errors.iter().take(MAX_PROBLEMS_LISTED).map(listed).collect_view()}</ul>
+            </div>
+        }
+    })
+}
+
+#[component]
+fn Conflict(editor: Editor) -> impl IntoView {
+    let theirs = move || {
+        let (base, current) = (editor.base.get()?, editor.current.get()?);
+        let listed = |change: json::Change| {
+            let value = change.value.as_ref().map_or_else(|| "blank".to_owned(), |value| Entry::Text.show(value));
+            view! { <li><code>{change.key()}</code>" is now "{value}</li> }
+        };
+        Some(json::changes(&base.object, &current.object).into_iter().map(listed).collect_view())
+    };
+    let is_deleted = move || editor.current.read().is_none();
+    let was_refused = move || editor.failure.read().as_ref().is_some_and(|problem| problem.status == 412);
+    let keep = move |_| {
+        editor.merge();
+        editor.save_and(|| ());
+    };
+    view! {
+        <div class="note warn" role="alert">
+            <strong>
+                {move || was_refused().then_some("Not saved. ")}
+                "Someone else has "{move || if is_deleted() { "deleted" } else { "saved" }}" this meanwhile."
+            </strong>
+            " What you typed is still here."
+            <ul>{theirs}</ul>
+            <div class="actions">
+                <button type="button" on:click=keep>
+                    {move || if is_deleted() { "Create it again" } else { "Save my changes on top of theirs" }}
+                </button>
+                <Show when=move || !is_deleted()>
+                    <button type="button" on:click=move |_| editor.discard()>"Take theirs"</button>
+                </Show>
+            </div>
+        </div>
+    }
+}
+
+/// Asks for the name of an object that is being created.
+#[component]
+pub fn NameField(
+    editor: Editor,
+    #[prop(default = "Letters, digits, `_` and `-`.")] hint: &'static str,
+) -> impl IntoView {
+    let at = editor.draft.at(NAME, "Name");
+    editor.is_new.then(|| {
+        if at.draft.value.read_untracked()[NAME].is_null() {
+            focus_soon(format!("#{}:not(form:focus-within *)", at.id()));
+        }
+        view! { <Text at hint/> }
+    })
+}

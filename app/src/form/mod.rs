@@ -1,0 +1,17 @@
+//! Forms. Fields edit a JSON draft by key, and an editor checks and saves that draft.
+
+mod collections;
+mod draft;
+mod editor;
+mod entry;
+mod fields;
+mod frame;
+mod json;
+
+pub use collections::*;
+pub use draft::*;
+pub use editor::*;
+pub use entry::*;
+pub use fields::*;
+pub use frame::*;
+pub use json::set as set_key;

@@ -1,0 +1,147 @@
+//! Numbers, lengths of time and instants as people read them. Instants are in the browser's time zone.
+
+use heddle_model::{ElementType, SourceKind, Span, Time};
+use js_sys::{Array, Date, Function, JSON, Reflect};
+use wasm_bindgen::{JsCast, JsValue};
+
+const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
+
+/// `1,284,310`
+pub fn count(number: impl Into<u64>) -> String {
+    let mut digits = number.into().to_string();
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    digits
+}
+
+/// `1 thread`, `2 threads`
+pub fn counted(number: impl Into<u64>, noun: &str) -> String {
+    let number = number.into();
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// A measurement, with as many decimals as its size calls for.
+pub fn measure(value: f64) -> String {
+    let size = value.abs();
+    if size >= 1e15 || (size > 0.0 && size < 1e-4) {
+        format!("{value:.2e}")
+    } else if size >= 1000.0 {
+        format!("{}{}", if value < 0.0 { "-" } else { "" }, count(size.round() as u64))
+    } else {
+        let decimals = if size >= 1.0 { 2 } else { 5 };
+        format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
+    }
+}
+
+/// `250 ms`, `4.2 s`, `1 min 5 s`
+pub fn length(span: Span) -> String {
+    match span.0 {
+        millis @ ..1_000 => format!("{millis} ms"),
+        ..9_950 => format!("{:.1} s", span.seconds()).replace(".0", ""),
+        _ => rough_length(span),
+    }
+}
+
+/// In whole seconds at best, and never zero: for what is guessed or ticks.
+pub fn rough_length(span: Span) -> String {
+    let seconds = (span.0.saturating_add(500) / 1000).max(1);
+    let two_units = |large: u64, large_unit: &str, small: u64, small_unit: &str| match small {
+        0 => format!("{large} {large_unit}"),
+        _ => format!("{large} {large_unit} {small} {small_unit}"),
+    };
+    match seconds {
+        ..60 => format!("{seconds} s"),
+        60..3_600 => two_units(seconds / 60, "min", seconds % 60, "s"),
+        3_600..86_400 => two_units(seconds / 3_600, "h", seconds / 60 % 60, "min"),
+        _ => two_units(seconds / 86_400, "d", seconds / 3_600 % 24, "h"),
+    }
+}
+
+/// `2:31`, `1:02:31`
+pub fn stopwatch(span: Span) -> String {
+    match span.0.saturating_add(500) / 1000 {
+        seconds @ ..3_600 => format!("{}:{:02}", seconds / 60, seconds % 60),
+        seconds => format!("{}:{:02}:{:02}", seconds / 3_600, seconds / 60 % 60, seconds % 60),
+    }
+}
+
+/// `5 min ago`, `in 2 h`
+pub fn relative(time: Time, now: Time) -> String {
+    let distance = (time - now).max(now - time);
+    let unit = [Span::DAY, Span::HOUR, Span::MINUTE].into_iter().find(|unit| distance.0 >= 2 * unit.0);
+    let rounded = rough_length(unit.map_or(distance, |unit| Span((distance.0 + unit.0 / 2) / unit.0 * unit.0)));
+    match (distance < Span::SECOND, time > now) {
+        (true, _) => "now".to_owned(),
+        (false, true) => format!("in {rounded}"),
+        (false, false) => format!("{rounded} ago"),
+    }
+}
+
+fn date(time: Time) -> Date {
+    Date::new(&JsValue::from_f64(time.0 as f64))
+}
+
+/// `02:00:07`
+pub fn time_of_day(time: Time) -> String {
+    let date = date(time);
+    format!("{:02}:{:02}:{:02}", date.get_hours(), date.get_minutes(), date.get_seconds())
+}
+
+/// `25 Dec 2026`
+pub fn day(time: Time) -> String {
+    let date = date(time);
+    format!("{} {} {}", date.get_date(), MONTHS[date.get_month() as usize % 12], date.get_full_year())
+}
+
+/// The time of day, after the day unless that is today.
+pub fn instant(time: Time) -> String {
+    let today = day(Time(Date::now() as i64));
+    if day(time) == today { time_of_day(time) } else { format!("{} {}", day(time), time_of_day(time)) }
+}
+
+/// `Sat 26 Dec 02:00` in a named time zone, or in the browser's own if it does not know that one.
+pub fn in_zone(time: Time, zone: &str) -> String {
+    let mut options = serde_json::json!({
+        "timeZone": zone, "weekday": "short", "day": "numeric", "month": "short", "hour": "2-digit", "minute": "2-digit",
+    });
+    if time.0 % 60_000 != 0 {
+        options["second"] = "2-digit".into();
+    }
+    // Called by reflection, since it throws on an unknown zone.
+    let write = || {
+        let date = date(time);
+        let method: Function = Reflect::get(&date, &"toLocaleString".into()).ok()?.dyn_into().ok()?;
+        method.call2(&date, &"en-GB".into(), &JSON::parse(&options.to_string()).ok()?).ok()?.as_string()
+    };
+    write().map_or_else(|| instant(time), |text| text.replace(',', ""))
+}
+
+/// The names of the time zones that the browser knows.
+pub fn time_zones() -> Vec<String> {
+    let list = || {
+        let intl = Reflect::get(&js_sys::global(), &"Intl".into()).ok()?;
+        let method: Function = Reflect::get(&intl, &"supportedValuesOf".into()).ok()?.dyn_into().ok()?;
+        method.call1(&intl, &"timeZone".into()).ok()?.dyn_into::<Array>().ok()
+    };
+    list().map(|zones| zones.iter().filter_map(|zone| zone.as_string()).collect()).unwrap_or_default()
+}
+
+pub fn capitalised(text: &str) -> String {
+    let mut letters = text.chars();
+    letters.next().map(|first| first.to_uppercase().chain(letters).collect()).unwrap_or_default()
+}
+
+pub fn element_type(element: ElementType) -> String {
+    capitalised(element.name())
+}
+
+pub fn source_kind(kind: SourceKind) -> &'static str {
+    match kind {
+        SourceKind::Postgres => "PostgreSQL",
+        SourceKind::Sqlite => "SQLite",
+        SourceKind::Http => "HTTP API",
+        SourceKind::Folder => "Folder",
+        SourceKind::Command => "Command",
+    }
+}

@@ -1,0 +1,10 @@
+//! One module for each entry of the menu.
+
+pub mod door;
+pub mod overview;
+pub mod pipelines;
+pub mod runs;
+pub mod settings;
+pub mod sources;
+pub mod triggers;
+pub mod warehouse;

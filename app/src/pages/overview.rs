@@ -1,0 +1,251 @@
+//! The first page: what runs, what waits and why, and what needs a look.
+
+use heddle_model::{Kind, Run, RunStatus, Time};
+use leptos::prelude::*;
+
+use super::runs::{StartButton, run_length};
+use crate::components::*;
+use crate::format::{self, count, counted};
+use crate::live::{Connection, Live};
+use crate::navigation::{NEW, object_href};
+
+/// How many lines a card shows. Each has a page with the rest.
+const LINES: usize = 8;
+
+#[component]
+pub fn OverviewPage() -> impl IntoView {
+    let live = Live::get();
+    let has_run = Memo::new(move |_| live.runs.read().values().any(|run| run.trigger.is_some()));
+    view! {
+        <div class="page">
+            <Header title="Overview"/>
+            <Show when=move || live.connection.get() != Connection::Opening fallback=|| view! { <Loading/> }>
+                <Show when=move || !has_run.get() && live.triggers.read().values().all(|status| status.last_run.is_none())>
+                    <FirstSteps/>
+                </Show>
+                <Show when=move || live.config(|config| !config.triggers.is_empty()) || !live.runs.read().is_empty()>
+                    <Activity/>
+                </Show>
+            </Show>
+        </div>
+    }
+}
+
+#[component]
+fn FirstSteps() -> impl IntoView {
+    let live = Live::get();
+    let steps = move || {
+        let stored = live.stored.read();
+        let config = &stored.config;
+        let create = |kind, label: &'static str| {
+            view! { <a class="button primary" href=object_href(kind, NEW)>{label}</a> }.into_any()
+        };
+        let ready = config.pipelines.values().find_map(|pipeline| pipeline.trigger.clone());
+        let schedule = match config.triggers.keys().next() {
+            None => create(Kind::Triggers, "New trigger"),
+            Some(name) => {
+                let href = format!("{}?tab=elements", object_href(Kind::Triggers, name));
+                view! { <a class="button primary" href=href>"Add elements to "{name.clone()}</a> }.into_any()
+            }
+        };
+        let run = ready.clone().map(|name| view! { <StartButton kind=Kind::Triggers name primary=true/> }).into_any();
+        let steps = [
+            (
+                "Connect a data source",
+                "A database, an HTTP API, a folder or a command, with the threads it can take.",
+                !config.sources.is_empty(),
+                create(Kind::Sources, "New data source"),
+            ),
+            (
+                "Describe a pipeline",
+                "Which rows to read. They land in a warehouse table of the same name.",
+                !config.pipelines.is_empty(),
+                create(Kind::Pipelines, "New pipeline"),
+            ),
+            ("Put it in a trigger", "A schedule and a thread limit for a set of pipelines.", ready.is_some(), schedule),
+            ("Run it", "Watch each thread work, and see why the rest waits.", false, run),
+        ];
+        let current = steps.iter().position(|(_, _, is_done, _)| !is_done);
+        let step = |(at, (title, text, is_done, action)): (usize, (&'static str, &'static str, bool, AnyView))| {
+            let is_current = current == Some(at);
+            view! {
+                <li aria-current=is_current.then_some("step")>
+                    <div><strong>{title}</strong><p class="soft">{text}</p></div>
+                    {is_done.then(|| pill("ok", "✓", "Done"))}
+                    {is_current.then_some(action)}
+                </li>
+            }
+        };
+        steps.into_iter().enumerate().map(step).collect_view()
+    };
+    view! { <Card title="Collect your first data"><ol class="steps">{steps}</ol></Card> }
+}
+
+#[component]
+fn Activity() -> impl IntoView {
+    let live = Live::get();
+    let active = Memo::new(move |_| {
+        live.runs.read().values().filter(|run| !run.status.has_ended()).cloned().collect::<Vec<_>>()
+    });
+    let sum = move |part: fn(&Run) -> u64| active.read().iter().map(part).sum::<u64>();
+    let troubles = Memo::new(move |_| troubles(live));
+    let firings = Memo::new(move |_| {
+        let statuses = live.triggers.read();
+        let firing = |name: &String| Some((statuses.get(name)?.next_firing?, name.clone()));
+        let mut firings: Vec<(Time, String)> =
+            live.config(|config| config.triggers.keys().filter_map(firing).collect());
+        firings.sort();
+        firings
+    });
+    let overdue = move || troubles.read().iter().filter(|trouble| trouble.is_overdue).count();
+    let firing = move |(time, name): &(Time, String)| {
+        view! { <li>{link(Kind::Triggers, name)}<span class="end">{ago(*time, live.now())}</span></li> }.into_any()
+    };
+    let ended = move |run: &Run| {
+        let when = run.ended_at.map(|time| ago(time, live.now()));
+        view! { <li>{run_pill(run)}{run_link(run)}<span class="end">{run_length(run, live)}<span class="when">{when}</span></span></li> }.into_any()
+    };
+    let latest =
+        move || live.runs.read().values().rev().filter(|run| run.status.has_ended()).take(LINES).map(ended).collect();
+    view! {
+        <div class="stats">
+            <Stat
+                label="Running" figure=move || counted(sum(|_| 1), "run")
+                detail=move || format!("{} at work", counted(sum(|run| run.elements.running.into()), "element"))
+            />
+            <Stat
+                label="Threads" figure=move || format!("{} active", count(sum(|run| run.active_threads.into())))
+                detail=move || format!("{} on standby", count(sum(|run| run.limits.standby)))
+            />
+            <Stat
+                label="Waiting" figure=move || counted(sum(|run| run.elements.queued.into()), "element")
+                detail=move || format!("in {}", counted(sum(|run| (run.elements.queued != 0).into()), "run"))
+            />
+            <Stat
+                label="Trouble" figure=move || format!("{} failed", troubles.read().len() - overdue())
+                detail=move || format!("{} overdue", overdue())
+            />
+        </div>
+        <div class="columns wide-first">
+            <div class="stack">
+                <Card title="Running now">
+                    {move || lines(active.read().iter().map(|run| running(run, live)).take(LINES + 1).collect(), "Nothing is running.", "runs")}
+                </Card>
+                <Card title="Needs attention">
+                    {move || lines(troubles.read().iter().take(LINES + 1).map(|trouble| trouble.view(live.now())).collect(), "Nothing has failed, and nothing is overdue.", "triggers")}
+                </Card>
+                <Card title="Latest runs">{move || lines(latest(), "No run has ended yet.", "runs")}</Card>
+            </div>
+            <div class="stack">
+                <Card title="Threads in use">{move || lines(source_lines(live), "There is no data source.", "sources")}</Card>
+                <Card title="Next firings">
+                    {move || lines(firings.read().iter().take(LINES + 1).map(firing).collect(), "No trigger is scheduled.", "triggers")}
+                </Card>
+            </div>
+        </div>
+    }
+}
+
+fn lines(mut items: Vec<AnyView>, none: &'static str, all: &'static str) -> AnyView {
+    if items.is_empty() {
+        return view! { <p class="soft">{none}</p> }.into_any();
+    }
+    let more = (items.len() > LINES).then(|| view! { <li><a href=all>"All "{all}</a></li> });
+    items.truncate(LINES);
+    view! { <ul class="lines">{items}{more}</ul> }.into_any()
+}
+
+fn running(run: &Run, live: Live) -> AnyView {
+    let mut queues: Vec<_> = run.waiting.iter().collect();
+    queues.sort_by_key(|queue| queue.waiting.reason);
+    let waits = queues.into_iter().take(3).map(|queue| {
+        view! { <p class="detail soft">{count(queue.elements)}" waiting: "{reason(&queue.waiting)}</p> }
+    });
+    let done = format!("{} of {}", count(run.elements.ended()), count(run.elements.total));
+    view! {
+        <li>
+            {run_pill(run)}{run_link(run)}
+            <span class="end">{progress(run.elements)}{done}<span class="when soft">{run_length(run, live)}</span></span>
+            {waits.collect_view()}
+        </li>
+    }
+    .into_any()
+}
+
+/// In name order, so that lines do not jump; but where not all fit, idle sources give way.
+fn source_lines(live: Live) -> Vec<AnyView> {
+    let (stored, statuses) = (live.stored.read(), live.sources.read());
+    let is_busy = |name: &String| statuses.get(name).is_some_and(|status| status.in_use + status.waiting != 0);
+    let mut names: Vec<&String> = stored.config.sources.keys().collect();
+    if names.len() > LINES {
+        names.sort_by_key(|name| !is_busy(name));
+    }
+    let line = |(nth, name): (usize, &String)| {
+        let (in_use, waiting) = statuses.get(name).map_or((0, 0), |status| (status.in_use, status.waiting));
+        let cap = stored.config.max_threads(name);
+        let text = match (cap, in_use) {
+            (Some(cap), _) => format!("{in_use} of {}", count(cap)),
+            (None, 0) => "idle".to_owned(),
+            (None, _) => format!("{in_use} in use"),
+        };
+        let waiting = (waiting != 0).then(|| soft(format!("{} waiting", format::count(waiting))));
+        let squares = (cap.is_some() || in_use != 0).then(|| thread_squares(in_use, cap.unwrap_or(in_use), nth));
+        view! { <li>{link(Kind::Sources, name)}{waiting}<span class="end">{squares}<span class="when soft">{text}</span></span></li> }.into_any()
+    };
+    names.into_iter().take(LINES + 1).enumerate().map(line).collect()
+}
+
+#[derive(PartialEq)]
+struct Trouble {
+    is_overdue: bool,
+    title: String,
+    href: String,
+    since: Time,
+    cause: Option<String>,
+}
+
+impl Trouble {
+    fn view(&self, now: Time) -> AnyView {
+        view! {
+            <li>
+                {if self.is_overdue { pill("warn", "▲", "Overdue") } else { status_pill(RunStatus::Failed) }}
+                <a href=self.href.clone()>{self.title.clone()}</a>
+                <span class="end">{ago(self.since, now)}</span>
+                {self.cause.as_deref().map(|cause| view! { <p class="detail soft">{sentence(cause)}</p> })}
+            </li>
+        }
+        .into_any()
+    }
+}
+
+/// Overdue firings, and each trigger or pipeline whose last run failed.
+fn troubles(live: Live) -> Vec<Trouble> {
+    let (stored, statuses, runs) = (live.stored.read(), live.triggers.read(), live.runs.read());
+    let failed = |name: &str, id, since| Trouble {
+        is_overdue: false,
+        title: format!("{name} #{id}"),
+        href: crate::navigation::run_href(id),
+        since,
+        cause: runs.get(&id).and_then(|run: &Run| run.error.clone()),
+    };
+    let mut troubles = Vec::new();
+    for (name, status) in statuses.iter().filter(|(name, _)| stored.config.triggers.contains_key(*name)) {
+        troubles.extend(status.pending.as_ref().map(|pending| Trouble {
+            is_overdue: true,
+            title: name.clone(),
+            href: object_href(Kind::Triggers, name),
+            since: pending.since,
+            cause: Some(pending.waiting.message.clone()),
+        }));
+        let last = status.last_run.filter(|last| last.status == RunStatus::Failed);
+        troubles.extend(last.map(|last| failed(name, last.id, last.ended_at)));
+    }
+    let direct = runs.values().filter_map(|run| Some((run.pipeline.as_ref()?, (run, run.ended_at?))));
+    for (name, (run, ended_at)) in direct.collect::<std::collections::BTreeMap<_, _>>() {
+        if run.status == RunStatus::Failed && stored.config.pipelines.contains_key(name) {
+            troubles.push(failed(name, run.id, ended_at));
+        }
+    }
+    troubles.sort_by_key(|trouble| std::cmp::Reverse(trouble.since));
+    troubles
+}

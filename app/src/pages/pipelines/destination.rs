@@ -1,0 +1,69 @@
+//! Where a pipeline's rows go, and as what.
+
+use heddle_model::{ElementType, WAREHOUSE};
+use leptos::prelude::*;
+
+use super::warehouse_table;
+use crate::components::Card;
+use crate::form::{Editor, Entry, Select, Text, choices, named_choices};
+use crate::format;
+use crate::live::Live;
+use crate::navigation::table_href;
+use crate::pages::sources::sql_sources;
+
+#[component]
+pub fn Destination(editor: Editor) -> impl IntoView {
+    let (live, draft) = (Live::get(), editor.draft);
+    let element = Memo::new(move |_| serde_json::from_value::<ElementType>(draft.get("element")).unwrap_or_default());
+    let is = move |wanted| move || element.get() == wanted;
+    let types = || {
+        ElementType::ALL[1..]
+            .iter()
+            .map(|element| (element.name().to_owned(), format::element_type(*element)))
+            .collect()
+    };
+    let meaning = Signal::derive(move || {
+        match element.get() {
+            ElementType::Dataset => "A table with whatever columns the origin has.",
+            ElementType::Calendar => "Periods that do not overlap. The rows need `name`, `start` and `end`.",
+            ElementType::Metric => {
+                "A series that grows and is charted. The rows need `time` and `value`, and may have `dimension`."
+            }
+            ElementType::Report => "A table of which the last snapshots stay.",
+        }
+        .to_owned()
+    });
+    let calendars = move || {
+        let stored = live.stored.read();
+        let calendars =
+            stored.config.pipelines.iter().filter(|(_, pipeline)| pipeline.element == ElementType::Calendar);
+        named_choices(calendars.map(|(name, _)| name.clone()))
+    };
+    let modes = || choices(&[("append", "Append: add the rows"), ("upsert", "Upsert: add or update by key")]);
+    let collected = move || {
+        let (stored, name) = (live.stored.read(), editor.name.read());
+        let table =
+            warehouse_table(&stored.config, &name, stored.config.pipelines.get(&*name)?).filter(|_| !editor.is_new)?;
+        Some(view! { <p><a href=table_href(table)>"Open the collected rows"</a></p> })
+    };
+    view! {
+        <Card>
+            <Select at=draft.at("element", "Type") blank="Dataset" choices=types hint=meaning/>
+            <Select at=draft.at("to.source", "Write To") blank="The warehouse" default=WAREHOUSE choices=move || sql_sources(live)/>
+            <Text at=draft.at("to.table", "Table") code=true placeholder=editor.name hint="Created if need be. Blank means the pipeline's name."/>
+            <Show when=is(ElementType::Dataset)>
+                <Select at=draft.at("to.mode", "Mode") blank="Replace: swap all rows at once" default="replace" choices=modes/>
+                <Show when=move || draft.text("to.mode") == "upsert">
+                    <Text at=draft.at("to.key", "Key") entry=Entry::Words code=true placeholder="id" hint="The columns that identify a row, with commas between them."/>
+                </Show>
+            </Show>
+            <Show when=is(ElementType::Metric)>
+                <Select at=draft.at("calendar", "Calendar") blank="None" choices=calendars hint="The chart then sums the values of each period."/>
+            </Show>
+            <Show when=is(ElementType::Report)>
+                <Text at=draft.at("keep", "Snapshots to Keep") entry=Entry::Number placeholder="10" hint="Blank means 10."/>
+            </Show>
+            {collected}
+        </Card>
+    }
+}

@@ -1,0 +1,80 @@
+//! One run: on a page of its own, or inside the editor of its trigger or pipeline.
+
+use heddle_model::{Kind, RunId};
+use leptos::prelude::*;
+
+use super::actions::RunActions;
+use super::elements::{ElementList, WaitingList};
+use super::followed::Followed;
+use super::history::{cause, run_length};
+use super::log::Log;
+use super::summary::Summary;
+use super::timeline::Timeline;
+use crate::components::*;
+use crate::format;
+use crate::navigation::{Query, object_href};
+
+pub fn run_page(id: String) -> impl IntoView {
+    match id.parse() {
+        Ok(id) => view! { <div class="page"><RunView id is_page=true/></div> }.into_any(),
+        Err(_) => view! { <div class="page"><Missing what="run" back="runs"/></div> }.into_any(),
+    }
+}
+
+#[component]
+pub fn RunView(id: RunId, #[prop(optional)] is_page: bool) -> impl IntoView {
+    let followed = Followed::new(id);
+    let is_missing = move || is_page && followed.fetched.problem().is_some_and(|problem| problem.status == 404);
+    view! {
+        <Show when=move || !is_missing() fallback=|| view! { <Missing what="run" back="runs"/> }>
+            {followed.fetched.once_loaded(move || view! { <Loaded followed is_page/> }.into_any())}
+        </Show>
+    }
+}
+
+#[component]
+fn Loaded(followed: Followed, is_page: bool) -> impl IntoView {
+    let Followed { id, run, live, .. } = followed;
+    let title = run.with_untracked(|run| {
+        if !is_page {
+            return view! { <h2>{run_link(run)}</h2> }.into_any();
+        }
+        set_title(&format!("{} #{id}", run.name()));
+        let href = object_href(if run.trigger.is_some() { Kind::Triggers } else { Kind::Pipelines }, run.name());
+        view! { <h1><a href=href>{run.name().to_owned()}</a>" "<span class="soft">"#"{id}</span></h1> }.into_any()
+    });
+    let timing = move || {
+        let run = run.read();
+        let rest = match (&*followed.forecast.read(), run.status.has_ended()) {
+            (_, true) => format!("took {}", run_length(&run, live)),
+            (Some((_, forecast)), _) => format!("about {} left", format::rough_length(forecast.length)),
+            (None, _) => format!("{} so far", run_length(&run, live)),
+        };
+        format!("started {} by {}, {rest}", format::instant(run.created_at), cause(run.cause))
+    };
+    let notes = move || {
+        let run = run.read();
+        let note = |tone: &str, text: &str| view! { <p class=format!("note {tone}")>{sentence(text)}</p> };
+        let params: Vec<String> = run.params.iter().map(|(name, value)| format!("`{name}` = {value}")).collect();
+        let params = (!params.is_empty()).then(|| note("info", &format!("Run with {}", params.join(", "))));
+        let warnings = run.warnings.iter().take(5).map(|warning| note("warn", warning));
+        run.error.iter().map(|error| note("bad", error)).chain(warnings).chain(params).collect_view()
+    };
+    let log_query = Query::default();
+    view! {
+        <header class="header">
+            {title}
+            <span role="status">{move || run_pill(&run.read())}</span>
+            <span class="soft">{timing}</span>
+            <RunActions followed/>
+        </header>
+        {notes}
+        <Summary followed/>
+        <Show when=move || followed.has_elements() fallback=|| view! { <Loading/> }>
+            <Card title="Timeline"><Timeline followed/></Card>
+            <Show when=move || run.read().elements.queued != 0><Card title="Waiting"><WaitingList followed/></Card></Show>
+            <Card title="Elements"><ElementList followed log_query/></Card>
+        </Show>
+        <Card title="Log"><Log followed query=log_query/></Card>
+    }
+}

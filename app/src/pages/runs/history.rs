@@ -1,0 +1,110 @@
+//! Lists of runs, which the server filters and pages.
+
+use heddle_model::{Cause, Kind, Run, RunStatus, Span};
+use leptos::prelude::*;
+
+use crate::api;
+use crate::components::*;
+use crate::form::named_choices;
+use crate::format::{self, count};
+use crate::live::Live;
+use crate::navigation::Query;
+use crate::timing::throttled;
+
+#[component]
+pub fn RunsPage() -> impl IntoView {
+    let (live, query) = (Live::get(), Query::url());
+    let statuses = || {
+        use RunStatus::*;
+        let choice = |status: RunStatus| (status.name().to_owned(), format::capitalised(status.name()));
+        [Running, Queued, Succeeded, Failed, Aborted, Cancelled].map(choice).to_vec()
+    };
+    let filter = move || ["search", "status", "trigger"].map(|key| (key, query.get(key).trim().to_owned())).to_vec();
+    view! {
+        <div class="page">
+            <Header title="Runs"/>
+            <Card>
+                <div class="toolbar">
+                    <Search query label="Search runs"/>
+                    <Narrow query key="status" label="Status" all="Any status" choices=statuses/>
+                    <Narrow query key="trigger" label="Trigger" all="Any trigger" choices=move || named_choices(live.names(Kind::Triggers))/>
+                </div>
+                <RunList query filter page_rows=PAGE_ROWS/>
+            </Card>
+        </div>
+    }
+}
+
+/// The runs of one trigger, or the runs of one pipeline by itself.
+#[component]
+pub fn RecentRuns(kind: Kind, name: String) -> impl IntoView {
+    let key = if kind == Kind::Triggers { "trigger" } else { "pipeline" };
+    view! { <Card title="Recent runs"><RunList query=Query::default() filter=move || vec![(key, name.clone())] page_rows=20/></Card> }
+}
+
+#[component]
+fn RunList(query: Query, filter: impl Fn() -> api::Filter + Send + Sync + 'static, page_rows: u64) -> impl IntoView {
+    let live = Live::get();
+    let changed = throttled(300, move || live.run_statuses.track());
+    let request = Memo::new(move |_| {
+        [filter(), vec![("limit", page_rows.to_string()), ("offset", (query.page() * page_rows).to_string())]].concat()
+    });
+    let page = fetch(move || {
+        changed.track();
+        api::runs(request.get())
+    });
+    let table = page.view(move |page| {
+        if page.items.is_empty() {
+            let is_narrowed = !(query.get("search") + &query.get("status") + &query.get("trigger")).is_empty();
+            return empty(if is_narrowed { "No run matches." } else { "There are no runs to show." });
+        }
+        let under_way = live.runs.read();
+        let rows = page.items.iter().map(|run| row(under_way.get(&run.id).unwrap_or(run), live)).collect_view();
+        view! {
+            <Scroll label="Runs">
+                <thead>
+                    <tr>
+                        <th>"Run"</th><th>"Status"</th><th>"Started"</th><th>"By"</th><th>"Elements"</th>
+                        <th class="number">"Rows"</th><th class="number">"Length"</th>
+                    </tr>
+                </thead>
+                <tbody>{rows}</tbody>
+            </Scroll>
+        }
+        .into_any()
+    });
+    let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
+    view! { {table}<Pager query total page_rows/> }
+}
+
+fn row(run: &Run, live: Live) -> AnyView {
+    let failed = (run.elements.failed != 0).then(|| format!(", {} failed", count(run.elements.failed)));
+    view! {
+        <tr>
+            <td>{run_link(run)}</td>
+            <td title=run.error.clone()>{run_pill(run)}</td>
+            <td>{format::instant(run.created_at)}</td>
+            <td>{format::capitalised(cause(run.cause))}</td>
+            <td>{progress(run.elements)}" "{count(run.elements.succeeded)}" of "{count(run.elements.total)}{failed}</td>
+            <td class="number">{count(run.rows_written)}</td>
+            <td class="number">{run_length(run, live)}</td>
+        </tr>
+    }
+    .into_any()
+}
+
+pub(super) fn cause(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Request => "request",
+        Cause::Schedule => "schedule",
+        Cause::Upstream => "another trigger",
+        Cause::Rerun => "rerun",
+    }
+}
+
+pub fn run_length(run: &Run, live: Live) -> String {
+    match run.status.has_ended() {
+        true => format::length(Span::from_seconds(run.seconds)),
+        false => format::rough_length(live.now() - run.created_at),
+    }
+}

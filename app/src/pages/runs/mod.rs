@@ -1,0 +1,14 @@
+//! Runs: the history, and one run as it unfolds.
+
+mod actions;
+mod detail;
+mod elements;
+mod followed;
+mod history;
+mod log;
+mod summary;
+mod timeline;
+
+pub use actions::StartButton;
+pub use detail::{RunView, run_page};
+pub use history::{RecentRuns, RunsPage, run_length};

@@ -1,0 +1,45 @@
+//! The server's settings.
+
+use heddle_model::{Kind, WAREHOUSE};
+use leptos::prelude::*;
+use serde_json::json;
+
+use super::sources::sql_sources;
+use crate::components::Card;
+use crate::form::{Editor, EditorFrame, Entry, Select, Text};
+use crate::live::Live;
+
+#[component]
+pub fn SettingsPage() -> impl IntoView {
+    let live = Live::get();
+    Editor::open(Kind::Settings, String::new(), json!({}), |_, _| ()).map(|editor| {
+        let draft = editor.draft;
+        let per_trigger_hint = Signal::derive(move || match draft.text("warehouse").as_str() {
+            "" | WAREHOUSE => "How many elements of one run may query the embedded warehouse at once. Blank means 1.".to_owned(),
+            source => format!("Not in use: the setting of `{source}` applies instead."),
+        });
+        view! {
+            <EditorFrame editor>
+                <div class="columns halves">
+                    <Card title="Warehouse">
+                        <Select
+                            at=draft.at("warehouse", "Collect Into") blank="The embedded SQLite file" default=WAREHOUSE
+                            choices=move || sql_sources(live)
+                            hint="Choose a SQL source to let BI tools reach the data. What is collected already is not moved."
+                        />
+                        <Text
+                            at=draft.at("warehouse_threads_per_trigger", "Threads per Trigger execution")
+                            entry=Entry::Number placeholder="1" hint=per_trigger_hint
+                        />
+                    </Card>
+                    <Card title="History">
+                        <Text
+                            at=draft.at("keep_runs", "Runs to Keep") entry=Entry::Number placeholder="1,000"
+                            hint="Ended runs of each trigger and of each pipeline. Blank means 1,000."
+                        />
+                    </Card>
+                </div>
+            </EditorFrame>
+        }
+    })
+}

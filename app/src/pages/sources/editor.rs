@@ -1,0 +1,130 @@
+//! The editor of a data source.
+
+use heddle_model::{Config, ConnectionTest, Kind, SourceKind, Span};
+use leptos::prelude::*;
+use serde_json::{Value, json};
+
+use super::usage::{Holders, Users};
+use crate::api::{self, Reply};
+use crate::components::{Card, Failure, Missing, Task, sentence};
+use crate::form::{Editor, EditorFrame, Entry, NameField, Pairs, Select, Text, set_key};
+use crate::format;
+use crate::live::Live;
+
+fn kind_of(source: &Value) -> Option<SourceKind> {
+    SourceKind::ALL.into_iter().find(|kind| source["kind"] == kind.name())
+}
+
+fn tidy(_: &Config, source: &mut Value) {
+    let Some(kind) = kind_of(source) else { return };
+    for key in SourceKind::ALL.iter().flat_map(|other| other.connection_keys()) {
+        if !kind.connection_keys().contains(key) {
+            set_key(source, key, Value::Null);
+        }
+    }
+}
+
+pub fn source_page(name: String) -> impl IntoView {
+    let Some(editor) = Editor::open(Kind::Sources, name.clone(), json!({ "kind": "postgres" }), tidy) else {
+        return view! { <div class="page"><Missing what="data source" back="sources"/></div> }.into_any();
+    };
+    let draft = editor.draft;
+    view! {
+        <EditorFrame editor>
+            <div class="columns halves">
+                <div class="stack">
+                    <Card title="Connection"><Connection editor/><Test editor/></Card>
+                    {(!editor.is_new).then(|| view! { <Users name/> })}
+                </div>
+                <div class="stack">
+                    <Card title="Limits">
+                        <Text
+                            at=draft.at("threads_per_trigger", "Threads per Trigger execution") entry=Entry::Number placeholder="1"
+                            hint="How many elements of one run may read this source at once. Blank means 1."
+                        />
+                        <Text
+                            at=draft.at("max_threads", "Max Threads") entry=Entry::Number placeholder="No cap"
+                            hint="A cap over everything that uses this source at once, in all runs. Blank means no cap."
+                        />
+                        <Text
+                            at=draft.at("rate_limit", "Rate Limit") entry=Entry::Rates placeholder="No limit"
+                            hint="Such as `600/min`, or several: `20/s, 100000/day`. Retries count too. Blank means no limit."
+                        />
+                    </Card>
+                    {(!editor.is_new).then(|| view! { <Holders name=editor.name.get_untracked()/> })}
+                </div>
+            </div>
+        </EditorFrame>
+    }
+    .into_any()
+}
+
+#[component]
+fn Connection(editor: Editor) -> impl IntoView {
+    let (live, draft) = (Live::get(), editor.draft);
+    let kind = Memo::new(move |_| kind_of(&draft.value.read()));
+    let is = move |wanted| move || kind.get() == Some(wanted);
+    let kinds = || SourceKind::ALL.map(|kind| (kind.name().to_owned(), format::source_kind(kind).to_owned())).to_vec();
+    view! {
+        <NameField editor/>
+        <Select at=draft.at("kind", "Kind") choices=kinds/>
+        <Show when=is(SourceKind::Postgres)>
+            <Text
+                at=draft.at("url", "URL") code=true placeholder="postgres://user:password@host/database"
+                hint="A password is stored encrypted and never shown again. `${NAME}` reads the server's environment instead."
+            />
+        </Show>
+        <Show when=is(SourceKind::Http)>
+            <Text at=draft.at("url", "URL") code=true placeholder="https://example.com/api" hint="Each pipeline adds its path to this."/>
+            <Pairs
+                at=draft.at("headers", "Headers") noun="header"
+                hint="Values are stored encrypted and never shown again. `Bearer ${NAME}` reads the server's environment instead."
+            />
+        </Show>
+        <Show when=is(SourceKind::Sqlite)>
+            <Text at=draft.at("path", "Database File") code=true placeholder="local.db" hint="On the server."/>
+        </Show>
+        <Show when=is(SourceKind::Folder)>
+            <Text at=draft.at("path", "Folder") code=true placeholder="data" hint="On the server. Pipelines read only files inside it."/>
+        </Show>
+        <Show when=is(SourceKind::Command)>
+            <Text at=draft.at("path", "Working Folder") code=true hint="Optional. Each pipeline names its own program."/>
+            <Show when=move || !live.stored.read().allow_commands>
+                <p class="note warn">"This server runs no commands. Start it with "<code>"--allow-commands"</code>" to allow them."</p>
+            </Show>
+        </Show>
+    }
+}
+
+#[component]
+fn Test(editor: Editor) -> impl IntoView {
+    let (task, tested) = (Task::new(), RwSignal::new(None::<(Value, Reply<ConnectionTest>)>));
+    let test = move |_| {
+        let Some((name, source)) = editor.submit() else { return };
+        tested.set(None);
+        task.run(api::test_source(name, source.clone()), move |reply| match reply {
+            Err(problem) if !problem.errors.is_empty() => editor.refused(&problem),
+            reply => tested.set(Some((source, reply))),
+        });
+    };
+    // An answer speaks only for the connection that was tested.
+    let is_current = move |source: &Value| {
+        ["kind", "url", "path", "headers"].iter().all(|key| source[key] == editor.object.read()[key])
+    };
+    let outcome = move || match tested.get().filter(|(source, _)| is_current(source))?.1 {
+        Ok(ConnectionTest { ok, message, seconds }) => {
+            let verdict = if ok {
+                format!("Connected in {}. ", format::length(Span::from_seconds(seconds)))
+            } else {
+                "Failed. ".to_owned()
+            };
+            let class = if ok { "note ok" } else { "note bad" };
+            Some(view! { <p class=class><strong>{verdict}</strong>{sentence(&message)}</p> }.into_any())
+        }
+        Err(problem) => Some(view! { <Failure problem/> }.into_any()),
+    };
+    view! {
+        <button type="button" aria-disabled=move || task.aria_busy() on:click=test>"Test connection"</button>
+        <div role="status">{move || task.is_busy().then(|| view! { <p class="note plain">"Connecting…"</p> })}{outcome}</div>
+    }
+}

@@ -1,0 +1,78 @@
+//! The list of triggers.
+
+use std::collections::BTreeMap;
+
+use heddle_model::{Kind, RunStatus, Trigger};
+use leptos::prelude::*;
+
+use crate::components::*;
+use crate::format::{self, count};
+use crate::live::Live;
+use crate::navigation::{NEW, Query, object_href, run_href};
+use crate::pages::runs::StartButton;
+
+fn fires(trigger: &Trigger) -> String {
+    let zone = trigger.timezone.as_deref().unwrap_or("UTC");
+    let ways = [
+        trigger.schedule.as_ref().map(|schedule| format!("{schedule} ({zone})")),
+        trigger.every.map(|every| format!("every {}", format::length(every))),
+        (!trigger.after.is_empty()).then(|| format!("after {}", trigger.after.join(", "))),
+    ];
+    let ways: Vec<String> = ways.into_iter().flatten().collect();
+    if ways.is_empty() { "On request".to_owned() } else { format::capitalised(&ways.join("; ")) }
+}
+
+#[component]
+pub fn TriggersPage() -> impl IntoView {
+    let live = Live::get();
+    let trigger = move |name: &str| live.config(|config| config.triggers.get(name).cloned().unwrap_or_default());
+    let max = move |name: &str| trigger(name).max_concurrent_threads.map(|max| max.get());
+    let elements = Memo::new(move |_| {
+        let mut elements = BTreeMap::<String, u64>::new();
+        for trigger in live.stored.read().config.pipelines.values().filter_map(|pipeline| pipeline.trigger.clone()) {
+            *elements.entry(trigger).or_default() += 1;
+        }
+        elements
+    });
+    let state = move |name: &str| {
+        let status = live.trigger(name);
+        match (status.current_run, status.pending) {
+            (Some(run), _) => {
+                view! { <a class="bare" href=run_href(run)>{status_pill(RunStatus::Running)}</a> }.into_any()
+            }
+            (None, Some(pending)) => {
+                view! { <span title=pending.waiting.message>{pill("warn", "▲", "Overdue")}</span> }.into_any()
+            }
+            (None, None) => enabled_pill(trigger(name).enabled),
+        }
+    };
+    let next = move |name: &str| live.trigger(name).next_firing;
+    let columns = vec![
+        Column::new("Name", |name| link(Kind::Triggers, name)).by_name(),
+        Column::new("State", state)
+            .by_text(move |name| if trigger(name).enabled { "enabled" } else { "disabled" }.to_owned()),
+        Column::text("Fires", move |name| fires(&trigger(name))).class("datum"),
+        Column::new("Next", move |name| next(name).map(|time| ago(time, live.now())).into_any())
+            .by_number(move |name| next(name).map_or(i64::MAX, |time| time.0)),
+        Column::new("Last run", move |name| last_run(live.trigger(name).last_run, live.now()))
+            .by_number(move |name| live.trigger(name).last_run.map_or(0, |last| last.ended_at.0)),
+        Column::count("Elements", move |name| elements.read().get(name).copied().unwrap_or_default()),
+        Column::new("Max", move |name| max(name).map_or_else(|| soft("Unlimited"), |max| count(max).into_any()))
+            .by_number(move |name| max(name).map_or(i64::MAX, i64::from))
+            .class("number"),
+        Column::fixed("Run", |name| view! { <StartButton kind=Kind::Triggers name=name.to_owned()/> }.into_any()),
+    ];
+    view! {
+        <div class="page">
+            <Header title="Triggers">
+                <div class="actions"><a class="button primary" href=object_href(Kind::Triggers, NEW)>"New trigger"</a></div>
+            </Header>
+            <Card>
+                <List
+                    label="Triggers" rows=move || live.names(Kind::Triggers) columns query=Query::url()
+                    none="There is no trigger yet. A trigger is a schedule and a thread limit for a set of pipelines."
+                />
+            </Card>
+        </div>
+    }
+}

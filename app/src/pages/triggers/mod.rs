@@ -1,0 +1,12 @@
+//! Triggers.
+
+mod dependencies;
+mod editor;
+mod elements;
+mod list;
+mod prediction;
+mod settings;
+mod threads;
+
+pub use editor::trigger_page;
+pub use list::TriggersPage;

@@ -1,0 +1,158 @@
+//! A metric as lines over time, or as bars by the periods of its calendar.
+
+use std::collections::BTreeMap;
+
+use heddle_model::{Chart, Point, Span, Table, Time};
+use leptos::ev::PointerEvent;
+use leptos::prelude::*;
+use web_sys::Element;
+
+use crate::api;
+use crate::components::{Card, colour, empty, fetch};
+use crate::format::{self, measure};
+
+const MAX_LABELS: usize = 6;
+
+/// Where times and values lie in the plot, from 0 to 100.
+#[derive(Clone, PartialEq)]
+struct Scales {
+    /// Each time that has a point, with its place and the name of its period.
+    times: BTreeMap<Time, (f64, Option<String>)>,
+    low: f64,
+    step: f64,
+    steps: u32,
+}
+
+impl Scales {
+    fn of(chart: &Chart) -> Option<Self> {
+        let points = || chart.series.iter().flat_map(|series| &series.points);
+        let periods: BTreeMap<Time, Option<String>> =
+            points().map(|point| (point.time, point.period.clone())).collect();
+        let (first, last, slots) = (*periods.keys().next()?, *periods.keys().next_back()?, periods.len() as f64);
+        let place = |nth: usize, time: Time| match chart.calendar.is_some() || first == last {
+            true => 100.0 * (nth as f64 + 0.5) / slots,
+            false => 100.0 * (time - first).seconds() / (last - first).seconds(),
+        };
+        let times =
+            periods.into_iter().enumerate().map(|(nth, (time, period))| (time, (place(nth, time), period))).collect();
+        // Zero is always in sight, so that heights can be compared.
+        let (min, max) =
+            points().fold((0.0_f64, 0.0_f64), |(min, max), point| (min.min(point.value), max.max(point.value)));
+        let rough = if max > min { max / 4.0 - min / 4.0 } else { 1.0 };
+        let magnitude = 10_f64.powf(rough.log10().floor());
+        let step = [1.0, 2.0, 5.0, 10.0].map(|factor| factor * magnitude).into_iter().find(|step| *step >= rough)?;
+        let low = (min / step).floor() * step;
+        Some(Self { times, low, step, steps: (((max - low) / step).ceil() as u32).clamp(1, 8) })
+    }
+
+    fn x(&self, time: Time) -> f64 {
+        self.times.get(&time).map_or(0.0, |(x, _)| *x)
+    }
+
+    /// From the top.
+    fn y(&self, value: f64) -> f64 {
+        100.0 - 100.0 * (value - self.low) / (self.step * f64::from(self.steps))
+    }
+
+    fn nearest(&self, x: f64) -> Option<Time> {
+        self.times
+            .iter()
+            .min_by(|(_, (a, _)), (_, (b, _))| (a - x).abs().total_cmp(&(b - x).abs()))
+            .map(|(time, _)| *time)
+    }
+
+    fn label(&self, time: Time) -> String {
+        let length = self.times.keys().next_back().zip(self.times.keys().next()).map(|(last, first)| *last - *first);
+        match self.times.get(&time).and_then(|(_, period)| period.clone()) {
+            Some(period) => period,
+            None if length > Some(Span(3 * Span::DAY.0)) => format::day(time),
+            None => format::instant(time),
+        }
+    }
+}
+
+#[component]
+pub fn MetricChart(table: Memo<Option<Table>>) -> impl IntoView {
+    let chart = fetch(move || api::chart(table.get().map(|table| table.name).unwrap_or_default()));
+    let scales = Memo::new(move |_| chart.with(Scales::of).flatten());
+    let pointed = RwSignal::new(None::<Time>);
+    let point_at = move |event: PointerEvent| {
+        let width = f64::from(event_target::<Element>(&event).client_width().max(1));
+        pointed
+            .set(scales.read().as_ref().and_then(|scales| scales.nearest(100.0 * f64::from(event.offset_x()) / width)));
+    };
+    let cursor = move || {
+        let x = scales.read().as_ref()?.x(pointed.get()?);
+        Some(view! { <span class="cursor" style:left=format!("{x:.2}%")></span> })
+    };
+    let readout = move || chart.with(|chart| Some(readout(chart, scales.read().as_ref()?, pointed.get())));
+    let plot = chart.view(move |chart| match &*scales.read() {
+        None => empty("This metric has no measurements yet."),
+        Some(scales) => view! {
+            <div class="plot" role="img" aria-label="The metric's chart. The table below has its values.">
+                {axes(scales)}
+                <svg viewBox="0 0 100 100" preserveAspectRatio="none">{marks(chart, scales)}</svg>
+                <div class="surface" on:pointermove=point_at on:pointerleave=move |_| pointed.set(None)>{cursor}</div>
+            </div>
+            {chart.note.clone().map(|note| view! { <p class="soft">{note}</p> })}
+        }
+        .into_any(),
+    });
+    let aside = Signal::derive(move || {
+        chart.with(|chart| Some(format!("summed by {}", chart.calendar.as_ref()?))).flatten().unwrap_or_default()
+    });
+    view! { <Card title="Chart" aside>{readout}{plot}</Card> }
+}
+
+/// The legend, with each series' value at the time pointed at, or else at the latest.
+fn readout(chart: &Chart, scales: &Scales, pointed: Option<Time>) -> AnyView {
+    let Some(time) = pointed.or(scales.times.keys().next_back().copied()) else { return ().into_any() };
+    let entries = chart.series.iter().enumerate().map(|(nth, series)| {
+        let value = series.points.iter().find(|point| point.time == time).map_or_else(|| "–".to_owned(), |point| measure(point.value));
+        let name = series.dimension.clone().unwrap_or_else(|| "value".to_owned());
+        view! { <li><span class=format!("threads {}", colour(nth))><i class="busy"></i></span>{name}<strong>{value}</strong></li> }
+    });
+    view! { <ul class="legend readout">{entries.collect_view()}<li class="soft">{scales.label(time)}</li></ul> }
+        .into_any()
+}
+
+fn axes(scales: &Scales) -> AnyView {
+    let levels = (0..=scales.steps).map(|nth| scales.low + f64::from(nth) * scales.step).map(|value| {
+        view! { <span class="level" style:top=format!("{:.2}%", scales.y(value))><span>{measure(value)}</span></span> }
+    });
+    let mut times: Vec<Time> =
+        (0..MAX_LABELS).filter_map(|nth| scales.nearest(100.0 * (nth as f64 + 0.5) / MAX_LABELS as f64)).collect();
+    times.dedup_by(|next, kept| scales.x(*next) - scales.x(*kept) < 12.0);
+    let labels = times.into_iter().map(
+        |time| view! { <span class="mark" style:left=format!("{:.2}%", scales.x(time))>{scales.label(time)}</span> },
+    );
+    view! { {levels.collect_view()}<div>{labels.collect_view()}</div> }.into_any()
+}
+
+fn marks(chart: &Chart, scales: &Scales) -> AnyView {
+    let slot = (80.0 / scales.times.len() as f64).min(20.0);
+    let width = slot / chart.series.len() as f64;
+    let series = chart.series.iter().enumerate().map(|(nth, series)| {
+        let bar = |point: &Point| {
+            let left = scales.x(point.time) - slot / 2.0 + nth as f64 * width;
+            format!(
+                "M{left:.3} {:.3}V{:.3}h{:.3}V{:.3}Z",
+                scales.y(0.0),
+                scales.y(point.value),
+                width * 0.92,
+                scales.y(0.0)
+            )
+        };
+        // The empty stroke at the start makes a lone point a dot.
+        let corner = |(at, point): (usize, &Point)| {
+            format!("{}{:.3} {:.3}h0", if at == 0 { "M" } else { "L" }, scales.x(point.time), scales.y(point.value))
+        };
+        let (shape, outline): (_, String) = match chart.calendar {
+            Some(_) => ("bars", series.points.iter().map(bar).collect()),
+            None if series.points.len() == 1 => ("line dot", series.points.iter().enumerate().map(corner).collect()),
+            None => ("line", series.points.iter().enumerate().map(corner).collect()),
+        };
+        view! { <path class=format!("{shape} {}", colour(nth)) d=outline/> }
+    });
+    series.collect_view().into_any()
+}

@@ -1,0 +1,164 @@
+//! The frame around the pages: the door, the menu and the routes.
+
+use heddle_model::Kind;
+use leptos::html::Main;
+use leptos::prelude::*;
+use leptos_router::components::{FlatRoutes, Route, Router};
+use leptos_router::hooks::use_params_map;
+use leptos_router::path;
+
+use crate::api;
+use crate::components::{Failure, Loading, Logo, Missing, Prompts, Task, fetch, keyed};
+use crate::live::{Connection, Live};
+use crate::navigation::{LeaveGuard, Navigator, base_path};
+use crate::pages::{door, overview, pipelines, runs, settings, sources, triggers, warehouse};
+use crate::session::{self, Access};
+
+#[component]
+pub fn App() -> impl IntoView {
+    LeaveGuard::provide();
+    let base = base_path().trim_end_matches('/').to_owned();
+    view! { <Router base><Entrance/></Router> }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Entry {
+    Setup,
+    Welcome,
+    Usual,
+}
+
+#[component]
+fn Entrance() -> impl IntoView {
+    let navigator = Navigator::provide();
+    let entry = move || match navigator.path().as_str() {
+        "setup" => Entry::Setup,
+        "welcome" => Entry::Welcome,
+        _ => Entry::Usual,
+    };
+    keyed(entry, |entry| match entry {
+        Entry::Setup => view! { <door::SetupPage/> }.into_any(),
+        Entry::Welcome => view! { <door::WelcomePage/> }.into_any(),
+        Entry::Usual => view! { <Guarded/> }.into_any(),
+    })
+}
+
+#[component]
+fn Guarded() -> impl IntoView {
+    let asked = fetch(|| async { api::session().await.map(session::opened) });
+    view! {
+        <Show when=|| session::access() == Access::Unknown>
+            <main class="door">{asked.view(|()| ())}</main>
+        </Show>
+        <Show when=|| matches!(session::access(), Access::SignedOut | Access::Expired)><door::LoginPage/></Show>
+        <Show when=|| matches!(session::access(), Access::SignedIn(_) | Access::Expired)><Shell/></Show>
+    }
+}
+
+#[component]
+fn Shell() -> impl IntoView {
+    let (live, prompts, navigator) = (Live::provide(), Prompts::provide(), Navigator::get());
+    let main = NodeRef::<Main>::new();
+    let focus_main = move || drop(main.get_untracked().map(|main| main.focus()));
+    // A new page is announced by moving the focus to it, unless it has taken the focus itself.
+    let focus_page = move || {
+        if !main.get_untracked().is_some_and(|main| main.contains(document().active_element().as_deref())) {
+            focus_main();
+        }
+    };
+    Effect::watch(move || navigator.path(), move |_, _, _| focus_page(), false);
+    let retry = Callback::new(move |()| live.fetch_config());
+    let not_ready = move || match live.config_loaded.get() {
+        Some(Err(problem)) => view! { <Failure problem retry/> }.into_any(),
+        _ => view! { <Loading/> }.into_any(),
+    };
+    view! {
+        <div class="shell" hidden=|| session::access() == Access::Expired>
+            <Menu skip=Callback::new(move |()| focus_main())/>
+            <main node_ref=main tabindex="-1">
+                <Show when=move || live.connection.get() == Connection::Lost>
+                    <p class="note warn offline" role="alert">
+                        <strong>"Connection lost."</strong>" What you see may be out of date. Reconnecting…"
+                    </p>
+                </Show>
+                <Show when=move || live.config_loaded.get() == Some(Ok(())) fallback=not_ready><Pages/></Show>
+                {prompts.view()}
+            </main>
+        </div>
+    }
+}
+
+/// A page that starts afresh whenever the name in its address changes.
+fn named<V: IntoView + 'static>(page: fn(String) -> V) -> impl IntoView {
+    let parameters = use_params_map();
+    keyed(move || parameters.read().get("name").unwrap_or_default(), move |name| page(name).into_any())
+}
+
+#[component]
+fn Pages() -> impl IntoView {
+    view! {
+        <FlatRoutes fallback=|| view! { <Missing what="page" back="./"/> }>
+            <Route path=path!("/") view=overview::OverviewPage/>
+            <Route path=path!("/runs") view=runs::RunsPage/>
+            <Route path=path!("/runs/:name") view=|| named(runs::run_page)/>
+            <Route path=path!("/triggers") view=triggers::TriggersPage/>
+            <Route path=path!("/triggers/:name") view=|| named(triggers::trigger_page)/>
+            <Route path=path!("/sources") view=sources::SourcesPage/>
+            <Route path=path!("/sources/:name") view=|| named(sources::source_page)/>
+            <Route path=path!("/pipelines") view=pipelines::PipelinesPage/>
+            <Route path=path!("/pipelines/:name") view=|| named(pipelines::pipeline_page)/>
+            <Route path=path!("/warehouse") view=warehouse::WarehousePage/>
+            <Route path=path!("/warehouse/:name") view=|| named(warehouse::table_page)/>
+            <Route path=path!("/settings") view=settings::SettingsPage/>
+        </FlatRoutes>
+    }
+}
+
+#[component]
+fn Menu(skip: Callback<()>) -> impl IntoView {
+    let (navigator, guard, task) = (Navigator::get(), expect_context::<LeaveGuard>(), Task::new());
+    let unfolded = RwSignal::new(false);
+    let entry = move |section: &'static str, label: &'static str| {
+        let current = move || (navigator.path().split('/').next() == Some(section)).then_some("page");
+        let href = if section.is_empty() { "./" } else { section };
+        view! { <a href=href aria-current=current on:click=move |_| unfolded.set(false)>{label}</a> }
+    };
+    let user = || match session::access() {
+        Access::SignedIn(user) => user,
+        _ => String::new(),
+    };
+    let sign_out = move |_| {
+        if guard.release() {
+            // Loading the app anew leaves nothing of this login in memory.
+            task.attempt(api::sign_out(), |()| drop(location().set_href(&base_path())));
+        }
+    };
+    view! {
+        <nav class="menu" class:unfolded=unfolded aria-label="Main">
+            <button class="skip" on:click=move |_| skip.run(())>"Skip to content"</button>
+            <div class="menu-top">
+                <Logo/>
+                <button
+                    class="fold"
+                    aria-expanded=move || unfolded.get().to_string()
+                    on:click=move |_| unfolded.set(!unfolded.get())
+                >"Menu"</button>
+            </div>
+            <div class="menu-entries">
+                {entry("", "Overview")}
+                {entry("runs", "Runs")}
+                <p class="menu-group">"Collect"</p>
+                {entry(Kind::Triggers.table(), "Triggers")}
+                {entry(Kind::Sources.table(), "Data Sources")}
+                {entry(Kind::Pipelines.table(), "Pipelines")}
+                {entry("warehouse", "Warehouse")}
+                <p class="menu-group">"Admin"</p>
+                {entry(Kind::Settings.table(), "Settings")}
+                <div class="menu-user">
+                    <span>{user}</span>
+                    <button class="quiet" on:click=sign_out>"Sign out"</button>
+                </div>
+            </div>
+        </nav>
+    }
+}
