@@ -103,7 +103,8 @@ pub fn instant(time: Time) -> String {
 /// `Sat 26 Dec 02:00` in a named time zone, or in the browser's own if it does not know that one.
 pub fn in_zone(time: Time, zone: &str) -> String {
     let mut options = serde_json::json!({
-        "timeZone": zone, "weekday": "short", "day": "numeric", "month": "short", "hour": "2-digit", "minute": "2-digit",
+        "timeZone": zone, "weekday": "short", "day": "numeric", "month": "short",
+        "hour": "2-digit", "minute": "2-digit",
     });
     if time.0 % 60_000 != 0 {
         options["second"] = "2-digit".into();

@@ -193,7 +193,7 @@ impl LeaveGuard {
     /// Whether the user is content to lose what is unsaved, which is then no longer guarded.
     pub fn release(self) -> bool {
         let released = self.stays("").is_none();
-        if released {
+        if released && self.unsaved_at().is_some() {
             self.editor.set_value(None);
         }
         released

@@ -72,7 +72,11 @@ pub fn Stat(
 /// A table that scrolls sideways where it does not fit, by keyboard too.
 #[component]
 pub fn Scroll(label: &'static str, children: Children) -> impl IntoView {
-    view! { <div class="scroll" tabindex="0" role="group" aria-label=label><table aria-label=label>{children()}</table></div> }
+    view! {
+        <div class="scroll" tabindex="0" role="group" aria-label=label>
+            <table aria-label=label>{children()}</table>
+        </div>
+    }
 }
 
 pub fn headings(titles: &[&'static str]) -> AnyView {
@@ -127,7 +131,7 @@ pub fn Tab(
     view! {
         <a href=move || tabs.href(id) aria-current=move || tabs.is(id).then_some("true") data-noscroll="">
             {label}
-            {move || wrong.get().then(|| view! { <span class="flag" role="img" aria-label="has errors">"!"</span> })}
+            {move || wrong.get().then(|| view! { " "<span class="flag" role="img" aria-label="has errors">"!"</span> })}
         </a>
     }
 }

@@ -122,7 +122,9 @@ pub fn List(
     let is_long = move || rows.read().len() > SHORT_LIST || !query.get("search").is_empty();
     let nothing = move || move || empty(if rows.read().is_empty() { none } else { "Nothing matches the search." });
     view! {
-        <Show when=is_long><div class="toolbar"><Search query label=format!("Search {}", label.to_lowercase())/></div></Show>
+        <Show when=is_long>
+            <div class="toolbar"><Search query label=format!("Search {}", label.to_lowercase())/></div>
+        </Show>
         <Show when=move || total.get() != 0 fallback=nothing>
             <Scroll label>
                 <thead><tr>{move || columns.read_value().iter().map(heading).collect_view()}</tr></thead>
@@ -144,7 +146,9 @@ pub fn sort_heading(query: Query, title: String, class: &'static str, aside: Opt
     let sort = move |_| query.set(&[("sort", &column), ("descending", descending), ("page", "")]);
     view! {
         <th class=class aria-sort=order>
-            <button type="button" class="sort" title=aside on:click=sort>{title}<span aria-hidden="true">{arrow}</span></button>
+            <button type="button" class="sort" title=aside on:click=sort>
+                {title}<span aria-hidden="true">{arrow}</span>
+            </button>
         </th>
     }
     .into_any()
@@ -172,7 +176,10 @@ pub fn Search(query: Query, #[prop(into)] label: String) -> impl IntoView {
         }
     };
     view! {
-        <input type="search" node_ref=input aria-label=label.clone() placeholder=label on:input=typed on:keydown=ignore_enter/>
+        <input
+            type="search" node_ref=input aria-label=label.clone() placeholder=label on:input=typed
+            on:keydown=ignore_enter
+        />
     }
 }
 
@@ -225,7 +232,11 @@ pub fn Narrow(
         choices.insert(0, (String::new(), all.to_owned()));
         options(choices, &chosen)
     };
-    view! { <select aria-label=label on:change=move |event| query.filter(key, &event_target_value(&event))>{options}</select> }
+    view! {
+        <select aria-label=label on:change=move |event| query.filter(key, &event_target_value(&event))>
+            {options}
+        </select>
+    }
 }
 
 /// The options of a `select`. A chosen value that is not among them is added, so that it shows.

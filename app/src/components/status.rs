@@ -62,8 +62,10 @@ pub fn last_run(last: Option<LastRun>, now: Time) -> AnyView {
 
 /// How far off an instant is, with the instant itself as a tooltip.
 pub fn ago(time: Time, now: Time) -> AnyView {
-    view! { <time class="soft" datetime=time.to_string() title=format::instant(time)>{format::relative(time, now)}</time> }
-        .into_any()
+    view! {
+        <time class="soft" datetime=time.to_string() title=format::instant(time)>{format::relative(time, now)}</time>
+    }
+    .into_any()
 }
 
 /// The class that gives the nth source or series its colour.
@@ -81,8 +83,10 @@ pub fn thread_squares(in_use: u32, limit: u32, nth: usize) -> AnyView {
         (0..total).map(|thread| view! { <i class:busy={thread < in_use}></i> }).collect_view().into_any()
     };
     let label = format!("{in_use} of {} in use", format::counted(total, "thread"));
-    view! { <span class=format!("threads {}", colour(nth)) role="img" aria-label=label.clone() title=label>{shapes}</span> }
-        .into_any()
+    view! {
+        <span class=format!("threads {}", colour(nth)) role="img" aria-label=label.clone() title=label>{shapes}</span>
+    }
+    .into_any()
 }
 
 pub fn progress(counts: ElementCounts) -> AnyView {

@@ -41,7 +41,9 @@ pub fn Names(
         <div class="field">
             <label for=at.id()>{at.label}</label>
             <ul class="chips">{move || chosen.get().into_iter().map(chip).collect_view()}</ul>
-            <select id=at.id() aria-invalid=move || remarks.invalid() aria-describedby=remarks.id() on:change=add>{others}</select>
+            <select id=at.id() aria-invalid=move || remarks.invalid() aria-describedby=remarks.id() on:change=add>
+                {others}
+            </select>
             {remarks.view(hint)}
         </div>
     }
@@ -106,18 +108,35 @@ pub fn Pairs(
         };
         let label = format!("Value of {noun}");
         let control = if values.is_empty() {
-            view! { <input aria-label=label placeholder="Value" autocomplete="off" prop:value=value on:input=move |event| edit(value, event)/> }.into_any()
+            view! {
+                <input
+                    aria-label=label placeholder="Value" autocomplete="off" prop:value=value
+                    on:input=move |event| edit(value, event)
+                />
+            }
+            .into_any()
         } else {
-            view! { <select aria-label=label on:change=move |event| edit(value, event)>{options(choices(values), &value.get_untracked())}</select> }.into_any()
+            view! {
+                <select aria-label=label on:change=move |event| edit(value, event)>
+                    {options(choices(values), &value.get_untracked())}
+                </select>
+            }
+            .into_any()
         };
         view! {
             <div class="pair">
                 <input
-                    id=format!("{}-{id}", at.id()) aria-label=format!("Name of {noun}") placeholder="Name" autocomplete="off"
+                    id=format!("{}-{id}", at.id()) aria-label=format!("Name of {noun}") placeholder="Name"
+                    autocomplete="off"
                     prop:value=name on:input=move |event| edit(name, event)
                 />
                 {control}
-                <button type="button" class="quiet" aria-label=move || format!("Remove {noun} {}", name.get()) on:click=remove>"✕"</button>
+                <button
+                    type="button" class="quiet" aria-label=move || format!("Remove {noun} {}", name.get())
+                    on:click=remove
+                >
+                    "✕"
+                </button>
             </div>
         }
     };
@@ -128,7 +147,9 @@ pub fn Pairs(
             <legend>{at.label}</legend>
             <For each=move || pairs.get() key=|pair| pair.id children=row/>
             <button type="button" id=at.id() on:click=add>"Add "{noun}</button>
-            <Show when=has_twins><div class="remarks"><p class="warning">"A name stands twice; the last one counts."</p></div></Show>
+            <Show when=has_twins>
+                <div class="remarks"><p class="warning">"A name stands twice; the last one counts."</p></div>
+            </Show>
             {remarks.view(hint)}
         </fieldset>
     }

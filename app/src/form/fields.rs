@@ -90,7 +90,8 @@ pub fn Text(
     };
     let list = (!suggestions.is_empty()).then(|| format!("{}-suggestions", at.id()));
     let suggestions = list.clone().map(|id| {
-        view! { <datalist id=id>{suggestions.into_iter().map(|text| view! { <option value=text></option> }).collect_view()}</datalist> }
+        let options = suggestions.into_iter().map(|text| view! { <option value=text></option> });
+        view! { <datalist id=id>{options.collect_view()}</datalist> }
     });
     let control = match lines {
         Some(lines) => view! {

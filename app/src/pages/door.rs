@@ -47,7 +47,9 @@ pub fn LoginPage() -> impl IntoView {
     focus_soon("#field-user:not(form:focus-within *)".to_owned());
     view! {
         <Door title="Sign in">
-            {has_expired.then(|| view! { <p class="note info">"Your login has ended. Sign in to go on where you were."</p> })}
+            <Show when=move || has_expired>
+                <p class="note info">"Your login has ended. Sign in to go on where you were."</p>
+            </Show>
             {move || failure.get().map(|problem| view! { <Failure problem/> })}
             <form novalidate on:submit=sign_in>
                 <Text at=draft.at("user", "User name") autocomplete="username"/>
@@ -125,15 +127,15 @@ pub fn WelcomePage() -> impl IntoView {
             Err(problem) => failure.set(Some(problem)),
         },
     );
-    let outcome = move || {
-        match failure.get() {
+    let outcome = move || match failure.get() {
         None => view! { <Loading/> }.into_any(),
         Some(problem) => view! {
             <Failure problem/>
-            <p class="soft">"Open the link that "<code>"heddle demo"</code>" printed last, or "<a href="./">"sign in"</a>"."</p>
+            <p class="soft">
+                "Open the link that "<code>"heddle demo"</code>" printed last, or "<a href="./">"sign in"</a>"."
+            </p>
         }
         .into_any(),
-    }
     };
     view! { <Door title="Welcome to the demo">{outcome}</Door> }
 }

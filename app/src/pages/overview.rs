@@ -1,13 +1,16 @@
 //! The first page: what runs, what waits and why, and what needs a look.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use heddle_model::{Kind, Run, RunStatus, Time};
 use leptos::prelude::*;
 
 use super::runs::{StartButton, run_length};
 use crate::components::*;
-use crate::format::{self, count, counted};
+use crate::format::{count, counted};
 use crate::live::{Connection, Live};
-use crate::navigation::{NEW, object_href};
+use crate::navigation::{NEW, object_href, run_href};
 
 /// How many lines a card shows. Each has a page with the rest.
 const LINES: usize = 8;
@@ -15,12 +18,14 @@ const LINES: usize = 8;
 #[component]
 pub fn OverviewPage() -> impl IntoView {
     let live = Live::get();
-    let has_run = Memo::new(move |_| live.runs.read().values().any(|run| run.trigger.is_some()));
+    let has_run = Memo::new(move |_| {
+        live.triggers.read().values().any(|status| status.last_run.is_some() || status.current_run.is_some())
+    });
     view! {
         <div class="page">
             <Header title="Overview"/>
             <Show when=move || live.connection.get() != Connection::Opening fallback=|| view! { <Loading/> }>
-                <Show when=move || !has_run.get() && live.triggers.read().values().all(|status| status.last_run.is_none())>
+                <Show when=move || !has_run.get()>
                     <FirstSteps/>
                 </Show>
                 <Show when=move || live.config(|config| !config.triggers.is_empty()) || !live.runs.read().is_empty()>
@@ -102,11 +107,22 @@ fn Activity() -> impl IntoView {
         view! { <li>{link(Kind::Triggers, name)}<span class="end">{ago(*time, live.now())}</span></li> }.into_any()
     };
     let ended = move |run: &Run| {
-        let when = run.ended_at.map(|time| ago(time, live.now()));
-        view! { <li>{run_pill(run)}{run_link(run)}<span class="end">{run_length(run, live)}<span class="when">{when}</span></span></li> }.into_any()
+        let when = view! { <span class="when">{run.ended_at.map(|time| ago(time, live.now()))}</span> };
+        view! { <li>{run_pill(run)}{run_link(run)}<span class="end">{run_length(run, live)}{when}</span></li> }
+            .into_any()
     };
-    let latest =
-        move || live.runs.read().values().rev().filter(|run| run.status.has_ended()).take(LINES).map(ended).collect();
+    let latest = move || {
+        let runs = live.runs.read();
+        let mut latest: Vec<&Run> = runs.values().filter(|run| run.status.has_ended()).collect();
+        latest.sort_by_key(|run| Reverse(run.ended_at));
+        lines(latest.into_iter().map(ended), "No run has ended yet.", "runs")
+    };
+    let under_way = move || lines(active.read().iter().map(|run| running(run, live)), "Nothing is running.", "runs");
+    let attention = move || {
+        let none = "Nothing has failed, and nothing is overdue.";
+        lines(troubles.read().iter().map(|trouble| trouble.view(live.now())), none, "triggers")
+    };
+    let next = move || lines(firings.read().iter().map(firing), "No trigger is scheduled.", "triggers");
     view! {
         <div class="stats">
             <Stat
@@ -128,25 +144,20 @@ fn Activity() -> impl IntoView {
         </div>
         <div class="columns wide-first">
             <div class="stack">
-                <Card title="Running now">
-                    {move || lines(active.read().iter().map(|run| running(run, live)).take(LINES + 1).collect(), "Nothing is running.", "runs")}
-                </Card>
-                <Card title="Needs attention">
-                    {move || lines(troubles.read().iter().take(LINES + 1).map(|trouble| trouble.view(live.now())).collect(), "Nothing has failed, and nothing is overdue.", "triggers")}
-                </Card>
-                <Card title="Latest runs">{move || lines(latest(), "No run has ended yet.", "runs")}</Card>
+                <Card title="Running now">{under_way}</Card>
+                <Card title="Needs attention">{attention}</Card>
+                <Card title="Latest runs">{latest}</Card>
             </div>
             <div class="stack">
-                <Card title="Threads in use">{move || lines(source_lines(live), "There is no data source.", "sources")}</Card>
-                <Card title="Next firings">
-                    {move || lines(firings.read().iter().take(LINES + 1).map(firing).collect(), "No trigger is scheduled.", "triggers")}
-                </Card>
+                <Card title="Threads in use">{move || source_lines(live)}</Card>
+                <Card title="Next firings">{next}</Card>
             </div>
         </div>
     }
 }
 
-fn lines(mut items: Vec<AnyView>, none: &'static str, all: &'static str) -> AnyView {
+fn lines(items: impl Iterator<Item = AnyView>, none: &'static str, all: &'static str) -> AnyView {
+    let mut items: Vec<AnyView> = items.take(LINES + 1).collect();
     if items.is_empty() {
         return view! { <p class="soft">{none}</p> }.into_any();
     }
@@ -165,7 +176,9 @@ fn running(run: &Run, live: Live) -> AnyView {
     view! {
         <li>
             {run_pill(run)}{run_link(run)}
-            <span class="end">{progress(run.elements)}{done}<span class="when soft">{run_length(run, live)}</span></span>
+            <span class="end">
+                {done}{progress(run.elements)}<span class="when soft">{run_length(run, live)}</span>
+            </span>
             {waits.collect_view()}
         </li>
     }
@@ -173,14 +186,14 @@ fn running(run: &Run, live: Live) -> AnyView {
 }
 
 /// In name order, so that lines do not jump; but where not all fit, idle sources give way.
-fn source_lines(live: Live) -> Vec<AnyView> {
+fn source_lines(live: Live) -> AnyView {
     let (stored, statuses) = (live.stored.read(), live.sources.read());
     let is_busy = |name: &String| statuses.get(name).is_some_and(|status| status.in_use + status.waiting != 0);
     let mut names: Vec<&String> = stored.config.sources.keys().collect();
     if names.len() > LINES {
         names.sort_by_key(|name| !is_busy(name));
     }
-    let line = |(nth, name): (usize, &String)| {
+    let line = |name: &String| {
         let (in_use, waiting) = statuses.get(name).map_or((0, 0), |status| (status.in_use, status.waiting));
         let cap = stored.config.max_threads(name);
         let text = match (cap, in_use) {
@@ -188,11 +201,17 @@ fn source_lines(live: Live) -> Vec<AnyView> {
             (None, 0) => "idle".to_owned(),
             (None, _) => format!("{in_use} in use"),
         };
-        let waiting = (waiting != 0).then(|| soft(format!("{} waiting", format::count(waiting))));
-        let squares = (cap.is_some() || in_use != 0).then(|| thread_squares(in_use, cap.unwrap_or(in_use), nth));
-        view! { <li>{link(Kind::Sources, name)}{waiting}<span class="end">{squares}<span class="when soft">{text}</span></span></li> }.into_any()
+        let waiting = (waiting != 0).then(|| soft(format!("{} waiting", count(waiting))));
+        let squares = (cap.is_some() || in_use != 0).then(|| thread_squares(in_use, cap.unwrap_or(in_use), 0));
+        view! {
+            <li>
+                {link(Kind::Sources, name)}{waiting}
+                <span class="end">{squares}<span class="when soft">{text}</span></span>
+            </li>
+        }
+        .into_any()
     };
-    names.into_iter().take(LINES + 1).enumerate().map(line).collect()
+    lines(names.into_iter().map(line), "There is no data source.", "sources")
 }
 
 #[derive(PartialEq)]
@@ -224,7 +243,7 @@ fn troubles(live: Live) -> Vec<Trouble> {
     let failed = |name: &str, id, since| Trouble {
         is_overdue: false,
         title: format!("{name} #{id}"),
-        href: crate::navigation::run_href(id),
+        href: run_href(id),
         since,
         cause: runs.get(&id).and_then(|run: &Run| run.error.clone()),
     };
@@ -241,11 +260,11 @@ fn troubles(live: Live) -> Vec<Trouble> {
         troubles.extend(last.map(|last| failed(name, last.id, last.ended_at)));
     }
     let direct = runs.values().filter_map(|run| Some((run.pipeline.as_ref()?, (run, run.ended_at?))));
-    for (name, (run, ended_at)) in direct.collect::<std::collections::BTreeMap<_, _>>() {
+    for (name, (run, ended_at)) in direct.collect::<BTreeMap<_, _>>() {
         if run.status == RunStatus::Failed && stored.config.pipelines.contains_key(name) {
             troubles.push(failed(name, run.id, ended_at));
         }
     }
-    troubles.sort_by_key(|trouble| std::cmp::Reverse(trouble.since));
+    troubles.sort_by_key(|trouble| Reverse(trouble.since));
     troubles
 }

@@ -15,7 +15,7 @@ pub fn SettingsPage() -> impl IntoView {
     Editor::open(Kind::Settings, String::new(), json!({}), |_, _| ()).map(|editor| {
         let draft = editor.draft;
         let per_trigger_hint = Signal::derive(move || match draft.text("warehouse").as_str() {
-            "" | WAREHOUSE => "How many elements of one run may query the embedded warehouse at once. Blank means 1.".to_owned(),
+            "" | WAREHOUSE => "How many elements of one run may query it at once. Blank means 1.".to_owned(),
             source => format!("Not in use: the setting of `{source}` applies instead."),
         });
         view! {
@@ -25,7 +25,8 @@ pub fn SettingsPage() -> impl IntoView {
                         <Select
                             at=draft.at("warehouse", "Collect Into") blank="The embedded SQLite file" default=WAREHOUSE
                             choices=move || sql_sources(live)
-                            hint="Choose a SQL source to let BI tools reach the data. What is collected already is not moved."
+                            hint="Choose a SQL source to let BI tools reach the data. \
+                                  What is collected already is not moved."
                         />
                         <Text
                             at=draft.at("warehouse_threads_per_trigger", "Threads per Trigger execution")

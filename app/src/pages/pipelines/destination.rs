@@ -49,19 +49,36 @@ pub fn Destination(editor: Editor) -> impl IntoView {
     view! {
         <Card>
             <Select at=draft.at("element", "Type") blank="Dataset" choices=types hint=meaning/>
-            <Select at=draft.at("to.source", "Write To") blank="The warehouse" default=WAREHOUSE choices=move || sql_sources(live)/>
-            <Text at=draft.at("to.table", "Table") code=true placeholder=editor.name hint="Created if need be. Blank means the pipeline's name."/>
+            <Select
+                at=draft.at("to.source", "Write To") blank="The warehouse" default=WAREHOUSE
+                choices=move || sql_sources(live)
+            />
+            <Text
+                at=draft.at("to.table", "Table") code=true placeholder=editor.name
+                hint="Created if need be. Blank means the pipeline's name."
+            />
             <Show when=is(ElementType::Dataset)>
-                <Select at=draft.at("to.mode", "Mode") blank="Replace: swap all rows at once" default="replace" choices=modes/>
+                <Select
+                    at=draft.at("to.mode", "Mode") blank="Replace: swap all rows at once" default="replace"
+                    choices=modes
+                />
                 <Show when=move || draft.text("to.mode") == "upsert">
-                    <Text at=draft.at("to.key", "Key") entry=Entry::Words code=true placeholder="id" hint="The columns that identify a row, with commas between them."/>
+                    <Text
+                        at=draft.at("to.key", "Key") entry=Entry::Words code=true placeholder="id"
+                        hint="The columns that identify a row, with commas between them."
+                    />
                 </Show>
             </Show>
             <Show when=is(ElementType::Metric)>
-                <Select at=draft.at("calendar", "Calendar") blank="None" choices=calendars hint="The chart then sums the values of each period."/>
+                <Select
+                    at=draft.at("calendar", "Calendar") blank="None" choices=calendars
+                    hint="The chart then sums the values of each period."
+                />
             </Show>
             <Show when=is(ElementType::Report)>
-                <Text at=draft.at("keep", "Snapshots to Keep") entry=Entry::Number placeholder="10" hint="Blank means 10."/>
+                <Text
+                    at=draft.at("keep", "Snapshots to Keep") entry=Entry::Number placeholder="10" hint="Blank means 10."
+                />
             </Show>
             {collected}
         </Card>

@@ -85,7 +85,10 @@ pub fn pipeline_page(name: String) -> impl IntoView {
             <nav class="tabs" aria-label="Pipeline">
                 <Tab tabs id="origin" label="Origin" wrong=draft.is_wrong(is_origin)/>
                 <Tab tabs id="destination" label="Destination" wrong=draft.is_wrong(is_destination)/>
-                <Tab tabs id="run" label="Run" wrong=draft.is_wrong(|problem| !is_origin(problem) && !is_destination(problem))/>
+                <Tab
+                    tabs id="run" label="Run"
+                    wrong=draft.is_wrong(|problem| !is_origin(problem) && !is_destination(problem))
+                />
             </nav>
             <Show when=move || !tabs.is("run")>
                 <div class="columns form-first">

@@ -34,12 +34,15 @@ pub fn PipelinesPage() -> impl IntoView {
     view! {
         <div class="page">
             <Header title="Pipelines">
-                <div class="actions"><a class="button primary" href=object_href(Kind::Pipelines, NEW)>"New pipeline"</a></div>
+                <div class="actions">
+                    <a class="button primary" href=object_href(Kind::Pipelines, NEW)>"New pipeline"</a>
+                </div>
             </Header>
             <Card>
                 <List
                     label="Pipelines" rows=move || live.names(Kind::Pipelines) columns query=Query::url()
-                    none="There is no pipeline yet. A pipeline reads rows from a data source and writes them to a table."
+                    none="There is no pipeline yet. A pipeline reads rows from a data source and writes them to a \
+                          table."
                 />
             </Card>
         </div>

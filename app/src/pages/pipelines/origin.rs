@@ -44,20 +44,28 @@ pub fn Origin(editor: Editor) -> impl IntoView {
             <NameField editor hint="Letters, digits, `_` and `-`. The warehouse table gets the same name."/>
             <Select at=draft.at("from.source", "Data Source") blank="Choose…" choices=sources/>
             <Show when=move || live.config(|config| config.sources.is_empty())>
-                <p class="note info">"There is no data source yet. "<a href=object_href(Kind::Sources, NEW)>"Connect one"</a></p>
+                <p class="note info">
+                    "There is no data source yet. "<a href=object_href(Kind::Sources, NEW)>"Connect one"</a>
+                </p>
             </Show>
             <Show when=takes("query")>
                 <Text
-                    at=draft.at("from.query", "Query") entry=Entry::Verbatim lines=8 code=true placeholder="select * from orders"
+                    at=draft.at("from.query", "Query") entry=Entry::Verbatim lines=8 code=true
+                    placeholder="select * from orders"
                     hint="It may bind `:scheduled_time`, `:last_measurement_time` and the parameters below."
                 />
                 <Text at=draft.at("from.table", "Table") code=true hint="Instead of a query: all rows of this table."/>
             </Show>
             <Show when=takes("path")>
-                <Text at=draft.at("from.path", "Path") code=true placeholder="/accounts" hint="Added to the source's URL."/>
+                <Text
+                    at=draft.at("from.path", "Path") code=true placeholder="/accounts" hint="Added to the source's URL."
+                />
             </Show>
             <Show when=takes("file")>
-                <Text at=draft.at("from.file", "File") code=true placeholder="people.csv" hint="Inside the source's folder. A pattern such as `sales-*.csv` reads several."/>
+                <Text
+                    at=draft.at("from.file", "File") code=true placeholder="people.csv"
+                    hint="Inside the source's folder. A pattern such as `sales-*.csv` reads several."
+                />
             </Show>
             <Show when=takes("run")>
                 <Text
@@ -69,7 +77,8 @@ pub fn Origin(editor: Editor) -> impl IntoView {
             <Show when=move || takes("query")() || !draft.get("params").is_null()>
                 <Pairs
                     at=draft.at("params", "Parameters") noun="parameter" entry=Entry::Scalar
-                    hint="The query binds each as `:name`, and a run may override it. Put a number in quotes to make it text."
+                    hint="The query binds each as `:name`, and a run may override it. \
+                          Put a number in quotes to make it text."
                 />
             </Show>
         </Card>
@@ -101,18 +110,32 @@ fn Reading(draft: Draft, kind: Memo<Option<SourceKind>>) -> impl IntoView {
     view! {
         <Show when=is_text>
             <div class="fields">
-                <Select at=draft.at("from.format", "Format") blank="Automatic" choices=|| choices(FORMATS) hint=format_hint/>
-                <Text at=draft.at("from.encoding", "Encoding") placeholder="utf-8" suggestions=["utf-8", "windows-1252", "utf-16le"].map(String::from).to_vec()/>
+                <Select
+                    at=draft.at("from.format", "Format") blank="Automatic" choices=|| choices(FORMATS) hint=format_hint
+                />
+                <Text
+                    at=draft.at("from.encoding", "Encoding") placeholder="utf-8"
+                    suggestions=["utf-8", "windows-1252", "utf-16le"].map(String::from).to_vec()
+                />
             </div>
         </Show>
         <Show when=is_json>
-            <Text at=draft.at("from.rows", "Rows At") code=true placeholder="/data" hint="A JSON pointer to the rows. Blank means the whole document."/>
+            <Text
+                at=draft.at("from.rows", "Rows At") code=true placeholder="/data"
+                hint="A JSON pointer to the rows. Blank means the whole document."
+            />
         </Show>
         <Show when=move || is_text() && is_table()>
             <div class="fields">
-                <Text at=draft.at("from.delimiter", "Delimiter") entry=Entry::Symbol placeholder="Detected" hint="`\\t` is a tab."/>
-                <Text at=draft.at("from.null", "Text for NULL") entry=Entry::Symbol hint="Such as `NA`; `\"\"` is empty text."/>
-                <Text at=draft.at("from.header_row", "Header Row") entry=Entry::Number placeholder="1"/>
+                <Text
+                    at=draft.at("from.delimiter", "Delimiter") entry=Entry::Symbol placeholder="Detected"
+                    hint="`\\t` is a tab."
+                />
+                <Text
+                    at=draft.at("from.null", "Text for NULL") entry=Entry::Symbol
+                    hint="Such as `NA`; `\"\"` is empty text."
+                />
+                <Text at=draft.at("from.header_row", "Header Row") entry=Entry::Number placeholder="Detected"/>
             </div>
         </Show>
         <div class="fields">
@@ -125,6 +148,9 @@ fn Reading(draft: Draft, kind: Memo<Option<SourceKind>>) -> impl IntoView {
                 choices=|| choices(&[("dmy", "Day first"), ("mdy", "Month first")])
             />
         </div>
-        <Pairs at=draft.at("from.types", "Column Types") noun="column" values=COLUMN_TYPES hint="Only for columns whose type is guessed wrongly."/>
+        <Pairs
+            at=draft.at("from.types", "Column Types") noun="column" values=COLUMN_TYPES
+            hint="Only for columns whose type is guessed wrongly."
+        />
     }
 }

@@ -62,7 +62,11 @@ pub fn PreviewCard(previewer: Previewer) -> impl IntoView {
     view! {
         <section class="card preview" aria-label="First rows">
             <div class="toolbar">
-                <button type="button" aria-disabled=move || previewer.task.aria_busy() on:click=move |_| previewer.ask()>"Preview"</button>
+                <button
+                    type="button" aria-disabled=move || previewer.task.aria_busy() on:click=move |_| previewer.ask()
+                >
+                    "Preview"
+                </button>
                 <span class="soft" role="status">{move || previewer.status()}</span>
             </div>
             {content}

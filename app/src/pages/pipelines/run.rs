@@ -41,17 +41,29 @@ pub fn RunTab(
     view! {
         <div class="columns halves">
             <Card title="As an element">
-                <Select at=draft.at("trigger", "Trigger") blank="None: on request only" choices=move || named_choices(live.names(Kind::Triggers))/>
+                <Select
+                    at=draft.at("trigger", "Trigger") blank="None: on request only"
+                    choices=move || named_choices(live.names(Kind::Triggers))
+                />
                 <Show when=move || !draft.get("trigger").is_null()>
-                    <Names at=draft.at("after", "After") among=siblings hint="Elements of the same trigger that must have succeeded first."/>
+                    <Names
+                        at=draft.at("after", "After") among=siblings
+                        hint="Elements of the same trigger that must have succeeded first."
+                    />
                 </Show>
             </Card>
             <Card title="When it fails">
                 <div class="fields">
-                    <Text at=draft.at("retries", "Retries") entry=Entry::Number placeholder="0" hint="It holds no thread between them."/>
+                    <Text
+                        at=draft.at("retries", "Retries") entry=Entry::Number placeholder="0"
+                        hint="It holds no thread between them."
+                    />
                     <Text at=draft.at("retry_delay", "Retry Delay") placeholder="1s" hint="Doubles with each retry."/>
                 </div>
-                <Text at=draft.at("timeout", "Timeout") placeholder="Never" hint="Such as `10m`. Stops an attempt that has lasted this long."/>
+                <Text
+                    at=draft.at("timeout", "Timeout") placeholder="Never"
+                    hint="Such as `10m`. Stops an attempt that has lasted this long."
+                />
             </Card>
         </div>
         <Show when=move || !editor.is_new && !draft.get("params").is_null()>

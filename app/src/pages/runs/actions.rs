@@ -46,13 +46,20 @@ pub fn RunActions(followed: Followed) -> impl IntoView {
     view! {
         <div class="actions">
             <Show when=move || !is_over.get() && run.read().stopping.is_none()>
-                <button type="button" title="Start nothing new, and let running elements end" on:click=move |_| stop(Stop::Abort)>"Abort"</button>
+                <button
+                    type="button" title="Start nothing new, and let running elements end"
+                    on:click=move |_| stop(Stop::Abort)
+                >
+                    "Abort"
+                </button>
             </Show>
             <Show when=move || !is_over.get() && run.read().stopping != Some(Stop::Cancel)>
                 <button type="button" title="Also stop the running elements" on:click=ask_to_cancel>"Cancel"</button>
             </Show>
             <Show when=move || is_over.get() && is_partial()>
-                <button type="button" title="Leave out the elements that succeeded" on:click=move |_| rerun(true)>"Run only what failed"</button>
+                <button type="button" title="Leave out the elements that succeeded" on:click=move |_| rerun(true)>
+                    "Run only what failed"
+                </button>
             </Show>
             <Show when=move || is_over.get()>
                 <button type="button" on:click=move |_| rerun(false)>"Run again"</button>

@@ -72,7 +72,9 @@ fn Loaded(followed: Followed, is_page: bool) -> impl IntoView {
         <Summary followed/>
         <Show when=move || followed.has_elements() fallback=|| view! { <Loading/> }>
             <Card title="Timeline"><Timeline followed/></Card>
-            <Show when=move || run.read().elements.queued != 0><Card title="Waiting"><WaitingList followed/></Card></Show>
+            <Show when=move || run.read().elements.queued != 0>
+                <Card title="Waiting"><WaitingList followed/></Card>
+            </Show>
             <Card title="Elements"><ElementList followed log_query/></Card>
         </Show>
         <Card title="Log"><Log followed query=log_query/></Card>

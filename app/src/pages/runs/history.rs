@@ -27,7 +27,10 @@ pub fn RunsPage() -> impl IntoView {
                 <div class="toolbar">
                     <Search query label="Search runs"/>
                     <Narrow query key="status" label="Status" all="Any status" choices=statuses/>
-                    <Narrow query key="trigger" label="Trigger" all="Any trigger" choices=move || named_choices(live.names(Kind::Triggers))/>
+                    <Narrow
+                        query key="trigger" label="Trigger" all="Any trigger"
+                        choices=move || named_choices(live.names(Kind::Triggers))
+                    />
                 </div>
                 <RunList query filter page_rows=PAGE_ROWS/>
             </Card>
@@ -38,8 +41,15 @@ pub fn RunsPage() -> impl IntoView {
 /// The runs of one trigger, or the runs of one pipeline by itself.
 #[component]
 pub fn RecentRuns(kind: Kind, name: String) -> impl IntoView {
-    let key = if kind == Kind::Triggers { "trigger" } else { "pipeline" };
-    view! { <Card title="Recent runs"><RunList query=Query::default() filter=move || vec![(key, name.clone())] page_rows=20/></Card> }
+    let (key, aside) = match kind {
+        Kind::Triggers => ("trigger", ""),
+        _ => ("pipeline", "of this pipeline by itself, outside its trigger"),
+    };
+    view! {
+        <Card title="Recent runs" aside>
+            <RunList query=Query::default() filter=move || vec![(key, name.clone())] page_rows=20/>
+        </Card>
+    }
 }
 
 #[component]

@@ -37,6 +37,7 @@ pub fn Summary(followed: Followed) -> impl IntoView {
             parts.iter().filter(|(n, _)| *n != 0).map(|(n, word)| format!("{} {word}", count(*n))).collect();
         if parts.is_empty() { "none failed".to_owned() } else { parts.join(", ") }
     };
+    let done = move || run.with(|run| format!("{} of {}", count(run.elements.succeeded), count(run.elements.total)));
     let rows = move || run.with(|run| if run.status.has_ended() { run.rows_written } else { run.rows_read });
     let pace = move || {
         let run = run.read();
@@ -63,12 +64,11 @@ pub fn Summary(followed: Followed) -> impl IntoView {
     view! {
         <div class="stats">
             <Stat label="Threads" figure=threads detail=standby/>
-            <Stat
-                label="Elements done" detail=elements
-                figure=move || run.with(|run| format!("{} of {}", count(run.elements.succeeded), count(run.elements.total)))
-            />
+            <Stat label="Elements done" figure=done detail=elements/>
             <Stat label="Rows" figure=move || count(rows()) detail=pace/>
-            <div class="card stat" role="group" aria-label="Sources"><small>"Sources"</small><ul class="legend">{sources}</ul></div>
+            <div class="card stat" role="group" aria-label="Sources">
+                <small>"Sources"</small><ul class="legend">{sources}</ul>
+            </div>
         </div>
     }
 }

@@ -166,7 +166,9 @@ fn draw(lanes: BTreeMap<u32, Vec<Bar<'_>>>, axis: Axis, now: Option<Time>, sourc
     let left_out = (lane_count > MAX_LANES)
         .then(|| view! { <p class="soft">"The first "{MAX_LANES}" of "{lane_count}" threads."</p> });
     view! {
-        <div class="timeline" class:dense={lane_count > ROOMY_LANES} role="img" aria-label=label>{stages}{lanes}{marks}{present}</div>
+        <div class="timeline" class:dense={lane_count > ROOMY_LANES} role="img" aria-label=label>
+            {stages}{lanes}{marks}{present}
+        </div>
         {left_out}
     }
     .into_any()
@@ -181,8 +183,9 @@ fn stages(lanes: &BTreeMap<u32, Vec<Bar<'_>>>, axis: Axis) -> AnyView {
     starts.sort();
     let stage = |(at, (start, element)): (usize, &(Time, ElementType))| {
         let end = starts.get(at + 1).map_or(100.0, |(next, _)| axis.percent(*next));
-        let style = format!("{}; width: {:.3}%", axis.left(*start), end - axis.percent(*start));
-        view! { <span class="stage" style=style>{format!("{}s", format::element_type(*element))}</span> }
+        let width = end - axis.percent(*start);
+        let name = (width > 5.0).then(|| format!("{}s", format::element_type(*element)));
+        view! { <span class="stage" style=format!("{}; width: {width:.3}%", axis.left(*start))>{name}</span> }
     };
     starts.iter().enumerate().map(stage).collect_view().into_any()
 }
@@ -199,7 +202,7 @@ fn draw_bar(bar: &Bar<'_>, axis: Axis, sources: &[String]) -> AnyView {
     let width = axis.percent(bar.end) - axis.percent(bar.start);
     let others = if bar.merged == 0 { String::new() } else { format!(" and {} more", bar.merged) };
     let tooltip = format!("{}{others} from {}: {}{outcome}", bar.name, bar.source, format::length(bar.end - bar.start));
-    let name = (!bar.continues && width > 3.0).then(|| format!("{mark}{}", bar.name));
+    let name = (!bar.continues && width > 4.5).then(|| format!("{mark}{}", bar.name));
     view! {
         <span
             class=format!("bar {} {look}{}", colour(nth), if bar.continues { " continues" } else { "" })

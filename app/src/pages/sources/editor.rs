@@ -39,7 +39,8 @@ pub fn source_page(name: String) -> impl IntoView {
                 <div class="stack">
                     <Card title="Limits">
                         <Text
-                            at=draft.at("threads_per_trigger", "Threads per Trigger execution") entry=Entry::Number placeholder="1"
+                            at=draft.at("threads_per_trigger", "Threads per Trigger execution") entry=Entry::Number
+                            placeholder="1"
                             hint="How many elements of one run may read this source at once. Blank means 1."
                         />
                         <Text
@@ -48,7 +49,8 @@ pub fn source_page(name: String) -> impl IntoView {
                         />
                         <Text
                             at=draft.at("rate_limit", "Rate Limit") entry=Entry::Rates placeholder="No limit"
-                            hint="Such as `600/min`, or several: `20/s, 100000/day`. Retries count too. Blank means no limit."
+                            hint="Such as `600/min`, or several: `20/s, 100000/day`. Retries count too. \
+                                  Blank means no limit."
                         />
                     </Card>
                     {(!editor.is_new).then(|| view! { <Holders name=editor.name.get_untracked()/> })}
@@ -71,26 +73,38 @@ fn Connection(editor: Editor) -> impl IntoView {
         <Show when=is(SourceKind::Postgres)>
             <Text
                 at=draft.at("url", "URL") code=true placeholder="postgres://user:password@host/database"
-                hint="A password is stored encrypted and never shown again. `${NAME}` reads the server's environment instead."
+                hint="A password is stored encrypted and never shown again. \
+                      `${NAME}` reads the server's environment instead."
             />
         </Show>
         <Show when=is(SourceKind::Http)>
-            <Text at=draft.at("url", "URL") code=true placeholder="https://example.com/api" hint="Each pipeline adds its path to this."/>
+            <Text
+                at=draft.at("url", "URL") code=true placeholder="https://example.com/api"
+                hint="Each pipeline adds its path to this."
+            />
             <Pairs
                 at=draft.at("headers", "Headers") noun="header"
-                hint="Values are stored encrypted and never shown again. `Bearer ${NAME}` reads the server's environment instead."
+                hint="Values are stored encrypted and never shown again. \
+                      `Bearer ${NAME}` reads the server's environment instead."
             />
         </Show>
         <Show when=is(SourceKind::Sqlite)>
             <Text at=draft.at("path", "Database File") code=true placeholder="local.db" hint="On the server."/>
         </Show>
         <Show when=is(SourceKind::Folder)>
-            <Text at=draft.at("path", "Folder") code=true placeholder="data" hint="On the server. Pipelines read only files inside it."/>
+            <Text
+                at=draft.at("path", "Folder") code=true placeholder="data"
+                hint="On the server. Pipelines read only files inside it."
+            />
         </Show>
         <Show when=is(SourceKind::Command)>
-            <Text at=draft.at("path", "Working Folder") code=true hint="Optional. Each pipeline names its own program."/>
+            <Text
+                at=draft.at("path", "Working Folder") code=true hint="Optional. Each pipeline names its own program."
+            />
             <Show when=move || !live.stored.read().allow_commands>
-                <p class="note warn">"This server runs no commands. Start it with "<code>"--allow-commands"</code>" to allow them."</p>
+                <p class="note warn">
+                    "This server runs no commands. Start it with "<code>"--allow-commands"</code>" to allow them."
+                </p>
             </Show>
         </Show>
     }
@@ -125,6 +139,8 @@ fn Test(editor: Editor) -> impl IntoView {
     };
     view! {
         <button type="button" aria-disabled=move || task.aria_busy() on:click=test>"Test connection"</button>
-        <div role="status">{move || task.is_busy().then(|| view! { <p class="note plain">"Connecting…"</p> })}{outcome}</div>
+        <div role="status">
+            {move || task.is_busy().then(|| view! { <p class="note plain">"Connecting…"</p> })}{outcome}
+        </div>
     }
 }

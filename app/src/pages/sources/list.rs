@@ -48,7 +48,9 @@ pub fn SourcesPage() -> impl IntoView {
     view! {
         <div class="page">
             <Header title="Data Sources">
-                <div class="actions"><a class="button primary" href=object_href(Kind::Sources, NEW)>"New data source"</a></div>
+                <div class="actions">
+                    <a class="button primary" href=object_href(Kind::Sources, NEW)>"New data source"</a>
+                </div>
             </Header>
             <Card>
                 <List

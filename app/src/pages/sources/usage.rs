@@ -60,5 +60,9 @@ pub fn Users(name: String) -> impl IntoView {
         Column::new("Trigger", move |key| links(Kind::Triggers, &trigger(key)))
             .by_text(move |key| trigger(key).unwrap_or_default()),
     ];
-    view! { <Card title="Used by"><List label="Users of this source" rows columns none="Nothing uses this source yet." page_rows=10/></Card> }
+    view! {
+        <Card title="Used by">
+            <List label="Users of this source" rows columns none="Nothing uses this source yet." page_rows=10/>
+        </Card>
+    }
 }

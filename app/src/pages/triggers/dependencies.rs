@@ -46,7 +46,10 @@ pub fn Dependencies(editor: Editor) -> impl IntoView {
         <div class="columns halves">
             <div class="stack">
                 <Card title="Other triggers">
-                    <Names at=draft.at("after", "Fire After") among=others hint="It fires once each of these has succeeded."/>
+                    <Names
+                        at=draft.at("after", "Fire After") among=others
+                        hint="It fires once each of these has succeeded."
+                    />
                     {followers}
                 </Card>
                 <Card title="Condition">
@@ -56,14 +59,23 @@ pub fn Dependencies(editor: Editor) -> impl IntoView {
                         hint="A due firing is held until a query returns a positive number."
                     />
                     <Show when=move || !draft.get("when.source").is_null()>
-                        <Text at=draft.at("when.query", "Query") entry=Entry::Verbatim lines=4 code=true placeholder="select count(*) from loads where done"/>
+                        <Text
+                            at=draft.at("when.query", "Query") entry=Entry::Verbatim lines=4 code=true
+                            placeholder="select count(*) from loads where done"
+                        />
                         <Text at=draft.at("when.every", "Ask Again Every") placeholder="30s"/>
                     </Show>
                 </Card>
             </div>
             <Card title="Order of the elements">
-                <p class="soft">"Datasets run first, then calendars, metrics and reports. An element can also name others to wait for, on its Run tab."</p>
-                <List label="Elements that wait for others" rows=ordered columns none="No element waits for another." page_rows=20/>
+                <p class="soft">
+                    "Datasets run first, then calendars, metrics and reports. "
+                    "An element can also name others to wait for, on its Run tab."
+                </p>
+                <List
+                    label="Elements that wait for others" rows=ordered columns none="No element waits for another."
+                    page_rows=20
+                />
             </Card>
         </div>
     }

@@ -10,7 +10,7 @@ use super::settings::Settings;
 use crate::api;
 use crate::components::*;
 use crate::form::{Editor, EditorFrame, set_key};
-use crate::format::count;
+use crate::format::{count, relative};
 use crate::live::Live;
 use crate::navigation::Navigator;
 use crate::pages::runs::{RecentRuns, RunView};
@@ -59,9 +59,12 @@ pub fn trigger_page(name: String) -> impl IntoView {
     });
     let overdue = move || {
         let pending = status.get().pending.filter(|_| !is_new)?;
-        Some(
-            view! { <p class="note warn"><strong>"A firing was due "{crate::format::relative(pending.since, live.now())}". "</strong>{reason(&pending.waiting)}</p> },
-        )
+        Some(view! {
+            <p class="note warn">
+                <strong>"A firing was due "{relative(pending.since, live.now())}". "</strong>
+                {reason(&pending.waiting)}
+            </p>
+        })
     };
     let shown_run = move || status.with(|status| status.current_run.or(status.last_run.map(|last| last.id)));
     view! {
@@ -70,7 +73,10 @@ pub fn trigger_page(name: String) -> impl IntoView {
                 <Tab tabs id="settings" label="Settings" wrong=draft.is_wrong(|problem| !is_dependency(problem))/>
                 {(!is_new).then(|| view! { <Tab tabs id="elements" label=elements/> })}
                 <Tab tabs id="dependencies" label="Dependencies" wrong=draft.is_wrong(is_dependency)/>
-                {(!is_new).then(|| view! { <Tab tabs id="current" label="Current Run"/><Tab tabs id="recent" label="Recent Runs"/> })}
+                <Show when=move || !is_new>
+                    <Tab tabs id="current" label="Current Run"/>
+                    <Tab tabs id="recent" label="Recent Runs"/>
+                </Show>
             </nav>
             {overdue}
             <Show when=move || tabs.is("settings")><Settings editor tabs/></Show>

@@ -73,15 +73,17 @@ pub fn Elements(trigger: Memo<String>) -> impl IntoView {
             .map(|(name, _)| name.clone())
             .unwrap_or_default()
     };
+    let pick = move |event| picked.set(event_target_value(&event));
+    let add = move |_| assign(candidate(), trigger.get().into());
     let new_href = with_query(&object_href(Kind::Pipelines, NEW), &[("trigger", trigger.get_untracked())]);
     view! {
         <Card>
-            <div class="toolbar above-list">
+            <div class="toolbar">
                 <Show when=move || !free.read().is_empty()>
-                    <select aria-label="Pipeline without a trigger" on:change=move |event| picked.set(event_target_value(&event))>
+                    <select aria-label="Pipeline without a trigger" on:change=pick>
                         {move || options(free.get(), &candidate())}
                     </select>
-                    <button type="button" aria-disabled=move || task.aria_busy() on:click=move |_| assign(candidate(), trigger.get().into())>
+                    <button type="button" aria-disabled=move || task.aria_busy() on:click=add>
                         "Add as an element"
                     </button>
                 </Show>

@@ -65,7 +65,9 @@ pub fn TriggersPage() -> impl IntoView {
     view! {
         <div class="page">
             <Header title="Triggers">
-                <div class="actions"><a class="button primary" href=object_href(Kind::Triggers, NEW)>"New trigger"</a></div>
+                <div class="actions">
+                    <a class="button primary" href=object_href(Kind::Triggers, NEW)>"New trigger"</a>
+                </div>
             </Header>
             <Card>
                 <List

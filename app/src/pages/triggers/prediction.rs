@@ -136,21 +136,33 @@ fn advice(outlook: &Outlook, trial: RwSignal<Option<Trial>>) -> AnyView {
     let (note, button, next) = match (trial.get(), outlook.advice.clone()) {
         (Some(Trial { source, threads }), _) => {
             let place = link(if source == WAREHOUSE { Kind::Settings } else { Kind::Sources }, &source);
-            let note = view! { "This is with "{counted(threads, "thread")}" on "<strong>{source}</strong>". To keep that, change it in "{place}". " };
+            let note = view! {
+                "This is with "{counted(threads, "thread")}" on "<strong>{source}</strong>
+                ". To keep that, change it in "{place}". "
+            };
             (note.into_any(), "Back", None)
         }
         (None, Some((better, length))) => {
             let note = view! {
-                "Above "{counted(outlook.enough, "thread")}" nothing is gained: "<strong>{better.source.clone()}</strong>
+                "Above "{counted(outlook.enough, "thread")}" nothing is gained: "
+                <strong>{better.source.clone()}</strong>
                 " is then the limit. With "{counted(better.threads, "thread")}" on it and no Max, a run would take "
                 {format::length(length)}", if it does not slow down under load. "
             };
             (note.into_any(), "Try it", Some(better))
         }
         (None, None) if outlook.bars.last().is_some_and(|(most, _)| *most > outlook.enough) => {
-            return view! { <p class="note plain">"Above "{counted(outlook.enough, "thread")}" nothing is gained."</p> }.into_any();
+            return view! {
+                <p class="note plain">"Above "{counted(outlook.enough, "thread")}" nothing is gained."</p>
+            }
+            .into_any();
         }
         (None, None) => return ().into_any(),
     };
-    view! { <p class="note warn">{note}<button type="button" class="link" on:click=move |_| trial.set(next.clone())>{button}</button></p> }.into_any()
+    view! {
+        <p class="note warn">
+            {note}<button type="button" class="link" on:click=move |_| trial.set(next.clone())>{button}</button>
+        </p>
+    }
+    .into_any()
 }

@@ -21,25 +21,42 @@ pub fn Settings(editor: Editor, tabs: Tabs) -> impl IntoView {
             <div class="stack">
                 <Card>
                     <NameField editor/>
-                    <Text at=draft.at("schedule", "Schedule") placeholder="Such as 0 2 * * *" hint=schedule_in_words(draft)/>
+                    <Text
+                        at=draft.at("schedule", "Schedule") placeholder="Such as 0 2 * * *"
+                        hint=schedule_in_words(draft)
+                    />
                     <Text at=draft.at("timezone", "Time Zone") placeholder="UTC" suggestions=format::time_zones()/>
-                    <Text at=draft.at("every", "Interval") placeholder="Such as 15m" hint="Instead of a schedule. With neither, it runs on request."/>
+                    <Text
+                        at=draft.at("every", "Interval") placeholder="Such as 15m"
+                        hint="Instead of a schedule. With neither, it runs on request."
+                    />
                     <Text
                         at=draft.at("max_concurrent_threads", "Max Concurrent Threads") entry=Entry::Number
                         placeholder="Unlimited" hint="Leave blank for unlimited."
                     />
-                    <Checkbox at=draft.at("enabled", "Enabled") default=true hint="A trigger that is not enabled runs on request only."/>
+                    <Checkbox
+                        at=draft.at("enabled", "Enabled") default=true
+                        hint="A trigger that is not enabled runs on request only."
+                    />
                 </Card>
                 <Card>
-                    <Text at=draft.at("abort_after", "Abort After") placeholder="Never" hint="Such as `2h`. Running elements still end."/>
+                    <Text
+                        at=draft.at("abort_after", "Abort After") placeholder="Never"
+                        hint="Such as `2h`. Running elements still end."
+                    />
                     <Select
-                        at=draft.at("catch_up", "After Downtime") blank="Run once for the missed firings" default="latest"
+                        at=draft.at("catch_up", "After Downtime") blank="Run once for the missed firings"
+                        default="latest"
                         choices=|| choices(&[("none", "Wait for the next firing")])
                     />
-                    <Checkbox at=draft.at("abort_on_error", "Abort on error") hint="Start nothing new once an element has failed."/>
+                    <Checkbox
+                        at=draft.at("abort_on_error", "Abort on error")
+                        hint="Start nothing new once an element has failed."
+                    />
                     <Checkbox
                         at=draft.at("overlap_stages", "Overlap stages")
-                        hint="Datasets, calendars, metrics and reports keep their order, but no thread idles between them."
+                        hint="Datasets, calendars, metrics and reports keep their order, but no thread idles between \
+                              them."
                     />
                 </Card>
             </div>

@@ -21,7 +21,10 @@ pub fn Threads(editor: Editor, tabs: Tabs) -> impl IntoView {
         if editor.is_new {
             return empty("Save the trigger, then add pipelines to it as elements.");
         } else if plan.sources.is_empty() {
-            return view! { <p class="empty">"This trigger has no elements. "<a href=tabs.href("elements")>"Add some"</a></p> }.into_any();
+            return view! {
+                <p class="empty">"This trigger has no elements. "<a href=tabs.href("elements")>"Add some"</a></p>
+            }
+            .into_any();
         }
         let rows = plan.sources.iter().map(row).collect_view();
         let verdict = if is_max_wrong() {

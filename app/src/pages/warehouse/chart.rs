@@ -108,9 +108,17 @@ pub fn MetricChart(table: Memo<Option<Table>>) -> impl IntoView {
 fn readout(chart: &Chart, scales: &Scales, pointed: Option<Time>) -> AnyView {
     let Some(time) = pointed.or(scales.times.keys().next_back().copied()) else { return ().into_any() };
     let entries = chart.series.iter().enumerate().map(|(nth, series)| {
-        let value = series.points.iter().find(|point| point.time == time).map_or_else(|| "–".to_owned(), |point| measure(point.value));
+        let value = series
+            .points
+            .iter()
+            .find(|point| point.time == time)
+            .map_or_else(|| "–".to_owned(), |point| measure(point.value));
         let name = series.dimension.clone().unwrap_or_else(|| "value".to_owned());
-        view! { <li><span class=format!("threads {}", colour(nth))><i class="busy"></i></span>{name}<strong>{value}</strong></li> }
+        view! {
+            <li>
+                <span class=format!("threads {}", colour(nth))><i class="busy"></i></span>{name}<strong>{value}</strong>
+            </li>
+        }
     });
     view! { <ul class="legend readout">{entries.collect_view()}<li class="soft">{scales.label(time)}</li></ul> }
         .into_any()

@@ -20,10 +20,12 @@ pub fn table_page(name: String) -> impl IntoView {
     });
     let facts = move || {
         table.get().map(|table| {
+            let scope = (table.element == ElementType::Report).then_some(" in all snapshots");
             view! {
                 <span class="pill plain">{format::element_type(table.element)}</span>
                 <span class="soft">
-                    {counted(table.rows, "row")}", collected "{ago(table.updated_at, live.now())}" by "{link(Kind::Pipelines, &table.pipeline)}
+                    {counted(table.rows, "row")}{scope}", collected "{ago(table.updated_at, live.now())}" by "
+                    {link(Kind::Pipelines, &table.pipeline)}
                 </span>
             }
         })
