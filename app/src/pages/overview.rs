@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use heddle_model::{Kind, Run, RunStatus, Time};
+use heddle_model::{Kind, Queue, Run, RunStatus, Time};
 use leptos::prelude::*;
 
 use super::runs::{StartButton, run_length};
@@ -167,10 +167,13 @@ fn lines(items: impl Iterator<Item = AnyView>, none: &'static str, all: &'static
 }
 
 fn running(run: &Run, live: Live) -> AnyView {
-    let mut queues: Vec<_> = run.waiting.iter().collect();
-    queues.sort_by_key(|queue| queue.waiting.reason);
-    let waits = queues.into_iter().take(3).map(|queue| {
-        view! { <p class="detail soft">{count(queue.elements)}" waiting: "{reason(&queue.waiting)}</p> }
+    // Queues of different sources may wait for the same thing. Limits sort before the order of the groups.
+    let mut causes = BTreeMap::new();
+    for Queue { waiting, elements, .. } in &run.waiting {
+        causes.entry((waiting.reason, &waiting.message)).or_insert((waiting, 0)).1 += elements;
+    }
+    let waits = causes.into_values().take(3).map(|(waiting, elements): (_, u32)| {
+        view! { <p class="detail soft">{count(elements)}" waiting: "{reason(waiting)}</p> }
     });
     let done = format!("{} of {}", count(run.elements.ended()), count(run.elements.total));
     view! {

@@ -30,10 +30,13 @@ pub fn WaitingList(followed: Followed) -> impl IntoView {
             queued.into_iter().map(|element| element.name.clone()).collect()
         })
     };
+    // The rows of a huge run are listed anew only once a second.
+    let why =
+        move |name: &str| waiting(name).map_or_else(|| soft("Its wait has just ended"), |waiting| reason(&waiting));
     let starts_in = move |name: &str| followed.starts_in(name).or_else(|| Some(waiting(name)?.until? - live.now()));
     let mut columns = naming_columns(followed);
     columns.extend([
-        Column::new("Why it waits", move |name| waiting(name).map(|waiting| reason(&waiting)).into_any())
+        Column::new("Why it waits", why)
             .by_text(move |name| waiting(name).map(|waiting| waiting.message).unwrap_or_default())
             .class("prose"),
         Column::new("Starts in", move |name| {

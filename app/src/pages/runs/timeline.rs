@@ -16,7 +16,7 @@ const ROOMY_LANES: usize = 16;
 /// In percent of the width. Neighbours that are narrower are drawn as one, which bounds the number of bars.
 const THINNEST_BAR: f64 = 0.6;
 /// In percent of the width: a label is left out when another mark is nearer than this.
-const LABEL_ROOM: f64 = 8.0;
+const LABEL_ROOM: f64 = 12.0;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Look {
