@@ -1,0 +1,131 @@
+import { AxeBuilder } from "@axe-core/playwright";
+import type { Page } from "@playwright/test";
+import type { GatedApi } from "../support/far-ends";
+import { button, expect, field, menu, nightly, runToEnd, test, title } from "../support/fixtures";
+import type { Server } from "../support/server";
+
+const LOOKS = {
+  light: { colorScheme: "light" },
+  dark: { colorScheme: "dark" },
+  phone: { viewport: { width: 375, height: 720 } },
+} as const;
+
+/** Each address, with text that shows once all of its content has come. */
+const SCREENS = {
+  "./": "Needs attention",
+  runs: "1 failed",
+  "runs/1": "Error:",
+  "runs/2": "Why it waits",
+  "runs/99": "There is no such run",
+  triggers: "Max",
+  "triggers/nightly": "1 thread",
+  "triggers/nightly?tab=elements": "New element",
+  "triggers/nightly?tab=dependencies": "Fire After",
+  "triggers/nightly?tab=current": "Why it waits",
+  "triggers/nightly?tab=recent": "1 failed",
+  sources: "HTTP API",
+  "sources/crm": "in use",
+  "sources/~new": "Test connection",
+  pipelines: "Destination",
+  "pipelines/accounts": "Column Types",
+  "pipelines/revenue?tab=destination": "Calendar",
+  "pipelines/accounts?tab=run": "There are no runs",
+  warehouse: "Collected",
+  "warehouse/accounts": "/accounts",
+  "warehouse/revenue": "summed by quarters",
+  "warehouse/summary": "/summary",
+  settings: "Runs to Keep",
+};
+
+async function audit(page: Page, screen: string): Promise<void> {
+  await expect(page.getByText("Loading…")).toHaveCount(0);
+  const tags = ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"];
+  const { violations } = await new AxeBuilder({ page }).withTags(tags).setLegacyMode().analyze();
+  const found = violations.flatMap(({ id, nodes }) => nodes.map((node) => [id, node.html, node.failureSummary]));
+  expect.soft(found, screen).toEqual([]);
+  const overflow = await page.evaluate(() => document.documentElement.scrollWidth - window.innerWidth);
+  expect.soft(overflow, `${screen} scrolls sideways`).toBeLessThanOrEqual(0);
+}
+
+/** Every type of element, a run that has failed and one that is under way. */
+async function furnish(server: Server, api: GatedApi): Promise<void> {
+  const element = (name: string, keys: object) => ({
+    [`pipelines/${name}`]: { trigger: "nightly", from: { source: "crm", path: `/${name}` }, ...keys },
+  });
+  await server.seed({
+    ...nightly(api, ["accounts", "leads", "quotes"], 2),
+    ...element("quarters", { element: "calendar" }),
+    ...element("revenue", { element: "metric", calendar: "quarters" }),
+    ...element("summary", { element: "report" }),
+  });
+  api.replies.set("/leads", null);
+  api.replies.set("/quarters", [{ name: "Q1", start: "2026-01-01", end: "2026-04-01" }]);
+  api.replies.set("/revenue", [{ time: "2026-02-01T00:00:00Z", value: 12.5 }]);
+  api.open();
+  await runToEnd(server, "nightly");
+  api.shut();
+  await server.api("POST", "triggers/nightly/runs");
+}
+
+/** Follows a link inside the app, which is much faster than loading it again. */
+async function visit(page: Page, href: string): Promise<void> {
+  await page.evaluate((href) => {
+    const link = document.body.appendChild(Object.assign(document.createElement("a"), { href }));
+    link.click();
+    link.remove();
+  }, href);
+}
+
+for (const [look, options] of Object.entries(LOOKS)) {
+  test.describe(look, () => {
+    test.use(options);
+
+    test("the door passes axe", async ({ page, server }) => {
+      await page.goto("./");
+      await expect(title(page)).toHaveText("Sign in");
+      await audit(page, "sign in");
+      await page.goto(server.setupLink);
+      await button(page, "Create the administrator").click();
+      await expect(field(page, "Password")).toBeFocused();
+      await audit(page, "setup");
+    });
+
+    test("every screen passes axe", async ({ app, server, api }) => {
+      test.slow();
+      await app.goto("./");
+      await expect(app.getByText("Collect your first data")).toBeVisible();
+      await audit(app, "empty overview");
+      await furnish(server, api);
+      await expect(app.getByText("2 elements at work")).toBeVisible();
+      for (const [href, text] of Object.entries(SCREENS)) {
+        await visit(app, href);
+        await expect(app).toHaveURL(new URL(href, server.url).href);
+        await expect(app.getByRole("main").getByText(text).filter({ visible: true }).first()).toBeVisible();
+        await audit(app, href);
+      }
+      await visit(app, "sources/crm");
+      await field(app, "Max Threads").fill("0");
+      await button(app, "Save").click();
+      await expect(app.getByRole("alert")).toBeVisible();
+      await audit(app, "errors");
+      await button(app, "Delete").click();
+      await expect(app.getByRole("dialog")).toBeVisible();
+      await audit(app, "question");
+    });
+  });
+}
+
+test("a trigger is made with the keyboard alone", async ({ app, server }) => {
+  await app.goto("./");
+  await menu(app, "Triggers").press("Enter");
+  await expect(title(app)).toHaveText("Triggers");
+  await expect(app.getByRole("main")).toBeFocused();
+  await app.keyboard.press("Tab");
+  await app.keyboard.press("Enter");
+  await expect(field(app, "Name")).toBeFocused();
+  await app.keyboard.type("weekly");
+  for (let fields = 0; fields < 3; fields++) await app.keyboard.press("Tab");
+  await app.keyboard.type("7 days\n");
+  await expect(title(app)).toHaveText("weekly");
+  expect(await server.api("GET", "triggers/weekly")).toEqual({ every: "7d" });
+});
