@@ -46,3 +46,8 @@ postgres_programs() {
 }
 
 has_postgres() { postgres_programs >/dev/null; }
+
+# Prints MariaDB's server program, which Debian keeps off a user's PATH.
+mariadb_server() { PATH="$PATH:/usr/sbin" command -v mariadbd; }
+
+has_mariadb() { mariadb_server >/dev/null && has mariadb-install-db; }
