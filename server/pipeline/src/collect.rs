@@ -108,8 +108,15 @@ pub(crate) struct ColumnReader {
 impl ColumnReader {
     #[inline]
     pub fn read<'a>(&'a mut self, row: Row<'a>) -> Result<Value<'a>> {
+        self.convert(row).map_err(|(column, problem)| row.error(column, &problem))
+    }
+
+    /// The error is the column's name and what is wrong.
+    #[inline]
+    pub fn convert<'a>(&'a mut self, row: Row<'a>) -> Result<Value<'a>, (&'a str, String)> {
         let Self { column, converter, first, buffers: [buffer, first_buffer] } = self;
-        let fail = |problem: String| row.error(column.name(), &problem);
+        let column = &*column;
+        let fail = |problem: String| (column.name(), problem);
         let mut value = match &column.content {
             Content::Cell(index) => row.get(*index),
             Content::Constant(kind, text) => Value::new(*kind, text),
@@ -118,7 +125,7 @@ impl ColumnReader {
             value = first.convert(value, first_buffer).map_err(fail)?;
         }
         match converter.convert(value, buffer).map_err(fail)? {
-            value if value.is_null() && column.required => Err(row.error(column.name(), "a value is required")),
+            value if value.is_null() && column.required => Err(fail("a value is required".to_owned())),
             value => Ok(value),
         }
     }

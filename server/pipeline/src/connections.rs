@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use heddle_model::{Config, Source, SourceKind, WAREHOUSE};
 
-use crate::connector::{Database, command, folder, http, postgres, sqlite};
+use crate::connector::{Database, command, folder, http, mysql, postgres, sqlite, tls};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::params::Bindings;
@@ -25,11 +25,15 @@ impl Runner {
             }
             SourceKind::Postgres | SourceKind::Mysql | SourceKind::Sqlite => {
                 // With connections of its own, since an idle one says nothing of whether a new one would be let in.
-                let alone = Self { postgres: Arc::default(), ..self.clone() };
+                let alone = Self { postgres: Arc::default(), mysql: Arc::default(), ..self.clone() };
                 let database = alone.database_of(source)?;
                 let sql = match database.dialect() {
                     Dialect::Postgres => {
                         "SELECT 'PostgreSQL ' || split_part(current_setting('server_version'), ' ', 1) || ' answered'"
+                    }
+                    Dialect::Mysql => {
+                        "SELECT concat(if(version() LIKE '%MariaDB%', 'MariaDB ', 'MySQL '), \
+                         substring_index(version(), '-', 1), ' answered')"
                     }
                     Dialect::Sqlite => {
                         "SELECT 'The SQLite file can be read, and has ' || count(*) || iif(count(*) = 1, ' table', ' tables') \
@@ -38,7 +42,7 @@ impl Runner {
                 };
                 let reader = Reader { database, context: context.clone(), spool_folder: self.spool_folder() };
                 let answer = reader.value(Query::read_only(sql, Bindings::default())).await;
-                alone.postgres.close().await;
+                tokio::join!(alone.postgres.close(), alone.mysql.close());
                 Ok(answer?.unwrap_or_default())
             }
         }
@@ -70,8 +74,12 @@ impl Runner {
     }
 
     fn database_of(&self, source: &Source) -> Result<Database> {
+        let url = |dialect| tls::settle(expand::url(source)?, dialect, &self.environment.base_dir);
         match source.kind {
-            SourceKind::Postgres => Ok(Database::Postgres(postgres::Server::new(source, self.postgres.clone())?)),
+            SourceKind::Postgres => {
+                Ok(Database::Postgres(postgres::Server::new(url(Dialect::Postgres)?, self.postgres.clone())))
+            }
+            SourceKind::Mysql => Ok(Database::Mysql(mysql::Server::new(url(Dialect::Mysql)?, self.mysql.clone()))),
             SourceKind::Sqlite => Ok(self.sqlite_file(expand::path(source, &self.environment.base_dir)?, false)),
             kind => Err(Error::new(format!("a {} source has no tables", kind.name()))),
         }

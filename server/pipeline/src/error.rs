@@ -3,6 +3,7 @@
 use std::{fmt, io};
 
 use rusqlite::ErrorCode;
+use sqlx::mysql::MySqlDatabaseError;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -23,10 +24,14 @@ pub(crate) enum Cause {
     Row,
     /// All rows have been dealt with, and some were kept as failed.
     RowsFailed,
+    /// A destination rejected every row of a load.
+    NothingTaken,
     Network,
     Http(u16),
     /// With its SQLSTATE.
     Postgres(String),
+    /// With its error number.
+    Mysql(u16),
     Sqlite(ErrorCode),
     Other,
 }
@@ -76,8 +81,18 @@ impl Error {
             Cause::Http(status) => matches!(status, 408 | 425 | 429 | 500 | 502..=504),
             // Lost connections, deadlocks, exhausted resources, lock timeouts and shutdowns.
             Cause::Postgres(state) => ["08", "40", "53", "55P03", "57P"].iter().any(|class| state.starts_with(class)),
+            // The same, in MySQL's numbers.
+            Cause::Mysql(number) => {
+                matches!(number, 1021 | 1040 | 1041 | 1053 | 1158..=1161 | 1203 | 1205 | 1213 | 1927)
+            }
             Cause::Sqlite(code) => matches!(code, ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked),
-            Cause::Stopped | Cause::NotFound | Cause::Invalid | Cause::Row | Cause::RowsFailed | Cause::Other => false,
+            Cause::Stopped
+            | Cause::NotFound
+            | Cause::Invalid
+            | Cause::Row
+            | Cause::RowsFailed
+            | Cause::NothingTaken
+            | Cause::Other => false,
         }
     }
 }
@@ -103,6 +118,11 @@ impl From<rusqlite::Error> for Error {
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
+        if let Some(reported) =
+            error.as_database_error().and_then(|error| error.try_downcast_ref::<MySqlDatabaseError>())
+        {
+            return Self::of(Cause::Mysql(reported.number()), reported.message());
+        }
         let reported = error.as_database_error().and_then(|error| error.try_downcast_ref());
         match (reported, &error) {
             (Some::<&sqlx::postgres::PgDatabaseError>(reported), _) => {

@@ -4,7 +4,7 @@ use heddle_model::ElementType;
 
 use crate::collect::Collected;
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Cause, Result};
 use crate::table::Load;
 use crate::thread::on_thread;
 use crate::{Job, Runner};
@@ -19,6 +19,9 @@ impl Runner {
             _ => Load::new(&job, rows)?,
         };
         context.request(&destination).await?;
-        database.load(load, context).await
+        match database.load(load, context).await {
+            Err(error) if error.cause == Cause::NothingTaken => Ok(0),
+            loaded => loaded,
+        }
     }
 }

@@ -70,13 +70,14 @@ pub struct Runner {
     pub(crate) environment: Arc<Environment>,
     pub(crate) http: Arc<http::Clients>,
     pub(crate) postgres: Arc<postgres::Pools>,
+    pub(crate) mysql: Arc<crate::connector::mysql::Pools>,
     pub(crate) sqlite: Arc<sqlite::Writers>,
 }
 
 impl Runner {
     pub fn new(environment: Environment) -> Self {
         let (http, postgres, sqlite) = Default::default();
-        Self { environment: Arc::new(environment), http, postgres, sqlite }
+        Self { environment: Arc::new(environment), http, postgres, sqlite, mysql: Arc::default() }
     }
 
     /// On an error the destination is as it was. A stop that comes too late to prevent the commit returns `Ok`.
@@ -210,7 +211,7 @@ impl Runner {
 
     /// Closes idle connections, and SQLite files once their loads have ended. Later work opens them again.
     pub async fn close(&self) {
-        tokio::join!(self.sqlite.close(), self.postgres.close());
+        tokio::join!(self.sqlite.close(), self.postgres.close(), self.mysql.close());
     }
 
     /// Works in a task of its own, which stops its query properly if the caller goes away.

@@ -6,18 +6,31 @@ use crate::params::Bindings;
 pub(crate) enum Dialect {
     Sqlite,
     Postgres,
+    /// Also MariaDB.
+    Mysql,
 }
 
 impl Dialect {
-    /// A table's name, which in PostgreSQL may be `schema.table`.
+    /// A table's name, which on a server may be `schema.table`.
     pub fn table(self, name: &str) -> String {
-        match (self, name.split_once('.')) {
-            (Self::Postgres, Some((schema, table))) => format!("{}.{}", quoted(schema), quoted(table)),
-            _ => quoted(name),
+        match name.split_once('.').filter(|_| self != Self::Sqlite) {
+            Some((schema, table)) => format!("{}.{}", self.quoted(schema), self.quoted(table)),
+            None => self.quoted(name),
         }
+    }
+
+    /// The text of an instant in UTC as a column takes it. MySQL's hold no offset.
+    pub fn instant(self, text: &str) -> &str {
+        text.strip_suffix("+00:00").filter(|_| self == Self::Mysql).unwrap_or(text)
+    }
+
+    /// A name in a query.
+    pub fn quoted(self, name: &str) -> String {
+        if self == Self::Mysql { format!("`{}`", name.replace('`', "``")) } else { quoted(name) }
     }
 }
 
+/// A name in a load. MySQL reads it so only there: a query runs in the server's own mode, where this may be a string.
 pub(crate) fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
@@ -35,7 +48,7 @@ pub(crate) fn joined(parts: impl IntoIterator<Item = String>, separator: &str) -
 pub(crate) struct Query {
     pub sql: String,
     pub bindings: Bindings,
-    /// Has PostgreSQL refuse side effects. SQLite always does.
+    /// Has the server refuse side effects. SQLite always does.
     pub read_only: bool,
 }
 

@@ -3,8 +3,14 @@
 pub(crate) mod command;
 pub(crate) mod folder;
 pub(crate) mod http;
+mod merge;
+pub(crate) mod mysql;
+mod placeholders;
 pub(crate) mod postgres;
+mod session;
+mod sift;
 pub(crate) mod sqlite;
+pub(crate) mod tls;
 
 use std::sync::Arc;
 
@@ -19,6 +25,7 @@ use crate::table::Load;
 pub(crate) enum Database {
     Sqlite(sqlite::File),
     Postgres(postgres::Server),
+    Mysql(mysql::Server),
 }
 
 impl Database {
@@ -26,6 +33,7 @@ impl Database {
         match self {
             Self::Sqlite(_) => Dialect::Sqlite,
             Self::Postgres(_) => Dialect::Postgres,
+            Self::Mysql(_) => Dialect::Mysql,
         }
     }
 
@@ -38,6 +46,7 @@ impl Database {
         match self {
             Self::Sqlite(file) => file.read(query, output).await,
             Self::Postgres(server) => server.read(query, output).await,
+            Self::Mysql(server) => server.read(query, output).await,
         }
     }
 
@@ -47,6 +56,7 @@ impl Database {
         match self {
             Self::Sqlite(file) => file.load(Arc::new(load), context).await,
             Self::Postgres(server) => server.load(Arc::new(load), context).await,
+            Self::Mysql(server) => server.load(Arc::new(load), context).await,
         }
         .map_err(|error| error.within(place))
     }
@@ -56,6 +66,7 @@ impl Database {
         match self {
             Self::Sqlite(file) => file.drop_table(table, context).await,
             Self::Postgres(server) => server.drop_table(table, context).await,
+            Self::Mysql(server) => server.drop_table(table, context).await,
         }
     }
 
@@ -64,6 +75,7 @@ impl Database {
         match self {
             Self::Sqlite(_) => sqlite::table_probe(table),
             Self::Postgres(_) => postgres::table_probe(table),
+            Self::Mysql(_) => mysql::table_probe(table),
         }
     }
 }

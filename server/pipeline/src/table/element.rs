@@ -2,7 +2,7 @@
 
 use heddle_model::{ColumnType, ElementType, WAREHOUSE, WriteMode};
 
-use super::{Load, Write};
+use super::{Action, Load, Write};
 use crate::collect::{Collected, Incoming};
 use crate::error::{Error, Result, excerpt};
 use crate::params::utc;
@@ -39,21 +39,31 @@ impl Load {
 }
 
 fn dataset(mode: WriteMode, key: &[String], rows: &mut Collected) -> Result<Write> {
-    Ok(match mode {
-        WriteMode::Replace => Write::Replace,
-        WriteMode::Append => Write::Append,
-        WriteMode::Upsert if rows.is_shapeless() => Write::Upsert { key: Vec::new() },
-        WriteMode::Upsert if key.is_empty() => return Err(Error::new("an upsert needs a `key`")),
-        WriteMode::Update | WriteMode::InsertMissing | WriteMode::Delete => {
-            return Err(Error::new("this mode is not supported"));
-        }
-        WriteMode::Upsert => {
-            let positions = key.iter().map(|name| rows.position(name).ok_or_else(|| rows.lacks(name, "`key` names")));
-            let key: Vec<usize> = positions.collect::<Result<_>>()?;
-            key.iter().for_each(|index| rows.columns[*index].required = true);
-            Write::Upsert { key }
-        }
-    })
+    let action = match mode {
+        WriteMode::Replace => return Ok(Write::Replace),
+        WriteMode::Append => return Ok(Write::Append),
+        WriteMode::Upsert => Action::Upsert,
+        WriteMode::Update => Action::Update,
+        WriteMode::InsertMissing => Action::InsertMissing,
+        WriteMode::Delete => Action::Delete,
+    };
+    if rows.is_shapeless() {
+        rows.columns.clear();
+        return Ok(Write::Keyed { key: Vec::new(), action });
+    }
+    let positions = key.iter().map(|name| rows.position(name).ok_or_else(|| rows.lacks(name, "`key` names")));
+    let mut key: Vec<usize> = positions.collect::<Result<_>>()?;
+    let mut seen = std::collections::HashSet::new();
+    key.retain(|index| seen.insert(*index));
+    if key.is_empty() {
+        return Err(Error::new("this mode needs a `key`"));
+    }
+    key.iter().for_each(|index| rows.columns[*index].required = true);
+    if action == Action::Delete {
+        rows.columns = key.iter().map(|index| rows.columns[*index].clone()).collect();
+        key = (0..key.len()).collect();
+    }
+    Ok(Write::Keyed { key, action })
 }
 
 /// Gives a column the name and the type that an element needs, and returns its position.
@@ -76,7 +86,7 @@ fn metric(rows: &mut Collected) -> Result<Write> {
     expect(rows, VALUE, ColumnType::Decimal, Some("a metric"))?;
     let dimension = expect(rows, DIMENSION, ColumnType::Text, None)?;
     rows.columns[time].required = true;
-    Ok(Write::Upsert { key: vec![time, dimension] })
+    Ok(Write::Keyed { key: vec![time, dimension], action: Action::Upsert })
 }
 
 fn report(time: String, keep: u32, rows: &mut Collected) -> Result<Write> {

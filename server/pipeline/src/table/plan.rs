@@ -2,9 +2,9 @@
 
 use heddle_model::{ColumnType, ElementType};
 
-use super::{Load, Record, RowChange, SNAPSHOT_TIME, State, Write};
+use super::{Action, Load, Record, RowChange, SNAPSHOT_TIME, State, Write};
 use crate::collect::{ColumnReader, Incoming};
-use crate::connector::{postgres, sqlite};
+use crate::connector::{mysql, postgres, sqlite};
 use crate::error::{Error, Result, excerpt, listed};
 use crate::rows::position;
 use crate::sql::{Dialect, joined, quoted, quoted_list};
@@ -13,6 +13,7 @@ use crate::values::{Capacity, noun};
 /// The only column of a table whose origin has not yet shown any. It lets later queries count zero rows.
 const PLACEHOLDER: &str = "_heddle_no_columns_yet";
 const POSTGRES_NAME_BYTES: usize = 63;
+const MYSQL_NAME_CHARS: usize = 64;
 const WAY_OUT: &str = "to accept the change, drop the table or write to another";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +30,7 @@ impl TableColumn {
     fn for_incoming(column: &Incoming, kind: ColumnType, dialect: Dialect) -> Self {
         match dialect {
             Dialect::Sqlite => sqlite::new_column(column.name(), kind),
+            Dialect::Mysql => mysql::new_column(column.name(), kind),
             Dialect::Postgres => postgres::new_column(column.name(), kind, column.field.postgres_type.as_deref()),
         }
     }
@@ -69,6 +71,7 @@ pub(crate) struct Plan {
 impl Plan {
     pub fn new(load: &Load, existing: Option<&Existing>, dialect: Dialect) -> Result<Self> {
         check_names(&load.rows.columns, dialect)?;
+        check_findable(load, existing)?;
         let existing = existing.filter(|table| table.columns.iter().any(|column| column.name != PLACEHOLDER));
         let record = existing.and_then(|table| table.record.as_ref());
         let mut plan = Self {
@@ -167,7 +170,11 @@ impl Plan {
 
     fn check_missing(&self, load: &Load) -> Result<()> {
         // Some JSON rows may all leave out a key. Only all of the origin's rows show that it is gone.
-        let is_partial = load.rows.from_json && matches!(load.write, Write::Append | Write::Upsert { .. });
+        let is_partial = match load.write {
+            Write::Keyed { action, .. } if !action.inserts() => true,
+            Write::Append | Write::Keyed { .. } => load.rows.from_json,
+            Write::Replace | Write::Snapshot { .. } => false,
+        };
         if load.rows.is_shapeless() || is_partial {
             return Ok(());
         }
@@ -200,13 +207,30 @@ impl Plan {
         quoted_list(self.targets.iter().map(|index| self.columns[*index].name.as_str()))
     }
 
-    /// The columns by which a load finds rows, as SQL for an index.
-    pub fn lookup_columns(&self, write: &Write) -> Option<String> {
+    /// The table's column for each of the rows'.
+    pub fn target_columns(&self) -> impl Iterator<Item = &TableColumn> {
+        self.targets.iter().map(|index| &self.columns[*index])
+    }
+
+    /// The columns by which a load finds rows.
+    pub fn lookup(&self, write: &Write) -> Vec<&TableColumn> {
         match write {
-            Write::Upsert { key } if !key.is_empty() => Some(joined(key.iter().map(|index| self.target(*index)), ", ")),
-            Write::Snapshot { .. } => Some(quoted(SNAPSHOT_TIME)),
-            _ => None,
+            Write::Keyed { key, .. } => key.iter().map(|index| &self.columns[self.targets[*index]]).collect(),
+            Write::Snapshot { .. } => self.columns.iter().filter(|column| column.name == SNAPSHOT_TIME).collect(),
+            Write::Replace | Write::Append => Vec::new(),
         }
+    }
+
+    /// The same as SQL for an index.
+    pub fn lookup_columns(&self, write: &Write) -> Option<String> {
+        Some(quoted_list(self.lookup(write).iter().map(|column| column.name.as_str()))).filter(|list| !list.is_empty())
+    }
+
+    /// The first of the rows' columns that a database's message names, in the way that `spell` gives.
+    pub fn column_in(&self, message: &str, spell: impl Fn(&str) -> String) -> Option<String> {
+        let mut columns = self.target_columns().zip(&self.readers);
+        let (_, reader) = columns.find(|(column, _)| message.contains(&spell(&column.name)))?;
+        Some(reader.column.name().to_owned())
     }
 
     /// Whether the load is noted in the bookkeeping. A user's own table elsewhere needs none.
@@ -221,6 +245,22 @@ impl Plan {
     }
 }
 
+/// An update or a delete creates neither its table nor its key's columns, in which it could find nothing.
+fn check_findable(load: &Load, existing: Option<&Existing>) -> Result<()> {
+    let Write::Keyed { key, action: Action::Update | Action::Delete } = &load.write else { return Ok(()) };
+    let table = existing.ok_or_else(|| Error::new("there is no such table, and an update or a delete creates none"))?;
+    let names = table.columns.iter().map(|column| column.name.as_str());
+    let mut keys = key.iter().map(|index| load.rows.columns[*index].name());
+    match keys.find(|name| position(names.clone(), name).is_none()) {
+        Some(name) => Err(Error::new(format!(
+            "there is no column {}, which `key` names; there are {}",
+            excerpt(name),
+            listed(names)
+        ))),
+        None => Ok(()),
+    }
+}
+
 fn check_names(columns: &[Incoming], dialect: Dialect) -> Result<()> {
     let mut seen = std::collections::HashSet::new();
     for name in columns.iter().map(Incoming::name) {
@@ -228,6 +268,8 @@ fn check_names(columns: &[Incoming], dialect: Dialect) -> Result<()> {
             "has a name that a table cannot hold"
         } else if dialect == Dialect::Postgres && name.len() > POSTGRES_NAME_BYTES {
             "has a longer name than the 63 bytes that PostgreSQL keeps"
+        } else if dialect == Dialect::Mysql && name.chars().count() > MYSQL_NAME_CHARS {
+            "has a longer name than the 64 characters that MySQL allows"
         } else if !seen.insert(name.to_lowercase()) {
             "comes twice, perhaps in another letter case; give each column its own name"
         } else {

@@ -7,6 +7,7 @@ pub(crate) const TABLES: &str = "_heddle_tables";
 /// A receipt for each append, so that an attempt after a crash does not add the same rows again.
 pub(crate) const LOADS: &str = "_heddle_loads";
 pub(crate) const RECEIPT_MILLIS: i64 = 30 * 24 * 3_600_000;
+pub(super) const ROW_RECEIPT_MILLIS: i64 = 2 * 24 * 3_600_000;
 
 pub(crate) fn bookkeeping_sql() -> String {
     format!(

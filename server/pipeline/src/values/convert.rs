@@ -16,12 +16,16 @@ use crate::rows::{Kind, Value};
 /// Above this, a number is more likely milliseconds than seconds.
 const MAX_UNIX_SECONDS: i64 = 100_000_000_000;
 
-/// Where a column would round silently.
+/// Where a column would round or cut silently.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Capacity {
     /// Decimal places of a number, or of a time's seconds.
     pub max_scale: Option<i64>,
     pub single_precision: bool,
+    /// Servers cut off spaces beyond this without a word.
+    pub max_chars: Option<usize>,
+    /// MySQL's `CHAR` gives no space at the end back.
+    pub trims_spaces: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -221,12 +225,20 @@ impl Converter {
 
     fn check_capacity<'a>(&self, value: Value<'a>) -> Result<Value<'a>, Problem> {
         let scale = || match value.kind {
-            Kind::Decimal => number::scale(value.text),
+            Kind::Decimal | Kind::Float => number::scale(value.text),
             Kind::Time | Kind::Timestamp | Kind::Timestamptz => Some(temporal::scale(value.text)),
             _ => None,
         };
         if let Some(max) = self.capacity.max_scale.filter(|max| scale().is_some_and(|scale| scale > *max)) {
             return Err(format!("would be rounded: the column holds {max} decimal places").into());
+        }
+        if let Some(max) =
+            self.capacity.max_chars.filter(|max| value.text.len() > *max && value.text.chars().count() > *max)
+        {
+            return Err(format!("is too long: the column holds {max} characters").into());
+        }
+        if self.capacity.trims_spaces && value.text.ends_with(' ') {
+            return Err("ends in a space, which a CHAR column drops".into());
         }
         let is_checked = self.capacity.single_precision && value.kind == Kind::Float && !self.requested;
         if is_checked && number::exact_float::<f32>(value.text).is_none() {

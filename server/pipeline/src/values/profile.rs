@@ -170,6 +170,7 @@ impl Profile {
             _ if self.is_unsettled() => Some(ColumnType::Text),
             Some(kind) => Some(kind),
             None if kinds & !NUMBERS == 0 => Some(ColumnType::Decimal),
+            None if kinds == bit(Kind::Date) | bit(Kind::Timestamp) => Some(ColumnType::Timestamp),
             None if kinds & bit(Kind::Json) != 0 => Some(ColumnType::Json),
             None => Some(ColumnType::Text),
         }

@@ -9,7 +9,7 @@ use super::Reader;
 use crate::error::Result;
 use crate::params::{Bindings, Param};
 use crate::rows::Row;
-use crate::sql::{Query, quoted, quoted_list};
+use crate::sql::Query;
 use crate::table::{DIMENSION, Period, TIME, VALUE, periods};
 use crate::values::temporal::Moment;
 
@@ -91,7 +91,9 @@ impl Reader {
 
     /// `calendar` is the name of the one that the metric names, and its periods.
     pub async fn chart(&self, table: &str, calendar: Option<(String, Option<Vec<Period>>)>) -> Result<Chart> {
-        let (table, time, dimension) = (self.database.dialect().table(table), quoted(TIME), quoted(DIMENSION));
+        let dialect = self.database.dialect();
+        let (table, [time, value, dimension]) =
+            (dialect.table(table), [TIME, VALUE, DIMENSION].map(|name| dialect.quoted(name)));
         let sql = format!(
             "SELECT {dimension}, count(*), min({time}), max({time}) FROM {table} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT :limit"
         );
@@ -125,7 +127,7 @@ impl Reader {
         };
 
         let series = dimensions.iter().map(|row| (row[0].clone(), BTreeMap::new())).collect();
-        let sql = format!("SELECT {} FROM {table}", quoted_list([TIME, VALUE, DIMENSION]));
+        let sql = format!("SELECT {time}, {value}, {dimension} FROM {table}");
         let empty = Gathered { buckets, series, has_dropped_periods: false };
         let gathered =
             self.fold(Query::read_only(sql, Bindings::default()), empty, |all, row| _ = all.add(row)).await?;

@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::error::{Cause, Error, Result, excerpt, listed};
 use crate::params::{Bindings, Param};
 use crate::rows::{Output, Row};
-use crate::sql::{Dialect, Query, joined, quoted};
+use crate::sql::{Dialect, Query, joined};
 use crate::table::{SNAPSHOT_TIME, State, TABLES};
 use crate::thread::on_thread;
 
@@ -74,6 +74,7 @@ impl Reader {
         let (is_there, is_named) = match self.database.dialect() {
             Dialect::Sqlite => ("identifier IN (SELECT lower(name) FROM sqlite_schema)", "identifier = lower(:name)"),
             Dialect::Postgres => ("to_regclass(identifier) IS NOT NULL", "name = :name"),
+            Dialect::Mysql => (crate::connector::mysql::RECORD_HAS_TABLE, "name = :name"),
         };
         let is_named = if name.is_some() { is_named } else { "true" };
         let columns = "name, element, pipeline, row_count, updated_at, state";
@@ -128,7 +129,7 @@ impl Reader {
                 return Err(invalid(format!("`{}` has no snapshot {}", table.name, excerpt(&snapshot))));
             }
             conditions.push(format!("{SNAPSHOT_TIME} = :snapshot"));
-            bindings = bindings.with_text("snapshot", &snapshot);
+            bindings = bindings.with_text("snapshot", dialect.instant(&snapshot));
         }
         if let Some(search) = given(&filter.search) {
             if search.chars().count() > MAX_SEARCH_CHARS || search.contains('\0') {
@@ -144,7 +145,7 @@ impl Reader {
                 let index = (shape.position(&sort)).ok_or_else(|| {
                     invalid(format!("there is no column {} to sort by; there are {}", excerpt(&sort), names()))
                 })?;
-                order_by(&columns[index], filter.descending == Some(true), dialect)
+                order_by(&columns, index, filter.descending == Some(true), dialect)
             }
         };
         Ok(Selection { from: format!("FROM {name} WHERE {}", conditions.join(" AND ")), order, bindings, snapshots })
@@ -167,8 +168,12 @@ impl Selection {
 
 /// A list, not a chain of `OR`, whose depth SQLite limits.
 fn any_contains(columns: &[Column], dialect: Dialect) -> String {
-    let operator = if dialect == Dialect::Sqlite { "GLOB" } else { "~" };
-    let tests = columns.iter().map(|column| format!("CAST({} AS text) {operator} :search", quoted(&column.name)));
+    let tests = columns.iter().map(|column| match (dialect.quoted(&column.name), dialect) {
+        (name, Dialect::Sqlite) => format!("CAST({name} AS text) GLOB :search"),
+        (name, Dialect::Postgres) => format!("CAST({name} AS text) ~ :search"),
+        (name, Dialect::Mysql) if column.kind == ColumnType::Bytes => format!("hex({name}) REGEXP :search"),
+        (name, Dialect::Mysql) => format!("CAST({name} AS char) REGEXP :search"),
+    });
     format!("true IN ({})", joined(tests, ", "))
 }
 
@@ -185,22 +190,29 @@ fn search_pattern(search: &str, dialect: Dialect) -> String {
             format!("[{c}{}]", others.collect::<String>())
         }
         '*' | '?' | '[' if dialect == Dialect::Sqlite => format!("[{c}]"),
-        _ if c.is_ascii_punctuation() && dialect == Dialect::Postgres => format!("\\{c}"),
+        _ if c.is_ascii_punctuation() && dialect != Dialect::Sqlite => format!("\\{c}"),
         _ => c.to_string(),
     };
     let pattern: String = search.chars().map(either_case).collect();
     if dialect == Dialect::Sqlite { format!("*{pattern}*") } else { pattern }
 }
 
-fn order_by(column: &Column, descending: bool, dialect: Dialect) -> String {
-    let name = quoted(&column.name);
+fn order_by(columns: &[Column], index: usize, descending: bool, dialect: Dialect) -> String {
+    let (column, direction) = (&columns[index], if descending { "DESC" } else { "ASC" });
+    let name = dialect.quoted(&column.name);
     let key = match (column.kind, dialect) {
         // Long ones are stored as text.
         (ColumnType::Decimal, Dialect::Sqlite) => format!("CAST({name} AS NUMERIC)"),
         (ColumnType::Text | ColumnType::Json, Dialect::Postgres) => format!("CAST({name} AS text)"),
         _ => name,
     };
-    // PostgreSQL's sort is not stable, so equal rows could move between pages.
-    let ties = if dialect == Dialect::Postgres { ", ctid" } else { "" };
-    format!("ORDER BY {key} {} NULLS LAST{ties}", if descending { "DESC" } else { "ASC" })
+    // The servers' sorts are not stable, so equal rows could move between pages.
+    match dialect {
+        Dialect::Sqlite => format!("ORDER BY {key} {direction} NULLS LAST"),
+        Dialect::Postgres => format!("ORDER BY {key} {direction} NULLS LAST, ctid"),
+        Dialect::Mysql => {
+            let all = joined(columns.iter().map(|column| format!("crc32({})", dialect.quoted(&column.name))), ", ");
+            format!("ORDER BY {key} IS NULL, {key} {direction}, crc32(concat_ws(',', {all}))")
+        }
+    }
 }

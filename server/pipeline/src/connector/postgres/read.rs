@@ -8,12 +8,12 @@ use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgRow, PgStatement};
 use sqlx::{AssertSqlSafe, Column, Either, Executor, PgConnection, Row, SqlSafeStr, Statement, TypeInfo, ValueRef};
 
-use super::placeholders::{self, Piece};
 use super::types;
+use crate::connector::placeholders::{self, Piece};
 use crate::error::{Cause, Error, Result};
 use crate::params::Param;
 use crate::rows::{Kind, Output, Value};
-use crate::sql::Query;
+use crate::sql::{Dialect, Query};
 
 const FETCH_ROWS: usize = 10_000;
 const INDETERMINATE_TYPE: &str = "42P18";
@@ -54,7 +54,7 @@ struct Bound<'a> {
 
 impl<'a> Bound<'a> {
     fn new(query: &'a Query) -> Result<Self> {
-        let pieces = placeholders::split(&query.sql);
+        let pieces = placeholders::split(&query.sql, Dialect::Postgres);
         let mut values = Vec::new();
         for piece in &pieces {
             let Piece::Name(name) = piece else { continue };

@@ -3,7 +3,7 @@
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
 
 use super::types::column;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::sql::{Dialect, quoted};
 use crate::table::{
     Existing, LOADS, Load, Plan, RECEIPT_MILLIS, Record, RowChange, State, TABLES, TableColumn, bookkeeping_sql,
@@ -46,19 +46,26 @@ pub(super) async fn inspect(connection: &mut PgConnection, table: &str, has_book
     let identifier = Dialect::Postgres.table(table);
     // A domain counts as the type that it is based on.
     let sql = "SELECT a.attname::text, coalesce(base.typname, t.typname)::text, greatest(a.atttypmod, t.typtypmod), \
-                      EXISTS (SELECT FROM pg_depend WHERE refobjid = a.attrelid AND classid = 'pg_rewrite'::regclass) \
+                      EXISTS (SELECT FROM pg_depend WHERE refobjid = a.attrelid AND classid = 'pg_rewrite'::regclass), \
+                      format_type(coalesce(base.oid, t.oid), -1) \
                FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid LEFT JOIN pg_type base ON base.oid = t.typbasetype \
                WHERE a.attrelid = to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
-    let found: Vec<(String, String, i32, bool)> =
+    let found: Vec<(String, String, i32, bool, String)> =
         sqlx::query_as(sql).bind(&identifier).fetch_all(&mut *connection).await?;
-    let Some((.., has_views)) = found.first() else { return Ok(None) };
+    let Some((.., has_views, _)) = found.first() else { return Ok(None) };
     let mut record = None;
     if has_books {
         let sql = AssertSqlSafe(format!("SELECT row_count, state FROM {TABLES} WHERE identifier = $1"));
         let row: Option<(i64, String)> = sqlx::query_as(sql).bind(&identifier).fetch_optional(connection).await?;
         record = row.map(|(rows, state)| Record { row_count: rows.unsigned_abs(), state: State::parse(&state) });
     }
-    let columns = found.iter().map(|(name, type_name, modifier, _)| column(name, type_name, *modifier)).collect();
+    let columns = found
+        .iter()
+        .map(|(name, type_name, modifier, _, declaration)| TableColumn {
+            declaration: declaration.clone(),
+            ..column(name, type_name, *modifier)
+        })
+        .collect();
     Ok(Some(Existing { columns, record, may_retype: !has_views }))
 }
 
@@ -67,9 +74,7 @@ pub(super) async fn check_no_cascade(connection: &mut PgConnection, identifier: 
     let sql = "SELECT conrelid::regclass::text FROM pg_constraint \
                WHERE confrelid = to_regclass($1) AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd') LIMIT 1";
     match sqlx::query_scalar::<_, String>(sql).bind(identifier).fetch_optional(connection).await? {
-        Some(other) => Err(Error::new(format!(
-            "replacing its rows would change those of `{other}` through a foreign key's ON DELETE; use an upsert"
-        ))),
+        Some(other) => Err(crate::table::would_cascade(&other)),
         None => Ok(()),
     }
 }
@@ -128,14 +133,18 @@ pub(super) async fn write_record(
 }
 
 /// False if this load has one already.
-pub(super) async fn write_receipt(connection: &mut PgConnection, id: &str) -> Result<bool> {
+pub(super) async fn write_receipt(connection: &mut PgConnection, load: &Load) -> Result<bool> {
     let sql = format!(
         "WITH expired AS (DELETE FROM {LOADS} WHERE id IN (SELECT id FROM {LOADS} WHERE loaded_at < $3 FOR UPDATE SKIP LOCKED)) \
          INSERT INTO {LOADS} VALUES ($1, $2) ON CONFLICT DO NOTHING"
     );
     let now = jiff::Timestamp::now().as_millisecond();
-    let written =
-        sqlx::query(AssertSqlSafe(sql)).bind(id).bind(now).bind(now - RECEIPT_MILLIS).execute(connection).await?;
+    let written = sqlx::query(AssertSqlSafe(sql))
+        .bind(&load.id)
+        .bind(load.receipt_time(now))
+        .bind(now - RECEIPT_MILLIS)
+        .execute(connection)
+        .await?;
     Ok(written.rows_affected() == 1)
 }
 

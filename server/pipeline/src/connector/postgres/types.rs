@@ -90,6 +90,7 @@ pub(super) fn column(name: &str, type_name: &str, modifier: i32) -> TableColumn 
         }
         _ => None,
     };
-    let capacity = Capacity { max_scale, single_precision: type_name == "float4" };
+    let max_chars = usize::try_from(modifier - MODIFIER_OFFSET).ok().filter(|_| type_name == "varchar");
+    let capacity = Capacity { max_scale, max_chars, single_precision: type_name == "float4", trims_spaces: false };
     TableColumn { name: name.to_owned(), declaration: type_name.to_owned(), kind: Some(kind), capacity }
 }

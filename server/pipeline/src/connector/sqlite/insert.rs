@@ -1,72 +1,110 @@
 //! Writes rows into a table.
 
-use rusqlite::{Connection, ErrorCode, Statement};
+use rusqlite::{CachedStatement, Connection, ErrorCode};
 
 use super::schema::ensure_index;
 use super::types::{coerces_text, stored};
 use crate::collect::ColumnReader;
-use crate::error::{Cause, Error, Result, excerpt};
+use crate::connector::sift::Failure;
+use crate::context::Context;
+use crate::error::{Error, Result, excerpt};
 use crate::rows::{Batch, Row};
 use crate::sql::{joined, quoted};
-use crate::table::{Plan, Write};
+use crate::table::{Action, Plan, RowChange, Write};
 
 pub(super) struct Inserter<'a> {
-    insert: Statement<'a>,
-    /// For an upsert. Unlike `ON CONFLICT`, it needs no unique index, and matches a NULL dimension.
-    update: Option<Statement<'a>>,
+    connection: &'a Connection,
+    plan: &'a Plan,
+    /// Updates or deletes the rows with the key. Unlike `ON CONFLICT`, it needs no unique index, and matches NULL.
+    change: Option<(CachedStatement<'a>, Action)>,
+    /// For a row that changed nothing.
+    insert: Option<CachedStatement<'a>>,
     /// For each column: its values, and whether SQLite would turn text there into a number.
     columns: Vec<(ColumnReader, bool)>,
-    pub inserted: u64,
 }
 
 impl<'a> Inserter<'a> {
-    pub fn new(connection: &'a Connection, table: &str, plan: &Plan, write: &Write) -> Result<Self> {
+    pub fn new(connection: &'a Connection, name: &str, plan: &'a Plan, write: &Write) -> Result<Self> {
         let compare = |index: usize, operator: &str| format!("{} {operator} ?{}", plan.target(index), index + 1);
-        let all = 0..plan.targets.len();
-        let update = match (write, plan.lookup_columns(write)) {
-            (Write::Upsert { key }, Some(columns)) => {
-                let same_key = joined(key.iter().map(|index| compare(*index, "IS")), " AND ");
-                ensure_index(connection, table, &columns, &same_key)?;
-                // Setting a key to itself would rewrite its index.
-                let only_keys = all.clone().all(|index| key.contains(&index));
-                let changed = all.clone().filter(|index| only_keys || !key.contains(index));
-                let assignments = joined(changed.map(|index| compare(index, "=")), ", ");
-                Some(connection.prepare(&format!("UPDATE {} SET {assignments} WHERE {same_key}", quoted(table)))?)
-            }
-            _ => None,
-        };
-        let places = joined(all.map(|index| format!("?{}", index + 1)), ", ");
-        let insert = format!("INSERT INTO {} ({}) VALUES ({places})", quoted(table), plan.target_list());
-        let coerces = plan.targets.iter().map(|index| coerces_text(&plan.columns[*index].declaration));
+        let (table, all) = (quoted(name), 0..plan.targets.len());
+        let places = joined(all.clone().map(|index| format!("?{}", index + 1)), ", ");
+        let into = format!("INSERT INTO {table} ({})", plan.target_list());
+        let (mut change, mut insert) = (None, Some(format!("{into} VALUES ({places})")));
+        if let (Write::Keyed { key, action }, Some(columns)) = (write, plan.lookup_columns(write)) {
+            let same_key = joined(key.iter().map(|index| compare(*index, "IS")), " AND ");
+            ensure_index(connection, name, &columns, &same_key)?;
+            // Setting a key to itself would rewrite its index.
+            let only_keys = all.clone().all(|index| key.contains(&index));
+            let changed = all.filter(|index| only_keys || !key.contains(index));
+            let assignments = joined(changed.map(|index| compare(index, "=")), ", ");
+            let update = format!("UPDATE {table} SET {assignments} WHERE {same_key}");
+            let missing = format!("{into} SELECT {places} WHERE NOT EXISTS (SELECT 1 FROM {table} WHERE {same_key})");
+            (change, insert) = match action {
+                Action::Upsert => (Some((update, *action)), insert),
+                Action::Update => (Some((update, *action)), None),
+                Action::InsertMissing => (None, Some(missing)),
+                Action::Delete => (Some((format!("DELETE FROM {table} WHERE {same_key}"), *action)), None),
+            };
+        }
+        let change = change.map(|(sql, action)| connection.prepare_cached(&sql).map(|change| (change, action)));
+        let insert = insert.map(|sql| connection.prepare_cached(&sql));
+        let coerces = plan.target_columns().map(|column| coerces_text(&column.declaration));
         let columns = plan.readers.iter().cloned().zip(coerces).collect();
-        Ok(Self { insert: connection.prepare(&insert)?, update, columns, inserted: 0 })
+        Ok(Self { connection, plan, change: change.transpose()?, insert: insert.transpose()?, columns })
     }
 
-    pub fn write(&mut self, batch: &Batch) -> Result<()> {
+    pub fn write(&mut self, batch: &Batch, context: &Context) -> Result<RowChange> {
+        let mut change = RowChange::default();
         for row in batch.rows() {
-            let updated = self.update.as_mut().map(|update| execute(update, &mut self.columns, row)).transpose()?;
-            if updated.unwrap_or(0) == 0 {
-                self.inserted += execute(&mut self.insert, &mut self.columns, row)? as u64;
+            match self.write_row(row, &mut change) {
+                Ok(()) => change.taken += 1,
+                Err(Failure::Load(error)) => return Err(error),
+                // The table's `ON CONFLICT ROLLBACK` or a trigger has undone the earlier rows too.
+                Err(Failure::Row { problem, .. }) if self.connection.is_autocommit() => {
+                    return Err(Error::new(problem).within(row.place()));
+                }
+                Err(Failure::Row { column, problem }) => context.reject(row, column.as_deref(), &problem)?,
             }
+        }
+        Ok(change)
+    }
+
+    fn write_row(&mut self, row: Row<'_>, change: &mut RowChange) -> Result<(), Failure> {
+        let mut changed = 0;
+        if let Some((statement, action)) = &mut self.change {
+            changed = execute(statement, &mut self.columns, self.plan, row)?;
+            *(if *action == Action::Delete { &mut change.deleted } else { &mut change.updated }) += changed;
+        }
+        if let Some(insert) = self.insert.as_mut().filter(|_| changed == 0) {
+            change.inserted += execute(insert, &mut self.columns, self.plan, row)?;
         }
         Ok(())
     }
 }
 
-fn execute(statement: &mut Statement<'_>, columns: &mut [(ColumnReader, bool)], row: Row<'_>) -> Result<usize> {
+fn execute(
+    statement: &mut CachedStatement<'_>,
+    columns: &mut [(ColumnReader, bool)],
+    plan: &Plan,
+    row: Row<'_>,
+) -> Result<u64, Failure> {
     for (index, (reader, coerces_text)) in columns.iter_mut().enumerate() {
-        let value = reader.read(row)?;
-        let Some(stored) = stored(value, *coerces_text) else {
-            let problem =
-                format!("SQLite would change {} in a column of this type; a TEXT column keeps it", excerpt(value.text));
-            return Err(row.error(reader.column.name(), &problem));
-        };
-        statement.raw_bind_parameter(index + 1, stored)?;
+        let refuse = |problem| Failure::Row { column: Some(plan.readers[index].column.name().to_owned()), problem };
+        let value = reader.convert(row).map_err(|(_, problem)| refuse(problem))?;
+        let stored = stored(value, *coerces_text).ok_or_else(|| {
+            refuse(format!(
+                "SQLite would change {} in a column of this type; a TEXT column keeps it",
+                excerpt(value.text)
+            ))
+        })?;
+        statement.raw_bind_parameter(index + 1, stored).map_err(Error::from)?;
     }
-    statement.raw_execute().map_err(|error| match error.sqlite_error_code() {
+    statement.raw_execute().map(|rows| rows as u64).map_err(|error| match error.sqlite_error_code() {
         Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch) => {
-            Error::of(Cause::Row, error.to_string()).within(row.place())
+            // As in `NOT NULL constraint failed: orders.total`.
+            let problem = error.to_string();
+            Failure::Row { column: plan.column_in(&format!("{problem}\n"), |name| format!(".{name}\n")), problem }
         }
-        _ => error.into(),
+        _ => Failure::Load(error.into()),
     })
 }

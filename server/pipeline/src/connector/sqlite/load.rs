@@ -1,7 +1,7 @@
 //! Applies a load to a table.
 //!
-//! A small load is one short job for the file's writer. A large replace fills a staging table in many short jobs, so
-//! that other loads get their turns, and swaps it in. Any other large load is one transaction at the speed of the disk.
+//! A small load is one short job for the file's writer. A large replace or first append fills a staging table in many
+//! short jobs, so that other loads get their turns, and swaps it in. Any other large load is one transaction.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub(super) async fn load(writer: &Writer, load: Arc<Load>, context: &Context) ->
     }
     let (for_stage, stage_context) = (load.clone(), context.clone());
     let stage = match load.write {
-        Write::Replace => {
+        Write::Replace | Write::Append => {
             writer.write(context, move |connection| Stage::create(connection, for_stage, stage_context)).await?
         }
         _ => None,
@@ -45,7 +45,7 @@ pub(super) async fn load(writer: &Writer, load: Arc<Load>, context: &Context) ->
 }
 
 fn apply(connection: &Connection, load: &Load, context: &Context) -> Result<u64> {
-    if load.write == Write::Append && !schema::write_receipt(connection, &load.id)? {
+    if load.needs_receipt() && !schema::write_receipt(connection, load)? {
         context.info(ALREADY_LOADED);
         return Ok(load.rows.spool.rows());
     }
@@ -58,7 +58,6 @@ fn apply(connection: &Connection, load: &Load, context: &Context) -> Result<u64>
     schema::reshape(connection, &load.table, &plan)?;
 
     let mut change = RowChange::default();
-    let mut written = 0;
     let delete_snapshots = |condition: &str, time: &str| {
         let deleted = connection.execute(&format!("DELETE FROM {table} WHERE {SNAPSHOT_TIME} {condition}"), [time])?;
         Ok::<_, Error>(deleted as u64)
@@ -72,17 +71,16 @@ fn apply(connection: &Connection, load: &Load, context: &Context) -> Result<u64>
         for batch in load.rows.spool.batches() {
             let batch = batch?;
             context.check_stop()?;
-            inserter.write(&batch)?;
-            written += batch.len() as u64;
-            context.count(|progress| progress.rows_written = written);
+            change += inserter.write(&batch, context)?;
+            load.report(change, context);
         }
-        change.inserted = inserter.inserted;
     }
+    load.review(&plan, change, context)?;
     if let Some(oldest) = plan.state.snapshots.last() {
         change.deleted += delete_snapshots("< ?1", oldest)?;
     }
     schema::write_record(connection, load, &plan, change)?;
-    Ok(written)
+    Ok(change.taken)
 }
 
 /// A table that is being filled to take another's place.
@@ -94,13 +92,17 @@ struct Stage {
     /// The columns of the table that it replaces, when the plan was made.
     replaces: Option<Vec<TableColumn>>,
     position: Position,
-    written: u64,
+    read: u64,
+    change: RowChange,
 }
 
 impl Stage {
-    /// Nothing if the table has a definition of a user's, which a swap would lose.
+    /// Nothing if the table has rows to keep or a definition of a user's, which a swap would lose.
     fn create(connection: &Connection, load: Arc<Load>, context: Context) -> Result<Option<Self>> {
         let existing = schema::inspect(connection, &load.table)?;
+        if load.write == Write::Append && existing.is_some() {
+            return Ok(None);
+        }
         let plan = Plan::new(&load, existing.as_ref(), Dialect::Sqlite)?;
         if existing.as_ref().is_some_and(|table| !table.may_retype)
             || plan.state.own_columns.is_none()
@@ -112,12 +114,21 @@ impl Stage {
         let name = schema::stage_name();
         schema::create(connection, &name, &plan)?;
         let replaces = existing.map(|table| table.columns);
-        Ok(Some(Self { name, load, context, plan, replaces, position: Position::default(), written: 0 }))
+        Ok(Some(Self {
+            name,
+            load,
+            context,
+            plan,
+            replaces,
+            position: Position::default(),
+            read: 0,
+            change: RowChange::default(),
+        }))
     }
 
     async fn fill_and_publish(mut self, writer: &Writer) -> Result<u64> {
         let context = self.context.clone();
-        while self.written < self.load.rows.spool.rows() {
+        while self.read < self.load.rows.spool.rows() {
             self = writer.write_alone(&context, |connection| self.fill_some(connection)).await?;
         }
         writer.write_alone(&context, |connection| self.publish(connection)).await
@@ -128,20 +139,25 @@ impl Stage {
         for batch in std::iter::from_fn(|| self.load.rows.spool.next(&mut self.position)).take(BATCHES_PER_TRANSACTION)
         {
             let batch = batch?;
-            inserter.write(&batch)?;
-            self.written += batch.len() as u64;
-            self.context.count(|progress| progress.rows_written = self.written);
+            self.change += inserter.write(&batch, &self.context)?;
+            self.read += batch.len() as u64;
+            self.load.report(self.change, &self.context);
         }
+        drop(inserter);
         Ok(self)
     }
 
     fn publish(self, connection: &Connection) -> Result<u64> {
         let table = &self.load.table;
         if schema::inspect(connection, table)?.is_some_and(|now| Some(&now.columns) != self.replaces.as_ref()) {
-            return Err(Error::new("something else changed its columns during the load"));
+            return Err(Error::new("something else created it or changed its columns during the load"));
+        }
+        self.load.review(&self.plan, self.change, &self.context)?;
+        if self.load.needs_receipt() {
+            schema::write_receipt(connection, &self.load)?;
         }
         schema::swap(connection, &self.name, table)?;
-        schema::write_record(connection, &self.load, &self.plan, RowChange { inserted: self.written, deleted: 0 })?;
-        Ok(self.written)
+        schema::write_record(connection, &self.load, &self.plan, self.change)?;
+        Ok(self.change.taken)
     }
 }

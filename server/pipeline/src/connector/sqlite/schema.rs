@@ -74,11 +74,13 @@ pub(super) fn write_record(connection: &Connection, load: &Load, plan: &Plan, ch
 }
 
 /// False if this load has one already.
-pub(super) fn write_receipt(connection: &Connection, id: &str) -> Result<bool> {
+pub(super) fn write_receipt(connection: &Connection, load: &Load) -> Result<bool> {
     create_bookkeeping(connection)?;
     let now = jiff::Timestamp::now().as_millisecond();
     connection.execute(&format!("DELETE FROM {LOADS} WHERE loaded_at < ?1"), [now - RECEIPT_MILLIS])?;
-    Ok(connection.execute(&format!("INSERT OR IGNORE INTO {LOADS} VALUES (?1, ?2)"), params![id, now])? == 1)
+    Ok(connection
+        .execute(&format!("INSERT OR IGNORE INTO {LOADS} VALUES (?1, ?2)"), params![load.id, load.receipt_time(now)])?
+        == 1)
 }
 
 pub(super) fn drop_table(connection: &Connection, table: &str) -> Result<()> {

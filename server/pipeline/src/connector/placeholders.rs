@@ -1,4 +1,6 @@
-//! Finds each `:name` in PostgreSQL's SQL, which is none inside a string, a quoted name, a comment or a cast.
+//! Finds each `:name` in a server's SQL, which is none inside a string, a quoted name, a comment or a cast.
+
+use crate::sql::Dialect;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Piece<'a> {
@@ -14,18 +16,22 @@ fn word_length(bytes: &[u8]) -> usize {
     bytes.iter().take_while(|byte| is_word(**byte)).count()
 }
 
-pub(super) fn split(sql: &str) -> Vec<Piece<'_>> {
+pub(super) fn split(sql: &str, dialect: Dialect) -> Vec<Piece<'_>> {
+    let is_mysql = dialect == Dialect::Mysql;
     let bytes = sql.as_bytes();
     let mut pieces = Vec::new();
     let (mut copied, mut at, mut brackets) = (0, 0, 0usize);
     while at < bytes.len() {
         let rest = &bytes[at..];
         at += match rest {
-            [b'\'' | b'"', ..] => quoted_length(rest, false),
+            [b'\'' | b'"', ..] => quoted_length(rest, is_mysql),
+            [b'`', ..] if is_mysql => quoted_length(rest, false),
+            [b'#', ..] if is_mysql => line_length(rest),
+            [b'-', b'-', next, ..] if is_mysql && !next.is_ascii_whitespace() => 1,
             [b'e' | b'E', b'\'', ..] => 1 + quoted_length(&rest[1..], true),
-            [b'-', b'-', ..] => rest.iter().position(|byte| matches!(byte, b'\n' | b'\r')).unwrap_or(rest.len()),
-            [b'/', b'*', ..] => comment_length(rest),
-            [b'$', ..] => dollar_quoted_length(rest),
+            [b'-', b'-', ..] => line_length(rest),
+            [b'/', b'*', ..] => comment_length(rest, !is_mysql),
+            [b'$', ..] if !is_mysql => dollar_quoted_length(rest),
             [b':', b':', ..] => 2,
             // In `list[1:n]` the colon makes a slice.
             [b':', ..] if brackets > 0 && (is_word(bytes[at - 1]) || bytes[at - 1] == b')') => 1,
@@ -59,12 +65,15 @@ fn quoted_length(bytes: &[u8], has_escapes: bool) -> usize {
     bytes.len()
 }
 
-/// Comments nest.
-fn comment_length(bytes: &[u8]) -> usize {
+fn line_length(bytes: &[u8]) -> usize {
+    memchr::memchr2(b'\n', b'\r', bytes).unwrap_or(bytes.len())
+}
+
+fn comment_length(bytes: &[u8], nests: bool) -> usize {
     let (mut at, mut depth) = (2, 1);
     while depth > 0 && at < bytes.len() {
         match bytes[at..] {
-            [b'/', b'*', ..] => (at, depth) = (at + 2, depth + 1),
+            [b'/', b'*', ..] if nests => (at, depth) = (at + 2, depth + 1),
             [b'*', b'/', ..] => (at, depth) = (at + 2, depth - 1),
             _ => at += 1,
         }
@@ -85,8 +94,8 @@ fn dollar_quoted_length(bytes: &[u8]) -> usize {
 mod tests {
     use super::*;
 
-    fn names(sql: &str) -> Vec<&str> {
-        split(sql)
+    fn names(sql: &str, dialect: Dialect) -> Vec<&str> {
+        split(sql, dialect)
             .into_iter()
             .filter_map(|piece| if let Piece::Name(name) = piece { Some(name) } else { None })
             .collect()
@@ -97,13 +106,15 @@ mod tests {
         let sql = r#"select ':a', 'it'':b', E'\':c', ":d", $$:e$$, $q$ $$ :f $q$, x::g, l[1:h], é$x$, date'\', :one
                      -- :i
                      /* :j /* :k */ :l */ , array[:two], :three::int"#;
-        assert_eq!(names(sql), ["one", "two", "three"]);
+        assert_eq!(names(sql, Dialect::Postgres), ["one", "two", "three"]);
+        let sql = "select 'it\\':a', `:b`, 1--:one # :c\n /* /* :d */ :two -- :e";
+        assert_eq!(names(sql, Dialect::Mysql), ["one", "two"]);
     }
 
     #[test]
     fn unfinished_sql_is_left_for_the_server_to_refuse() {
         for sql in ["'", "E'\\", "/* /*", "$", "$a$ :x", ":", "]:"] {
-            assert_eq!(split(sql), [Piece::Sql(sql)]);
+            assert_eq!(split(sql, Dialect::Postgres), [Piece::Sql(sql)]);
         }
     }
 }

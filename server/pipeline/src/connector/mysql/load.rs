@@ -1,0 +1,93 @@
+//! Applies a load to a table in one transaction.
+//!
+//! A replace deletes and inserts, so the table keeps its indexes, triggers and grants. Creating a table cannot be
+//! undone, so a new one is filled under another name, and renamed after the commit.
+
+use std::sync::Arc;
+
+use sqlx::{AssertSqlSafe, MySqlConnection};
+
+use super::{schema, write};
+use crate::connector::session::Backend;
+use crate::context::Context;
+use crate::error::Result;
+use crate::sql::Dialect;
+use crate::table::{ALREADY_LOADED, Load, NO_RECEIPT, Plan, RowChange, SNAPSHOT_TIME, State, Write};
+
+/// Returns how many rows were written, and the statements that commit them.
+pub(super) async fn load(
+    connection: &mut MySqlConnection,
+    load: Arc<Load>,
+    context: &Context,
+) -> Result<(u64, String)> {
+    let unpublished = schema::take_turn(connection, &load.table).await?;
+    let mut has_books = schema::has_books(connection).await?;
+    let existing = schema::inspect(connection, &load.table, has_books).await?;
+    if !has_books && (load.needs_books() || existing.is_none()) {
+        has_books = schema::create_books(connection).await?;
+    }
+    let plan = Plan::new(&load, existing.as_ref(), Dialect::Mysql)?;
+    plan.warnings.iter().for_each(|warning| context.warn(warning));
+    let table = Dialect::Mysql.table(&load.table);
+    if !plan.creates {
+        if load.write == Write::Replace {
+            schema::check_no_cascade(connection, &load.table).await?;
+        }
+        let record = existing.and_then(|table| table.record);
+        if let (true, Some(record)) = (schema::reshape(connection, &load, &plan, context).await?, record) {
+            let state = State { snapshots: record.state.snapshots, ..plan.state.clone() };
+            schema::commit_columns(connection, &load.table, state).await?;
+        }
+        let rows = fill(connection, &table, &load, &plan, has_books, context).await?;
+        return Ok((rows, MySqlConnection::COMMIT.to_owned()));
+    }
+    schema::create(connection, &unpublished, &load, &plan).await?;
+    let unpublished = Dialect::Mysql.table(&unpublished);
+    let filled = fill(connection, &unpublished, &load, &plan, has_books, context).await;
+    if filled.is_err() {
+        _ = connection.run(format!("ROLLBACK; DROP TABLE {unpublished}")).await;
+    }
+    // The table that is there has only the placeholder for columns.
+    let drop = if existing.is_some() { format!("DROP TABLE {table};") } else { String::new() };
+    Ok((filled?, format!("COMMIT; {drop} RENAME TABLE {unpublished} TO {table}; {}", MySqlConnection::COMMIT)))
+}
+
+async fn fill(
+    connection: &mut MySqlConnection,
+    table: &str,
+    load: &Arc<Load>,
+    plan: &Plan,
+    has_books: bool,
+    context: &Context,
+) -> Result<u64> {
+    if load.needs_receipt() && !has_books {
+        context.warn(NO_RECEIPT);
+    // A receipt without a table is from an attempt that ended before its rename.
+    } else if load.needs_receipt() && !schema::write_receipt(connection, load).await? && !plan.creates {
+        context.info(ALREADY_LOADED);
+        return Ok(load.rows.spool.rows());
+    }
+    let mut change = RowChange::default();
+    match &load.write {
+        Write::Replace => _ = connection.run(format!("DELETE FROM {table}")).await?,
+        Write::Snapshot { time, .. } => change.deleted += delete_snapshots(connection, table, "=", time).await?,
+        Write::Append | Write::Keyed { .. } => {}
+    }
+    if !plan.targets.is_empty() && load.rows.spool.rows() > 0 {
+        change += write::write(connection, table, load, plan, context).await?;
+    }
+    load.review(plan, change, context)?;
+    // Without its record, the snapshots that came before are not known.
+    if let Some(oldest) = plan.state.snapshots.last().filter(|_| has_books) {
+        change.deleted += delete_snapshots(connection, table, "<", oldest).await?;
+    }
+    if has_books && plan.is_recorded(load) {
+        schema::write_record(connection, load, plan, change).await?;
+    }
+    Ok(change.taken)
+}
+
+async fn delete_snapshots(connection: &mut MySqlConnection, table: &str, operator: &str, time: &str) -> Result<u64> {
+    let sql = AssertSqlSafe(format!("DELETE FROM {table} WHERE {SNAPSHOT_TIME} {operator} ?"));
+    Ok(sqlx::query(sql).bind(Dialect::Mysql.instant(time)).execute(connection).await?.rows_affected())
+}

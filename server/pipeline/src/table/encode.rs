@@ -1,0 +1,121 @@
+//! Turns rows into the bytes that a destination reads, and rejects those that it could not hold.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::Load;
+use crate::collect::ColumnReader;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::rows::{Batch, Row, Value};
+use crate::thread::on_thread;
+
+const BATCHES_AHEAD: usize = 2;
+
+/// How a destination spells a row. An error says why it cannot.
+pub(crate) trait Encoding: Send + 'static {
+    fn value(&self, column: usize, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), String>;
+
+    /// The row starts at `start`.
+    fn end_row(&self, start: usize, out: &mut Vec<u8>) -> Result<(), String>;
+}
+
+/// The rows of a batch that could be encoded.
+pub(crate) struct Encoded {
+    batch: Batch,
+    pub bytes: Vec<u8>,
+    /// For each: its position in the batch, and where its bytes end.
+    rows: Vec<(usize, usize)>,
+}
+
+impl Encoded {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn bytes_of(&self, rows: Range<usize>) -> &[u8] {
+        let start = |row: usize| row.checked_sub(1).map_or(0, |before| self.rows[before].1);
+        &self.bytes[start(rows.start)..start(rows.end)]
+    }
+
+    /// It may block.
+    pub fn reject(&self, index: usize, column: Option<&str>, problem: &str, context: &Context) -> Result<()> {
+        self.batch.rows().nth(self.rows[index].0).map_or(Ok(()), |row| context.reject(row, column, problem))
+    }
+}
+
+pub(crate) struct Encoder<E> {
+    pub readers: Vec<ColumnReader>,
+    pub encoding: E,
+    pub context: Context,
+}
+
+impl<E: Encoding> Encoder<E> {
+    /// With `is_repeat`, the batch's bad rows have been rejected already. It may block.
+    pub fn encode(&mut self, batch: Batch, is_repeat: bool) -> Result<Encoded> {
+        self.context.check_stop()?;
+        let (mut bytes, mut rows) = (Vec::with_capacity(batch.bytes()), Vec::with_capacity(batch.len()));
+        for (index, row) in batch.rows().enumerate() {
+            let start = bytes.len();
+            match self.encode_row(row, &mut bytes) {
+                Ok(()) => rows.push((index, bytes.len())),
+                Err((column, problem)) => {
+                    bytes.truncate(start);
+                    if !is_repeat {
+                        self.context.reject(row, column.map(|column| self.readers[column].column.name()), &problem)?;
+                    }
+                }
+            }
+        }
+        Ok(Encoded { batch, bytes, rows })
+    }
+
+    fn encode_row(&mut self, row: Row<'_>, out: &mut Vec<u8>) -> Result<(), (Option<usize>, String)> {
+        let start = out.len();
+        for (column, reader) in self.readers.iter_mut().enumerate() {
+            let value = reader.convert(row).map_err(|(_, problem)| (Some(column), problem))?;
+            self.encoding.value(column, value, out).map_err(|problem| (Some(column), problem))?;
+        }
+        self.encoding.end_row(start, out).map_err(|problem| (None, problem))
+    }
+}
+
+/// A load's batches, encoded on a thread while earlier ones are written.
+pub(crate) struct Feed {
+    batches: mpsc::Receiver<Encoded>,
+    /// Gives how many batches it has encoded.
+    thread: JoinHandle<Result<usize>>,
+}
+
+impl Feed {
+    /// `repeats` is what an earlier feed of this load returned from [`Self::finish`].
+    pub fn start(load: &Arc<Load>, mut encoder: Encoder<impl Encoding>, repeats: usize) -> Self {
+        let (sender, batches) = mpsc::channel(BATCHES_AHEAD);
+        let load = load.clone();
+        let encode_all = move || {
+            let mut count = 0;
+            for batch in load.rows.spool.batches() {
+                let encoded = encoder.encode(batch?.into_owned(), count < repeats)?;
+                count += 1;
+                if sender.blocking_send(encoded).is_err() {
+                    break;
+                }
+            }
+            Ok(count)
+        };
+        Self { batches, thread: tokio::spawn(on_thread(encode_all)) }
+    }
+
+    /// Nothing at the end, or after an error, which [`Self::finish`] then returns.
+    pub async fn next(&mut self) -> Option<Encoded> {
+        self.batches.recv().await
+    }
+
+    pub async fn finish(self) -> Result<usize> {
+        drop(self.batches);
+        self.thread.await.map_err(|_| Error::stopped())?
+    }
+}
