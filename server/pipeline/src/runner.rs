@@ -19,7 +19,7 @@ use crate::host::{Cursor, Host};
 use crate::params::{Bindings, LAST_MEASUREMENT_TIME, Param, SCHEDULED_TIME};
 use crate::rows::Output;
 use crate::secrets::Secrets;
-use crate::sql::{Query, quoted};
+use crate::sql::Query;
 use crate::table::{Load, TIME};
 use crate::thread::on_thread;
 use crate::values::temporal::Moment;
@@ -274,7 +274,7 @@ impl Runner {
             if !reader.database.is_missing() && reader.has_table(table).await? {
                 let sql = format!(
                     "SELECT max(metric.{}) FROM {} AS metric",
-                    quoted(TIME),
+                    reader.database.dialect().quoted(TIME),
                     reader.database.dialect().table(table)
                 );
                 let found = reader.value(Query::read_only(sql, Bindings::default())).await;

@@ -27,6 +27,7 @@ pub(crate) enum Purpose {
 /// A connection to one kind of database server.
 pub(crate) trait Backend: Connection + Sized + 'static {
     const COMMIT: &str;
+    const ROLLBACK: &str;
 
     /// The host and port, and the attempt to connect to them.
     fn open(url: &Url) -> Result<(String, impl Future<Output = sqlx::Result<Self>> + Send)>;
@@ -162,8 +163,8 @@ impl<C: Backend> Session<'_, C> {
     pub async fn end_with<T>(mut self, outcome: Result<T>, commit: String) -> Result<T> {
         let server = self.server;
         match &outcome {
-            Ok(_) => {
-                self.connection.run(commit).await?;
+            Ok(_) | Err(Error { cause: Cause::NothingTaken, .. }) => {
+                self.connection.run(if outcome.is_ok() { commit } else { C::ROLLBACK.to_owned() }).await?;
                 self.connection.shrink_buffers();
                 server.pools.give_back(&server.url, self.connection);
             }

@@ -10,7 +10,7 @@ use super::record::{Cell, Record};
 use crate::error::{Error, Result, excerpt};
 use crate::rows::{Field, Kind, Output, Typing, Value, position};
 
-const SAMPLE_LINES: usize = 100;
+pub(super) const SAMPLE_LINES: usize = 100;
 
 pub(super) fn read(mut lines: Lines<impl Read>, format: Format, origin: &Origin, output: &mut Output) -> Result<()> {
     let no_header = || match origin.header_row {
@@ -21,12 +21,6 @@ pub(super) fn read(mut lines: Lines<impl Read>, format: Format, origin: &Origin,
         lines.next()?.ok_or_else(no_header)?;
     }
     let layout = Layout::detect(&lines.peek(SAMPLE_LINES)?, format, origin).ok_or_else(no_header)?;
-    if layout.skips_title {
-        let line = layout.header_line;
-        output.context.warn(&format!(
-            "line {line} was taken as the header, and the text above it as a title; set `header_row` to confirm or change that"
-        ));
-    }
     // Spreadsheets write semicolons where the comma is the decimal mark.
     output.shape_mut().notation.doubts_point |= layout.delimiter == b';';
 
@@ -44,7 +38,7 @@ pub(super) fn read(mut lines: Lines<impl Read>, format: Format, origin: &Origin,
     record.check_closed()
 }
 
-struct Header {
+pub(super) struct Header {
     record: Record,
     /// For each of the output's columns, which cell fills it.
     cells: Vec<Option<usize>>,
@@ -54,10 +48,18 @@ struct Header {
     width: usize,
     /// The header has a space after each delimiter, so such a space in a row is no part of its value.
     is_spaced: bool,
+    /// The header has a name without quotes, so quotes in a row mean text, even around the word for NULL.
+    quotes_sparingly: bool,
 }
 
 impl Header {
-    fn new(record: &Record, layout: &Layout, output: &mut Output) -> Result<Self> {
+    pub fn new(record: &Record, layout: &Layout, output: &mut Output) -> Result<Self> {
+        if layout.skips_title {
+            let line = layout.header_line;
+            output.context.warn(&format!(
+                "line {line} was taken as the header, and the text above it as a title; set `header_row` to confirm or change that"
+            ));
+        }
         let is_spaced =
             record.len() > 1 && record.cells().skip(1).all(|cell| !cell.quoted && cell.text.starts_with(' '));
         let mut header = Self {
@@ -66,6 +68,7 @@ impl Header {
             unnamed: Vec::new(),
             width: 0,
             is_spaced,
+            quotes_sparingly: record.cells().any(|cell| !cell.quoted),
         };
         for (index, cell) in record.cells().enumerate() {
             let name = match cell.text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}') {
@@ -99,7 +102,7 @@ impl Header {
         Ok(header)
     }
 
-    fn write(&self, record: &Record, null: Option<&str>, output: &mut Output) -> Result<()> {
+    pub fn write(&self, record: &Record, null: Option<&str>, output: &mut Output) -> Result<()> {
         // In a single column, `""` is the only way to write empty text.
         if record.cells().all(Cell::is_blank) && !(self.width == 1 && record.cell(0).quoted) {
             return Ok(());
@@ -143,7 +146,7 @@ impl Header {
         }
         let is_null = match null {
             None | Some("") => cell.text.is_empty() && !cell.quoted,
-            Some(null) => cell.text.trim_ascii() == null,
+            Some(null) => cell.text.trim_ascii() == null && !(cell.quoted && self.quotes_sparingly),
         };
         match cell {
             _ if is_null => Value::NULL,

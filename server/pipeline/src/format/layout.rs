@@ -41,15 +41,28 @@ impl Layout {
         let first_text = sample.iter().find(|line| !line.content().trim().is_empty())?.number;
         // A first line that cannot be split is left for the reader to report.
         let header_line = records.get(header).filter(|_| header > 0 || !is_broken(sample, delimiter));
-        let has_value = |column| {
-            records.iter().skip(header + 1).any(|record| column < record.len() && !record.cell(column).is_blank())
-        };
         Some(Self {
             delimiter,
             header_line: header_line.map_or(first_text, |record| record.line),
+            ..Self::at(header, &records)
+        })
+    }
+
+    /// From the first of a sheet's rows that hold something, all of one width.
+    pub fn of_sheet(records: &[Record], origin: &Origin) -> Self {
+        Self::at(if origin.header_row.is_some() { 0 } else { header_index(records) }, records)
+    }
+
+    fn at(header: usize, records: &[Record]) -> Self {
+        let has_value = |column| {
+            records.iter().skip(header + 1).any(|record| column < record.len() && !record.cell(column).is_blank())
+        };
+        Self {
+            delimiter: b',',
+            header_line: records.get(header).map_or(0, |record| record.line),
             skips_title: header > 0,
             filled: (0..records.get(header).map_or(0, Record::len)).map(has_value).collect(),
-        })
+        }
     }
 }
 

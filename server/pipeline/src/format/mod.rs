@@ -5,6 +5,7 @@ mod json;
 mod layout;
 mod lines;
 mod record;
+mod workbook;
 pub(crate) mod write;
 
 use std::io::Read;
@@ -45,6 +46,9 @@ impl Parser {
 
     /// Blocks until the input ends.
     pub fn parse(&mut self, format: Format, input: impl Read) -> Result<()> {
+        if format == Format::Xlsx {
+            return self.parse_workbook(workbook::spooled(input)?);
+        }
         let mut decoder = DecodeReaderBytesBuilder::new();
         let text = decoder.encoding(self.encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(input);
         let pointer = self.origin.rows.as_deref().unwrap_or_default();
@@ -52,9 +56,13 @@ impl Parser {
             Format::Csv | Format::Tsv => delimited::read(Lines::new(text), format, &self.origin, &mut self.output),
             Format::Json => json::read_documents(text, pointer, &mut self.output),
             Format::Jsonl => json::read_lines(Lines::new(text), pointer, &mut self.output),
-            Format::Xlsx => Err(crate::Error::new("a workbook cannot be read from a stream")),
-            Format::Lines => read_plain_lines(Lines::new(text), &mut self.output),
+            _ => read_plain_lines(Lines::new(text), &mut self.output),
         }?;
+        self.output.flush_blocking()
+    }
+
+    pub fn parse_workbook(&mut self, file: std::fs::File) -> Result<()> {
+        workbook::read(&file, &self.origin, &mut self.output)?;
         self.output.flush_blocking()
     }
 
@@ -70,6 +78,21 @@ impl Parser {
         // A stop looks like the end of the input to the parser.
         context.check_stop().and(parsed)
     }
+}
+
+/// The names in the first record of a CSV file, and whether its line ends in CRLF. Nothing if the input is empty.
+pub(crate) fn csv_header(input: impl Read, delimiter: u8) -> Result<Option<(Vec<String>, bool)>> {
+    let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    let (mut lines, mut record) = (Lines::new(text), record::Record::new(delimiter));
+    while let Some(line) = lines.next()? {
+        if record.feed(line)? {
+            return Ok(Some((
+                record.cells().map(|cell| cell.text.trim().to_owned()).collect(),
+                line.text.ends_with("\r\n"),
+            )));
+        }
+    }
+    record.check_closed().map(|()| None)
 }
 
 fn read_plain_lines(mut lines: Lines<impl Read>, output: &mut Output) -> Result<()> {

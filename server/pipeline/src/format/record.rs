@@ -37,6 +37,21 @@ impl Record {
         Self { line: 0, delimiter, text: String::new(), cells: Vec::new(), open: None }
     }
 
+    /// Fills the record up with empty cells.
+    pub fn widen(&mut self, width: usize) {
+        self.cells.resize(width.max(self.len()), (0, 0, false));
+    }
+
+    /// Adds a cell that needs no splitting.
+    pub fn push(&mut self, text: &str) -> Result<()> {
+        if self.text.len() + text.len() > MAX_ROW_BYTES {
+            return Err(self.error(&row_too_large().message));
+        }
+        self.cells.push((self.text.len(), self.text.len() + text.len(), false));
+        self.text.push_str(text);
+        Ok(())
+    }
+
     pub fn len(&self) -> usize {
         self.cells.len()
     }

@@ -88,10 +88,4 @@ impl Spool {
         let mut position = Position::default();
         std::iter::from_fn(move || self.next(&mut position))
     }
-
-    /// Where a user finds the row of some number.
-    pub fn place(&self, number: u64) -> Option<String> {
-        let batch = self.batches().map_while(Result::ok).find(|batch| batch.next_number() > number)?;
-        batch.rows().find(|row| row.number() == number).map(|row| row.place())
-    }
 }

@@ -3,9 +3,9 @@
 use heddle_model::{RowFilter, Time};
 use serde_json::json;
 
-use crate::support::{Bench, on_both};
+use crate::databases::{Bench, on_all};
 
-on_both!(a_calendar_refuses_overlaps, a_metric_goes_on_from_its_last_time, a_report_keeps_its_last_snapshots);
+on_all!(a_calendar_refuses_overlaps, a_metric_goes_on_from_its_last_time, a_report_keeps_its_last_snapshots);
 
 async fn a_calendar_refuses_overlaps(bench: Bench) {
     let calendar = |rows: &str| json!({"element": "calendar", "from": bench.csv(format!("Name,Start,End\n{rows}"))});

@@ -22,23 +22,6 @@ fn unique() -> String {
     format!("{}_{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
-/// Runs an `async fn(Bench)` once with each kind of warehouse.
-macro_rules! on_both {
-    ($($test:ident),* $(,)?) => {
-        mod on_sqlite {
-            $(#[tokio::test] async fn $test() { super::$test(crate::support::Bench::new()).await })*
-        }
-        mod on_postgres {
-            $(#[tokio::test] async fn $test() {
-                let mut bench = crate::support::Bench::with_postgres().await;
-                bench.config.settings.warehouse = Some("pg".to_owned());
-                super::$test(bench).await
-            })*
-        }
-    };
-}
-pub(crate) use on_both;
-
 #[derive(Debug, Default)]
 pub struct Recorder {
     pub requests: Mutex<Vec<String>>,

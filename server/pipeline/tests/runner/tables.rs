@@ -3,13 +3,16 @@
 use heddle_pipeline::Progress;
 use serde_json::json;
 
-use crate::support::{Bench, many_rows, on_both, with};
+use crate::databases::{Bench, on_all};
+use crate::support::{many_rows, with};
 
-on_both!(
+on_all!(
     replace_keeps_views_and_indexes,
     a_failure_keeps_the_old_rows,
     an_append_is_not_repeated_by_a_second_attempt,
     an_upsert_keeps_the_last_row_of_each_key,
+    the_other_keyed_modes_act_as_if_row_by_row,
+    keys_are_compared_exactly,
     no_rows_empty_the_table,
     a_new_column_is_added_and_any_other_change_is_refused,
     inferred_types_widen,
@@ -24,7 +27,8 @@ async fn replace_keeps_views_and_indexes(bench: Bench) {
     for count in [40_000, 3] {
         let host = bench.run(json!({"from": bench.csv(many_rows(count))})).await;
         let rows = count as u64;
-        assert_eq!(*host.progress.lock().unwrap(), Progress { rows_read: rows, rows_written: rows, rows_failed: 0 });
+        let Progress { rows_read, rows_written, rows_failed, .. } = *host.progress.lock().unwrap();
+        assert_eq!([rows_read, rows_written, rows_failed], [rows, rows, 0]);
         assert_eq!(bench.sql("select count(*), max(id) from v").await, [format!("{count}|{count}")]);
         bench.refuse(json!({"from": bench.csv("id,name\n1,a\n1,b\n")}), &["row 2 (in.csv, line 3)"]).await;
     }
@@ -60,6 +64,39 @@ async fn an_upsert_keeps_the_last_row_of_each_key(bench: Bench) {
     bench.refuse(upsert("v\nx\n"), &["`key` names the column `ID`"]).await;
 }
 
+async fn the_other_keyed_modes_act_as_if_row_by_row(bench: Bench) {
+    bench.sql("create table mine (id integer primary key, v varchar(9), w varchar(9))").await;
+    for table in ["t", "mine"] {
+        let write = |mode: &str, csv: &str| json!({"from": bench.csv(csv), "to": {"table": table, "mode": mode, "key": ["id"]}});
+        let rows = async || bench.sql(&format!("select * from {table} order by id")).await;
+        if table == "t" {
+            bench.refuse(write("delete", "id\n1\n"), &["no such table"]).await;
+        }
+        bench.run(write("insert_missing", "id,v,w\n1,a,x\n2,b,x\n1,c,x\n")).await;
+        bench.run(write("insert_missing", "ID,V,W\n2,d,x\n3,e,x\n")).await;
+        bench.run(write("update", "id,v\n3,f\n4,g\n3,h\n")).await;
+        assert_eq!(rows().await, ["1|a|x", "2|b|x", "3|h|x"]);
+        bench.run(write("delete", "other,id\nx,2\nx,9\nx,2\n")).await;
+        // A single row, as from a step.
+        bench.run(write("upsert", "id,v,w\n5,\\N\t,\n")).await;
+        bench.run(write("update", "id,w\n1,y\n")).await;
+        bench.run(write("insert_missing", "id,v,w\n1,z,z\n")).await;
+        bench.run(write("delete", "id\n3\n")).await;
+        assert_eq!(rows().await, ["1|a|y", "5|\\N\t|NULL"]);
+        let host = bench.run(write("update", "id,v\n7,g\n")).await;
+        assert!(host.warnings.lock().unwrap()[0].contains("none of its keys"));
+    }
+    assert!(bench.runner.tables(&bench.config).await.unwrap().iter().all(|table| table.rows == 2));
+}
+
+async fn keys_are_compared_exactly(bench: Bench) {
+    let rows = "k,n\na,9007199254740992\nA,9007199254740992\n\"a \",9007199254740992\na,9007199254740993\n😀,1\n😁,1\n";
+    for _ in 0..2 {
+        bench.run(json!({"from": bench.csv(rows), "to": {"mode": "upsert", "key": ["k", "n"]}})).await;
+        assert_eq!(bench.sql("select count(*) from t").await, ["6"]);
+    }
+}
+
 async fn no_rows_empty_the_table(bench: Bench) {
     for (rows, count) in [("[]", "0"), ("[]", "0"), (r#"[{"a": 1}]"#, "1"), ("[]", "0")] {
         bench.run(json!({"from": bench.file("in.json", rows)})).await;
@@ -87,7 +124,7 @@ async fn inferred_types_widen(bench: Bench) {
         bench.run(json!({"from": bench.file("in.json", row), "to": {"mode": "append"}})).await;
     }
     assert_eq!(
-        bench.sql("select * from t order by b nulls first").await,
+        bench.sql("select * from t order by b is not null, b").await,
         ["1|NULL", "NULL|9", "0.1234567890123456789|10"]
     );
 }

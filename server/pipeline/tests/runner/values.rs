@@ -2,9 +2,15 @@
 
 use serde_json::json;
 
-use crate::support::{Bench, on_both, with};
+use crate::databases::{Bench, on_all};
+use crate::support::with;
 
-on_both!(every_digit_arrives, a_late_odd_value_alters_nothing, other_values_settle_a_reading_or_the_user_must);
+on_all!(
+    every_digit_arrives,
+    dates_at_the_edges_stay_distinct,
+    a_late_odd_value_alters_nothing,
+    other_values_settle_a_reading_or_the_user_must
+);
 
 async fn every_digit_arrives(bench: Bench) {
     let values = "12345678901234567890.123456789012345678|0.01233|9007199254740993";
@@ -15,6 +21,22 @@ async fn every_digit_arrives(bench: Bench) {
         bench.run(json!({"from": from})).await;
         assert_eq!(bench.sql("select * from t").await, [values]);
     }
+    for (file, expected) in
+        [("out.csv", format!("a,b,c\n{a},{b},{c}\n")), ("out.jsonl", format!("{{\"a\":{a},\"b\":{b},\"c\":{c}}}\n"))]
+    {
+        bench
+            .run(json!({"from": {"source": "warehouse", "table": "t"}, "to": {"source": "files", "file": file}}))
+            .await;
+        assert_eq!(bench.text(file), expected);
+    }
+}
+
+async fn dates_at_the_edges_stay_distinct(bench: Bench) {
+    let rows = "id,day\n1,\n2,0001-01-01\n3,1970-01-01\n4,9999-12-31\n";
+    bench.run(json!({"from": bench.csv(rows)})).await;
+    let from = json!({"source": "warehouse", "query": "select * from t order by id"});
+    bench.run(json!({"from": from, "to": {"source": "files", "file": "out.csv"}})).await;
+    assert_eq!(bench.text("out.csv"), rows);
 }
 
 async fn a_late_odd_value_alters_nothing(bench: Bench) {
@@ -29,7 +51,7 @@ async fn a_late_odd_value_alters_nothing(bench: Bench) {
 }
 
 async fn other_values_settle_a_reading_or_the_user_must(bench: Bench) {
-    bench.sql("create table t (day date, amount decimal)").await;
+    bench.sql("create table t (day date, amount decimal(12, 3))").await;
     let from = |more_rows: &str, keys| json!({"from": with(bench.csv(format!("day,amount\n03/04/2026,\"1,234\"\n{more_rows}")), keys)});
     bench.refuse(from("", json!({})), &["line 2", "2026-04-03 or 2026-03-04", "`date_order`"]).await;
     bench.refuse(from("25/04/2026,12\n", json!({})), &["1234 or 1.234", "`decimal`"]).await;
@@ -39,7 +61,7 @@ async fn other_values_settle_a_reading_or_the_user_must(bench: Bench) {
         ("", json!({"date_order": "mdy", "decimal": ","}), "2026-03-04|1.234"),
     ] {
         bench.run(from(more_rows, keys)).await;
-        assert_eq!(bench.sql("select * from t order by day limit 1").await, [first]);
+        assert_eq!(bench.sql("select * from t order by day limit 1").await[0].trim_end_matches(".000"), first);
     }
 }
 
@@ -88,6 +110,7 @@ async fn what_postgres_cannot_hold_names_its_row_and_column() {
         ("at", json!("2026-01-01 00:00:00+02:00")),
         ("d", json!("2026-01-01 12:00")),
         ("v", json!("abc")),
+        ("v", json!("ab ")),
     ] {
         let from = bench.file("in.json", json!([{}, {column: value}]).to_string());
         bench.refuse(json!({"from": from, "to": {"source": "pg"}}), &["row 2", &format!("column `{column}`")]).await;

@@ -5,14 +5,9 @@ use heddle_model::{ColumnType, RowFilter};
 use heddle_pipeline::DownloadFormat;
 use serde_json::json;
 
-use crate::support::{Bench, on_both};
+use crate::databases::{Bench, on_all};
 
-on_both!(
-    rows_are_searched_sorted_and_paged,
-    downloads_are_exact_and_harmless,
-    charts_are_bounded,
-    charts_sum_by_period
-);
+on_all!(rows_are_searched_sorted_and_paged, downloads_are_exact_and_harmless, charts_are_bounded, charts_sum_by_period);
 
 async fn rows_are_searched_sorted_and_paged(bench: Bench) {
     let (runner, config) = (&bench.runner, &bench.config);

@@ -14,6 +14,7 @@ const LOAD_MODE: &str = "'STRICT_ALL_TABLES,NO_ZERO_DATE,NO_ZERO_IN_DATE,ERROR_F
 
 impl Backend for MySqlConnection {
     const COMMIT: &str = "COMMIT; DO release_all_locks()";
+    const ROLLBACK: &str = "ROLLBACK; DO release_all_locks()";
 
     fn open(url: &Url) -> Result<(String, impl Future<Output = sqlx::Result<Self>> + Send)> {
         // A cached statement would outlive the shape of its tables.

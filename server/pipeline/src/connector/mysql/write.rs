@@ -151,7 +151,7 @@ impl Encoding for Tagged {
             out.extend_from_slice(bytes);
         };
         let declaration = self.declarations[column].as_str();
-        let unfit = || format!("{} is not a value that MySQL's {declaration} holds", excerpt(text));
+        let unfit = || format!("{} is not a value that MySQL's {} holds", excerpt(text), excerpt(declaration));
         match kind {
             Kind::Null => put(NULL, &[]),
             Kind::Boolean => put(SIGNED, &i64::from(text == "true").to_le_bytes()),
@@ -171,6 +171,8 @@ impl Encoding for Tagged {
                 }
                 put(BYTES, &bytes);
             }
+            // The server would take a number for a position in the list, and any letter case for the list's.
+            Kind::Text if declaration.starts_with("enum(") && !lists(declaration, text) => return Err(unfit()),
             Kind::Timestamptz => put(TEXT, Dialect::Mysql.instant(text).as_bytes()),
             _ => put(TEXT, text.as_bytes()),
         }
@@ -183,6 +185,10 @@ impl Encoding for Tagged {
         }
         Ok(())
     }
+}
+
+fn lists(declaration: &str, member: &str) -> bool {
+    declaration.contains(&format!("'{}'", member.replace('\\', "\\\\").replace('\'', "''")))
 }
 
 fn arguments(mut tagged: &[u8]) -> Result<MySqlArguments, BoxDynError> {

@@ -10,6 +10,7 @@ use crate::error::Result;
 
 impl Backend for PgConnection {
     const COMMIT: &str = "COMMIT";
+    const ROLLBACK: &str = "ROLLBACK";
 
     fn open(url: &Url) -> Result<(String, impl Future<Output = sqlx::Result<Self>> + Send)> {
         // The library logs each parameter that it does not know with its value, which may be a secret.

@@ -1,0 +1,98 @@
+//! The bench with any of the three databases as its warehouse.
+
+use std::ops::{Deref, DerefMut};
+
+use serde_json::json;
+use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, Row};
+
+use crate::support;
+
+/// Runs an `async fn(Bench)` once with each kind of warehouse.
+macro_rules! on_all {
+    ($($test:ident),* $(,)?) => {
+        mod on_sqlite {
+            $(#[tokio::test] async fn $test() { super::$test(super::Bench::new()).await })*
+        }
+        mod on_postgres {
+            $(#[tokio::test] async fn $test() { super::$test(super::Bench::with_postgres().await.storing_in("pg")).await })*
+        }
+        mod on_mysql {
+            $(#[tokio::test] async fn $test() { super::$test(super::Bench::new().and_mysql().await.storing_in("my")).await })*
+        }
+    };
+}
+pub(crate) use on_all;
+
+pub struct Bench(support::Bench);
+
+impl Deref for Bench {
+    type Target = support::Bench;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Bench {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+pub fn setting(name: &str) -> String {
+    std::env::var(name).expect("run the tests through scripts/with-servers")
+}
+
+impl Bench {
+    pub fn new() -> Self {
+        Self(support::Bench::new())
+    }
+
+    pub async fn with_postgres() -> Self {
+        Self(support::Bench::with_postgres().await)
+    }
+
+    /// Adds the source `my`, a database of its own.
+    pub async fn and_mysql(mut self) -> Self {
+        let (server, name) = (setting("HEDDLE_TEST_MYSQL"), format!("pipeline_{:x}", fastrand::u64(..)));
+        let mut connection = MySqlConnection::connect(&server).await.unwrap();
+        connection.execute(AssertSqlSafe(format!("CREATE DATABASE {name}"))).await.unwrap();
+        self.source("my", json!({"kind": "mysql", "url": format!("{}/{name}", server.rsplit_once('/').unwrap().0)}));
+        self
+    }
+
+    pub fn storing_in(mut self, source: &str) -> Self {
+        self.config.settings.warehouse = Some(source.to_owned());
+        self
+    }
+
+    pub fn url(&self, source: &str) -> String {
+        self.config.sources[source].url.clone().unwrap()
+    }
+
+    /// Each row as its values with `|` between them, and without the zeros that fill up Heddle's decimals.
+    pub async fn mysql(&self, sql: &str) -> Vec<String> {
+        let mut connection = MySqlConnection::connect(&self.url("my")).await.unwrap();
+        let text = |row: &sqlx::mysql::MySqlRow, index| match row.get_unchecked::<Option<&str>, _>(index) {
+            Some(text) if text.split_once('.').is_some_and(|(_, places)| places.len() == 30) => {
+                text.trim_end_matches('0').trim_end_matches('.').to_owned()
+            }
+            text => text.unwrap_or("NULL").to_owned(),
+        };
+        let rows = connection.fetch_all(AssertSqlSafe(sql)).await.unwrap();
+        rows.iter().map(|row| (0..row.len()).map(|index| text(row, index)).collect::<Vec<_>>().join("|")).collect()
+    }
+
+    /// Asks whichever database is the warehouse.
+    pub async fn sql(&self, sql: &str) -> Vec<String> {
+        match self.config.settings.warehouse.as_deref() {
+            Some("my") => self.mysql(sql).await,
+            _ => self.0.sql(sql).await,
+        }
+    }
+
+    /// A file of the source `files`.
+    pub fn text(&self, file: &str) -> String {
+        std::fs::read_to_string(self.path("files").join(file)).unwrap()
+    }
+}

@@ -1,0 +1,101 @@
+//! Excel workbooks as origins.
+
+use std::io::{Cursor, Write};
+
+use serde_json::{Value, json};
+use zip::write::SimpleFileOptions;
+
+use crate::databases::Bench;
+use crate::support::with;
+
+/// A cell is a number, text, or `[style, number]`, where style 1 shows a date and 2 a time of day.
+fn sheet(rows: &Value) -> String {
+    let cell = |row: usize, (column, value): (u8, &Value)| {
+        let at = format!("{}{row}", char::from(column));
+        match value {
+            Value::Null => String::new(),
+            Value::String(text) => format!(r#"<c r="{at}" t="inlineStr"><is><t>{text}</t></is></c>"#),
+            Value::Array(styled) => format!(r#"<c r="{at}" s="{}"><v>{}</v></c>"#, styled[0], styled[1]),
+            number => format!(r#"<c r="{at}"><v>{number}</v></c>"#),
+        }
+    };
+    let rows = rows.as_array().unwrap().iter().zip(1..).map(|(cells, row)| {
+        let cells: String = (b'A'..).zip(cells.as_array().unwrap()).map(|placed| cell(row, placed)).collect();
+        format!(r#"<row r="{row}">{cells}</row>"#)
+    });
+    format!("<worksheet><sheetData>{}</sheetData></worksheet>", rows.collect::<String>())
+}
+
+fn workbook(sheets: &[(&str, Value)]) -> Vec<u8> {
+    const KINDS: &str = "http://schemas.openxmlformats.org/officeDocument/2006/relationships";
+    let each = |spell: &dyn Fn(usize, &str) -> String| -> String {
+        sheets.iter().enumerate().map(|(id, (name, _))| spell(id, name)).collect()
+    };
+    let link = |id: usize, kind: &str, target: &str| {
+        format!(r#"<Relationship Id="r{id}" Type="{KINDS}/{kind}" Target="{target}"/>"#)
+    };
+    let listed = each(&|id, name| format!(r#"<sheet name="{name}" sheetId="{id}" r:id="r{id}"/>"#));
+    let links = each(&|id, _| link(id, "worksheet", &format!("worksheets/sheet{id}.xml")));
+    let styles =
+        r#"<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="22"/><xf numFmtId="21"/></cellXfs></styleSheet>"#;
+    let fixed = [
+        ("_rels/.rels", format!("<Relationships>{}</Relationships>", link(0, "officeDocument", "xl/workbook.xml"))),
+        ("xl/workbook.xml", format!(r#"<workbook xmlns:r="{KINDS}"><sheets>{listed}</sheets></workbook>"#)),
+        ("xl/_rels/workbook.xml.rels", format!("<Relationships>{links}</Relationships>")),
+        ("xl/styles.xml", styles.to_owned()),
+    ];
+    let contents =
+        sheets.iter().enumerate().map(|(id, (_, rows))| (format!("xl/worksheets/sheet{id}.xml"), sheet(rows)));
+    let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, content) in fixed.into_iter().map(|(name, content)| (name.to_owned(), content)).chain(contents) {
+        archive
+            .start_file(name, SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored))
+            .unwrap();
+        archive.write_all(content.as_bytes()).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
+}
+
+#[tokio::test]
+async fn a_sheet_reads_as_its_user_sees_it() {
+    let bench = Bench::new();
+    let rows = json!([
+        [null, "Orders of January"],
+        [],
+        [null, "zip", "total", "day", "at", "opens"],
+        [null, "00501", 0.1 + 0.2, [1, 46053], [1, 46053.5], [2, 0.375]],
+        [],
+        [null, "a\nb", 1e15, null, [1, 46054]],
+    ]);
+    let from = bench.file("in.xlsx", workbook(&[("Empty", json!([])), ("Orders", rows)]));
+    let host = bench.run(json!({"from": from, "to": {"source": "files", "file": "out.csv"}})).await;
+    assert!(host.warnings.lock().unwrap()[0].contains("line 3 was taken as the header"));
+    let expected = "zip,total,day,at,opens\n00501,0.3,2026-01-31,2026-01-31 12:00:00,09:00:00\n\"a\nb\",1000000000000000,,2026-02-01,\n";
+    assert_eq!(bench.text("out.csv"), expected);
+    bench
+        .refuse(json!({"from": with(from, json!({"types": {"zip": "integer"}}))}), &["in.xlsx, line 6", "`zip`"])
+        .await;
+}
+
+#[tokio::test]
+async fn one_of_several_sheets_must_be_named() {
+    let bench = Bench::new();
+    let from = bench.file("in.xlsx", workbook(&[("One", json!([["n"], [1]])), ("Two", json!([["n"], [2]]))]));
+    bench.refuse(json!({"from": from}), &["`sheet`", "`One`, `Two`"]).await;
+    bench.refuse(json!({"from": with(from.clone(), json!({"sheet": "Three"}))}), &["no sheet `Three`"]).await;
+    bench.run(json!({"from": with(from, json!({"sheet": "two"}))})).await;
+    assert_eq!(bench.sql("select n from t").await, ["2"]);
+}
+
+#[tokio::test]
+async fn what_is_no_sound_workbook_is_refused() {
+    let bench = Bench::new();
+    let sound = workbook(&[("One", json!([["n"], [1]]))]);
+    for (content, cause) in [
+        (b"a,b\n".to_vec(), "set `format`"),
+        (sound[..sound.len() / 2].to_vec(), "cannot be read"),
+        (workbook(&[("One", json!([["n"], ["a".repeat(17 << 20)]]))]), "larger than the limit"),
+    ] {
+        bench.refuse(json!({"from": bench.file("in.xlsx", content)}), &["in.xlsx", cause]).await;
+    }
+}
