@@ -33,7 +33,7 @@ pub struct Engine {
     ended: Vec<ActiveRun>,
     last_run: RunId,
     last_ticket: u64,
-    draining: bool,
+    pub(crate) draining: bool,
 }
 
 impl Engine {
@@ -68,7 +68,7 @@ impl Engine {
     /// Takes up a run that a stopped server left unfinished. Elements that were running run again.
     pub fn restore(&mut self, run: Run, elements: Vec<Element>, now: Time) {
         let (id, last_seen) = (run.id, run.created_at + Span::from_seconds(run.seconds));
-        self.insert_run(run, elements, false, now);
+        self.insert_run(run, elements, now);
         let Some(run) = self.runs.get_mut(&id) else { return };
         for index in run.running().collect::<Vec<_>>() {
             run.end_attempt(index, Outcome::Interrupted, &self.config, last_seen);
@@ -92,6 +92,11 @@ impl Engine {
         &self.config
     }
 
+    /// The ID of the run that was made last.
+    pub fn last_run(&self) -> RunId {
+        self.last_run
+    }
+
     pub fn request_run(&mut self, new: NewRun, now: Time) -> Result<RunId, Declined> {
         self.now = now;
         self.conclude_runs();
@@ -108,7 +113,7 @@ impl Engine {
     }
 
     fn run_in_the_way_of(&self, pipeline: &str) -> Option<RunId> {
-        self.config.pipelines.get(pipeline).filter(|pipeline| pipeline.runs_alone())?;
+        self.config.pipelines.get(pipeline).filter(|pipeline| self.config.runs_alone(pipeline))?;
         let running = self.ledger.holders(&Limit::Pipeline(pipeline.into())).find_map(|(owner, _)| owner.run());
         running.or_else(|| self.runs().find(|run| run.pipeline.as_deref() == Some(pipeline)).map(|run| run.id))
     }
@@ -131,19 +136,21 @@ impl Engine {
             scheduled_time: new.scheduled_time.unwrap_or(self.now),
             created_at: self.now,
             params: new.params,
+            threads: new.threads,
+            repeats: new.repeats,
             ..Run::default()
         };
-        self.insert_run(run, elements, true, self.now);
+        self.insert_run(run, elements, self.now);
         self.last_run
     }
 
-    pub(crate) fn insert_run(&mut self, run: Run, elements: Vec<Element>, is_new: bool, now: Time) {
+    pub(crate) fn insert_run(&mut self, run: Run, elements: Vec<Element>, now: Time) {
         if let Some(trigger) = &run.trigger {
             self.current_runs.insert(trigger.clone(), run.id);
             self.timetable.iter_mut().for_each(|timetable| timetable.note_change(trigger));
         }
         let turns = Turns::new(self.ticket());
-        self.runs.insert(run.id, ActiveRun::new(run, elements, is_new, turns, &self.config, now));
+        self.runs.insert(run.id, ActiveRun::new(run, elements, turns, &self.config, now));
     }
 
     /// Aborts or cancels a run, and says whether it was under way. `why` goes into its log.
@@ -175,6 +182,7 @@ impl Engine {
         run.note_turn(id.index, turn);
         run.end_attempt(id.index, outcome, &config, now);
         self.ledger.release(Owner::Element(id));
+        self.release_loans_of(id);
     }
 
     fn running(&mut self, id: ElementId) -> Option<&mut ActiveRun> {
@@ -193,7 +201,7 @@ impl Engine {
         self.conclude_runs();
         self.actions.extend(self.rates.serve(now).into_iter().map(Action::Proceed));
         if self.draining {
-            return;
+            return self.dispatch();
         }
         // A run without elements ends at once, and may fire the triggers that come after it.
         self.fire_triggers();

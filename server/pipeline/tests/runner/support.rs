@@ -22,23 +22,6 @@ fn unique() -> String {
     format!("{}_{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
-/// Runs an `async fn(Bench)` once with each kind of warehouse.
-macro_rules! on_both {
-    ($($test:ident),* $(,)?) => {
-        mod on_sqlite {
-            $(#[tokio::test] async fn $test() { super::$test(crate::support::Bench::new()).await })*
-        }
-        mod on_postgres {
-            $(#[tokio::test] async fn $test() {
-                let mut bench = crate::support::Bench::with_postgres().await;
-                bench.config.settings.warehouse = Some("pg".to_owned());
-                super::$test(bench).await
-            })*
-        }
-    };
-}
-pub(crate) use on_both;
-
 #[derive(Debug, Default)]
 pub struct Recorder {
     pub requests: Mutex<Vec<String>>,
@@ -49,6 +32,20 @@ pub struct Recorder {
 impl Host for Recorder {
     fn request<'a>(&'a self, source: &'a str) -> BoxFuture<'a, ()> {
         async move { self.requests.lock().unwrap().push(source.to_owned()) }.boxed()
+    }
+
+    fn pause(&self, _: &str, _: std::time::Duration) {}
+
+    fn borrow_thread(&self) -> BoxFuture<'_, Box<dyn heddle_pipeline::Loan>> {
+        std::future::pending().boxed()
+    }
+
+    fn save(&self, _: heddle_pipeline::Checkpoint) -> BoxFuture<'_, Result<(), String>> {
+        async { Ok(()) }.boxed()
+    }
+
+    fn failed_rows(&self, _: u64) -> BoxFuture<'_, Result<Vec<heddle_pipeline::KeptRow>, String>> {
+        async { Ok(Vec::new()) }.boxed()
     }
 
     fn progress(&self, progress: Progress) {
@@ -118,6 +115,11 @@ impl Bench {
             scheduled_time: SCHEDULED_TIME.parse::<Time>().unwrap(),
             params: Default::default(),
             load_id: unique(),
+            key_base: unique(),
+            threads: 1,
+            resume: None,
+            cursor: None,
+            only_failed_rows: false,
         }
     }
 

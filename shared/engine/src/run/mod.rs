@@ -4,8 +4,9 @@ mod lines;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use heddle_model::check::thread_count;
 use heddle_model::{
-    Attempt, Config, Element, ElementStatus, ElementType, Level, LogLine, Run, RunStatus, Span, Stop, Time,
+    Attempt, Config, Element, ElementStatus, ElementType, Level, LogLine, Run, RunStatus, Span, Stop, Time, Waiting,
 };
 
 use self::lines::{Line, Slot};
@@ -43,12 +44,11 @@ struct Unreported {
     elements: BTreeSet<usize>,
     log: Vec<LogLine>,
     run: bool,
-    is_new: bool,
     must_store: bool,
 }
 
 impl ActiveRun {
-    pub fn new(run: Run, elements: Vec<Element>, is_new: bool, turns: Turns, config: &Config, now: Time) -> Self {
+    pub fn new(run: Run, elements: Vec<Element>, turns: Turns, config: &Config, now: Time) -> Self {
         let running = elements.iter().enumerate().filter(|(_, element)| element.status == ElementStatus::Running);
         let lanes = running.filter_map(|(index, element)| Some((element.attempts.last()?.lane, index))).collect();
         let all = (0..elements.len()).collect();
@@ -67,7 +67,7 @@ impl ActiveRun {
             lanes,
             timeouts: BTreeMap::new(),
             timed_out: BTreeMap::new(),
-            unreported: Unreported { elements: all, is_new, must_store: true, ..Unreported::default() },
+            unreported: Unreported { elements: all, must_store: true, ..Unreported::default() },
         };
         active.arrange(config, now);
         active
@@ -97,7 +97,9 @@ impl ActiveRun {
         let element = &mut self.elements[index];
         element.attempts.push(Attempt { lane, started_at: now, ended_at: None, error: None, interrupted: false });
         element.warnings.clear();
-        if let Some(timeout) = config.pipelines.get(&element.name).and_then(|pipeline| pipeline.timeout) {
+        let pipeline = config.pipelines.get(&element.name);
+        element.row_threads = pipeline.map_or(1, |pipeline| config.row_threads(pipeline, self.run.threads));
+        if let Some(timeout) = pipeline.and_then(|pipeline| pipeline.timeout) {
             self.timeouts.insert(index, now + timeout);
         }
         let message = match element.attempts.len() {
@@ -105,6 +107,11 @@ impl ActiveRun {
             attempt => format!("Started attempt {attempt} on thread {}", lane + 1),
         };
         self.log(Some(index), Level::Info, message, now);
+        if let Some(pipeline) = pipeline {
+            let name = &self.elements[index].name;
+            let found = thread_count(config, name, pipeline, self.run.threads, "Thread Count");
+            found.iter().for_each(|problem| self.warn(index, &problem.to_string()));
+        }
         self.run.status = RunStatus::Running;
         self.run.started_at.get_or_insert(now);
         self.run.peak_threads = self.run.peak_threads.max(self.lanes.len() as u32);
@@ -120,7 +127,16 @@ impl ActiveRun {
             *total = total.saturating_sub(*own) + count;
             *own = count;
         }
+        (element.rows_filtered, element.rows_done) = (rows.filtered, rows.done);
+        (element.rows_expected, element.busy_threads) = (rows.expected, rows.busy_threads);
         self.unreported.elements.insert(index);
+    }
+
+    pub fn hold_back(&mut self, index: usize, reason: Option<Waiting>) {
+        if self.elements[index].held_back != reason {
+            self.elements[index].held_back = reason;
+            self.unreported.elements.insert(index);
+        }
     }
 
     pub fn log(&mut self, index: Option<usize>, level: Level, message: String, now: Time) {
@@ -147,7 +163,7 @@ impl ActiveRun {
             (_, Outcome::Succeeded) => None,
             (Some(length), _) => Some(format!("Stopped at its timeout of {length}")),
             (None, Outcome::Failed(_)) if self.run.stopping == Some(Stop::Cancel) => None,
-            (None, Outcome::Failed(error)) => Some(error.clone()),
+            (None, Outcome::Failed(error) | Outcome::RowsFailed(error)) => Some(error.clone()),
             (None, Outcome::Interrupted) => None,
         };
         let element = &mut self.elements[index];
@@ -156,6 +172,7 @@ impl ActiveRun {
         attempt.interrupted = outcome == Outcome::Interrupted && error.is_none();
         attempt.error.clone_from(&error);
         self.lanes.remove(&attempt.lane);
+        (element.busy_threads, element.held_back) = (0, None);
 
         let retries = config.pipelines.get(&element.name).map_or(0, |pipeline| pipeline.retries);
         if outcome == Outcome::Succeeded {
@@ -163,7 +180,8 @@ impl ActiveRun {
             self.log(Some(index), Level::Info, message, now);
             return self.finish(index, ElementStatus::Succeeded, None, now);
         }
-        let may_retry = failures(element) <= retries && self.run.stopping.is_none();
+        let may_retry =
+            failures(element) <= retries && !matches!(outcome, Outcome::RowsFailed(_)) && self.run.stopping.is_none();
         match error {
             Some(error) if !may_retry => {
                 self.log(Some(index), Level::Error, error.clone(), now);
@@ -325,13 +343,13 @@ impl ActiveRun {
     }
 
     pub fn take_change(&mut self, now: Time) -> Option<RunChange> {
-        let Unreported { elements, log, run, is_new, must_store } = std::mem::take(&mut self.unreported);
+        let Unreported { elements, log, run, must_store } = std::mem::take(&mut self.unreported);
         if !run && !must_store && elements.is_empty() {
             return None;
         }
         self.run.seconds = (self.run.ended_at.unwrap_or(now) - self.run.created_at).seconds();
         let elements = elements.into_iter().map(|index| (index, self.elements[index].clone())).collect();
-        Some(RunChange { run: self.run.clone(), elements, log, is_new, must_store })
+        Some(RunChange { run: self.run.clone(), elements, log, must_store })
     }
 }
 
