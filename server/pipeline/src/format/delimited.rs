@@ -152,6 +152,7 @@ impl Header {
             _ if is_null => Value::NULL,
             // Where every cell has quotes, they say nothing about its type.
             Cell { text: "", quoted: true } if !record.cells().all(|cell| cell.quoted) => Value::new(Kind::Empty, ""),
+            _ if record.booleans.binary_search(&index).is_ok() => Value::new(Kind::Boolean, cell.text),
             _ => Value::new(Kind::Untyped, cell.text),
         }
     }

@@ -30,11 +30,13 @@ pub(super) struct Record {
     cells: Vec<(usize, usize, bool)>,
     /// Where the quoted cell starts that the last line left open.
     open: Option<usize>,
+    /// The cells that a workbook holds as true or false, in order.
+    pub booleans: Vec<usize>,
 }
 
 impl Record {
     pub fn new(delimiter: u8) -> Self {
-        Self { line: 0, delimiter, text: String::new(), cells: Vec::new(), open: None }
+        Self { line: 0, delimiter, text: String::new(), cells: Vec::new(), open: None, booleans: Vec::new() }
     }
 
     /// Fills the record up with empty cells.

@@ -175,6 +175,7 @@ impl Rows<'_> {
                 return Err(damaged("its cells are out of order"));
             }
             record.widen(column as usize);
+            record.booleans.extend(matches!(data, Data::Bool(_)).then_some(column as usize));
             record.push(&spell(data, self.mark))?;
         }
         Ok((record.len() > 0).then_some(record))

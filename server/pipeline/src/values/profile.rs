@@ -43,6 +43,8 @@ pub(crate) struct Profile {
     /// How many untyped values look like numbers, and how many like neither numbers nor codes such as `00501`.
     numbers: u64,
     words: u64,
+    /// How many of the first words in a row would be numbers with another decimal mark or with grouped digits.
+    marked: u64,
     first_word: Option<String>,
 }
 
@@ -94,6 +96,7 @@ impl Profile {
             }
         }
         if !text.bytes().all(|byte| byte.is_ascii_digit()) {
+            self.marked += u64::from(self.marked == self.words && text.contains(',') && is_marked_number(text));
             self.words += 1;
             self.first_word.get_or_insert_with(|| text.chars().take(MAX_EVIDENCE_BYTES).collect());
         }
@@ -184,15 +187,19 @@ impl Profile {
         };
         let advice = if NULL_WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)) && self.numbers > 0 {
             "if it means no value, set `null` to it"
-        } else if self.numbers <= self.words {
+        } else if self.numbers <= self.words && self.marked < self.words {
             return None;
-        } else if ['.', ','].into_iter().any(|mark| number::read(word, mark).is_some()) {
+        } else if is_marked_number(word) {
             "if it is one, name the column in `types`"
         } else {
             "to confirm that, name the column in `types` as text"
         };
         Some(format!("{} stands among its numbers; {advice}", excerpt(word)))
     }
+}
+
+fn is_marked_number(text: &str) -> bool {
+    ['.', ','].into_iter().any(|mark| number::read(text, mark).is_some())
 }
 
 fn starts_like_a_number(text: &str) -> bool {

@@ -48,6 +48,8 @@ async fn quotes_keep_line_breaks_and_tell_empty_text_from_null() {
     let from = bench.csv("a,b,c\r\n\"x\r\n\r\n\"\"y\"\",\",\"\",\r\nz,3,4\r\n");
     assert_eq!(read(&bench, from).await, ["a|b|c", "x\r\n\r\n\"y\",||NULL", "z|3|4"]);
     assert_eq!(read(&bench, bench.file("in.tsv", "a\tb\n\"5\" nails\t2\n")).await, ["a|b", "\"5\" nails|2"]);
+    let nested = bench.csv("k,v\n1,\"{\"\"at\"\": [1.0, 2]}\"\n2,\"ǅ\n\"");
+    assert_eq!(read(&bench, nested).await, ["k|v", "1|{\"at\": [1.0, 2]}", "2|ǅ\n"]);
     assert_eq!(read(&bench, bench.csv("note\na;b\nc\nd\n")).await, ["note", "a;b", "c", "d"]);
     assert_eq!(read(&bench, bench.csv(",name\n0,a\n")).await, ["column_1|name", "0|a"]);
 }

@@ -118,6 +118,14 @@ async fn what_postgres_cannot_hold_names_its_row_and_column() {
 }
 
 #[tokio::test]
+async fn numbers_with_commas_stay_text_with_a_warning() {
+    let bench = Bench::new();
+    let host = bench.run(json!({"from": bench.file("in.tsv", "id\tamount\n1\t1234,5\n2\t0,25\n")})).await;
+    assert!(host.warnings.lock().unwrap()[0].contains("name the column in `types`"));
+    assert_eq!(bench.sql("select amount from t").await, ["1234,5", "0,25"]);
+}
+
+#[tokio::test]
 async fn sqlite_is_not_left_to_round() {
     let bench = Bench::new();
     bench.sql("create table t (n decimal(40, 20), code string)").await;

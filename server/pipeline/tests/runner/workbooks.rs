@@ -8,13 +8,14 @@ use zip::write::SimpleFileOptions;
 use crate::databases::Bench;
 use crate::support::with;
 
-/// A cell is a number, text, or `[style, number]`, where style 1 shows a date and 2 a time of day.
+/// A cell is a number, a boolean, text, or `[style, number]`, where style 1 shows a date and 2 a time of day.
 fn sheet(rows: &Value) -> String {
     let cell = |row: usize, (column, value): (u8, &Value)| {
         let at = format!("{}{row}", char::from(column));
         match value {
             Value::Null => String::new(),
             Value::String(text) => format!(r#"<c r="{at}" t="inlineStr"><is><t>{text}</t></is></c>"#),
+            Value::Bool(truth) => format!(r#"<c r="{at}" t="b"><v>{}</v></c>"#, u8::from(*truth)),
             Value::Array(styled) => format!(r#"<c r="{at}" s="{}"><v>{}</v></c>"#, styled[0], styled[1]),
             number => format!(r#"<c r="{at}"><v>{number}</v></c>"#),
         }
@@ -80,11 +81,11 @@ async fn a_sheet_reads_as_its_user_sees_it() {
 #[tokio::test]
 async fn one_of_several_sheets_must_be_named() {
     let bench = Bench::new();
-    let from = bench.file("in.xlsx", workbook(&[("One", json!([["n"], [1]])), ("Two", json!([["n"], [2]]))]));
+    let from = bench.file("in.xlsx", workbook(&[("One", json!([["n"], [1]])), ("Two", json!([["n"], [false]]))]));
     bench.refuse(json!({"from": from}), &["`sheet`", "`One`, `Two`"]).await;
     bench.refuse(json!({"from": with(from.clone(), json!({"sheet": "Three"}))}), &["no sheet `Three`"]).await;
     bench.run(json!({"from": with(from, json!({"sheet": "two"}))})).await;
-    assert_eq!(bench.sql("select n from t").await, ["2"]);
+    assert_eq!(bench.sql("select n from t").await, ["0"]);
 }
 
 #[tokio::test]
