@@ -10,6 +10,8 @@ use url::Url;
 
 use crate::context::Context;
 use crate::error::{Cause, Error, Result};
+use crate::rows::Output;
+use crate::sql::Query;
 use crate::thread::lock;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -37,6 +39,11 @@ pub(crate) trait Backend: Connection + Sized + 'static {
 
     /// Tells another session to end. False once it has.
     fn end_other(&mut self, id: i64) -> impl Future<Output = Result<bool>> + Send;
+
+    fn read(&mut self, query: &Query, output: Output) -> impl Future<Output = Result<()>> + Send;
+
+    /// Drops its record too.
+    fn drop_table(&mut self, table: &str) -> impl Future<Output = Result<()>> + Send;
 
     /// Returns how many rows the statements changed.
     fn run(&mut self, sql: String) -> impl Future<Output = sqlx::Result<u64>> + Send;
@@ -112,6 +119,19 @@ pub(super) struct Session<'a, C> {
 impl<C: Backend> Server<C> {
     pub fn new(url: Url, pools: Arc<Pools<C>>) -> Self {
         Self { url, pools }
+    }
+
+    pub async fn read(&self, query: Query, output: Output) -> Result<()> {
+        let context = output.context.clone();
+        let mut session = self.begin(Purpose::Query { read_only: query.read_only }, &context).await?;
+        let read = context.until_stopped(session.connection.read(&query, output)).await;
+        session.end(read).await
+    }
+
+    pub async fn drop_table(&self, table: &str, context: &Context) -> Result<()> {
+        let mut session = self.begin(Purpose::Load, context).await?;
+        let dropped = context.until_stopped(session.connection.drop_table(table)).await;
+        session.end(dropped).await
     }
 
     async fn connect(&self) -> Result<C> {

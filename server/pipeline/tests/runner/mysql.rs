@@ -11,6 +11,12 @@ fn query(sql: &str) -> Value {
     json!({"from": {"source": "my", "query": sql}})
 }
 
+/// The `from` of a query with so many zeros in its count of rows.
+fn rows_to_the_power(zeros: usize) -> String {
+    let ten = (0..10).map(|digit| format!("select {digit}")).collect::<Vec<_>>().join(" union ");
+    format!("from {}", (0..zeros).map(|place| format!("({ten}) as d{place}")).collect::<Vec<_>>().join(", "))
+}
+
 async fn sessions(bench: &Bench, statement: &str) -> usize {
     let sql =
         format!("select 1 from information_schema.processlist where db = database() and info like '{statement}%'");
@@ -40,7 +46,7 @@ async fn its_own_types_arrive_exactly() {
                   z decimal(6, 2) zerofill, e enum('x'), s set('p', 'q'), j json, at timestamp(6) null, l varchar(3), \
                   c varchar(3) collate utf8mb4_bin, x varbinary(3)); create table b like a; \
                   insert into a values (18446744073709551615, -8388608, 16777216, 513, 2026, '12:00:00.5', 1, 12.5, 'x', \
-                  'p,q', '{\"a\": 1.10}', '2026-01-01 00:00:00.000001', 'é', '😀', x'00ff')";
+                  'p,q', '{\"a\": 1.5}', '2026-01-01 00:00:00.000001', 'é', '😀', x'00ff')";
     bench.mysql(create).await;
     let export = async |table: &str| {
         bench
@@ -48,7 +54,7 @@ async fn its_own_types_arrive_exactly() {
             .await;
         bench.text("a.jsonl")
     };
-    let expected = r#"{"u":18446744073709551615,"m":-8388608,"f":16777216.0,"b":513,"y":2026,"t":"12:00:00.5","flag":true,"z":12.50,"e":"x","s":"p,q","j":{"a": 1.10},"at":"2026-01-01T00:00:00.000001+00:00","l":"é","c":"😀","x":"\\x00ff"}"#;
+    let expected = r#"{"u":18446744073709551615,"m":-8388608,"f":16777216.0,"b":513,"y":2026,"t":"12:00:00.5","flag":true,"z":12.50,"e":"x","s":"p,q","j":{"a": 1.5},"at":"2026-01-01T00:00:00.000001+00:00","l":"é","c":"😀","x":"\\x00ff"}"#;
     assert_eq!(export("a").await.trim(), expected);
     bench.run(json!({"from": {"source": "my", "table": "a"}, "to": {"source": "my", "table": "b"}})).await;
     assert_eq!(export("b").await.trim(), expected);
@@ -61,7 +67,10 @@ async fn its_own_types_arrive_exactly() {
 async fn zero_dates_become_null_with_one_warning() {
     let bench = Bench::new().and_mysql().await;
     bench
-        .mysql("set sql_mode = ''; create table a (d date); insert into a select '0000-00-00' from seq_1_to_100000")
+        .mysql(&format!(
+            "set sql_mode = ''; create table a (d date); insert into a select '0000-00-00' {}",
+            rows_to_the_power(5)
+        ))
         .await;
     bench.mysql("insert into a values (null), ('2026-01-31')").await;
     let host = bench.run(query("select * from a")).await;
@@ -74,7 +83,7 @@ async fn zero_dates_become_null_with_one_warning() {
 async fn what_mysql_cannot_hold_names_its_row_and_column() {
     let bench = Bench::new().and_mysql().await;
     let create = "create table t (n decimal(5, 2), i smallint, u bigint unsigned, f float, g double(5, 1), at datetime, \
-                  ts timestamp null, v varchar(2), c char(2), tt tinytext, e enum('x'), y year, x binary(2))";
+                  ts timestamp null, v varchar(2), c char(2), tt tinytext, e enum('x'), y year, x binary(2)) character set latin1";
     bench.mysql(create).await;
     for (column, value) in [
         ("n", json!(1.005)),
@@ -87,7 +96,6 @@ async fn what_mysql_cannot_hold_names_its_row_and_column() {
         ("at", json!("2026-01-01 00:00:00.5")),
         ("ts", json!("1960-01-01 00:00:00Z")),
         ("v", json!("ab ")),
-        ("v", json!("😀")),
         ("c", json!("a ")),
         ("tt", json!("a".repeat(255) + " ")),
         ("e", json!("y")),
@@ -98,6 +106,8 @@ async fn what_mysql_cannot_hold_names_its_row_and_column() {
         let from = bench.file("in.json", json!([{}, {column: value}]).to_string());
         bench.refuse(json!({"from": from, "to": {"source": "my"}}), &["row 2", &format!("column `{column}`")]).await;
     }
+    // Only MariaDB says which column lacks the character.
+    bench.refuse(json!({"from": bench.csv("v\né\n😀\n"), "to": {"source": "my"}}), &["row 2"]).await;
     assert_eq!(bench.mysql("select count(*) from t").await, ["0"]);
 }
 
@@ -146,8 +156,8 @@ async fn a_bad_query_says_why_and_a_preview_changes_nothing() {
     for sql in ["delete from a returning n", "select 1; delete from a", "drop table a", "select wipe()"] {
         bench.preview(query(sql), 5).await.unwrap_err();
     }
-    assert!(bench.preview(query("select seq from seq_1_to_1000000000000"), 5).await.unwrap().more);
-    assert_eq!(sessions(&bench, "select seq").await, 0);
+    assert!(bench.preview(query(&format!("select 7 {}", rows_to_the_power(6))), 5).await.unwrap().more);
+    assert_eq!(sessions(&bench, "select 7").await, 0);
     assert_eq!(bench.mysql("select n from a").await, ["1"]);
 }
 

@@ -131,7 +131,7 @@ async fn inferred_types_widen(bench: Bench) {
 
 async fn a_users_table_keeps_its_definition(bench: Bench) {
     bench
-        .sql("create table t (id integer primary key, name text check (name <> 'bad'), note text default 'kept')")
+        .sql("create table t (id integer primary key, name text check (name <> 'bad'), note varchar(9) default 'kept')")
         .await;
     bench.run(json!({"from": bench.csv(many_rows(40_000).replacen("id,name", "ID,Name", 1))})).await;
     bench.refuse(json!({"from": bench.csv("id,name\n1,ok\n2,bad\n")}), &["row 2"]).await;

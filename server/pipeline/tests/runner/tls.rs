@@ -41,6 +41,6 @@ async fn postgres_is_verified_as_the_url_asks() {
 
 #[tokio::test]
 async fn mysql_is_verified_as_the_url_asks() {
-    let sql = "select if(variable_value = '', 'no', 'yes') from information_schema.session_status where variable_name = 'Ssl_cipher'";
+    let sql = "select if(variable_value = '', 'no', 'yes') from /*M! information_schema.session_status */ /*!80000 performance_schema.session_status */ where variable_name = 'Ssl_cipher'";
     check(Bench::new().and_mysql().await, "my", "mysql", sql).await;
 }

@@ -6,6 +6,8 @@ use url::Url;
 
 use crate::connector::session::{Backend, Purpose};
 use crate::error::{Cause, Error, Result};
+use crate::rows::Output;
+use crate::sql::Query;
 
 const UNKNOWN_SESSION: u16 = 1094;
 /// Refuses what would be cut or replaced, keeps a 0 in a counter's column, and reads names as the other databases do.
@@ -44,6 +46,14 @@ impl Backend for MySqlConnection {
             Err(error) if error.cause == Cause::Mysql(UNKNOWN_SESSION) => Ok(false),
             killed => killed.map(|_| true),
         }
+    }
+
+    async fn read(&mut self, query: &Query, output: Output) -> Result<()> {
+        super::read::read(self, query, output).await
+    }
+
+    async fn drop_table(&mut self, table: &str) -> Result<()> {
+        super::schema::drop_table(self, table).await
     }
 
     async fn run(&mut self, sql: String) -> sqlx::Result<u64> {

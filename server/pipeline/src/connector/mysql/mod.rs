@@ -16,7 +16,6 @@ use super::session::{self, Purpose};
 use crate::context::Context;
 use crate::error::Result;
 use crate::params::{Bindings, Param};
-use crate::rows::Output;
 use crate::sql::Query;
 use crate::table::Load;
 
@@ -28,25 +27,12 @@ pub(crate) const RECORD_HAS_TABLE: &str = "CAST(lower(if(name LIKE '%.%', name, 
      IN (SELECT CAST(lower(concat(table_schema, '.', table_name)) AS binary) FROM information_schema.tables)";
 
 impl Server {
-    pub async fn read(&self, query: Query, output: Output) -> Result<()> {
-        let context = output.context.clone();
-        let mut session = self.begin(Purpose::Query { read_only: query.read_only }, &context).await?;
-        let read = context.until_stopped(read::read(&mut session.connection, &query, output)).await;
-        session.end(read).await
-    }
-
     pub async fn load(&self, load: Arc<Load>, context: &Context) -> Result<u64> {
         let mut session = self.begin(Purpose::Load, context).await?;
         match context.until_stopped(load::load(&mut session.connection, load, context)).await {
             Ok((rows, commit)) => session.end_with(Ok(rows), commit).await,
             Err(error) => session.end(Err(error)).await,
         }
-    }
-
-    pub async fn drop_table(&self, table: &str, context: &Context) -> Result<()> {
-        let mut session = self.begin(Purpose::Load, context).await?;
-        let dropped = context.until_stopped(schema::drop_table(&mut session.connection, table)).await;
-        session.end(dropped).await
     }
 }
 

@@ -23,8 +23,8 @@ const MAX_PLACES: usize = 60_000;
 const ROW_STATES: [&str; 3] = ["22", "23", "45"];
 /// Out of range, cut, or not of the column's type.
 const CHANGED_VALUE: [u16; 5] = [1264, 1265, 1292, 1366, 1406];
-/// A row too large, a column without a default, and a failed check.
-const OTHER_ROW_ERRORS: [u16; 3] = [1118, 1364, 3819];
+/// A row too large, a column without a default, a failed check, and a character that the column's set lacks.
+const OTHER_ROW_ERRORS: [u16; 4] = [1118, 1364, 3819, 3988];
 
 pub(super) async fn write(
     connection: &mut MySqlConnection,
@@ -173,6 +173,10 @@ impl Encoding for Tagged {
             }
             // The server would take a number for a position in the list, and any letter case for the list's.
             Kind::Text if declaration.starts_with("enum(") && !lists(declaration, text) => return Err(unfit()),
+            // MySQL's own type; MariaDB's is text.
+            Kind::Json if declaration == "json" && !numbers_fit_64_bits(text) => {
+                return Err(format!("{} has a number that MySQL's json would round", excerpt(text)));
+            }
             Kind::Timestamptz => put(TEXT, Dialect::Mysql.instant(text).as_bytes()),
             _ => put(TEXT, text.as_bytes()),
         }
@@ -191,6 +195,16 @@ fn lists(declaration: &str, member: &str) -> bool {
     declaration.contains(&format!("'{}'", member.replace('\\', "\\\\").replace('\'', "''")))
 }
 
+fn numbers_fit_64_bits(json: &str) -> bool {
+    let unescaped = json.replace("\\\\", "").replace("\\\"", "");
+    let outside_strings = unescaped.split('"').step_by(2);
+    let words = outside_strings.flat_map(|part| part.split(|c: char| c.is_whitespace() || "[]{},:".contains(c)));
+    let fits = |word: &str| {
+        word.parse::<i64>().is_ok() || word.parse::<u64>().is_ok() || number::exact_float::<f64>(word).is_some()
+    };
+    words.filter(|word| word.starts_with(|c: char| c == '-' || c.is_ascii_digit())).all(fits)
+}
+
 fn arguments(mut tagged: &[u8]) -> Result<MySqlArguments, BoxDynError> {
     let mut arguments = MySqlArguments::default();
     while let Some(([tag, length @ ..], rest)) = tagged.split_first_chunk::<5>() {
@@ -206,4 +220,15 @@ fn arguments(mut tagged: &[u8]) -> Result<MySqlArguments, BoxDynError> {
         tagged = rest;
     }
     Ok(arguments)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_numbers_of_json_must_fit() {
+        assert!(numbers_fit_64_bits(r#"{"a\"": [1.10, 18446744073709551615], "\\": "0.12345678901234567891"}"#));
+        assert!(!numbers_fit_64_bits(r#"{"\\": 0.12345678901234567891}"#));
+    }
 }

@@ -7,6 +7,8 @@ use url::Url;
 
 use crate::connector::session::{Backend, Purpose};
 use crate::error::Result;
+use crate::rows::Output;
+use crate::sql::Query;
 
 impl Backend for PgConnection {
     const COMMIT: &str = "COMMIT";
@@ -43,6 +45,14 @@ impl Backend for PgConnection {
     async fn end_other(&mut self, id: i64) -> Result<bool> {
         let sql = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = $1 AND pid <> pg_backend_pid()";
         Ok(sqlx::query(sql).bind(id).fetch_optional(self).await?.is_some())
+    }
+
+    async fn read(&mut self, query: &Query, output: Output) -> Result<()> {
+        super::read::read(self, query, output).await
+    }
+
+    async fn drop_table(&mut self, table: &str) -> Result<()> {
+        super::schema::drop_table(self, table).await
     }
 
     async fn run(&mut self, sql: String) -> sqlx::Result<u64> {
