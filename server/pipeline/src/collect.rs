@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use heddle_model::{Column, ColumnType};
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use crate::context::Context;
 use crate::error::{Error, Result, listed};
-use crate::rows::{Chunk, Field, Kind, Output, Row, Shape, Spool, Typing, Value, position};
+use crate::rows::{Cell, Chunk, Fault, Field, Kind, Output, Row, Shape, Spool, Typing, Value, position};
 use crate::thread::on_thread;
 use crate::values::{Converter, Notation, Profile};
 
@@ -35,6 +36,15 @@ pub(crate) struct Incoming {
     from_json: bool,
 }
 
+/// What a run has found out about a column, by which its values can be read again later.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Settled {
+    pub field: Field,
+    pub kind: Option<ColumnType>,
+    pub notation: Notation,
+    pub from_json: bool,
+}
+
 #[derive(Clone, Debug)]
 enum Content {
     Cell(usize),
@@ -54,6 +64,15 @@ impl Incoming {
             notation: Notation::default(),
             from_json: false,
         }
+    }
+
+    /// The column whose values are at `index` in each row.
+    pub fn at(index: usize, Settled { field, kind, notation, from_json }: Settled) -> Self {
+        Self { field, kind, required: false, advice: None, content: Content::Cell(index), notation, from_json }
+    }
+
+    pub fn settled(&self) -> Settled {
+        Settled { field: self.field.clone(), kind: self.kind, notation: self.notation, from_json: self.from_json }
     }
 
     pub fn name(&self) -> &str {
@@ -128,6 +147,21 @@ impl ColumnReader {
             value if value.is_null() && column.required => Err(fail("a value is required".to_owned())),
             value => Ok(value),
         }
+    }
+}
+
+impl ColumnReader {
+    /// For steps and APIs, which need no single type in a column: a value that came with a kind keeps it.
+    pub fn cell(&self, row: Row<'_>) -> Result<Cell, Fault> {
+        let value = match &self.column.content {
+            Content::Cell(index) => row.get(*index),
+            Content::Constant(kind, text) => Value::new(*kind, text),
+        };
+        if self.column.field.typing == Typing::Inferred && !matches!(value.kind, Kind::Untyped | Kind::Empty) {
+            return Ok(value.into());
+        }
+        let converted = self.converter.convert(value, &mut String::new()).map(Cell::from);
+        converted.map_err(|problem| Fault::new(Some(self.column.name()), problem))
     }
 }
 

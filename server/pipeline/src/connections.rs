@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use heddle_model::{Config, Source, SourceKind, WAREHOUSE};
 
-use crate::connector::{Database, command, folder, http, mysql, postgres, sqlite, tls};
+use crate::connector::{Database, command, folder, mysql, postgres, sqlite, tls};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::params::Bindings;
@@ -17,7 +17,7 @@ impl Runner {
     pub(crate) async fn test(&self, source: &Source, context: &Context) -> Result<String> {
         let path = || expand::path(source, &self.environment.base_dir);
         match source.kind {
-            SourceKind::Http => http::Api::new(&self.http, "", source)?.test(context).await,
+            SourceKind::Http => self.api("", source)?.test(context).await,
             SourceKind::Folder => folder::test(path()?).await,
             SourceKind::Command if !self.environment.allow_commands => Err(command::refusal()),
             SourceKind::Command => {

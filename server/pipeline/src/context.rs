@@ -1,12 +1,15 @@
 //! What every part of one piece of work shares: its host, its stop signal and its secrets.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use heddle_model::Level;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, Result};
+use crate::flow::Journal;
 use crate::host::{Host, Progress};
+use crate::rows::{Fault, Row};
 use crate::secrets::Secrets;
 use crate::thread::lock;
 
@@ -14,6 +17,18 @@ use crate::thread::lock;
 pub(crate) struct Context {
     pub stop: CancellationToken,
     shared: Arc<Shared>,
+    role: Role,
+}
+
+/// What becomes of the rows that are counted and rejected here.
+#[derive(Clone)]
+enum Role {
+    /// Nothing is kept, as in a preview.
+    Plain,
+    /// They are the run's own.
+    Run(Arc<Journal>),
+    /// A step works for one row, which counts elsewhere. This is why its load rejected that row.
+    Step(Arc<Mutex<Option<Fault>>>),
 }
 
 struct Shared {
@@ -28,12 +43,22 @@ const MAX_WARNINGS: usize = 50;
 impl Context {
     pub fn new(host: Option<Arc<dyn Host>>, secrets: Secrets, stop: CancellationToken) -> Self {
         let shared = Shared { host, secrets, progress: Mutex::default(), warnings: Mutex::default() };
-        Self { stop, shared: Arc::new(shared) }
+        Self { stop, shared: Arc::new(shared), role: Role::Plain }
     }
 
     /// A part of the work that can also be stopped by itself.
     pub fn child(&self) -> Self {
-        Self { stop: self.stop.child_token(), shared: self.shared.clone() }
+        Self { stop: self.stop.child_token(), ..self.clone() }
+    }
+
+    /// For a run whose failed rows go to this journal.
+    pub fn keeping(&self, journal: Arc<Journal>) -> Self {
+        Self { role: Role::Run(journal), ..self.clone() }
+    }
+
+    /// For a request that a step makes for one row.
+    pub fn aside(&self) -> Self {
+        Self { role: Role::Step(Arc::default()), ..self.clone() }
     }
 
     pub fn check_stop(&self) -> Result<()> {
@@ -53,9 +78,26 @@ impl Context {
         self.check_stop()
     }
 
+    /// Holds back all requests to a source.
+    pub fn pause(&self, source: &str, length: Duration) {
+        if let Some(host) = &self.shared.host {
+            host.pause(source, length);
+        }
+    }
+
+    pub fn progress(&self) -> Progress {
+        *lock(&self.shared.progress)
+    }
+
     pub fn count(&self, change: impl FnOnce(&mut Progress)) {
+        if matches!(self.role, Role::Step(_)) {
+            return;
+        }
         let mut progress = lock(&self.shared.progress);
         change(&mut progress);
+        // Without steps, a row is done only when the load has it.
+        progress.rows_done =
+            progress.rows_done.max(progress.rows_written + progress.rows_failed + progress.rows_filtered);
         if let Some(host) = &self.shared.host {
             host.progress(*progress);
         }
@@ -63,12 +105,48 @@ impl Context {
 
     /// A destination cannot take this row. On `Ok` the row has been kept as failed and the load goes on without it;
     /// an error ends the load. Each row is to be rejected once at most. It may block, so call it from a thread.
-    pub fn reject(&self, row: crate::rows::Row<'_>, column: Option<&str>, problem: &str) -> Result<()> {
-        Err(row.error(column.unwrap_or_default(), problem))
+    pub fn reject(&self, row: Row<'_>, column: Option<&str>, problem: &str) -> Result<()> {
+        self.reject_for(row, &Fault::new(column, problem))
+    }
+
+    pub fn reject_for(&self, row: Row<'_>, fault: &Fault) -> Result<()> {
+        match &self.role {
+            Role::Run(journal) => return journal.reject(row, fault, self),
+            Role::Step(rejection) => *lock(rejection) = Some(fault.clone()),
+            Role::Plain => {}
+        }
+        Err(fault.at(row))
+    }
+
+    /// The same for a row that an origin cannot read, whose values have these names. Its error says where it is.
+    pub fn reject_unreadable(&self, row: Row<'_>, names: &[&str], fault: &Fault) -> Result<()> {
+        match &self.role {
+            Role::Run(journal) if journal.note_unreadable(row, names, fault, self)? => Ok(()),
+            _ => Err(fault.error.clone()),
+        }
+    }
+
+    /// Why a step's load rejected its row, if it did.
+    pub fn rejection(&self) -> Option<Fault> {
+        match &self.role {
+            Role::Step(rejection) => lock(rejection).take(),
+            Role::Plain | Role::Run(_) => None,
+        }
+    }
+
+    /// Makes the rejected rows durable. A load awaits this before it commits, or a crash could lose them.
+    pub async fn save_rejected(&self) -> Result<()> {
+        if let Role::Run(journal) = &self.role { journal.save().await } else { Ok(()) }
+    }
+
+    pub fn save_rejected_blocking(&self) -> Result<()> {
+        if let Role::Run(journal) = &self.role { journal.save_blocking() } else { Ok(()) }
     }
 
     pub fn info(&self, message: &str) {
-        self.log(Level::Info, self.scrub(message));
+        if !matches!(self.role, Role::Step(_)) {
+            self.log(Level::Info, self.scrub(message));
+        }
     }
 
     pub fn warn(&self, message: &str) {
@@ -88,6 +166,11 @@ impl Context {
 
     pub fn warnings(&self) -> Vec<String> {
         lock(&self.shared.warnings).clone()
+    }
+
+    /// Adds a secret that was obtained on the way.
+    pub fn hide(&self, token: &str) {
+        self.shared.secrets.add_token(token);
     }
 
     pub fn scrub(&self, text: &str) -> String {

@@ -21,11 +21,18 @@ fn variable(name: &str) -> Result<String> {
 }
 
 /// The names of the variables that some text reads.
-pub(crate) fn variables(text: &str) -> impl Iterator<Item = &str> {
+fn variables(text: &str) -> impl Iterator<Item = &str> {
     split(text).into_iter().flatten().filter_map(|part| match part {
         Part::Variable(name) => Some(name),
         Part::Text(_) => None,
     })
+}
+
+/// The names of the variables that may hold a source's secrets.
+pub(crate) fn secret_variables(source: &Source) -> impl Iterator<Item = &str> {
+    let in_auth = source.auth.iter().flat_map(|auth| auth.values()).filter(|(key, _)| *key != "scope");
+    let others = source.url.iter().chain(source.headers.values()).map(String::as_str);
+    others.chain(in_auth.map(|(_, text)| text)).flat_map(variables)
 }
 
 fn replace(template: &str, read: impl Fn(&str) -> Result<String>) -> Result<String> {

@@ -1,24 +1,30 @@
 //! Heddle's pipeline runner and its connectors. It knows nothing of HTTP routes, the store or thread limits.
 //!
 //! A run has two halves. First a connector reads the origin into a spool, and each column's type is settled from all
-//! of its values. Then the spool is loaded into the table. So a slow origin holds no lock at the destination, and a
-//! failed one changes nothing there.
+//! of its values. Then the rows flow through the steps, to an API or into the load of a table or file. So a slow origin
+//! holds no lock at the destination, and a failed one changes nothing there.
 
 mod collect;
 mod connections;
 mod connector;
 mod context;
+mod cursor;
 mod error;
 mod expand;
 mod expression;
+mod flow;
 mod format;
 mod host;
 mod landing;
+mod origin;
 mod params;
+mod pointer;
+mod retry;
 mod rows;
 mod runner;
 mod secrets;
 mod sql;
+mod steps;
 mod table;
 mod text_table;
 mod thread;

@@ -10,6 +10,7 @@ use serde_json::Value as Json;
 use crate::error::{Error, Result, listed};
 
 pub(crate) const SCHEDULED_TIME: &str = "scheduled_time";
+pub(crate) const CURSOR: &str = "cursor";
 pub(crate) const LAST_MEASUREMENT_TIME: &str = "last_measurement_time";
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +52,12 @@ impl From<&Json> for Param {
             Json::Array(_) | Json::Object(_) => Self::Text(value.to_string()),
         }
     }
+}
+
+/// Each word that follows a colon in some SQL. That is each value that it binds, and perhaps more.
+pub(crate) fn mentioned(sql: &str) -> impl Iterator<Item = &str> {
+    let words = sql.split(':').skip(1).filter_map(|rest| rest.split(|c: char| !c.is_alphanumeric() && c != '_').next());
+    words.filter(|word| !word.is_empty())
 }
 
 pub(crate) fn utc(time: Time) -> DateTime {

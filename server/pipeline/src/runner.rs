@@ -5,28 +5,18 @@ use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
 use heddle_model::{
-    Chart, Condition, Config, DateOrder, ElementType, Params, Pipeline, Preview, RowFilter, Rows, Source, SourceKind,
-    Table, Time, WAREHOUSE,
+    Chart, Condition, Config, ElementType, Params, Pipeline, Preview, RowFilter, Rows, Source, Table, Time, WAREHOUSE,
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::collect::{Collected, Collector, Incoming};
-use crate::connector::{command, folder, http, postgres, sqlite};
+use crate::connector::{http, postgres, sqlite};
 use crate::context::Context;
 use crate::error::{Cause, Error, Result, excerpt};
-use crate::expand;
 use crate::host::{Cursor, Host};
-use crate::params::{Bindings, LAST_MEASUREMENT_TIME, Param, SCHEDULED_TIME};
-use crate::rows::Output;
+use crate::params::{Bindings, SCHEDULED_TIME};
 use crate::secrets::Secrets;
 use crate::sql::Query;
-use crate::table::{Load, TIME};
-use crate::thread::on_thread;
-use crate::values::temporal::Moment;
 use crate::warehouse::{DownloadFormat, Reader};
-
-/// A preview of a file reads this many rows, so that its types are likely to be those of a run.
-const PREVIEW_SAMPLE_ROWS: usize = 10_000;
 
 /// The machine on which pipelines run.
 #[derive(Clone, Debug)]
@@ -80,18 +70,14 @@ impl Runner {
         Self { environment: Arc::new(environment), http, postgres, sqlite, mysql: Arc::default() }
     }
 
-    /// On an error the destination is as it was. A stop that comes too late to prevent the commit returns `Ok`.
+    /// On an error a table or file is as it was, unless the error [is final](Error::is_final). A stop that comes too
+    /// late to prevent the commit returns `Ok`.
     pub async fn run(&self, job: Job, host: Arc<dyn Host>, stop: CancellationToken) -> Result<(), Error> {
-        let context = job_context(&job, host, stop);
-        let written = Box::pin(self.collect_and_load(job, &context)).await;
-        context.count(|progress| {
-            progress.rows_written = *written.as_ref().unwrap_or(&0);
-            progress.rows_failed = written.as_ref().is_err_and(|error| error.cause == Cause::Row).into();
-        });
-        written.map(drop).map_err(|error| context.scrubbed(error))
+        let context = job_context(&job, host.clone(), stop);
+        Box::pin(self.flow(job, host, &context)).await.map_err(|error| context.scrubbed(error))
     }
 
-    /// The origin's first rows. It writes nothing, and SQL runs read-only.
+    /// The origin's first rows, and what each step makes of them. It writes nothing, and SQL runs read-only.
     pub async fn preview(
         &self,
         job: Job,
@@ -100,25 +86,7 @@ impl Runner {
         stop: CancellationToken,
     ) -> Result<Preview, Error> {
         let context = job_context(&job, host, stop);
-        let is_local = job.config.source_kind(&job.pipeline.from.source) == Some(SourceKind::Folder);
-        let sample = rows.saturating_add(1).max(if is_local { PREVIEW_SAMPLE_ROWS } else { 0 });
-        let preview = async {
-            let collected = Box::pin(self.collect(&job, Some(sample), &context)).await?;
-            let context = context.clone();
-            on_thread(move || {
-                let collected = Load::new(&job, collected)?.rows;
-                collected.columns.iter().filter_map(Incoming::warning).for_each(|warning| context.warn(&warning));
-                Ok(Preview {
-                    columns: collected.columns.iter().map(Incoming::describe).collect(),
-                    rows: collected.text_rows(rows)?,
-                    more: collected.spool.rows() > rows as u64,
-                    warnings: context.warnings(),
-                    steps: Vec::new(),
-                })
-            })
-            .await
-        };
-        preview.await.map_err(|error| context.scrubbed(error))
+        Box::pin(self.preview_flow(job, rows, &context)).await.map_err(|error| context.scrubbed(error))
     }
 
     /// Says what answered, such as "PostgreSQL 15.4 answered".
@@ -226,69 +194,9 @@ impl Runner {
         let outcome = task.await.unwrap_or_else(|_| Err(Error::new("reading the warehouse failed unexpectedly")));
         outcome.map_err(|error| context.scrubbed(error))
     }
-
-    async fn collect_and_load(&self, job: Job, context: &Context) -> Result<u64> {
-        let rows = self.collect(&job, None, context).await?;
-        self.land(job, rows, context).await
-    }
-
-    /// With `sample`, only so many rows are read, and SQL runs read-only.
-    async fn collect(&self, job: &Job, sample: Option<usize>, context: &Context) -> Result<Collected> {
-        let bindings = (Bindings::default().with_all(&job.pipeline.params).with_all(&job.params))
-            .with(SCHEDULED_TIME, job.scheduled_time)
-            .with(LAST_MEASUREMENT_TIME, self.last_measurement_time(job, context).await?);
-        let collector = Collector { spool_folder: self.spool_folder(), max_rows: sample, counts: true };
-        collector.collect(context, |output| self.read(job, bindings, sample.is_some(), output)).await
-    }
-
-    async fn read(&self, job: &Job, bindings: Bindings, read_only: bool, output: Output) -> Result<()> {
-        let (config, origin) = (&*job.config, &job.pipeline.from);
-        let name = config.resolve(&origin.source);
-        let path = |source| expand::path(source, &self.environment.base_dir);
-        match config.sources.get(name).map(|source| (source.kind, source)) {
-            Some((SourceKind::Http, source)) => http::Api::new(&self.http, name, source)?.read(origin, output).await,
-            Some((SourceKind::Folder, source)) => folder::read(path(source)?, name, origin, output).await,
-            Some((SourceKind::Command, _)) if !self.environment.allow_commands => Err(command::refusal()),
-            Some((SourceKind::Command, source)) => {
-                output.context.request(name).await?;
-                command::read(path(source)?, origin, config, &bindings, output).await
-            }
-            Some((SourceKind::Postgres | SourceKind::Mysql | SourceKind::Sqlite, _)) | None => {
-                let database = self.database(config, name)?;
-                let whole_table =
-                    origin.table.as_ref().map(|table| format!("SELECT * FROM {}", database.dialect().table(table)));
-                let sql = origin.query.clone().or(whole_table).unwrap_or_default();
-                output.context.request(name).await?;
-                database.read(Query { sql, bindings, read_only }, output).await
-            }
-        }
-    }
-
-    /// The latest `time` of a metric's table, or the start of 1970.
-    async fn last_measurement_time(&self, job: &Job, context: &Context) -> Result<Param> {
-        let (source, table) = (job.pipeline.destination_source(), job.pipeline.table(&job.name));
-        let mut latest = None;
-        if job.pipeline.element == ElementType::Metric {
-            let reader = self.reader(&job.config, source, context)?;
-            context.request(job.config.resolve(source)).await?;
-            if !reader.database.is_missing() && reader.has_table(table).await? {
-                let sql = format!(
-                    "SELECT max(metric.{}) FROM {} AS metric",
-                    reader.database.dialect().quoted(TIME),
-                    reader.database.dialect().table(table)
-                );
-                let found = reader.value(Query::read_only(sql, Bindings::default())).await;
-                latest = found.map_err(|error| error.within(format!("table `{table}`")))?;
-            }
-        }
-        let Some(text) = latest else { return Ok(Time(0).into()) };
-        (Moment::read(&text, DateOrder::Dmy).and_then(Moment::utc).map(Param::Instant)).ok_or_else(|| {
-            Error::new(format!("the latest `{TIME}` in table `{table}` is {}, which is no time", excerpt(&text)))
-        })
-    }
 }
 
 fn job_context(job: &Job, host: Arc<dyn Host>, stop: CancellationToken) -> Context {
-    let sources = [job.pipeline.from.source.as_str(), job.pipeline.destination_source()];
+    let sources: Vec<&str> = job.pipeline.row_sources().chain([job.pipeline.from.source.as_str()]).collect();
     Context::new(Some(host), Secrets::of_named(&job.config, &sources), stop)
 }

@@ -1,6 +1,7 @@
 //! Keeps a source's secrets out of messages, in each form in which a library or a server may repeat them.
 
 use std::cmp::Reverse;
+use std::sync::{PoisonError, RwLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use heddle_model::secrets::MARKER;
@@ -12,8 +13,15 @@ use crate::expand;
 /// A shorter secret is hidden only where it stands alone, or it would be cut out of ordinary words.
 const DISTINCTIVE_BYTES: usize = 6;
 
-/// The longest first, since one may contain another.
-pub(crate) struct Secrets(Vec<String>);
+/// Of tokens that replace one another, so many of the latest are hidden.
+const MAX_TOKENS: usize = 32;
+
+pub(crate) struct Secrets {
+    /// The longest first, since one may contain another.
+    configured: Vec<String>,
+    /// Obtained on the way, the latest last.
+    tokens: RwLock<Vec<String>>,
+}
 
 impl Secrets {
     pub fn of<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Self {
@@ -21,7 +29,7 @@ impl Secrets {
         all.retain(|form| !form.is_empty());
         all.sort_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
         all.dedup();
-        Self(all)
+        Self { configured: all, tokens: RwLock::default() }
     }
 
     pub fn of_named(config: &Config, names: &[&str]) -> Self {
@@ -29,7 +37,18 @@ impl Secrets {
     }
 
     pub fn scrub(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| hide(&text, secret))
+        let tokens = self.tokens.read().unwrap_or_else(PoisonError::into_inner);
+        let tokens: Vec<String> = tokens.iter().flat_map(|token| forms(token)).collect();
+        tokens.iter().chain(&self.configured).fold(text.to_owned(), |text, secret| hide(&text, secret))
+    }
+
+    pub fn add_token(&self, token: &str) {
+        let mut tokens = self.tokens.write().unwrap_or_else(PoisonError::into_inner);
+        if !token.trim().is_empty() && !tokens.iter().any(|known| known == token) {
+            let surplus = (tokens.len() + 1).saturating_sub(MAX_TOKENS);
+            tokens.drain(..surplus);
+            tokens.push(token.to_owned());
+        }
     }
 }
 
@@ -52,9 +71,7 @@ fn decoded(text: &str) -> String {
 }
 
 fn secrets(source: &Source) -> Vec<String> {
-    let templates = source.url.iter().chain(source.headers.values());
-    let mut found: Vec<String> =
-        templates.flat_map(|text| expand::variables(text)).filter_map(|name| std::env::var(name).ok()).collect();
+    let mut found: Vec<String> = expand::secret_variables(source).filter_map(|name| std::env::var(name).ok()).collect();
     found.extend(source.secrets().into_iter().map(str::to_owned));
 
     // A variable may hold a whole URL, with a password inside it.
@@ -66,6 +83,15 @@ fn secrets(source: &Source) -> Vec<String> {
         && let Some(password) = url.password()
     {
         found.push(BASE64_STANDARD.encode(format!("{}:{}", decoded(url.username()), decoded(password))));
+    }
+    if let Some(auth) = &source.auth {
+        let read = |text: &Option<String>| expand::text(text.as_deref()?).ok();
+        let (user, password) = (read(&auth.user), read(&auth.password).unwrap_or_default());
+        found.extend(user.map(|user| BASE64_STANDARD.encode(format!("{user}:{password}"))));
+        let client = [&auth.client_id, &auth.client_secret].map(|text| Some(expand::percent_encoded(&read(text)?)));
+        if let [Some(id), Some(secret)] = client {
+            found.push(BASE64_STANDARD.encode(format!("{id}:{secret}")));
+        }
     }
     // The token of `Bearer TOKEN`.
     let tokens: Vec<String> = found.iter().filter_map(|text| Some(text.split_once(' ')?.1.to_owned())).collect();

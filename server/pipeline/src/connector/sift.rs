@@ -40,7 +40,8 @@ pub(super) trait Sink: Send {
 pub(super) async fn write(sink: &mut impl Sink, mut feed: Feed, load: &Load, context: &Context) -> Result<RowChange> {
     let written = write_batches(sink, &mut feed, load, context).await;
     let encoded = feed.finish().await;
-    written.and_then(|change| encoded.map(|_| change))
+    let change = written.and_then(|change| encoded.map(|_| change))?;
+    context.save_rejected().await.map(|()| change)
 }
 
 async fn write_batches(sink: &mut impl Sink, feed: &mut Feed, load: &Load, context: &Context) -> Result<RowChange> {

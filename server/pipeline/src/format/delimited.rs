@@ -8,7 +8,7 @@ use super::layout::Layout;
 use super::lines::Lines;
 use super::record::{Cell, Record};
 use crate::error::{Error, Result, excerpt};
-use crate::rows::{Field, Kind, Output, Typing, Value, position};
+use crate::rows::{Field, Kind, MAX_COLUMNS, Output, Typing, Value, position};
 
 pub(super) const SAMPLE_LINES: usize = 100;
 
@@ -111,11 +111,20 @@ impl Header {
             output.context.warn("the header is repeated among the rows, and the repeats were left out");
             return Ok(());
         }
-        self.check_width(record)?;
+        if let Err(error) = self.check_width(record) {
+            let names: Vec<String> = (0..record.len().min(MAX_COLUMNS)).map(|index| self.name(index)).collect();
+            let shown = names.iter().map(String::as_str).zip(record.cells().map(|cell| cell.text));
+            return output.reject_blocking(shown, Some(record.line), &error.into());
+        }
         for cell in &self.cells {
             output.push(cell.map_or(Value::NULL, |index| self.value(record, index, null)))?;
         }
         output.end_row_blocking(Some(record.line))
+    }
+
+    fn name(&self, index: usize) -> String {
+        let name = self.record.cells().nth(index).map(|cell| cell.text.trim()).filter(|name| !name.is_empty());
+        name.map_or_else(|| format!("column_{}", index + 1), str::to_owned)
     }
 
     /// As when files are joined, or a report has pages.

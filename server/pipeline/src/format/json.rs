@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use super::lines::{BUFFER_BYTES, Lines, not_utf8};
 use crate::error::{Cause, Error, Result, listed};
-use crate::rows::{Field, Kind, MAX_ROW_BYTES, Output, Typing, Value, row_too_large};
+use crate::rows::{Fault, Field, Kind, MAX_ROW_BYTES, Output, Typing, Value, row_too_large};
 use crate::values::number;
 
 const MAX_DEPTH: usize = 128;
@@ -41,8 +41,14 @@ pub(super) fn read_lines(mut lines: Lines<impl Read>, pointer: &str, output: &mu
         if !line.text.trim().is_empty() {
             rows.line = Some(line.number);
             let mut document = serde_json::Deserializer::from_str(line.content());
-            rows.read(&mut document)?;
-            document.end().map_err(|error| rows.explain(error))?;
+            let first_row = rows.output.next_row_number();
+            match rows.read(&mut document).and_then(|()| document.end().map_err(|error| rows.explain(error))) {
+                // A line that has given no row can be left out, and the next is read afresh.
+                Err(error) if error.cause == Cause::Row && rows.output.next_row_number() == first_row => {
+                    rows.output.reject_blocking([("line", line.content())], rows.line, &error.into())?;
+                }
+                read => read?,
+            }
         }
     }
     Ok(())
@@ -118,7 +124,8 @@ impl<'a> Rows<'a> {
             _ => {
                 let spans_lines = self.line.is_some() && error.is_eof();
                 let advice = if spans_lines { "; if one value spans lines, set `format` to \"json\"" } else { "" };
-                Error::new(format!("line {line}, column {}: not valid JSON: {problem}{advice}", error.column()))
+                let message = format!("line {line}, column {}: not valid JSON: {problem}{advice}", error.column());
+                Error::of(if self.line.is_some() { Cause::Row } else { Cause::Other }, message)
             }
         }
     }
@@ -151,13 +158,21 @@ impl<'a> Rows<'a> {
                 }
             }
         }
-        for (column, cell) in cells.into_iter().enumerate() {
-            let (kind, text) = read_value(cell.map_or("null", RawValue::get))
-                .map_err(|problem| self.row_error(&self.output.fields()[column].name, &problem))?;
-            self.output.push(Value::new(kind, &text))?;
-        }
         self.renew_allowance();
+        for (column, cell) in cells.iter().enumerate() {
+            match read_value(cell.map_or("null", RawValue::get)) {
+                Ok((kind, text)) => self.output.push(Value::new(kind, &text))?,
+                Err(problem) => return self.reject(&cells, column, &problem),
+            }
+        }
         self.output.end_row_blocking(self.line)
+    }
+
+    fn reject(&mut self, cells: &[Option<&RawValue>], column: usize, problem: &str) -> Result<()> {
+        let names: Vec<String> = self.output.fields().iter().map(|field| field.name.clone()).collect();
+        let fault = Fault { column: Some(names[column].clone()), error: self.row_error(&names[column], &problem) };
+        let shown = names.iter().zip(cells).filter_map(|(name, cell)| Some((name.as_str(), (*cell)?.get())));
+        self.output.reject_blocking(shown, self.line, &fault)
     }
 
     fn row_error(&self, column: &str, problem: &dyn fmt::Display) -> Error {

@@ -1,4 +1,4 @@
-//! Many rows in three allocations, which go to disk and back as they are.
+//! Many rows in a few allocations, which go to disk and back as they are.
 
 use std::io::{self, Write};
 
@@ -19,19 +19,42 @@ pub(crate) struct Batch {
     cells: Vec<u32>,
     /// For each row: where its cells end, and its line or 0.
     rows: Vec<[u32; 2]>,
+    /// For each row: its number and its occurrence. Empty while the rows are as the origin gave them.
+    identities: Vec<[u64; 2]>,
+}
+
+/// Which of the origin's rows a row is, or has been made from.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Place<'a> {
+    pub number: u64,
+    /// How many equal rows the origin has up to and with this one, or 0 if they have not been counted.
+    pub occurrence: u64,
+    pub file: &'a str,
+    /// Or 0.
+    pub line: u32,
 }
 
 impl Batch {
+    /// A batch of one row.
+    pub fn of<'a>(place: Place<'_>, values: impl IntoIterator<Item = Value<'a>>) -> Result<Self> {
+        let mut batch = Self { file: place.file.to_owned(), ..Self::default() };
+        batch.add(place, values).map(|()| batch)
+    }
+
     pub fn len(&self) -> usize {
         self.rows.len()
     }
 
     pub fn bytes(&self) -> usize {
-        self.text.len() + size_of_val(&self.cells[..]) + size_of_val(&self.rows[..])
+        self.text.len() + size_of_val(&self.cells[..]) + size_of_val(&self.rows[..]) + size_of_val(&self.identities[..])
     }
 
     pub fn is_full(&self) -> bool {
         self.bytes() >= FULL_BYTES
+    }
+
+    pub fn file(&self) -> &str {
+        &self.file
     }
 
     pub fn set_file(&mut self, file: &str) {
@@ -42,11 +65,12 @@ impl Batch {
     pub fn take(&mut self) -> Self {
         let (text, cells) = if self.is_full() { (FULL_BYTES, self.cells.len()) } else { (0, 0) };
         let next = Self {
-            rows_before: self.rows_before + self.len() as u64,
+            rows_before: self.next_number() - 1,
             file: self.file.clone(),
             text: String::with_capacity(text),
             cells: Vec::with_capacity(cells),
             rows: Vec::new(),
+            identities: Vec::new(),
         };
         std::mem::replace(self, next)
     }
@@ -66,36 +90,63 @@ impl Batch {
         self.rows.push([self.cells.len() as u32, line.and_then(|line| line.try_into().ok()).unwrap_or(0)]);
     }
 
+    /// Adds a whole row that keeps its number. A batch is built either so, or by [`Self::push`].
+    pub fn add<'a>(&mut self, place: Place<'_>, values: impl IntoIterator<Item = Value<'a>>) -> Result<()> {
+        values.into_iter().try_for_each(|value| self.push(value))?;
+        self.end_row(Some(place.line.into()));
+        self.identities.push([place.number, place.occurrence]);
+        Ok(())
+    }
+
+    /// Uses up a number for a row that is left out. The batch must be empty.
+    pub fn skip_number(&mut self) {
+        self.rows_before += 1;
+    }
+
+    /// Forgets the values of the row that is being built.
+    pub fn abandon_row(&mut self) {
+        self.cells.truncate(self.rows.last().map_or(0, |[end, _]| *end as usize));
+        self.text.truncate(self.cells.last().map_or(0, |cell| (cell >> KIND_BITS) as usize));
+    }
+
     pub fn next_number(&self) -> u64 {
-        self.rows_before + self.len() as u64 + 1
+        self.identities.last().map_or(self.rows_before + self.len() as u64, |[number, _]| *number) + 1
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        (0..self.len()).map(|index| {
-            let first_cell = index.checked_sub(1).map_or(0, |before| self.rows[before][0] as usize);
-            Row { batch: self, index, first_cell, width: self.rows[index][0] as usize - first_cell }
-        })
+        (0..self.len()).map(|index| self.row(index))
+    }
+
+    #[inline]
+    pub fn row(&self, index: usize) -> Row<'_> {
+        let first_cell = index.checked_sub(1).map_or(0, |before| self.rows[before][0] as usize);
+        Row { batch: self, index, first_cell, width: self.rows[index][0] as usize - first_cell }
     }
 
     pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
-        let lengths = [self.file.len(), self.text.len(), self.cells.len(), self.rows.len()].map(|len| len as u64);
+        let lengths = [self.file.len(), self.text.len(), self.cells.len(), self.rows.len(), self.identities.len()]
+            .map(|len| len as u64);
         let header = [self.rows_before].into_iter().chain(lengths).flat_map(u64::to_le_bytes);
         out.write_all(&header.chain(self.file.bytes()).collect::<Vec<u8>>())?;
         out.write_all(self.text.as_bytes())?;
         let words: Vec<[u8; 4]> = self.cells.iter().chain(self.rows.as_flattened()).map(|n| n.to_le_bytes()).collect();
-        out.write_all(words.as_flattened())
+        out.write_all(words.as_flattened())?;
+        out.write_all(&self.identities.as_flattened().iter().flat_map(|n| n.to_le_bytes()).collect::<Vec<u8>>())
     }
 
     /// The reverse of [`Self::write_to`], from a function that gives the next so many bytes.
     pub fn read_from(mut read: impl FnMut(usize) -> io::Result<Vec<u8>>) -> io::Result<Self> {
-        let header = read(5 * size_of::<u64>())?;
-        let [rows_before, file, text, cells, rows] =
+        let header = read(6 * size_of::<u64>())?;
+        let [rows_before, file, text, cells, rows, identities] =
             std::array::from_fn(|index| u64::from_le_bytes(header.as_chunks().0[index]));
         let string = |bytes| String::from_utf8(bytes).map_err(io::Error::other);
         let words = |bytes: Vec<u8>| bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect();
         let (file, text) = (string(read(file as usize)?)?, string(read(text as usize)?)?);
         let (cells, rows): (Vec<u32>, Vec<u32>) = (words(read(cells as usize * 4)?), words(read(rows as usize * 8)?));
-        Ok(Self { rows_before, file, text, cells, rows: rows.as_chunks().0.to_vec() })
+        let identities: Vec<u64> =
+            read(identities as usize * 16)?.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
+        let (rows, identities) = (rows.as_chunks().0.to_vec(), identities.as_chunks().0.to_vec());
+        Ok(Self { rows_before, file, text, cells, rows, identities })
     }
 }
 
@@ -120,18 +171,30 @@ impl<'a> Row<'a> {
         Value::new(Kind::ALL[cells[at] as usize % (1 << KIND_BITS)], text)
     }
 
+    pub fn values(self) -> impl Iterator<Item = Value<'a>> {
+        (0..self.width).map(move |column| self.get(column))
+    }
+
     /// Counted from 1 over the whole origin.
     pub fn number(self) -> u64 {
-        self.batch.rows_before + self.index as u64 + 1
+        self.whence().number
+    }
+
+    pub fn whence(self) -> Place<'a> {
+        let Self { batch, index, .. } = self;
+        let [number, occurrence] =
+            batch.identities.get(index).copied().unwrap_or([batch.rows_before + index as u64 + 1, 0]);
+        Place { number, occurrence, file: &batch.file, line: batch.rows[index][1] }
     }
 
     /// Where a user finds the row.
     pub fn place(self) -> String {
-        match (self.number(), self.batch.file.as_str(), self.batch.rows[self.index][1]) {
-            (number, "", 0) => format!("row {number}"),
-            (number, "", line) => format!("row {number} (line {line})"),
-            (number, file, 0) => format!("row {number} ({file})"),
-            (number, file, line) => format!("row {number} ({file}, line {line})"),
+        let Place { number, file, line, .. } = self.whence();
+        match (file, line) {
+            ("", 0) => format!("row {number}"),
+            ("", line) => format!("row {number} (line {line})"),
+            (file, 0) => format!("row {number} ({file})"),
+            (file, line) => format!("row {number} ({file}, line {line})"),
         }
     }
 

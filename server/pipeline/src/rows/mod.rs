@@ -1,14 +1,20 @@
 //! Rows on their way from an origin: values, batches of them, and the spool that holds the batches.
 
 mod batch;
+mod fault;
+mod fingerprint;
 mod output;
 mod spool;
+mod tally;
 mod value;
 
-pub(crate) use batch::{Batch, Row};
+pub(crate) use batch::{Batch, Place, Row};
+pub(crate) use fault::Fault;
+pub(crate) use fingerprint::Fingerprints;
 pub(crate) use output::{Chunk, Field, Output, Shape, Typing};
-pub(crate) use spool::{Position, Spool};
-pub(crate) use value::{Kind, Value};
+pub(crate) use spool::{Position, Spool, Spooler};
+pub(crate) use tally::Tally;
+pub(crate) use value::{Cell, Kind, Value};
 
 use crate::error::{Cause, Error};
 

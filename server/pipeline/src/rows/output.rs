@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use heddle_model::ColumnType;
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use super::{Batch, MAX_COLUMNS, Value};
+use super::{Batch, Fault, Kind, MAX_COLUMNS, Place, Value};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::values::Notation;
@@ -13,7 +14,7 @@ use crate::values::Notation;
 const BATCHES_AHEAD: usize = 2;
 
 /// What is known of a column's type before its values are seen.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Typing {
     Inferred,
     /// Declared by an origin that does not enforce it, as SQLite does not.
@@ -33,7 +34,7 @@ impl Typing {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Field {
     pub name: String,
     pub typing: Typing,
@@ -121,6 +122,24 @@ impl Output {
     pub fn end_row_blocking(&mut self, line: Option<u64>) -> Result<()> {
         self.batch.end_row(line);
         if self.is_full() { self.flush_blocking() } else { Ok(()) }
+    }
+
+    /// Takes the place of a row that cannot be read, given as much of it as there is to show. On `Ok` the row will be
+    /// kept as failed, and the reader goes on with the next.
+    pub fn reject_blocking<'a>(
+        &mut self,
+        shown: impl IntoIterator<Item = (&'a str, &'a str)>,
+        line: Option<u64>,
+        fault: &Fault,
+    ) -> Result<()> {
+        self.batch.abandon_row();
+        self.flush_blocking()?;
+        let (names, texts): (Vec<_>, Vec<_>) = shown.into_iter().unzip();
+        let line = line.and_then(|line| line.try_into().ok()).unwrap_or(0);
+        let place = Place { number: self.next_row_number(), occurrence: 0, file: self.batch.file(), line };
+        let row = Batch::of(place, texts.into_iter().map(|text| Value::new(Kind::Text, text)))?;
+        self.batch.skip_number();
+        self.context.reject_unreadable(row.row(0), &names, fault)
     }
 
     fn is_full(&self) -> bool {

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-use super::Batch;
+use super::{Batch, Place, Value};
 use crate::error::{Error, Result};
 
 const MEMORY_BYTES: usize = 1 << 20;
@@ -14,6 +14,7 @@ const MEMORY_BYTES: usize = 1 << 20;
 pub(crate) struct Spool {
     folder: PathBuf,
     memory: Vec<Batch>,
+    memory_bytes: usize,
     /// It has no name, so not even a crash leaves it behind.
     file: Option<File>,
     batches: usize,
@@ -29,7 +30,7 @@ pub(crate) struct Position {
 
 impl Spool {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, memory: Vec::new(), file: None, batches: 0, rows: 0 }
+        Self { folder, memory: Vec::new(), memory_bytes: 0, file: None, batches: 0, rows: 0 }
     }
 
     pub fn rows(&self) -> u64 {
@@ -46,7 +47,8 @@ impl Spool {
         }
         self.batches += 1;
         self.rows += batch.len() as u64;
-        if self.is_small() && self.memory.iter().chain([&batch]).map(Batch::bytes).sum::<usize>() <= MEMORY_BYTES {
+        if self.is_small() && self.memory_bytes + batch.bytes() <= MEMORY_BYTES {
+            self.memory_bytes += batch.bytes();
             self.memory.push(batch);
             return Ok(());
         }
@@ -87,5 +89,29 @@ impl Spool {
     pub fn batches(&self) -> impl Iterator<Item = Result<Cow<'_, Batch>>> {
         let mut position = Position::default();
         std::iter::from_fn(move || self.next(&mut position))
+    }
+}
+
+/// Fills a spool with rows that keep the numbers that the origin gave them.
+pub(crate) struct Spooler {
+    spool: Spool,
+    batch: Batch,
+}
+
+impl Spooler {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { spool: Spool::new(folder), batch: Batch::default() }
+    }
+
+    pub fn add<'a>(&mut self, place: Place<'_>, values: impl IntoIterator<Item = Value<'a>>) -> Result<()> {
+        if self.batch.is_full() || self.batch.file() != place.file {
+            self.spool.push(self.batch.take())?;
+            self.batch.set_file(place.file);
+        }
+        self.batch.add(place, values)
+    }
+
+    pub fn finish(mut self) -> Result<Spool> {
+        self.spool.push(self.batch).map(|()| self.spool)
     }
 }

@@ -1,9 +1,10 @@
 //! A value is its kind and its text. Text loses no digit, and most origins and destinations speak it anyway.
 
 use heddle_model::ColumnType;
+use serde::{Deserialize, Serialize};
 
 /// What a value is, and so how its text is spelled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Kind {
     Null,
     /// A CSV cell, whose type depends on the rest of its column.
@@ -101,5 +102,26 @@ impl<'a> Value<'a> {
 
     pub fn non_null(self) -> Option<&'a str> {
         (!self.is_null()).then_some(self.text)
+    }
+}
+
+/// A value that owns its text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Cell {
+    pub kind: Kind,
+    pub text: String,
+}
+
+impl Cell {
+    pub const NULL: Self = Self { kind: Kind::Null, text: String::new() };
+
+    pub fn value(&self) -> Value<'_> {
+        Value::new(self.kind, &self.text)
+    }
+}
+
+impl From<Value<'_>> for Cell {
+    fn from(value: Value<'_>) -> Self {
+        Self { kind: value.kind, text: value.text.to_owned() }
     }
 }

@@ -11,7 +11,7 @@ pub(crate) use profile::Profile;
 use heddle_model::{DateOrder, Origin};
 
 /// How an origin, or one of its columns, writes numbers and dates.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Notation {
     pub decimal: Option<char>,
     /// Whether `1.234` may well be a thousand and more, as in a file with semicolons.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
-use crate::support::Bench;
+use crate::support::{Bench, with};
 
 const SECRET: &str = "Zq9/p@ss%41+x";
 
@@ -82,7 +82,7 @@ async fn a_reply_that_breaks_off_or_is_stopped_writes_nothing() {
         socket
     };
 
-    let running = bench.start(from(""));
+    let running = bench.start(with(from(""), json!({"row_retries": 0})));
     drop(half_a_reply().await);
     assert!(running.task.await.unwrap().unwrap_err().is_transient());
 

@@ -1,60 +1,25 @@
 //! A scratch folder with a runner in it, and direct connections by which tests see what it did.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
-use heddle_model::{Config, Level, Preview, Time};
-use heddle_pipeline::{Environment, Error, Host, Job, Progress, Runner};
+use heddle_model::{Config, Preview, Time};
+use heddle_pipeline::{Environment, Error, Job, Runner};
 use rusqlite::types::ValueRef;
 use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+pub use crate::recorder::Recorder;
+
 pub const SCHEDULED_TIME: &str = "2026-03-01T02:00:00Z";
 
 fn unique() -> String {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     format!("{}_{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
-}
-
-#[derive(Debug, Default)]
-pub struct Recorder {
-    pub requests: Mutex<Vec<String>>,
-    pub progress: Mutex<Progress>,
-    pub warnings: Mutex<Vec<String>>,
-}
-
-impl Host for Recorder {
-    fn request<'a>(&'a self, source: &'a str) -> BoxFuture<'a, ()> {
-        async move { self.requests.lock().unwrap().push(source.to_owned()) }.boxed()
-    }
-
-    fn pause(&self, _: &str, _: std::time::Duration) {}
-
-    fn borrow_thread(&self) -> BoxFuture<'_, Box<dyn heddle_pipeline::Loan>> {
-        std::future::pending().boxed()
-    }
-
-    fn save(&self, _: heddle_pipeline::Checkpoint) -> BoxFuture<'_, Result<(), String>> {
-        async { Ok(()) }.boxed()
-    }
-
-    fn failed_rows(&self, _: u64) -> BoxFuture<'_, Result<Vec<heddle_pipeline::KeptRow>, String>> {
-        async { Ok(Vec::new()) }.boxed()
-    }
-
-    fn progress(&self, progress: Progress) {
-        *self.progress.lock().unwrap() = progress;
-    }
-
-    fn log(&self, level: Level, message: String) {
-        self.warnings.lock().unwrap().extend((level == Level::Warning).then_some(message));
-    }
 }
 
 /// Has the sources `files`, `shell` and `local` (SQLite), and perhaps `pg`. Each pipeline is called `t`.
@@ -140,8 +105,15 @@ impl Bench {
     }
 
     pub fn start(&self, pipeline: Value) -> Running {
-        let (host, stop) = (Arc::new(Recorder::default()), CancellationToken::new());
-        let (runner, job, task_host, task_stop) = (self.runner.clone(), self.job(pipeline), host.clone(), stop.clone());
+        self.start_job(self.job(pipeline), Arc::default())
+    }
+
+    /// The job takes up what its host has saved, as the next attempt at an element does.
+    pub fn start_job(&self, job: Job, host: Arc<Recorder>) -> Running {
+        let saved = host.saved();
+        let job = Job { resume: saved.position, cursor: saved.cursor.or(job.cursor), ..job };
+        let stop = CancellationToken::new();
+        let (runner, task_host, task_stop) = (self.runner.clone(), host.clone(), stop.clone());
         Running { host, stop, task: tokio::spawn(async move { runner.run(job, task_host, task_stop).await }) }
     }
 
@@ -198,6 +170,21 @@ pub struct Running {
 }
 
 impl Running {
+    pub async fn end(self) -> (Arc<Recorder>, Result<(), Error>) {
+        let ended = tokio::time::timeout(Duration::from_secs(120), self.task).await;
+        (self.host, ended.expect("the run never ended").unwrap())
+    }
+
+    pub async fn succeed(self) -> Arc<Recorder> {
+        let (host, outcome) = self.end().await;
+        outcome.map(|()| host).unwrap()
+    }
+
+    pub async fn fail(self) -> (Arc<Recorder>, Error) {
+        let (host, outcome) = self.end().await;
+        (host, outcome.unwrap_err())
+    }
+
     pub async fn stop(self) {
         self.stop.cancel();
         let error = self.task.await.unwrap().unwrap_err();

@@ -93,8 +93,7 @@ fn set_environment(command: &mut Command, config: &Config, bindings: &Bindings) 
             command.env_remove(name);
         }
     }
-    let templates = config.sources.values().flat_map(|source| source.url.iter().chain(source.headers.values()));
-    for name in templates.flat_map(|template| expand::variables(template)) {
+    for name in config.sources.values().flat_map(expand::secret_variables) {
         command.env_remove(name);
     }
     for (name, value) in bindings.iter() {

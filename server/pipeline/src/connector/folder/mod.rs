@@ -11,7 +11,7 @@ use flate2::bufread::MultiGzDecoder;
 use glob::{MatchOptions, Pattern};
 use heddle_model::{Format, Origin};
 
-pub(crate) use self::write::write;
+pub(crate) use self::write::{has_receipt, write};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::format::Parser;

@@ -25,6 +25,11 @@ pub(crate) fn write(folder: &Path, to: &Destination, load: &Load, context: &Cont
     write_file(folder, name, to, load, context).map_err(|error| error.within(format!("file `{name}`")))
 }
 
+/// Whether an append of this ID is in the file. It blocks.
+pub(crate) fn has_receipt(folder: &Path, name: &str, id: &str, context: &Context) -> Result<bool> {
+    Ok(Target::lock(folder, name, context)?.has_receipt(id))
+}
+
 fn write_file(folder: &Path, name: &str, to: &Destination, load: &Load, context: &Context) -> Result<u64> {
     let mut spelling = Spelling::new(name, to)?;
     let target = Target::lock(folder, name, context)?;
@@ -47,6 +52,7 @@ fn write_file(folder: &Path, name: &str, to: &Destination, load: &Load, context:
     let (columns, has_rows) = begin(&mut spelling, &load.rows, old, &mut out)?;
     let written = write_rows(spelling, &columns, has_rows, load, context, &mut out)?;
     out.finish()?;
+    context.save_rejected_blocking()?;
     context.check_stop()?;
     if is_rewritten { target.replace(is_append.then_some(&load.id)) } else { target.append(&load.id) }?;
     Ok(written)

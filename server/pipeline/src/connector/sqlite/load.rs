@@ -80,6 +80,7 @@ fn apply(connection: &Connection, load: &Load, context: &Context) -> Result<u64>
         change.deleted += delete_snapshots("< ?1", oldest)?;
     }
     schema::write_record(connection, load, &plan, change)?;
+    context.save_rejected_blocking()?;
     Ok(change.taken)
 }
 
@@ -156,6 +157,7 @@ impl Stage {
         if self.load.needs_receipt() {
             schema::write_receipt(connection, &self.load)?;
         }
+        self.context.save_rejected_blocking()?;
         schema::swap(connection, &self.name, table)?;
         schema::write_record(connection, &self.load, &self.plan, self.change)?;
         Ok(self.change.taken)

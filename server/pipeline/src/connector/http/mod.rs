@@ -1,0 +1,226 @@
+//! Requests to an HTTP API: reading its rows, looking values up, and writing to it.
+
+mod auth;
+mod client;
+mod pages;
+mod read;
+mod reply;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use client::Clients;
+pub use client::install_tls;
+use heddle_model::Source;
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
+use reqwest::{Method, Response, StatusCode};
+use tokio_util::bytes::Bytes;
+use url::Url;
+
+use self::auth::Login;
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::retry::{Retries, Setback};
+use crate::rows::MAX_ROW_BYTES;
+use crate::{Runner, expand};
+
+const MAX_REDIRECTS: usize = 10;
+/// The second is for a token that another thread fetched, and that expired before this one's turn.
+const MAX_TOKEN_RENEWALS: usize = 2;
+/// A reply that nobody wants is still read up to here, so that its connection can be used again.
+const DRAINED_BYTES: usize = 64 << 10;
+
+pub(crate) struct Api {
+    clients: Arc<Clients>,
+    name: String,
+    base: Url,
+    headers: HeaderMap,
+    login: Option<Login>,
+    /// The content of the `ca_file`.
+    authority: Option<Arc<[u8]>>,
+}
+
+pub(crate) struct Request {
+    pub method: Method,
+    pub url: Url,
+    pub body: Option<Bytes>,
+    pub idempotency_key: Option<String>,
+}
+
+impl Request {
+    pub fn get(url: Url) -> Self {
+        Self { method: Method::GET, url, body: None, idempotency_key: None }
+    }
+
+    fn place(&self) -> String {
+        format!("{} {}", self.method, without_secrets(&self.url))
+    }
+}
+
+impl Runner {
+    pub(crate) fn api(&self, name: &str, source: &Source) -> Result<Api> {
+        let mut headers = HeaderMap::new();
+        for (name, template) in &source.headers {
+            let value = secret_header(name, &expand::text(template)?)?;
+            headers.insert(HeaderName::try_from(name).map_err(|_| invalid_header(name))?, value);
+        }
+        let authority = source.ca_file.as_deref().map(|file| read_authority(&self.environment.base_dir, file));
+        Ok(Api {
+            clients: self.http.clone(),
+            name: name.to_owned(),
+            base: expand::url(source)?,
+            headers,
+            login: source.auth.as_ref().map(Login::new).transpose()?,
+            authority: authority.transpose()?,
+        })
+    }
+}
+
+impl Api {
+    /// Many APIs have nothing at their base URL, so only a refusal of the credentials or a server's error fails.
+    pub async fn test(&self, context: &Context) -> Result<String> {
+        let request = Request::get(self.base.clone());
+        let test = async {
+            let response = self.send(&request, context).await.map_err(|setback| setback.error)?;
+            match response.status() {
+                status if matches!(status.as_u16(), 401 | 403 | 407 | 500..) => {
+                    Err(reply::refusal(response, context).await)
+                }
+                status => Ok(format!("{} answered {status}", self.base.host_str().unwrap_or_default())),
+            }
+        };
+        context.until_stopped(test).await.map_err(|error| error.within(request.place()))
+    }
+
+    /// Makes a request for a row, and returns the reply's body if that is wanted.
+    pub async fn call(
+        &self,
+        request: &Request,
+        wants_reply: bool,
+        retries: &Retries,
+        context: &Context,
+    ) -> Result<Vec<u8>> {
+        let attempt = || async {
+            let mut response = self.accepted(self.send(request, context).await?, context).await?;
+            if wants_reply {
+                return Ok(reply::whole(response, MAX_ROW_BYTES).await?);
+            }
+            // The status has said that the row arrived, whatever becomes of the body.
+            _ = reply::start(&mut response, DRAINED_BYTES).await;
+            Ok(Vec::new())
+        };
+        context.until_stopped(retries.run(context, attempt)).await.map_err(|error| error.within(request.place()))
+    }
+
+    /// Whether bodies are JSON, as they are unless the source's headers say otherwise.
+    pub fn takes_json(&self) -> bool {
+        self.headers.get(CONTENT_TYPE).is_none_or(|kind| kind.to_str().is_ok_and(|kind| kind.contains("json")))
+    }
+
+    /// The base URL with a path added to its path, and that path's query to its query.
+    pub fn url(&self, path: &str) -> Url {
+        let (path, query) = path.split_once('?').map_or((path, None), |(path, query)| (path, Some(query)));
+        let mut url = self.base.clone();
+        if !path.is_empty() {
+            url.set_path(&format!("{}/{}", self.base.path().trim_end_matches('/'), path.trim_start_matches('/')));
+        }
+        let queries: Vec<&str> = self.base.query().into_iter().chain(query).filter(|part| !part.is_empty()).collect();
+        url.set_query((!queries.is_empty()).then(|| queries.join("&")).as_deref());
+        url
+    }
+
+    fn is_own(&self, url: &Url) -> bool {
+        url.origin() == self.base.origin()
+    }
+
+    /// Fails on any status outside 2xx, and first passes on a pause that the reply asks for.
+    async fn accepted(&self, response: Response, context: &Context) -> Result<Response, Setback> {
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let pause = reply::pause(response.headers()).filter(|_| matches!(response.status().as_u16(), 429 | 503));
+        pause.into_iter().for_each(|length| context.pause(&self.name, length));
+        Err(Setback { error: reply::refusal(response, context).await, pause })
+    }
+
+    async fn send(&self, request: &Request, context: &Context) -> Result<Response, Setback> {
+        let (mut refused, mut renewals) = (None, 0);
+        loop {
+            let authorization = self.authorization(refused.as_ref(), context).await?;
+            let response = self.follow(request, authorization.as_ref(), context).await?;
+            let has_token = matches!(self.login, Some(Login::Oauth(_))) && self.is_own(response.url());
+            if response.status() != StatusCode::UNAUTHORIZED || !has_token || renewals == MAX_TOKEN_RENEWALS {
+                return Ok(response);
+            }
+            (refused, renewals) = (authorization, renewals + 1);
+        }
+    }
+
+    /// Follows redirects itself, so that each counts against the Rate Limit and no header goes to another origin.
+    async fn follow(&self, request: &Request, login: Option<&HeaderValue>, context: &Context) -> Result<Response> {
+        let (mut url, mut is_trusted) = (request.url.clone(), true);
+        for _ in 0..=MAX_REDIRECTS {
+            is_trusted &= self.is_own(&url);
+            if is_trusted {
+                _ = (url.set_username(self.base.username()), url.set_password(self.base.password()));
+            }
+            let client = self.clients.for_url(&url, self.authority.as_ref()).await?;
+            let mut builder = client.request(request.method.clone(), url.clone()).header(ACCEPT, "application/json");
+            if let Some(body) = &request.body {
+                builder = builder.header(CONTENT_TYPE, "application/json").body(body.clone());
+            }
+            if let Some(key) = &request.idempotency_key {
+                builder = builder.header("Idempotency-Key", key);
+            }
+            if is_trusted {
+                let mut headers = self.headers.clone();
+                headers.extend(login.map(|login| (AUTHORIZATION, login.clone())));
+                builder = builder.headers(headers);
+            }
+            context.request(&self.name).await?;
+            let response = builder.send().await?;
+            let status = response.status();
+            let Some(location) = response.headers().get(LOCATION).filter(|_| status.is_redirection()) else {
+                return Ok(response);
+            };
+            url = joined(&url, &String::from_utf8_lossy(location.as_bytes()))
+                .ok_or_else(|| Error::new("the reply redirects to something that is not an HTTP URL"))?;
+            // After any other redirect a client goes on with a GET, whose success says nothing of the row.
+            if request.method != Method::GET && !(matches!(status.as_u16(), 307 | 308) && self.is_own(&url)) {
+                return Err(Error::new(format!(
+                    "the reply was {status}, to {}; a write follows only a 307 or 308 to the same server",
+                    without_secrets(&url)
+                )));
+            }
+        }
+        Err(Error::new(format!("there were more than {MAX_REDIRECTS} redirects")))
+    }
+}
+
+fn joined(url: &Url, link: &str) -> Option<Url> {
+    url.join(link).ok().filter(|next| matches!(next.scheme(), "http" | "https"))
+}
+
+fn without_secrets(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+fn invalid_header(name: &str) -> Error {
+    Error::new(format!("the header {name} has a character that HTTP does not allow"))
+}
+
+fn secret_header(name: &str, text: &str) -> Result<HeaderValue> {
+    let mut value = HeaderValue::from_str(text.trim()).map_err(|_| invalid_header(name))?;
+    value.set_sensitive(true);
+    Ok(value)
+}
+
+fn read_authority(base_dir: &Path, file: &str) -> Result<Arc<[u8]>> {
+    const MAX_BYTES: u64 = 4 << 20;
+    let path = base_dir.join(expand::text(file)?);
+    let read = || match std::fs::metadata(&path)? {
+        found if found.is_file() && found.len() <= MAX_BYTES => Ok(std::fs::read(&path)?.into()),
+        _ => Err(Error::new("it is not a file of certificates")),
+    };
+    read().map_err(|error| error.within(format!("cannot read the `ca_file` {}", path.display())))
+}

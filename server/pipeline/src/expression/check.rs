@@ -1,0 +1,46 @@
+//! Finds the mistakes in a configuration's expressions and templates before any row meets them.
+
+use heddle_model::{Config, Destination, Kind, Problem};
+
+use super::{Escape, Program};
+
+/// What is wrong with the expressions and templates of a configuration, each at its key.
+pub fn check(config: &Config) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for (name, pipeline) in &config.pipelines {
+        let mut report = |key: &dyn Fn() -> String, problem: Option<String>| {
+            problems
+                .extend(problem.map(|text| Problem::error(format!("{}.{}", Kind::Pipelines.key(name), key()), text)));
+        };
+        report(&|| "from.path".to_owned(), template(&pipeline.from.path, Escape::Path));
+        for (index, step) in pipeline.steps.iter().enumerate() {
+            report(&|| format!("steps.{index}.filter"), step.filter.as_deref().and_then(expression));
+            for (column, source) in step.set.iter().flatten() {
+                report(&|| format!("steps.{index}.set.{column}"), expression(source));
+            }
+            if let Some(lookup) = &step.lookup {
+                report(&|| format!("steps.{index}.lookup.path"), template(&lookup.path, Escape::Path));
+            }
+            for (key, problem) in step.write.iter().flat_map(destination) {
+                report(&|| format!("steps.{index}.write.{key}"), problem);
+            }
+        }
+        for (key, problem) in destination(&pipeline.to) {
+            report(&|| format!("to.{key}"), problem);
+        }
+    }
+    problems
+}
+
+/// A blank one has its own message already.
+fn expression(source: &str) -> Option<String> {
+    if source.trim().is_empty() { None } else { Program::expression(source).err() }
+}
+
+fn template(source: &Option<String>, escape: Escape) -> Option<String> {
+    Program::template(source.as_deref().filter(|source| source.contains('{'))?, escape).err()
+}
+
+fn destination(to: &Destination) -> [(&'static str, Option<String>); 2] {
+    [("path", template(&to.path, Escape::Path)), ("body", template(&to.body, Escape::Json))]
+}

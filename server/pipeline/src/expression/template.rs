@@ -1,0 +1,83 @@
+//! Writes a template's values so that they stay values.
+//!
+//! What is safe depends on the text around a value, which the formatter does not see. So it marks each value with a
+//! character that none can hold once escaped, and a second pass puts them in place.
+
+use minijinja::{Error, Output, Value};
+
+use super::json;
+use crate::error::excerpt;
+use crate::expand::percent_encoded;
+
+const MARK: char = '\u{1}';
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Escape {
+    /// A URL's path and query.
+    Path,
+    Json,
+}
+
+impl Escape {
+    pub(super) fn write(self, value: &Value, out: &mut Output) -> Result<(), Error> {
+        let escaped = match self {
+            // Only an `if` without an `else` gets this far.
+            _ if value.is_undefined() => return Ok(()),
+            _ if value.is_safe() => json::text(value)?.replace(MARK, ""),
+            Self::Path => percent_encoded(&json::text(value)?),
+            Self::Json => json::to_json(value)?,
+        };
+        Ok(write!(out, "{MARK}{escaped}{MARK}")?)
+    }
+
+    pub(super) fn finish(self, marked: &str) -> Result<String, String> {
+        match self {
+            Self::Path => check_segments(marked).map(|()| marked.replace(MARK, "")),
+            Self::Json => Ok(place_json(marked)),
+        }
+    }
+}
+
+/// No escape keeps these from leading to another resource: servers read `%2E%2E` as `..` too.
+fn check_segments(marked: &str) -> Result<(), String> {
+    let path = marked.split('?').next().unwrap_or_default();
+    // A value that is marked as safe may hold slashes.
+    let has_value =
+        |start: usize, segment: &str| segment.contains(MARK) || path[..start].matches(MARK).count() % 2 == 1;
+    let mut start = 0;
+    for segment in path.split(['/', '\\']) {
+        if has_value(start, segment) {
+            match segment.replace(MARK, "").to_ascii_lowercase().replace("%2e", ".").as_str() {
+                "" if segment.matches(MARK).count() > 1 => {
+                    return Err("a value is NULL or empty, which would leave out a part of the path".to_owned());
+                }
+                dots @ ("." | "..") => return Err(format!("{} cannot be a part of a path", excerpt(dots))),
+                _ => {}
+            }
+        }
+        start += segment.len() + 1;
+    }
+    Ok(())
+}
+
+/// A value between the template's own quotes becomes a part of that string.
+fn place_json(marked: &str) -> String {
+    let mut json = String::with_capacity(marked.len());
+    let (mut in_string, mut escaped) = (false, false);
+    for (index, piece) in marked.split(MARK).enumerate() {
+        if index % 2 == 0 {
+            for byte in piece.bytes() {
+                in_string ^= byte == b'"' && !escaped;
+                escaped = byte == b'\\' && !escaped;
+            }
+            json.push_str(piece);
+        } else if !in_string {
+            json.push_str(piece);
+        } else if piece != "null" {
+            let text = serde_json::from_str::<String>(piece).unwrap_or_else(|_| piece.to_owned());
+            let quoted = serde_json::Value::from(text).to_string();
+            json.push_str(&quoted[1..quoted.len() - 1]);
+        }
+    }
+    json
+}

@@ -1,0 +1,261 @@
+//! One attempt at a pipeline, from the origin's rows to the last checkpoint.
+//!
+//! Rows take the cheapest of three ways. Without steps, the spool is loaded as it is. With only `set` and `filter`,
+//! they pass through those in batches. A lookup, a `write` step or an API as the destination takes row threads.
+
+mod feed;
+mod journal;
+mod kept;
+mod outlet;
+mod position;
+mod preview;
+mod queue;
+mod start;
+mod threads;
+mod unit;
+
+use std::sync::Arc;
+
+use heddle_model::{ElementType, WriteMode};
+pub(crate) use journal::Journal;
+use tokio::sync::mpsc;
+
+use self::feed::Feed;
+use self::outlet::Outlet;
+use self::position::{Position, Totals};
+use self::start::Start;
+use self::unit::Route;
+use crate::collect::Collected;
+use crate::context::Context;
+use crate::cursor::Bookmark;
+use crate::error::{Cause, Error, Result};
+use crate::host::{Cursor, Host};
+use crate::rows::Spool;
+use crate::steps::{ApiWriter, Product, Record, Scope, Slot, Steps, columns};
+use crate::table::ALREADY_LOADED;
+use crate::thread::on_thread;
+use crate::{Job, Runner};
+
+struct Attempt<'a> {
+    runner: &'a Runner,
+    job: Arc<Job>,
+    journal: Arc<Journal>,
+    context: Context,
+}
+
+impl Runner {
+    pub(crate) async fn flow(&self, mut job: Job, host: Arc<dyn Host>, context: &Context) -> Result<()> {
+        if job.only_failed_rows {
+            if matches!(job.pipeline.element, ElementType::Calendar | ElementType::Report) {
+                let element = job.pipeline.element.name();
+                return Err(Error::new(format!("a {element} is written whole, so run all of its rows again")));
+            }
+            let mode = job.pipeline.mode();
+            job.pipeline.to.mode = Some(if mode == WriteMode::Replace { WriteMode::Append } else { mode });
+            job.pipeline.from.cursor = None;
+        }
+        let journal = Arc::new(Journal::new(&job, host, self.spool_folder()));
+        let attempt = Attempt { runner: self, job: Arc::new(job), context: context.keeping(journal.clone()), journal };
+        let outcome = attempt.run().await;
+        context.count(|progress| progress.busy_threads = 0);
+        outcome.and(attempt.journal.save().await)?;
+        let first = attempt.journal.first_error();
+        let message = match (context.progress().rows_failed, first) {
+            (0, _) => return Ok(()),
+            (1, Some(error)) => format!("1 row failed and was kept: {error}"),
+            (1, None) => "1 row failed and was kept".to_owned(),
+            (count, Some(error)) => format!("{count} rows failed and were kept, such as {error}"),
+            (count, None) => format!("{count} rows failed and were kept"),
+        };
+        Err(Error::of(Cause::RowsFailed, message))
+    }
+}
+
+impl Attempt<'_> {
+    async fn run(&self) -> Result<()> {
+        let Self { runner, job, journal, context } = self;
+        let bookmark = runner.bookmark(job, context).await?;
+        if let Some(saved) = bookmark.as_ref().and_then(|bookmark| bookmark.saved.as_ref())
+            && job.cursor.as_ref().is_some_and(|given| given.memo != saved.memo)
+        {
+            journal.record(None, Vec::new(), Some(saved.clone()));
+        }
+        if let Some(totals) = journal.position().landing.filter(|_| self.appends())
+            && runner.has_landed(job, &job.load_id, context).await?
+        {
+            context.info(ALREADY_LOADED);
+            context.count(|progress| {
+                (progress.rows_read, progress.rows_written) = (totals.rows, totals.passed());
+                (progress.rows_failed, progress.rows_filtered) = (totals.failed, totals.filtered);
+            });
+            return Ok(());
+        }
+        let mut start = self.start(bookmark.clone()).await?;
+        let end = start.cursor.end.take();
+        if job.is_http(job.pipeline.to.source()) {
+            if !start.rows.is_shapeless() {
+                let steps = Steps::new(runner, job, &start.rows.columns)?;
+                let api = ApiWriter::new(runner, job, &job.pipeline.to, None, steps.scope(steps.len()))?;
+                self.on_threads(start, steps, Some(api), None).await?;
+            }
+            if end.is_some() {
+                journal.record(Some(Position::at(journal.position().reached)), Vec::new(), end);
+            }
+            return Ok(());
+        }
+        let rows = self.transform(start).await?;
+        let landed = self.land(rows, bookmark.as_ref().zip(end)).await;
+        context.count(|progress| {
+            progress.rows_written = *landed.as_ref().unwrap_or(&0);
+            // Such as a calendar's period that ends before it starts.
+            progress.rows_failed =
+                progress.rows_failed.max(landed.as_ref().is_err_and(|error| error.cause == Cause::Row).into());
+        });
+        landed.map(drop)
+    }
+
+    /// Whether a load that is repeated would add its rows twice.
+    fn appends(&self) -> bool {
+        self.job.pipeline.element == ElementType::Dataset && self.job.pipeline.mode() == WriteMode::Append
+    }
+
+    async fn start(&self, bookmark: Option<Bookmark>) -> Result<Start> {
+        let (job, journal, context) = (self.job.clone(), self.journal.clone(), self.context.clone());
+        let folder = self.runner.spool_folder();
+        let rows = match job.only_failed_rows {
+            true => kept::collect(&*journal.host, &job.pipeline.from, folder.clone(), &journal, &context).await,
+            false => self.runner.collect(&job, bookmark.as_ref(), None, &context).await,
+        };
+        match rows {
+            // The reader halted at a row, which is kept.
+            Err(error) if error.cause == Cause::Row => {
+                if journal.has_rows_aside() && journal.halts {
+                    on_thread(move || journal.start_at(Position::default())).await?;
+                }
+                context.count(|progress| progress.rows_failed = 1);
+                Err(error)
+            }
+            Err(error) => Err(error),
+            // Most elements have nothing to look through, and are spared a thread.
+            Ok(rows) if bookmark.is_none() && job.resume.is_none() && !journal.has_rows_aside() => {
+                Start::new(&job, rows, None, &folder, &journal, &context)
+            }
+            Ok(rows) => on_thread(move || Start::new(&job, rows, bookmark.as_ref(), &folder, &journal, &context)).await,
+        }
+    }
+
+    /// The rows as a load is to get them.
+    async fn transform(&self, start: Start) -> Result<Collected> {
+        let (pipeline, from_json) = (&self.job.pipeline, start.rows.from_json);
+        if pipeline.steps.is_empty() && pipeline.to.columns.is_empty() {
+            return Ok(start.rows);
+        }
+        if start.rows.is_shapeless() {
+            return Ok(Collected { columns: Vec::new(), ..start.rows });
+        }
+        let steps = Steps::new(self.runner, &self.job, &start.rows.columns)?;
+        let written = steps.scope(steps.len()).select(&pipeline.to.columns)?;
+        if pipeline.steps.is_empty() {
+            return Ok(Collected { columns: columns(&written, &[]), ..start.rows });
+        }
+        let (product, context) = (Product::new(self.runner.spool_folder(), written), self.context.clone());
+        let product = match steps.local() == steps.len() {
+            true => Some(on_thread(move || in_batches(&start.rows.spool, &steps, product, &context)).await?),
+            false => self.on_threads(start, steps, None, Some(product)).await?,
+        };
+        product.ok_or_else(|| Error::new("the rows were lost on their way to the load"))?.finish(from_json)
+    }
+
+    /// Returns the product that it was given, with the rows in it.
+    async fn on_threads(
+        &self,
+        start: Start,
+        steps: Steps,
+        api: Option<ApiWriter>,
+        product: Option<Product>,
+    ) -> Result<Option<Product>> {
+        let (journal, context) = (self.journal.clone(), self.context.clone());
+        let (partition, limit) = self.partition(steps.scope(steps.local()), &steps)?;
+        let Start { rows, fingerprints, tally, cursor, skip } = start;
+        let window = cursor.window.filter(|_| api.is_some());
+        let marker = window.as_ref().map(|window| window.marker.clone());
+        let route = Arc::new(Route { steps, api, journal: journal.clone(), context: context.clone() });
+        let feed = Feed { route: route.clone(), fingerprints, tally, partition, marker, skip };
+        let mut outlet = Outlet { journal, context, product, window };
+        let (sender, units) = mpsc::channel(1);
+        let feeding = on_thread(move || feed.run(rows.spool.batches(), sender));
+        let (worked, fed) = tokio::join!(threads::run(&route, limit, units, &mut outlet), feeding);
+        worked.and(fed).map(|()| outlet.product)
+    }
+
+    /// The values by which rows keep their order, and how many threads they may have.
+    fn partition(&self, known: &Scope, steps: &Steps) -> Result<(Vec<Slot>, usize)> {
+        let pipeline = &self.job.pipeline;
+        let threads = if pipeline.ordered { 1 } else { self.job.threads.max(1) as usize };
+        let mut slots = Vec::new();
+        for name in pipeline.partition() {
+            // A load gets its rows in the origin's order anyway, so its key matters only to the lookups before it.
+            let is_needed = !pipeline.partition_by.is_empty() || (0..steps.len()).any(|step| steps.writes(step));
+            if !pipeline.partition_by.is_empty() {
+                steps.scope(steps.len()).require(name, "partition_by")?;
+            }
+            match known.find(name) {
+                Some(slot) => slots.push(slot.clone()),
+                None if is_needed && threads > 1 => {
+                    self.context.warn(&format!(
+                        "rows keep their order by `{name}`, which is known only after a request, so they run on one \
+                         thread; set `partition_by` to a column of the origin"
+                    ));
+                    return Ok((Vec::new(), 1));
+                }
+                None => return Ok((Vec::new(), threads)),
+            }
+        }
+        Ok((slots, threads))
+    }
+
+    /// Returns how many rows were written.
+    async fn land(&self, rows: Collected, cursor: Option<(&Bookmark, Cursor)>) -> Result<u64> {
+        let Self { runner, job, journal, context } = self;
+        let before = context.progress();
+        let mut written = 0;
+        // Where every row has failed, a replace must leave the old ones.
+        if rows.spool.rows() > 0 || before.rows_failed == 0 && !job.only_failed_rows {
+            if let Some((bookmark, end)) = cursor.as_ref().filter(|_| self.appends()) {
+                journal.record(None, Vec::new(), Some(bookmark.during_load(&job.load_id, end.clone())));
+            }
+            let (failed, filtered) = (before.rows_failed, before.rows_filtered);
+            journal.begin_landing(Totals { number: 0, rows: before.rows_read, failed, filtered });
+            journal.save().await?;
+            let mut job = Job::clone(job);
+            job.pipeline.from.types.clear();
+            context.count(|progress| progress.busy_threads = 1);
+            written = runner.land(job, rows, context).await?;
+        }
+        journal.record(None, Vec::new(), cursor.map(|(_, end)| end));
+        Ok(written)
+    }
+}
+
+/// Runs steps that are all local. It blocks.
+fn in_batches(rows: &Spool, steps: &Steps, mut product: Product, context: &Context) -> Result<Product> {
+    let mut made = Vec::new();
+    context.count(|progress| progress.busy_threads = 1);
+    for batch in rows.batches() {
+        let (batch, done, mut filtered) = (batch?, context.progress().rows_done, 0);
+        for row in batch.rows() {
+            context.check_stop()?;
+            made.clear();
+            match steps.start(row, &mut made) {
+                Ok(true) => product.add(Record { row, made: &made })?,
+                Ok(false) => filtered += 1,
+                Err(fault) => context.reject_for(row, &fault)?,
+            }
+        }
+        context.count(|progress| {
+            progress.rows_filtered += filtered;
+            progress.rows_done = done + batch.len() as u64;
+        });
+    }
+    Ok(product)
+}

@@ -1,0 +1,103 @@
+//! Settles which of the origin's rows this attempt deals with.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Journal;
+use super::position::{Position, Totals, digest};
+use crate::Job;
+use crate::collect::{Collected, Incoming};
+use crate::context::Context;
+use crate::cursor::{Bookmark, Sifted};
+use crate::error::{Cause, Error, Result};
+use crate::rows::{Fingerprints, Tally};
+
+pub(super) struct Start {
+    /// With the origin's `types` applied, and without the rows that a cursor has passed.
+    pub rows: Collected,
+    pub fingerprints: Fingerprints,
+    /// Nothing if no request needs an idempotency key.
+    pub tally: Option<Tally>,
+    pub cursor: Sifted,
+    /// How many of the rows an earlier attempt has dealt with.
+    pub skip: u64,
+}
+
+impl Start {
+    /// It blocks.
+    pub fn new(
+        job: &Job,
+        mut rows: Collected,
+        bookmark: Option<&Bookmark>,
+        folder: &Path,
+        journal: &Arc<Journal>,
+        context: &Context,
+    ) -> Result<Self> {
+        let pipeline = &job.pipeline;
+        journal.describe(&rows.columns);
+        rows.request_types(&pipeline.from.types)?;
+        let to_api = job.is_http(pipeline.to.source());
+        let needs_keys = to_api || pipeline.steps.iter().any(|step| step.write.is_some());
+        let mut tally = needs_keys.then(|| Tally::new(folder.into()));
+
+        let earlier = if to_api { journal.position() } else { Position::default() };
+        let base =
+            if bookmark.is_some_and(|bookmark| bookmark.saved.is_some()) { earlier.base } else { Totals::default() };
+        let cursor = bookmark.map(|bookmark| bookmark.sift(&mut rows, base.number, tally.as_mut(), folder, context));
+        let fingerprints = Fingerprints::new(rows.columns.iter().map(Incoming::name));
+        let mut start = Self { rows, fingerprints, tally, cursor: cursor.transpose()?.unwrap_or_default(), skip: 0 };
+
+        let resumes = earlier.base == base && start.begins_as(earlier, context)?;
+        let position = if resumes { earlier } else { Position::at(base) };
+        start.skip_rows(position.rows_to_skip())?;
+        if !resumes {
+            context.info("the origin's rows are not those of the last attempt, so this one starts over");
+        } else if position.reached.rows > 0 {
+            context.info(&format!("resuming after row {}", position.reached.number));
+        }
+
+        let unreadable = journal.start_at(position)?;
+        let (all, done) = (base.rows + start.rows.spool.rows() + unreadable, position.reached);
+        context.count(|progress| {
+            (progress.rows_read, progress.rows_expected) = (all, Some(all));
+            (progress.rows_written, progress.rows_filtered) = (done.passed(), done.filtered);
+            progress.rows_failed = done.failed + unreadable;
+        });
+        // Only among kept rows that are run again: an origin has halted at such a row already.
+        if unreadable > 0 && journal.halts {
+            return Err(Error::of(Cause::Row, journal.first_error().unwrap_or_default()));
+        }
+        Ok(start)
+    }
+
+    /// Whether the first rows are exactly those that an earlier attempt dealt with.
+    fn begins_as(&self, earlier: Position, context: &Context) -> Result<bool> {
+        let (mut left, mut sum) = (earlier.rows_to_skip(), 0u64);
+        let mut batches = self.rows.spool.batches();
+        while left > 0
+            && let Some(batch) = batches.next()
+        {
+            for row in context.check_stop().and(batch)?.rows().take(left.try_into().unwrap_or(usize::MAX)) {
+                sum = sum.wrapping_add(digest(self.fingerprints.of(row), row.number()));
+                left -= 1;
+            }
+        }
+        Ok(left == 0 && sum == earlier.digest)
+    }
+
+    /// A cursor that moves on the way has to know the skipped rows too.
+    fn skip_rows(&mut self, count: u64) -> Result<()> {
+        self.skip = count;
+        let Some(window) = &mut self.cursor.window else { return Ok(()) };
+        let (mut left, mut batches) = (count, self.rows.spool.batches());
+        while left > 0
+            && let Some(batch) = batches.next()
+        {
+            for row in batch?.rows().take(left.try_into().unwrap_or(usize::MAX)) {
+                window.marker.mark(row)?.into_iter().for_each(|mark| window.advance(mark));
+                left -= 1;
+            }
+        }
+        Ok(())
+    }
+}

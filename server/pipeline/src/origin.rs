@@ -1,0 +1,113 @@
+//! Reads a pipeline's origin, whatever its kind.
+
+use heddle_model::{DateOrder, ElementType, SourceKind, Time};
+
+use crate::collect::{Collected, Collector};
+use crate::connector::{command, folder};
+use crate::context::Context;
+use crate::cursor::Bookmark;
+use crate::error::{Error, Result, excerpt};
+use crate::params::{Bindings, CURSOR, LAST_MEASUREMENT_TIME, Param, SCHEDULED_TIME};
+use crate::retry::Retries;
+use crate::rows::Output;
+use crate::sql::Query;
+use crate::steps::origin_path;
+use crate::table::TIME;
+use crate::values::temporal::Moment;
+use crate::{Job, Runner, expand};
+
+impl Job {
+    /// The values that are the same for all of its rows.
+    pub(crate) fn bindings(&self) -> Bindings {
+        Bindings::default()
+            .with_all(&self.pipeline.params)
+            .with_all(&self.params)
+            .with(SCHEDULED_TIME, self.scheduled_time)
+    }
+
+    pub(crate) fn is_http(&self, source: &str) -> bool {
+        self.config.source_kind(source) == Some(SourceKind::Http)
+    }
+}
+
+impl Runner {
+    /// With `sample`, only so many rows are read, and SQL runs read-only.
+    pub(crate) async fn collect(
+        &self,
+        job: &Job,
+        bookmark: Option<&Bookmark>,
+        sample: Option<usize>,
+        context: &Context,
+    ) -> Result<Collected> {
+        let bindings = job.bindings().with(LAST_MEASUREMENT_TIME, self.last_measurement_time(job, context).await?);
+        let collect = |bindings| {
+            let collector = Collector { spool_folder: self.spool_folder(), max_rows: sample, counts: true };
+            collector.collect(context, move |output| self.read(job, bookmark, bindings, sample.is_some(), output))
+        };
+        let Some(bookmark) = bookmark else { return collect(bindings).await };
+        let rows = collect(bindings.clone().with(CURSOR, bookmark.start())).await?;
+        match bookmark.start_instead_of_null(&rows) {
+            Some(start) => collect(bindings.with(CURSOR, start)).await,
+            None => Ok(rows),
+        }
+    }
+
+    async fn read(
+        &self,
+        job: &Job,
+        bookmark: Option<&Bookmark>,
+        bindings: Bindings,
+        read_only: bool,
+        output: Output,
+    ) -> Result<()> {
+        let (config, origin) = (&*job.config, &job.pipeline.from);
+        let name = config.resolve(&origin.source);
+        let path = |source| expand::path(source, &self.environment.base_dir);
+        match config.sources.get(name).map(|source| (source.kind, source)) {
+            Some((SourceKind::Http, source)) => {
+                let path = origin_path(job, &bindings)?;
+                self.api(name, source)?.read(origin, &path, &Retries::of(&job.pipeline), output).await
+            }
+            Some((SourceKind::Folder, source)) => folder::read(path(source)?, name, origin, output).await,
+            Some((SourceKind::Command, _)) if !self.environment.allow_commands => Err(command::refusal()),
+            Some((SourceKind::Command, source)) => {
+                output.context.request(name).await?;
+                command::read(path(source)?, origin, config, &bindings, output).await
+            }
+            Some((SourceKind::Postgres | SourceKind::Mysql | SourceKind::Sqlite, _)) | None => {
+                let database = self.database(config, name)?;
+                let whole_table =
+                    origin.table.as_ref().map(|table| format!("SELECT * FROM {}", database.dialect().table(table)));
+                let mut sql = origin.query.clone().or(whole_table).unwrap_or_default();
+                if let Some(bookmark) = bookmark.filter(|_| !read_only) {
+                    sql = bookmark.narrow(&sql, database.dialect());
+                }
+                output.context.request(name).await?;
+                database.read(Query { sql, bindings, read_only }, output).await
+            }
+        }
+    }
+
+    /// The latest `time` of a metric's table, or the start of 1970.
+    async fn last_measurement_time(&self, job: &Job, context: &Context) -> Result<Param> {
+        let (source, table) = (job.pipeline.destination_source(), job.pipeline.table(&job.name));
+        let mut latest = None;
+        if job.pipeline.element == ElementType::Metric {
+            let reader = self.reader(&job.config, source, context)?;
+            context.request(job.config.resolve(source)).await?;
+            if !reader.database.is_missing() && reader.has_table(table).await? {
+                let sql = format!(
+                    "SELECT max(metric.{}) FROM {} AS metric",
+                    reader.database.dialect().quoted(TIME),
+                    reader.database.dialect().table(table)
+                );
+                let found = reader.value(Query::read_only(sql, Bindings::default())).await;
+                latest = found.map_err(|error| error.within(format!("table `{table}`")))?;
+            }
+        }
+        let Some(text) = latest else { return Ok(Time(0).into()) };
+        (Moment::read(&text, DateOrder::Dmy).and_then(Moment::utc).map(Param::Instant)).ok_or_else(|| {
+            Error::new(format!("the latest `{TIME}` in table `{table}` is {}, which is no time", excerpt(&text)))
+        })
+    }
+}

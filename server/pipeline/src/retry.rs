@@ -1,0 +1,78 @@
+//! Tries a request again after a transient failure.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use heddle_model::{Pipeline, Span};
+
+use crate::context::Context;
+use crate::error::{Cause, Error, Result};
+
+const FIRST_WAIT: Duration = Duration::from_millis(200);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// A source that says when to come back is working as it should, so it gets this many pauses for each retry.
+const PAUSES_PER_RETRY: u32 = 10;
+
+/// Why one attempt failed.
+pub(crate) struct Setback {
+    pub error: Error,
+    /// How long the source asked to be left alone.
+    pub pause: Option<Duration>,
+}
+
+impl<E: Into<Error>> From<E> for Setback {
+    fn from(error: E) -> Self {
+        Self { error: error.into(), pause: None }
+    }
+}
+
+/// Shared by all threads that make one kind of request.
+pub(crate) struct Retries {
+    limit: u32,
+    first_wait: Duration,
+    successes: AtomicU64,
+}
+
+impl Retries {
+    pub fn of(pipeline: &Pipeline) -> Self {
+        let first_wait = pipeline.retry_delay.map_or(FIRST_WAIT, Span::duration);
+        Self { limit: pipeline.row_retries(), first_wait, successes: AtomicU64::new(0) }
+    }
+
+    pub async fn run<T, F>(&self, context: &Context, mut attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, Setback>>,
+    {
+        let (mut attempts, mut failures, mut pauses) = (0u64, 0, 0);
+        let mut successes = self.successes.load(Ordering::Relaxed);
+        loop {
+            attempts += 1;
+            let Setback { error, pause } = match attempt().await {
+                Ok(answer) => {
+                    self.successes.fetch_add(1, Ordering::Relaxed);
+                    return Ok(answer);
+                }
+                Err(setback) => setback,
+            };
+            if !error.is_transient() || self.limit == 0 {
+                return Err(error);
+            }
+            // A row that loses the race for a quota while others get through is unlucky, not bad.
+            let earlier = std::mem::replace(&mut successes, self.successes.load(Ordering::Relaxed));
+            if successes != earlier && (pause.is_some() || error.cause == Cause::Http(429)) {
+                (failures, pauses) = (0, 0);
+            }
+            *(if pause.is_some() { &mut pauses } else { &mut failures }) += 1;
+            if failures > self.limit || pauses > self.limit.saturating_mul(PAUSES_PER_RETRY) {
+                return Err(Error { message: format!("{error} (after {attempts} attempts)"), ..error });
+            }
+            context.stop.run_until_cancelled(tokio::time::sleep(pause.unwrap_or_else(|| self.wait(failures)))).await;
+            context.check_stop()?;
+        }
+    }
+
+    fn wait(&self, failures: u32) -> Duration {
+        let doubled = self.first_wait.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
+        doubled.min(LONGEST_WAIT.max(self.first_wait))
+    }
+}

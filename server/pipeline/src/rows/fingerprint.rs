@@ -1,0 +1,23 @@
+//! Recognises a row when an origin gives it again.
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
+
+use super::Row;
+
+/// Holds a seed for each column, made from its name.
+#[derive(Clone)]
+pub(crate) struct Fingerprints(Vec<u64>);
+
+impl Fingerprints {
+    pub fn new<'a>(columns: impl IntoIterator<Item = &'a str>) -> Self {
+        Self(columns.into_iter().map(|name| xxh3_64(name.as_bytes())).collect())
+    }
+
+    /// Neither the order of the columns nor a column that is NULL changes it, since in JSON both depend on other rows.
+    /// Saved cursors and idempotency keys rest on it, so it must stay as it is.
+    pub fn of(&self, row: Row<'_>) -> u128 {
+        let values = self.0.iter().zip(row.values());
+        let hashes = values.filter_map(|(seed, value)| Some(xxh3_128_with_seed(value.non_null()?.as_bytes(), *seed)));
+        hashes.fold(0, u128::wrapping_add)
+    }
+}

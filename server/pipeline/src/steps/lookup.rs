@@ -1,0 +1,182 @@
+//! Fetches one row for each row, from a database or an API.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use serde_json::value::RawValue;
+use tokio::sync::OnceCell;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::scope::{Formula, Record, Slot, Subject, Variables, json_object};
+use crate::collect::Incoming;
+use crate::connector::Database;
+use crate::connector::http::{Api, Request};
+use crate::context::Context;
+use crate::error::{Cause, Error, Result};
+use crate::expression::Escape;
+use crate::params::{Bindings, Param, mentioned};
+use crate::retry::Retries;
+use crate::rows::{Cell, Fault, Kind};
+use crate::sql::{Dialect, Query};
+use crate::thread::lock;
+use crate::warehouse::Reader;
+use crate::{Runner, pointer};
+
+/// For all of a pipeline's lookups together.
+const CACHE_BYTES: usize = 24 << 20;
+const CACHE_ENTRY_BYTES: usize = 200;
+/// A query is stopped after so many rows. That costs its connection, so a few surplus rows are read instead.
+const MAX_ROWS_READ: usize = 100;
+
+pub(super) struct Lookup {
+    source: String,
+    into: String,
+    target: Target,
+    retries: Retries,
+    cache: Option<Mutex<Cache>>,
+}
+
+enum Target {
+    Sql(Sql),
+    Http { api: Api, path: Formula, pointer: String },
+}
+
+struct Sql {
+    database: Database,
+    spool_folder: std::path::PathBuf,
+    query: String,
+    bindings: Bindings,
+    /// The columns that the query names.
+    columns: Vec<(String, Slot)>,
+}
+
+/// Rows that ask at the same time wait for one answer. When it is full it starts afresh.
+struct Cache {
+    answers: HashMap<u128, Arc<OnceCell<Cell>>>,
+    bytes: usize,
+    max_bytes: usize,
+}
+
+impl Lookup {
+    pub fn new(runner: &Runner, lookup: &heddle_model::Lookup, variables: Variables<'_>) -> Result<Self> {
+        let job = variables.job;
+        let (source, api) = job.api_source(&lookup.source);
+        let target = match api {
+            Some(api) => Target::Http {
+                api: runner.api(source, api)?,
+                path: variables.template("path", lookup.path.as_deref().unwrap_or_default(), Escape::Path)?,
+                pointer: lookup.rows.clone().unwrap_or_default(),
+            },
+            None => {
+                let query = lookup.query.clone().unwrap_or_default();
+                let column = |name: &str| Some((name.to_owned(), variables.columns.find(name)?.clone()));
+                Target::Sql(Sql {
+                    database: runner.database(&job.config, source)?,
+                    spool_folder: runner.spool_folder(),
+                    columns: mentioned(&query).filter_map(column).collect(),
+                    bindings: variables.bindings.clone(),
+                    query,
+                })
+            }
+        };
+        let caches = job.pipeline.steps.iter().flat_map(|step| &step.lookup).filter(|lookup| lookup.cache).count();
+        let cache = || Mutex::new(Cache { answers: HashMap::new(), bytes: 0, max_bytes: CACHE_BYTES / caches });
+        let (source, into, retries) = (source.to_owned(), lookup.into.clone(), Retries::of(&job.pipeline));
+        Ok(Self { source, into, target, retries, cache: lookup.cache.then(cache) })
+    }
+
+    /// What was found, as JSON, or NULL.
+    pub async fn find(&self, record: Record<'_>, context: &Context) -> Result<Cell, Fault> {
+        match &self.target {
+            Target::Http { api, path, pointer } => {
+                let path = path.render(Subject::Row(record)).map_err(|fault| fault.within("`path`"))?;
+                self.cached(&path, self.get(api, &path, pointer, context)).await
+            }
+            Target::Sql(sql) => {
+                let cells = sql.columns.iter().map(|(_, slot)| slot.cell(record)).collect::<Result<Vec<_>, _>>()?;
+                self.cached(&cells, self.query(sql, &cells, context)).await
+            }
+        }
+    }
+
+    async fn cached(
+        &self,
+        question: &(impl std::fmt::Debug + Sync),
+        ask: impl Future<Output = Result<Cell>>,
+    ) -> Result<Cell, Fault> {
+        let Some(cache) = &self.cache else { return Ok(ask.await?) };
+        let answer = {
+            let Cache { answers, bytes, max_bytes } = &mut *lock(cache);
+            if *bytes > *max_bytes {
+                (*answers, *bytes) = Default::default();
+            }
+            let entry = answers.entry(xxh3_128(format!("{question:?}").as_bytes()));
+            entry
+                .or_insert_with(|| {
+                    *bytes += CACHE_ENTRY_BYTES;
+                    Arc::default()
+                })
+                .clone()
+        };
+        let ask = || async { ask.await.inspect(|found| lock(cache).bytes += found.text.len()) };
+        Ok(answer.get_or_try_init(ask).await?.clone())
+    }
+
+    async fn get(&self, api: &Api, path: &str, place: &str, context: &Context) -> Result<Cell> {
+        let body = match api.call(&Request::get(api.url(path)), true, &self.retries, context).await {
+            Err(error) if error.cause == Cause::Http(404) => return Ok(Cell::NULL),
+            Ok(body) if body.trim_ascii().is_empty() => return Ok(Cell::NULL),
+            body => body?,
+        };
+        let reply: &RawValue =
+            serde_json::from_slice(&body).map_err(|error| Error::new(format!("the reply is not JSON: {error}")))?;
+        let Some(found) = pointer::find(reply, place) else {
+            context.warn(&format!("a reply has nothing at {place}, so the lookup left `{}` NULL", self.into));
+            return Ok(Cell::NULL);
+        };
+        if !found.get().starts_with('[') {
+            return Ok(Cell::from_json(found));
+        }
+        if pointer::find(found, "/1").is_some() {
+            self.warn_of_several(context);
+        }
+        Ok(pointer::find(found, "/0").map_or(Cell::NULL, Cell::from_json))
+    }
+
+    async fn query(&self, sql: &Sql, cells: &[Cell], context: &Context) -> Result<Cell> {
+        let values = sql.columns.iter().zip(cells);
+        let dialect = sql.database.dialect();
+        let bindings = values.fold(sql.bindings.clone(), |all, ((name, _), cell)| all.with(name, param(cell, dialect)));
+        let reader =
+            Reader { database: sql.database.clone(), context: context.aside(), spool_folder: sql.spool_folder.clone() };
+        let attempt = || async {
+            context.request(&self.source).await?;
+            Ok(reader.collect(Query::read_only(&sql.query, bindings.clone()), Some(MAX_ROWS_READ)).await?)
+        };
+        let found = self.retries.run(context, attempt).await?;
+        if found.spool.rows() > 1 {
+            self.warn_of_several(context);
+        }
+        let Some(batch) = found.spool.batches().next().transpose()? else { return Ok(Cell::NULL) };
+        let cells = found.columns.iter().map(|column| column.shown().cell(batch.row(0)).map_err(|fault| fault.error));
+        let cells = cells.collect::<Result<Vec<_>>>()?;
+        Ok(Cell { kind: Kind::Json, text: json_object(found.columns.iter().map(Incoming::name), &cells) })
+    }
+
+    fn warn_of_several(&self, context: &Context) {
+        context.warn(&format!("the lookup into `{}` found several rows for one, and took the first", self.into));
+    }
+}
+
+fn param(cell: &Cell, dialect: Dialect) -> Param {
+    let text = &cell.text;
+    match cell.kind {
+        Kind::Null => Param::Null,
+        Kind::Boolean => Param::Boolean(text == "true"),
+        // PostgreSQL gives text the type that its place needs, so a file's `42` also finds a code that is text.
+        _ if dialect == Dialect::Postgres && cell.kind != Kind::Decimal => Param::Text(text.clone()),
+        Kind::Integer => text.parse().map_or_else(|_| Param::Decimal(text.clone()), Param::Integer),
+        Kind::Decimal | Kind::Float => Param::Decimal(text.clone()),
+        _ => Param::Text(text.clone()),
+    }
+}

@@ -1,0 +1,175 @@
+//! Writes that are made row by row: to an API, or by a step to a table.
+
+use heddle_model::{Destination, ElementType, Method, Pipeline};
+use serde::de::IgnoredAny;
+use sha2::{Digest, Sha256};
+
+use super::Product;
+use super::scope::{Formula, Record, Scope, Subject, Variables};
+use crate::connector::http::{Api, Request};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::expression::Escape;
+use crate::retry::{Retries, Setback};
+use crate::rows::{Cell, Fault, Kind};
+use crate::{Job, Runner};
+
+/// An origin's row: its fingerprint, and which of the equal rows it is.
+pub(crate) type Identity = (u128, u64);
+
+/// Makes the idempotency keys of one step, or of the destination.
+struct Keys(Sha256);
+
+impl Keys {
+    fn new(job: &Job, step: Option<usize>) -> Self {
+        let step = step.map_or_else(|| "to".to_owned(), |index| index.to_string());
+        Self(Sha256::new_with_prefix(format!("{}\0{}\0{step}\0", job.key_base, job.name)))
+    }
+
+    /// Nothing in it depends on a row's number, or on which thread came first. It is spelled as a UUID.
+    fn of(&self, request: &[&str], rows: &[Identity]) -> String {
+        let mut hash = self.0.clone();
+        for part in request {
+            hash.update((part.len() as u64).to_le_bytes());
+            hash.update(part);
+        }
+        for (fingerprint, occurrence) in rows {
+            hash.update(fingerprint.to_le_bytes());
+            hash.update(occurrence.to_le_bytes());
+        }
+        let hex = hex::encode(hash.finalize());
+        format!("{}-{}-4{}-8{}-{}", &hex[..8], &hex[8..12], &hex[12..15], &hex[15..18], &hex[18..30])
+    }
+}
+
+pub(crate) struct ApiWriter {
+    api: Api,
+    method: reqwest::Method,
+    path: Formula,
+    body: Option<Formula>,
+    /// The columns that are sent.
+    pub columns: Scope,
+    /// Nothing if each row is sent alone, and not in an array.
+    pub batch_size: Option<usize>,
+    wants_reply: bool,
+    keys: Keys,
+    retries: Retries,
+}
+
+impl ApiWriter {
+    pub fn new(runner: &Runner, job: &Job, to: &Destination, step: Option<usize>, scope: &Scope) -> Result<Self> {
+        let (name, source) = job.api_source(to.source());
+        let source = source.ok_or_else(|| Error::new(format!("`{name}` is not an HTTP source")))?;
+        let (columns, bindings, none) = (scope.select(&to.columns)?, job.bindings(), Scope::default());
+        let variables = match to.batch_size {
+            None => Variables { row: Some(&columns), ..Variables::of_row(job, &bindings, scope) },
+            Some(_) => Variables { job, bindings: &bindings, columns: &none, row: None, is_batch: true },
+        };
+        Ok(Self {
+            api: runner.api(name, source)?,
+            method: match to.method.unwrap_or(Method::Post) {
+                Method::Post => reqwest::Method::POST,
+                Method::Put => reqwest::Method::PUT,
+                Method::Patch => reqwest::Method::PATCH,
+                Method::Delete => reqwest::Method::DELETE,
+            },
+            path: variables.template("path", to.path.as_deref().unwrap_or_default(), Escape::Path)?,
+            body: to.body.as_deref().map(|body| variables.template("body", body, Escape::Json)).transpose()?,
+            columns,
+            batch_size: to.batch_size.map(|size| size.get() as usize),
+            wants_reply: to.into.is_some(),
+            keys: Keys::new(job, step),
+            retries: Retries::of(&job.pipeline),
+        })
+    }
+
+    /// Returns the reply, if that is wanted.
+    pub async fn write_row(&self, record: Record<'_>, fingerprint: u128, context: &Context) -> Result<Cell, Fault> {
+        let body = match &self.body {
+            Some(template) => self.render_body(template, Subject::Row(record))?,
+            None => self.columns.json(record)?,
+        };
+        self.send(Subject::Row(record), body, &[(fingerprint, record.row.whence().occurrence)], context).await
+    }
+
+    /// Takes each row as a JSON object.
+    pub async fn write_batch(&self, objects: &[String], rows: &[Identity], context: &Context) -> Result<(), Fault> {
+        let array = format!("[{}]", objects.join(","));
+        let body = match &self.body {
+            Some(template) => self.render_body(template, Subject::Batch(&array))?,
+            None => array.clone(),
+        };
+        self.send(Subject::Batch(&array), body, rows, context).await.map(drop)
+    }
+
+    fn render_body(&self, template: &Formula, subject: Subject<'_>) -> Result<String, Fault> {
+        let body = template.render(subject).map_err(|fault| fault.within("`body`"))?;
+        if self.api.takes_json() && !body.is_empty() {
+            serde_json::from_str::<IgnoredAny>(&body)
+                .map_err(|error| Fault::new(None, format!("`body` does not give JSON: {error}")))?;
+        }
+        Ok(body)
+    }
+
+    async fn send(
+        &self,
+        subject: Subject<'_>,
+        body: String,
+        rows: &[Identity],
+        context: &Context,
+    ) -> Result<Cell, Fault> {
+        let path = self.path.render(subject).map_err(|fault| fault.within("`path`"))?;
+        let request = Request {
+            method: self.method.clone(),
+            url: self.api.url(&path),
+            idempotency_key: Some(self.keys.of(&[self.method.as_str(), &path, &body], rows)),
+            body: (!body.is_empty()).then(|| body.into()),
+        };
+        let reply = self.api.call(&request, self.wants_reply, &self.retries, context).await?;
+        Ok(match serde_json::from_slice(&reply) {
+            Ok(json) => Cell::from_json(json),
+            Err(_) if reply.is_empty() => Cell::NULL,
+            Err(_) => Cell { kind: Kind::Text, text: String::from_utf8_lossy(&reply).into_owned() },
+        })
+    }
+}
+
+/// Each row is a load of its own, whose receipt does for an append what an idempotency key does for a request.
+pub(super) struct TableWriter {
+    runner: Runner,
+    /// With the step's table as its destination.
+    job: Job,
+    columns: Scope,
+    keys: Keys,
+    retries: Retries,
+}
+
+impl TableWriter {
+    pub fn new(runner: &Runner, job: &Job, to: &Destination, step: usize, scope: &Scope) -> Result<Self> {
+        let own = Destination { mode: Some(to.incremental_mode()), columns: Vec::new(), ..to.clone() };
+        let pipeline = Pipeline { element: ElementType::Dataset, to: own, ..Pipeline::default() };
+        Ok(Self {
+            runner: runner.clone(),
+            job: Job { pipeline, resume: None, cursor: None, only_failed_rows: false, ..job.clone() },
+            columns: scope.select(&to.columns)?,
+            keys: Keys::new(job, Some(step)),
+            retries: Retries::of(&job.pipeline),
+        })
+    }
+
+    /// Returns how many rows were written, as `rows`.
+    pub async fn write(&self, record: Record<'_>, fingerprint: u128, context: &Context) -> Result<Cell, Fault> {
+        let load_id = self.keys.of(&[], &[(fingerprint, record.row.whence().occurrence)]);
+        let context = context.aside();
+        let attempt = || async {
+            let mut row = Product::new(self.runner.spool_folder(), self.columns.clone());
+            row.add(record)?;
+            let job = Job { load_id: load_id.clone(), ..self.job.clone() };
+            Ok::<_, Setback>(Box::pin(self.runner.land(job, row.finish(false)?, &context)).await?)
+        };
+        match self.retries.run(&context, attempt).await {
+            Ok(rows) => Ok(Cell { kind: Kind::Json, text: format!("{{\"rows\":{rows}}}") }),
+            Err(error) => Err(context.rejection().unwrap_or(error.into())),
+        }
+    }
+}
