@@ -52,7 +52,9 @@ impl Runner {
                 let reader = self.reader(&job.config, destination, context)?;
                 let id = Bindings::default().with_text("id", load_id);
                 let receipt = Query::read_only(format!("SELECT 1 FROM {LOADS} WHERE id = :id"), id);
+                // MySQL names a new table only after the commit that has the receipt.
                 Ok(!reader.database.is_missing()
+                    && reader.has_table(job.pipeline.table(&job.name)).await?
                     && reader.has_table(LOADS).await?
                     && reader.value(receipt).await?.is_some())
             }

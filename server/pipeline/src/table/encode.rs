@@ -43,7 +43,7 @@ impl Encoded {
 
     /// It may block.
     pub fn reject(&self, index: usize, column: Option<&str>, problem: &str, context: &Context) -> Result<()> {
-        self.batch.rows().nth(self.rows[index].0).map_or(Ok(()), |row| context.reject(row, column, problem))
+        context.reject(self.batch.row(self.rows[index].0), column, problem)
     }
 }
 

@@ -1,11 +1,16 @@
 //! The bench with any of the three databases as its warehouse.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex};
 
-use serde_json::json;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use heddle_model::{FailedRow, Level};
+use heddle_pipeline::{Checkpoint, Host, KeptRow, Loan, Progress};
+use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection, Row};
 
-use crate::support;
+use crate::support::{self, with};
 
 /// Runs an `async fn(Bench)` once with each kind of warehouse.
 macro_rules! on_all {
@@ -95,4 +100,42 @@ impl Bench {
     pub fn text(&self, file: &str) -> String {
         std::fs::read_to_string(self.path("files").join(file)).unwrap()
     }
+
+    /// Runs a pipeline that goes on after bad rows, and returns those in order.
+    pub async fn kept_rows(&self, pipeline: Value) -> Vec<FailedRow> {
+        let (job, host) = (self.job(with(pipeline, json!({"on_error": "continue"}))), Arc::new(Keeper::default()));
+        let outcome = self.runner.run(job, host.clone(), Default::default()).await;
+        let mut kept = std::mem::take(&mut *host.0.lock().unwrap());
+        assert!(outcome.as_ref().map_or_else(|error| error.is_final(), |()| kept.is_empty()), "{outcome:?}");
+        kept.sort_by_key(|row| row.number);
+        kept
+    }
+}
+
+#[derive(Default)]
+struct Keeper(Mutex<Vec<FailedRow>>);
+
+impl Host for Keeper {
+    fn request<'a>(&'a self, _: &'a str) -> BoxFuture<'a, ()> {
+        async {}.boxed()
+    }
+
+    fn pause(&self, _: &str, _: std::time::Duration) {}
+
+    fn borrow_thread(&self) -> BoxFuture<'_, Box<dyn Loan>> {
+        std::future::pending().boxed()
+    }
+
+    fn save(&self, checkpoint: Checkpoint) -> BoxFuture<'_, Result<(), String>> {
+        self.0.lock().unwrap().extend(checkpoint.failed.into_iter().map(|row| row.shown));
+        async { Ok(()) }.boxed()
+    }
+
+    fn failed_rows(&self, _: u64) -> BoxFuture<'_, Result<Vec<KeptRow>, String>> {
+        async { Ok(Vec::new()) }.boxed()
+    }
+
+    fn progress(&self, _: Progress) {}
+
+    fn log(&self, _: Level, _: String) {}
 }

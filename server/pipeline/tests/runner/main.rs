@@ -11,6 +11,7 @@ mod http;
 mod mysql;
 mod postgres;
 mod recorder;
+mod refusals;
 mod round_trips;
 mod sqlite;
 mod support;

@@ -64,6 +64,22 @@ async fn its_own_types_arrive_exactly() {
 }
 
 #[tokio::test]
+async fn it_serves_cursors_lookups_and_write_steps() {
+    let bench = Bench::new().and_mysql().await;
+    let create = "create table a (id int, at timestamp(6) null); set time_zone = '+00:00'; \
+                  insert into a values (1, '2026-01-01 00:00:00.000001'), (2, '2026-01-01 00:00:00.000002')";
+    bench.mysql(create).await;
+    let lookup = json!({"source": "my", "query": "select id * 10 as n from a where at = :at", "into": "found"});
+    let write = json!({"source": "my", "table": "b", "key": ["id"], "columns": ["id", "n"]});
+    let steps = json!([{"lookup": lookup}, {"set": {"n": "found.n"}}, {"write": write}]);
+    let mut job = bench.job(json!({"from": {"source": "my", "table": "a", "cursor": "at"}, "steps": steps}));
+    let value = "2026-01-01 00:00:00.000002+00:00".to_owned();
+    job.cursor = Some(heddle_pipeline::Cursor { column: "at".to_owned(), value, memo: None });
+    bench.run_job(job).await.unwrap();
+    assert_eq!(bench.mysql("select * from b").await, ["2|20"]);
+}
+
+#[tokio::test]
 async fn zero_dates_become_null_with_one_warning() {
     let bench = Bench::new().and_mysql().await;
     bench

@@ -43,6 +43,7 @@ pub(super) async fn write(
     let is_single = is_keyed && load.rows.spool.rows() == 1;
     let written = if is_single { sink.merge_one(&mut all).await } else { sink.copy_all(&mut all, context).await };
     let encoded = all.finish().await?;
+    context.save_rejected().await?;
     let written = match written {
         Ok(change) if is_single || !is_keyed => return Ok(change),
         Ok(change) => sink.merge_stage(change.taken).await,
