@@ -143,7 +143,7 @@ pub async fn stop_run(id: RunId, stop: Stop) -> Reply<Run> {
 }
 
 pub async fn rerun(id: RunId, only_failed: bool) -> Reply<Run> {
-    post(&format!("runs/{id}/rerun"), &RerunRequest { only_failed }).await
+    post(&format!("runs/{id}/rerun"), &RerunRequest { only_failed, ..RerunRequest::default() }).await
 }
 
 pub async fn history(trigger: String) -> Reply<History> {

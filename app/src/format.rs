@@ -140,6 +140,7 @@ pub fn element_type(element: ElementType) -> String {
 pub fn source_kind(kind: SourceKind) -> &'static str {
     match kind {
         SourceKind::Postgres => "PostgreSQL",
+        SourceKind::Mysql => "MySQL or MariaDB",
         SourceKind::Sqlite => "SQLite",
         SourceKind::Http => "HTTP API",
         SourceKind::Folder => "Folder",
