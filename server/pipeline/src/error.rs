@@ -146,6 +146,10 @@ impl From<reqwest::Error> for Error {
         }
         match &error {
             error if error.is_builder() => Self::new(format!("cannot make the request: {innermost}")),
+            // It would be refused again.
+            _ if innermost.to_string().starts_with("invalid peer certificate") => {
+                Self::new(format!("cannot connect: {innermost}; for a private authority, set `ca_file`"))
+            }
             error if error.is_connect() => Self::of(Cause::Network, format!("cannot connect: {innermost}")),
             _ => Self::of(Cause::Network, format!("the connection failed: {innermost}")),
         }

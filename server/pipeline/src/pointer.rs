@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde_json::value::RawValue;
 
+use crate::format::compact;
 use crate::rows::{Cell, Kind};
 use crate::values::number;
 
@@ -24,7 +25,9 @@ impl Cell {
         let kind = match text.as_bytes().first() {
             None | Some(b'n') => return Self::NULL,
             Some(b'"') if let Ok(text) = serde_json::from_str(text) => return Self { kind: Kind::Text, text },
-            Some(b'"' | b'{' | b'[') => Kind::Json,
+            Some(b'"' | b'{' | b'[') => {
+                return Self { kind: Kind::Json, text: compact(text).unwrap_or_else(|_| text.to_owned()) };
+            }
             Some(b't' | b'f') => Kind::Boolean,
             Some(_) => number::plain_kind(text).unwrap_or(Kind::Decimal),
         };

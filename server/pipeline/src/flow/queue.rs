@@ -6,7 +6,7 @@ use super::unit::Unit;
 
 /// Far enough for other partitions to be found behind a slow one, and for others to go on while a row is retried.
 const AHEAD_UNITS: usize = 10_000;
-const AHEAD_BYTES: usize = 16 << 20;
+const AHEAD_BYTES: usize = 8 << 20;
 
 /// A unit's place in the order in which they were read.
 pub(super) type Turn = u64;

@@ -196,7 +196,7 @@ fn read_value(source: &str) -> Result<(Kind, Cow<'_, str>), String> {
 }
 
 /// Drops the white space of valid JSON, so that a value does not depend on how its file is indented.
-fn compact(source: &str) -> Result<String, String> {
+pub(crate) fn compact(source: &str) -> Result<String, String> {
     let mut compact = String::with_capacity(source.len());
     let (mut depth, mut in_string, mut escaped) = (0, false, false);
     for c in source.chars() {

@@ -17,6 +17,7 @@ use heddle_model::{ColumnType, Format, Origin};
 use tokio_util::bytes::Bytes;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
+pub(crate) use self::json::compact;
 use self::lines::Lines;
 use crate::error::{Error, Result};
 use crate::rows::{Field, Kind, Output, Typing, Value};

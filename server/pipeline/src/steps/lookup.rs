@@ -23,7 +23,7 @@ use crate::warehouse::Reader;
 use crate::{Runner, pointer};
 
 /// For all of a pipeline's lookups together.
-const CACHE_BYTES: usize = 24 << 20;
+const CACHE_BYTES: usize = 16 << 20;
 const CACHE_ENTRY_BYTES: usize = 200;
 /// A query is stopped after so many rows. That costs its connection, so a few surplus rows are read instead.
 const MAX_ROWS_READ: usize = 100;
@@ -38,7 +38,7 @@ pub(super) struct Lookup {
 
 enum Target {
     Sql(Sql),
-    Http { api: Api, path: Formula, pointer: String },
+    Http { api: Box<Api>, path: Formula, pointer: String },
 }
 
 struct Sql {
@@ -63,7 +63,7 @@ impl Lookup {
         let (source, api) = job.api_source(&lookup.source);
         let target = match api {
             Some(api) => Target::Http {
-                api: runner.api(source, api)?,
+                api: Box::new(runner.api(source, api)?),
                 path: variables.template("path", lookup.path.as_deref().unwrap_or_default(), Escape::Path)?,
                 pointer: lookup.rows.clone().unwrap_or_default(),
             },

@@ -24,9 +24,9 @@ enum Action {
     /// With the column that each formula fills.
     Set(Vec<(String, Formula)>),
     Filter(Formula),
-    Lookup(Lookup),
-    Call(ApiWriter),
-    Load(TableWriter),
+    Lookup(Box<Lookup>),
+    Call(Box<ApiWriter>),
+    Load(Box<TableWriter>),
 }
 
 struct Step {
@@ -144,12 +144,12 @@ impl Step {
             ("filter", Action::Filter(variables.expression("filter", source)?))
         } else if let Some(lookup) = &step.lookup {
             after.put_made(&lookup.into);
-            ("lookup", Action::Lookup(Lookup::new(runner, lookup, variables)?))
+            ("lookup", Action::Lookup(Lookup::new(runner, lookup, variables)?.into()))
         } else if let Some(to) = &step.write {
             to.into.iter().for_each(|into| after.put_made(into));
             let action = match job.is_http(to.source()) {
-                true => Action::Call(ApiWriter::new(runner, job, to, Some(index), before)?),
-                false => Action::Load(TableWriter::new(runner, job, to, index, before)?),
+                true => Action::Call(ApiWriter::new(runner, job, to, Some(index), before)?.into()),
+                false => Action::Load(TableWriter::new(runner, job, to, index, before)?.into()),
             };
             ("write", action)
         } else {

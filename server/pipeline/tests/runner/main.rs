@@ -1,19 +1,25 @@
 //! The runner against real files, commands, HTTP servers and databases. Run it through `scripts/with-servers`.
 
+mod auth;
 mod checkpoints;
 mod commands;
+mod cursors;
 mod databases;
 mod elements;
 mod exports;
+mod failures;
 mod far_end;
 mod files;
 mod http;
 mod mysql;
+mod paging;
 mod postgres;
 mod recorder;
 mod refusals;
+mod retries;
 mod round_trips;
 mod sqlite;
+mod steps;
 mod support;
 mod tables;
 mod threads;
