@@ -14,24 +14,30 @@ const TARGET: &str = "wasm32-unknown-unknown";
 fn main() -> Result<()> {
     let root = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("..");
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    for input in ["app", "public", "style", "shared/model/src", "shared/engine/src", "Cargo.lock"] {
+    // Work on the server alone is much quicker without the app.
+    println!("cargo::rerun-if-env-changed=HEDDLE_WITHOUT_APP");
+    let with_app = env::var_os("HEDDLE_WITHOUT_APP").is_none();
+    let app_inputs: &[&str] =
+        if with_app { &["app", "shared/model/src", "shared/engine/src", "Cargo.lock"] } else { &[] };
+    for input in ["public", "style"].iter().chain(app_inputs) {
         println!("cargo::rerun-if-changed={}", root.join(input).display());
     }
     let release = env::var("PROFILE")? == "release";
 
-    let bound = out.join("bound");
-    wasm_bindgen_cli_support::Bindgen::new()
-        .input_path(build_app(&root, &out, release)?)
-        .web(true)?
-        .out_name("app")
-        .remove_name_section(true)
-        .generate(&bound)?;
-
-    let mut assets = vec![
-        ("app.js".to_owned(), fs::read(bound.join("app.js"))?),
-        ("app_bg.wasm".to_owned(), fs::read(bound.join("app_bg.wasm"))?),
-        ("app.css".to_owned(), files(&root.join("style"))?.into_iter().flat_map(|(_, css)| css).collect()),
-    ];
+    let mut assets =
+        vec![("app.css".to_owned(), files(&root.join("style"))?.into_iter().flat_map(|(_, css)| css).collect())];
+    if with_app {
+        let bound = out.join("bound");
+        wasm_bindgen_cli_support::Bindgen::new()
+            .input_path(build_app(&root, &out, release)?)
+            .web(true)?
+            .out_name("app")
+            .remove_name_section(true)
+            .generate(&bound)?;
+        for name in ["app.js", "app_bg.wasm"] {
+            assets.push((name.to_owned(), fs::read(bound.join(name))?));
+        }
+    }
     assets.extend(files(&root.join("public"))?);
 
     let mut list = String::new();
