@@ -30,11 +30,28 @@ pub(super) struct Record {
     cells: Vec<(usize, usize, bool)>,
     /// Where the quoted cell starts that the last line left open.
     open: Option<usize>,
+    /// The cells that a workbook holds as true or false, in order.
+    pub booleans: Vec<usize>,
 }
 
 impl Record {
     pub fn new(delimiter: u8) -> Self {
-        Self { line: 0, delimiter, text: String::new(), cells: Vec::new(), open: None }
+        Self { line: 0, delimiter, text: String::new(), cells: Vec::new(), open: None, booleans: Vec::new() }
+    }
+
+    /// Fills the record up with empty cells.
+    pub fn widen(&mut self, width: usize) {
+        self.cells.resize(width.max(self.len()), (0, 0, false));
+    }
+
+    /// Adds a cell that needs no splitting.
+    pub fn push(&mut self, text: &str) -> Result<()> {
+        if self.text.len() + text.len() > MAX_ROW_BYTES {
+            return Err(self.error(&row_too_large().message));
+        }
+        self.cells.push((self.text.len(), self.text.len() + text.len(), false));
+        self.text.push_str(text);
+        Ok(())
     }
 
     pub fn len(&self) -> usize {
