@@ -4,7 +4,8 @@ use axum::Json;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use heddle_model::{
-    Applied, Apply, Config, Kind, Named, Page, Pipeline, Problem, Settings, Source, Trigger, VersionedConfig,
+    Applied, Apply, Collector, Config, Job, Kind, Named, Page, Pipeline, Problem, Settings, Source, Trigger,
+    VersionedConfig,
 };
 use serde_json::{Value, json};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
@@ -77,6 +78,15 @@ pub fn routes() -> OpenApiRouter<Shared> {
             "/pipelines/{name}",
             [list_pipelines, get_pipeline, put_pipeline, delete_pipeline]
         ))
+        .merge(routes_of_kind!(
+            collectors,
+            Collectors,
+            Collector,
+            "/collectors",
+            "/collectors/{name}",
+            [list_collectors, get_collector, put_collector, delete_collector]
+        ))
+        .merge(routes_of_kind!(jobs, Jobs, Job, "/jobs", "/jobs/{name}", [list_jobs, get_job, put_job, delete_job]))
         .routes(routes!(get_settings, put_settings))
         .routes(routes!(get_config))
         .routes(routes!(apply_config).layer(DefaultBodyLimit::max(MAX_APPLY_BYTES)))

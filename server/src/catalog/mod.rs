@@ -84,6 +84,8 @@ pub fn changed_objects<'a>(old: &'a Config, new: &'a Config) -> Vec<(Kind, &'a s
         changed(Kind::Sources, &old.sources, &new.sources),
         changed(Kind::Triggers, &old.triggers, &new.triggers),
         changed(Kind::Pipelines, &old.pipelines, &new.pipelines),
+        changed(Kind::Collectors, &old.collectors, &new.collectors),
+        changed(Kind::Jobs, &old.jobs, &new.jobs),
     ]
     .concat()
 }

@@ -91,7 +91,7 @@ async fn attempt(
     Ok(match workshop.runner.run(job, host, stop).await {
         Ok(()) => Outcome::Succeeded,
         Err(error) if error.is_final() => Outcome::RowsFailed(shortened(error.to_string())),
-        Err(_) if workshop.interrupt.is_cancelled() => Outcome::Interrupted,
+        Err(_) if workshop.interrupt.is_cancelled() => Outcome::Interrupted("the server stopped".to_owned()),
         Err(error) => Outcome::Failed(shortened(error.to_string())),
     })
 }
