@@ -34,6 +34,9 @@ pub trait Host: Send + Sync {
     fn save(&self, checkpoint: Checkpoint) -> BoxFuture<'_, Result<(), String>>;
     /// For a job with `only_failed_rows`: the next of those rows after a number, in order. None are left when it is empty.
     fn failed_rows(&self, after: u64) -> BoxFuture<'_, Result<Vec<KeptRow>, String>>;
+    /// On a collector: takes rows for the warehouse, as a rewound file for [`Runner::deliver`](crate::Runner::deliver),
+    /// and resolves once they are durable on their way. The future is dropped if the work is stopped.
+    fn forward(&self, parcel: std::fs::File) -> BoxFuture<'_, Result<(), String>>;
     /// Cheap enough to call for each row.
     fn progress(&self, progress: Progress);
     fn log(&self, level: Level, message: String);

@@ -1,6 +1,6 @@
 //! Reads a pipeline's origin, whatever its kind.
 
-use heddle_model::{DateOrder, ElementType, SourceKind, Time};
+use heddle_model::{DateOrder, ElementType, SourceKind, Time, WAREHOUSE};
 
 use crate::collect::{Collected, Collector};
 use crate::connector::{command, folder};
@@ -23,6 +23,11 @@ impl Job {
             .with_all(&self.pipeline.params)
             .with_all(&self.params)
             .with(SCHEDULED_TIME, self.scheduled_time)
+    }
+
+    /// Whether the destination's rows go to the server.
+    pub(crate) fn forwards(&self) -> bool {
+        self.collector.is_some() && self.pipeline.destination_source() == WAREHOUSE
     }
 
     pub(crate) fn is_http(&self, source: &str) -> bool {
@@ -90,24 +95,30 @@ impl Runner {
 
     /// The latest `time` of a metric's table, or the start of 1970.
     async fn last_measurement_time(&self, job: &Job, context: &Context) -> Result<Param> {
-        let (source, table) = (job.pipeline.destination_source(), job.pipeline.table(&job.name));
-        let mut latest = None;
-        if job.pipeline.element == ElementType::Metric {
-            let reader = self.reader(&job.config, source, context)?;
-            context.request(job.config.resolve(source)).await?;
-            if !reader.database.is_missing() && reader.has_table(table).await? {
-                let sql = format!(
-                    "SELECT max(metric.{}) FROM {} AS metric",
-                    reader.database.dialect().quoted(TIME),
-                    reader.database.dialect().table(table)
-                );
-                let found = reader.value(Query::read_only(sql, Bindings::default())).await;
-                latest = found.map_err(|error| error.within(format!("table `{table}`")))?;
-            }
-        }
+        let latest = match job.forwards() {
+            true => job.last_measurement_time.clone(),
+            false => self.latest_time(job, context).await?,
+        };
         let Some(text) = latest else { return Ok(Time(0).into()) };
         (Moment::read(&text, DateOrder::Dmy).and_then(Moment::utc).map(Param::Instant)).ok_or_else(|| {
+            let table = job.pipeline.table(&job.name);
             Error::new(format!("the latest `{TIME}` in table `{table}` is {}, which is no time", excerpt(&text)))
         })
+    }
+
+    pub(crate) async fn latest_time(&self, job: &Job, context: &Context) -> Result<Option<String>> {
+        let (source, table) = (job.pipeline.destination_source(), job.pipeline.table(&job.name));
+        if job.pipeline.element != ElementType::Metric {
+            return Ok(None);
+        }
+        let reader = self.reader(&job.config, source, context)?;
+        context.request(job.config.resolve(source)).await?;
+        if reader.database.is_missing() || !reader.has_table(table).await? {
+            return Ok(None);
+        }
+        let dialect = reader.database.dialect();
+        let sql = format!("SELECT max(metric.{}) FROM {} AS metric", dialect.quoted(TIME), dialect.table(table));
+        let found = reader.value(Query::read_only(sql, Bindings::default())).await;
+        found.map_err(|error| error.within(format!("table `{table}`")))
     }
 }

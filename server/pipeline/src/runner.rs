@@ -26,6 +26,9 @@ pub struct Environment {
     /// Holds the embedded warehouse, `warehouse.db`, and spools under `tmp`.
     pub data_dir: PathBuf,
     pub allow_commands: bool,
+    /// On a collector: the folders, beside `base_dir`, that sources may be in. `data_dir` is then out of their reach.
+    /// Nothing on a server, where they may be anywhere.
+    pub allowed_paths: Option<Vec<PathBuf>>,
 }
 
 /// One attempt at one pipeline.
@@ -50,6 +53,12 @@ pub struct Job {
     pub cursor: Option<Cursor>,
     /// Takes [`Host::failed_rows`] in the place of the origin.
     pub only_failed_rows: bool,
+    /// The name of the collector on which it runs. Rows for the warehouse then go to [`Host::forward`].
+    pub collector: Option<String>,
+    /// It is one of a job's several instances, so it must not replace what the others write.
+    pub instances_share_destination: bool,
+    /// For a metric on a collector: what [`Runner::last_measurement`] gave on the server.
+    pub last_measurement_time: Option<String>,
 }
 
 /// Runs pipelines and reads the warehouse. Clones share their connections.
@@ -75,6 +84,29 @@ impl Runner {
     pub async fn run(&self, job: Job, host: Arc<dyn Host>, stop: CancellationToken) -> Result<(), Error> {
         let context = job_context(&job, host.clone(), stop);
         Box::pin(self.flow(job, host, &context)).await.map_err(|error| context.scrubbed(error))
+    }
+
+    /// Loads a parcel that a collector has [forwarded](Host::forward), as `job` says, and returns how many of its rows
+    /// the table refused. Those go to [`Host::save`]. A parcel that comes again adds no row twice.
+    pub async fn deliver(
+        &self,
+        job: Job,
+        parcel: std::fs::File,
+        host: Arc<dyn Host>,
+        stop: CancellationToken,
+    ) -> Result<u64, Error> {
+        let context = job_context(&job, host.clone(), stop);
+        Box::pin(self.unload(job, parcel, host, &context)).await.map_err(|error| context.scrubbed(error))
+    }
+
+    async fn unload(&self, _: Job, _: std::fs::File, _: Arc<dyn Host>, _: &Context) -> Result<u64> {
+        Err(Error::new("this version takes no parcels"))
+    }
+
+    /// The latest `time` in a metric's table, for the job of a collector. Nothing if there is none.
+    pub async fn last_measurement(&self, job: &Job, stop: CancellationToken) -> Result<Option<String>, Error> {
+        let context = Context::new(None, Secrets::of_named(&job.config, &[job.pipeline.destination_source()]), stop);
+        Box::pin(self.latest_time(job, &context)).await.map_err(|error| context.scrubbed(error))
     }
 
     /// The origin's first rows, and what each step makes of them. It writes nothing, and SQL runs read-only.

@@ -23,6 +23,14 @@ pub(super) fn check(report: &mut Report<'_>, object: &str, name: &str, pipeline:
             "cannot be `replace` with a cursor, which reads only the new rows: the old ones would be lost",
         );
     }
+    if pipeline.is_endless() && to.mode == Some(WriteMode::Replace) {
+        report.error(object, "mode", "cannot be `replace` with an endless origin, which never has all of its rows");
+    }
+    let is_array = to.format.or(to.file.as_deref().and_then(Format::of_file)) == Some(Format::Json);
+    if pipeline.is_endless() && is_array {
+        let message = "cannot be a JSON array with an endless origin, since each new row would rewrite it; use jsonl";
+        report.error(object, "file", message);
+    }
     keys(report, object, name, to, kind, pipeline.mode());
 }
 

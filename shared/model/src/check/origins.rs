@@ -1,9 +1,14 @@
 //! The rules for a pipeline's `from`, and for the keys that steps and destinations share with it.
 
 use super::Report;
-use crate::{Format, Kind, Origin, Paginate, PaginateKind, SourceKind};
+use crate::{Format, Kind, Origin, Paginate, PaginateKind, SYSTEM, SourceKind, Span};
+
+const SHORTEST_EVERY: Span = Span(200);
 
 pub(super) fn check(report: &mut Report<'_>, object: &str, from: &Origin) {
+    if from.source == SYSTEM && !report.config.sources.contains_key(SYSTEM) {
+        return system(report, object, from);
+    }
     report.reference(object, "source", Kind::Sources, &from.source);
     let Some(kind) = report.config.source_kind(&from.source) else { return };
     report.only_keys(object, from, &[&["source"], kind.origin_keys()], &format!("a {} source", kind.name()));
@@ -20,12 +25,7 @@ pub(super) fn check(report: &mut Report<'_>, object: &str, from: &Origin) {
             path(report, object, from.path.as_deref());
             from.paginate.iter().for_each(|pages| paginate(report, &format!("{object}.paginate"), pages));
         }
-        SourceKind::Folder => {
-            let format = file(report, object, from.file.as_deref(), from.format);
-            if from.sheet.is_some() && format.is_some_and(|format| format != Format::Xlsx) {
-                report.error(object, "sheet", "applies to a workbook only");
-            }
-        }
+        SourceKind::Folder => folder(report, object, from),
         SourceKind::Command if from.run.first().is_none_or(String::is_empty) => {
             report.error(object, "run", "is required: a program and its arguments, as a list");
         }
@@ -41,6 +41,60 @@ pub(super) fn check(report: &mut Report<'_>, object: &str, from: &Origin) {
     if from.decimal.is_some_and(|mark| !matches!(mark, '.' | ',')) {
         report.error(object, "decimal", "must be \".\" or \",\"");
     }
+}
+
+fn system(report: &mut Report<'_>, object: &str, from: &Origin) {
+    report.only_keys(object, from, &[&["source", "every"]], "the built-in source `system`");
+    match from.every {
+        None => report.error(object, "every", "is required: the time between two readings, such as \"10s\""),
+        Some(every) if every < SHORTEST_EVERY => {
+            report.error(object, "every", format!("must be at least {SHORTEST_EVERY}"));
+        }
+        Some(_) => {}
+    }
+}
+
+fn folder(report: &mut Report<'_>, object: &str, from: &Origin) {
+    if from.settle.is_some() && from.directory.is_none() {
+        report.error(object, "settle", "applies to a `directory` only");
+    }
+    let format = match (&from.file, &from.tail, &from.directory) {
+        (_, None, None) => file(report, object, from.file.as_deref(), from.format),
+        (None, Some(glob), None) => Some(tail(report, object, glob, from)),
+        (None, None, Some(glob)) => {
+            is_inside(report, object, "directory", glob);
+            from.format.or(Format::of_file(glob))
+        }
+        _ => {
+            let key = if from.directory.is_some() { "directory" } else { "tail" };
+            return report.error(object, key, "must be the only one of `file`, `tail` and `directory`");
+        }
+    };
+    if from.sheet.is_some() && format.is_some_and(|format| format != Format::Xlsx) {
+        report.error(object, "sheet", "applies to a workbook only");
+    }
+}
+
+fn tail(report: &mut Report<'_>, object: &str, glob: &str, from: &Origin) -> Format {
+    if is_inside(report, object, "tail", glob) && glob.to_ascii_lowercase().ends_with(".gz") {
+        report.error(object, "tail", "cannot follow a gzipped file; `directory` reads such files whole");
+    }
+    if matches!(from.tail_format(), Format::Json | Format::Xlsx) {
+        report.error(object, "format", "must be jsonl, lines, csv or tsv, since `tail` reads line by line");
+    }
+    from.tail_format()
+}
+
+fn is_inside(report: &mut Report<'_>, object: &str, key: &str, file: &str) -> bool {
+    let problem = if file.is_empty() {
+        "is required"
+    } else if file.starts_with(['/', '\\']) || file.split(['/', '\\']).any(|part| part == "..") {
+        "must stay inside the source's folder"
+    } else {
+        return true;
+    };
+    report.error(object, key, problem);
+    false
 }
 
 fn paginate(report: &mut Report<'_>, object: &str, pages: &Paginate) {
@@ -81,11 +135,7 @@ pub(super) fn file(
 ) -> Option<Format> {
     let file = file.unwrap_or_default();
     let format = format.or(Format::of_file(file));
-    if file.is_empty() {
-        report.error(object, "file", "is required");
-    } else if file.starts_with(['/', '\\']) || file.split(['/', '\\']).any(|part| part == "..") {
-        report.error(object, "file", "must stay inside the source's folder");
-    } else if format.is_none() {
+    if is_inside(report, object, "file", file) && format.is_none() {
         report.error(
             object,
             "format",

@@ -23,6 +23,9 @@ pub(super) fn check(report: &mut Report<'_>) {
         }
         report.problems.extend(params(&format!("{object}.params"), &pipeline.params));
         element(report, &object, pipeline);
+        if pipeline.is_endless() {
+            endless(report, &object, pipeline);
+        }
         origins::check(report, &format!("{object}.from"), &pipeline.from);
         steps::check(report, &object, name, pipeline);
         destinations::check(report, &format!("{object}.to"), name, pipeline);
@@ -68,6 +71,16 @@ pub fn params(key: &str, params: &Params) -> Vec<Problem> {
         Some(Problem::error(format!("{key}.{name}"), message))
     };
     params.iter().filter_map(problem).collect()
+}
+
+/// No endless kind of source takes a `cursor`, so the origin's own rules refuse that.
+fn endless(report: &mut Report<'_>, object: &str, pipeline: &Pipeline) {
+    if pipeline.trigger.is_some() {
+        report.error(object, "trigger", "cannot collect an endless origin, whose run would never end; use a job");
+    }
+    if pipeline.element != ElementType::Dataset {
+        report.error(object, "element", "must be `dataset` with an endless origin");
+    }
 }
 
 fn element(report: &mut Report<'_>, object: &str, pipeline: &Pipeline) {

@@ -16,7 +16,8 @@ pub struct Destination {
     /// Blank: the pipeline's name. The table is created if need be.
     #[serde(skip_serializing_if = "is_default")]
     pub table: Option<String>,
-    /// Blank: `replace`; but with a cursor, `upsert` if there is a `key` and else `append`.
+    /// Blank: `replace`; but with a cursor, an endless origin or several instances, `upsert` if there is a `key` and
+    /// else `append`.
     #[serde(skip_serializing_if = "is_default")]
     pub mode: Option<WriteMode>,
     /// The columns that identify a row.

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::{Positive, is_default};
 use crate::Span;
 
+/// The built-in origin that measures the machine on which a pipeline runs.
+pub const SYSTEM: &str = "system";
+
 /// Where rows come from. [`SourceKind::origin_keys`](super::SourceKind::origin_keys) says which keys apply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
@@ -33,6 +36,18 @@ pub struct Origin {
     /// A file or a glob inside a `folder` source.
     #[serde(skip_serializing_if = "is_default")]
     pub file: Option<String>,
+    /// A file or a glob inside a `folder` source, whose lines are read as they are written.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tail: Option<String>,
+    /// A glob inside a `folder` source. Each file that it matches, now or later, is read once when it is complete.
+    #[serde(skip_serializing_if = "is_default")]
+    pub directory: Option<String>,
+    /// How long a file of a `directory` must have stayed the same to count as complete. Blank: 2 s.
+    #[serde(skip_serializing_if = "is_default")]
+    pub settle: Option<Span>,
+    /// For the built-in source `system`: the time between two readings.
+    #[serde(skip_serializing_if = "is_default")]
+    pub every: Option<Span>,
     /// A workbook's sheet. Blank: the only one that has rows.
     #[serde(skip_serializing_if = "is_default")]
     pub sheet: Option<String>,
@@ -62,6 +77,22 @@ pub struct Origin {
     pub header_row: Option<Positive>,
     #[serde(skip_serializing_if = "is_default")]
     pub types: BTreeMap<String, ColumnType>,
+}
+
+impl Origin {
+    /// Whether it gives rows until it is stopped.
+    pub fn is_endless(&self) -> bool {
+        self.tail.is_some() || self.directory.is_some() || self.every.is_some()
+    }
+
+    pub fn settle(&self) -> Span {
+        self.settle.unwrap_or(Span(2_000))
+    }
+
+    /// The format of a tailed file. A log whose name tells nothing is plain lines.
+    pub fn tail_format(&self) -> Format {
+        self.format.or(self.tail.as_deref().and_then(Format::of_file)).unwrap_or(Format::Lines)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -50,7 +50,7 @@ pub struct Pipeline {
     /// Rows with the same values in these columns keep their order.
     #[serde(skip_serializing_if = "is_default")]
     pub partition_by: Vec<String>,
-    /// Blank: `halt`.
+    /// Blank: `halt`, or `continue` for an endless origin.
     #[serde(skip_serializing_if = "is_default")]
     pub on_error: Option<OnError>,
     /// How often a row's transient failure is retried. Blank: 5.
@@ -73,11 +73,16 @@ impl Pipeline {
         self.to.table.as_deref().unwrap_or(own_name)
     }
 
+    /// Whether it runs until it is stopped.
+    pub fn is_endless(&self) -> bool {
+        self.from.is_endless()
+    }
+
     /// How a dataset is written. The other element types each have one way.
     pub fn mode(&self) -> WriteMode {
-        match self.from.cursor {
-            Some(_) => self.to.incremental_mode(),
-            None => self.to.mode.unwrap_or(WriteMode::Replace),
+        match self.from.cursor.is_some() || self.is_endless() {
+            true => self.to.incremental_mode(),
+            false => self.to.mode.unwrap_or(WriteMode::Replace),
         }
     }
 
@@ -94,7 +99,7 @@ impl Pipeline {
     }
 
     pub fn on_error(&self) -> OnError {
-        self.on_error.unwrap_or(OnError::Halt)
+        self.on_error.unwrap_or(if self.is_endless() { OnError::Continue } else { OnError::Halt })
     }
 
     pub fn row_retries(&self) -> u32 {

@@ -103,6 +103,9 @@ impl SourceKind {
             Self::Http => &["path", "rows", "paginate", "cursor", "look_back", "decimal", "date_order", "types"],
             Self::Folder => &[
                 "file",
+                "tail",
+                "directory",
+                "settle",
                 "sheet",
                 "format",
                 "rows",
