@@ -22,7 +22,20 @@ create table firings (
     body text not null
 );
 
--- The kind is 'trigger' or 'pipeline'. A standalone run was made by `heddle run`.
+create table jobs (
+    name text primary key,
+    body text not null
+);
+
+-- The token of an object that has one of its own, such as a collector.
+create table object_tokens (
+    kind text not null,
+    name text not null,
+    token_hash text not null,
+    primary key (kind, name)
+);
+
+-- The kind is 'trigger', 'pipeline' or, for an instance, 'job'. A standalone run was made by `heddle run`.
 -- A run is not pruned while one that repeats it, and may read its failed rows, is under way.
 create table runs (
     id bigint primary key,
@@ -72,10 +85,14 @@ create table failed_rows (
     primary key (run_id, element, number)
 );
 
+-- The owner is blank for the pipeline's own. Otherwise it is a job's instance, or a collector with a local origin.
 create table cursors (
-    pipeline text primary key,
+    pipeline text not null,
+    job text not null,
+    owner text not null,
     saved_at bigint not null,
-    body text not null
+    body text not null,
+    primary key (pipeline, job, owner)
 );
 
 create table users (

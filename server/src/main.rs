@@ -3,6 +3,7 @@
 mod api;
 mod catalog;
 mod cli;
+mod collector;
 mod config_file;
 mod data_dir;
 mod demo;
@@ -16,4 +17,9 @@ fn main() -> std::process::ExitCode {
 
 fn now() -> heddle_model::Time {
     jiff::Timestamp::now().into()
+}
+
+/// What is under these locks stays usable if a holder has panicked.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

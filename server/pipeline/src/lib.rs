@@ -31,7 +31,7 @@ mod thread;
 mod values;
 mod warehouse;
 
-pub use connector::http::install_tls;
+pub use connector::http::{install_tls, is_loopback};
 pub use error::Error;
 pub use expression::check;
 pub use host::{Checkpoint, Cursor, Host, KeptRow, Loan, Progress};

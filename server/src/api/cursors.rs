@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use heddle_model::{ElementStatus, Kind, PipelineState, Problem};
+use heddle_model::{ElementStatus, Kind, Pipeline, PipelineState, Problem};
 use heddle_pipeline::Cursor;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -10,6 +10,7 @@ use utoipa_axum::routes;
 use super::extract::{Body, Path};
 use super::{Api, ApiError, Result, Shared, State};
 use crate::now;
+use crate::store::CursorKey;
 
 pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new().routes(routes!(get_state, put_state, delete_state))
@@ -25,7 +26,9 @@ fn cursor_column(api: &Api, name: &str) -> Result<Option<String>> {
     responses((status = 200, body = PipelineState)))]
 async fn get_state(api: State, Path(name): Path<String>) -> Result<Json<PipelineState>> {
     let column = cursor_column(&api, &name)?;
-    let saved = api.store.cursor(&name).await?.filter(|(cursor, _)| Some(&cursor.column) == column.as_ref());
+    let is_endless = api.runtime.catalog().config.pipelines.get(&name).is_some_and(Pipeline::is_endless);
+    let counts = |cursor: &Cursor| !cursor.value.is_empty() && (is_endless || Some(&cursor.column) == column.as_ref());
+    let saved = api.store.cursor(&CursorKey::of_pipeline(&name)).await?.filter(|(cursor, _)| counts(cursor));
     let (cursor, saved_at) = saved.map(|(cursor, saved_at)| (cursor.value, saved_at)).unzip();
     Ok(Json(PipelineState { cursor, saved_at }))
 }
@@ -69,12 +72,13 @@ async fn set(api: &Api, name: &str, cursor: Option<Cursor>) -> Result<()> {
                 .flatten()
                 .any(|one| one.name == name && one.status == ElementStatus::Running)
         };
-        board.runs_under_way().map(|run| run.id).find(|id| runs_it(*id))
+        board.runs_under_way().filter(|run| run.job.is_none()).map(|run| run.id).find(|id| runs_it(*id))
     };
-    match running_in {
-        Some(run) => Err(ApiError::conflict(format!(
+    match (running_in, cursor) {
+        (Some(run), _) => Err(ApiError::conflict(format!(
             "The pipeline is running in run {run}, which will save a cursor of its own"
         ))),
-        None => Ok(api.store.set_cursor(name, cursor.as_ref(), now()).await?),
+        (None, Some(cursor)) => Ok(api.store.set_cursor(name, &cursor, now()).await?),
+        (None, None) => Ok(api.store.reset_cursors(name, "").await?),
     }
 }

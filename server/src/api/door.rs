@@ -9,6 +9,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use cookie::Cookie;
+use heddle_model::Kind;
 use tokio::sync::Mutex;
 
 use super::{Api, ApiError, Result, State};
@@ -85,15 +86,18 @@ impl Api {
         cookies.flatten().find(|cookie| cookie.name() == name).map(|cookie| digest(cookie.value()))
     }
 
+    /// Lets in a user, or whoever has the token of this one object.
+    pub(super) async fn admit_as(&self, kind: Kind, name: &str, headers: &HeaderMap) -> Result<()> {
+        let exists = self.runtime.catalog().config.names(kind).contains(&name);
+        match bearer(headers).filter(|_| exists) {
+            Some(token) if self.store.token(kind, name).await? == Some(digest(token)) => Ok(()),
+            _ => self.user(headers).await.map(drop),
+        }
+    }
+
     pub(super) async fn user(&self, headers: &HeaderMap) -> Result<User> {
-        let authorization = text(headers, "authorization").and_then(|value| value.split_once(' '));
-        let user = match (
-            authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")),
-            self.session_digest(headers),
-        ) {
-            (Some((_, token)), _) => {
-                (self.door.admin_token == Some(digest(token.trim()))).then(|| "HEDDLE_TOKEN".to_owned())
-            }
+        let user = match (bearer(headers), self.session_digest(headers)) {
+            (Some(token), _) => (self.door.admin_token == Some(digest(token))).then(|| "HEDDLE_TOKEN".to_owned()),
             (None, Some(session)) => self.store.session_user(&session, now()).await?,
             (None, None) => None,
         };
@@ -103,6 +107,11 @@ impl Api {
 
 pub(super) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = text(headers, "authorization")?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
 
 pub(super) async fn guard(api: State, mut request: Request, next: Next) -> Result<Response> {

@@ -1,6 +1,7 @@
 //! The HTTP API, the live feed and the app's files.
 
 mod assets;
+mod collectors;
 mod config;
 mod cursors;
 mod door;
@@ -8,6 +9,7 @@ mod download;
 mod error;
 mod extract;
 mod failed_rows;
+mod jobs;
 mod live;
 mod monitoring;
 mod runs;
@@ -15,6 +17,7 @@ mod session;
 mod trials;
 mod warehouse;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
@@ -30,6 +33,7 @@ use utoipa_axum::router::OpenApiRouter;
 pub use door::Door;
 
 use self::error::ApiError;
+use crate::collector::Hub;
 use crate::runtime::Runtime;
 use crate::store::Store;
 use crate::vault::Vault;
@@ -43,6 +47,9 @@ pub struct Api {
     pub store: Store,
     pub vault: Vault,
     pub door: Door,
+    pub hub: Hub,
+    /// For files that live no longer than a request.
+    pub spool_folder: PathBuf,
     /// Empty, or a path such as `/ops`.
     pub base_path: String,
     pub allow_commands: bool,
@@ -71,9 +78,11 @@ pub fn router(api: Shared) -> Router {
         .merge(cursors::routes())
         .merge(trials::routes())
         .merge(warehouse::routes())
+        .merge(collectors::routes())
+        .merge(jobs::routes())
         .merge(live::routes())
         .split_for_parts();
-    let (open, sessions) = session::routes().split_for_parts();
+    let (open, sessions) = session::routes().merge(collectors::own_routes()).split_for_parts();
     document.merge(sessions);
     let base = &api.base_path;
     let document = Arc::new(completed(document, base));

@@ -25,7 +25,10 @@ pub async fn metrics(api: State) -> impl IntoResponse {
         .triggers
         .iter()
         .map(|(name, status)| (format!("{{trigger=\"{name}\"}}"), status.pending.is_some().into()));
-    let gauges: [(&str, &str, Vec<(String, u32)>); 5] = [
+    let online =
+        frame.collectors.iter().map(|(name, status)| (format!("{{collector=\"{name}\"}}"), status.online.into()));
+    let red = frame.jobs.iter().map(|(name, status)| (format!("{{job=\"{name}\"}}"), status.warning.is_some().into()));
+    let gauges: [(&str, &str, Vec<(String, u32)>); 7] = [
         ("runs_under_way", "Runs that are queued or running", vec![(String::new(), under_way().count() as u32)]),
         (
             "elements_queued",
@@ -35,6 +38,8 @@ pub async fn metrics(api: State) -> impl IntoResponse {
         ("source_threads_in_use", "Threads that work holds of a source", by_source(|status| status.in_use)),
         ("source_elements_waiting", "Elements that wait for a source's limits", by_source(|status| status.waiting)),
         ("trigger_overdue", "1 while a firing is due and has not started", overdue.collect()),
+        ("collector_online", "1 while a collector reports", online.collect()),
+        ("job_red", "1 while a job has a warning", red.collect()),
     ];
     let mut text = String::new();
     for (name, help, samples) in gauges {

@@ -86,6 +86,9 @@ async fn rerun(api: State, Path(id): Path<RunId>, body: Body) -> Result<Accepted
     if !run.status.has_ended() {
         return Err(ApiError::conflict(format!("Run {id} has not ended")));
     }
+    if let Some(job) = run.job.as_ref().filter(|_| !failed_rows) {
+        return Err(ApiError::conflict(format!("Run {id} was an instance of the job `{}`; start that", job.name)));
+    }
     // To repeat a run of failed rows is to take the same rows again, not the whole origin.
     let of_the_same_rows = run.repeats.filter(|repeats| repeats.failed_rows && !failed_rows);
     let repeats = of_the_same_rows.unwrap_or(run.repeated(failed_rows));
@@ -113,6 +116,7 @@ async fn rerun(api: State, Path(id): Path<RunId>, body: Body) -> Result<Accepted
         params: run.params,
         threads: threads.or(run.threads),
         repeats: Some(repeats),
+        job: None,
         only,
     })
     .await

@@ -74,6 +74,9 @@ async fn preview_pipeline(api: State, Path(name): Path<String>, body: Body) -> R
         resume: None,
         cursor: None,
         only_failed_rows: false,
+        collector: None,
+        instances_share_destination: false,
+        last_measurement_time: None,
     };
     let preview = api
         .runtime

@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output; progress and logs go to standard error.
 
 mod client;
+mod collector;
 mod inspect;
 mod progress;
 mod remote;
@@ -54,6 +55,8 @@ enum Command {
     Apply(remote::ApplyFile),
     /// Print a server's configuration as TOML, without its secrets
     Export(remote::Export),
+    /// Run pipelines on this machine for a server
+    Collector(collector::Collector),
 }
 
 enum Failure {
@@ -102,6 +105,7 @@ async fn dispatch(command: Command) -> Result {
         Command::Check(arguments) => inspect::check(&arguments),
         Command::Apply(arguments) => remote::apply(arguments).await,
         Command::Export(arguments) => remote::export(arguments).await,
+        Command::Collector(arguments) => collector::collector(arguments).await,
     }
 }
 

@@ -98,6 +98,22 @@ fn in_words(status: &Frame) -> Result<String> {
         let cap = source.max_threads.map(|max| format!(" of {max}")).unwrap_or_default();
         writeln!(text, "  {name}: {}{cap} in use, {} waiting", counted(source.in_use, "thread"), source.waiting)?;
     }
+    if !status.collectors.is_empty() {
+        writeln!(text, "\nCollectors")?;
+    }
+    for (name, collector) in &status.collectors {
+        let memory = collector.memory.map_or("not monitored".to_owned(), |memory| format!("{memory:.0}%"));
+        let readings = collector.cpu_load.map_or("offline".to_owned(), |cpu| format!("CPU {cpu:.0}%, memory {memory}"));
+        writeln!(text, "  {name}: {readings}, {}", counted(collector.running_pipelines, "pipeline"))?;
+    }
+    if !status.jobs.is_empty() {
+        writeln!(text, "\nJobs")?;
+    }
+    for (name, job) in &status.jobs {
+        let state = format!("{:?} {:?}", job.color, job.status).to_lowercase();
+        let warning = job.warning.as_ref().map(|warning| format!("; {warning}")).unwrap_or_default();
+        writeln!(text, "  {name}: {state}, {}{warning}", counted(job.instances.len() as u64, "instance"))?;
+    }
     Ok(text)
 }
 

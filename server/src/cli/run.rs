@@ -46,7 +46,12 @@ pub async fn run(arguments: RunFile) -> Result {
     let store = Store::open(&data_dir.path, None).await.map_err(Failure::Usage)?;
     let signals = Signals::catch()?;
 
-    let runner = Runner::new(Environment { base_dir, data_dir: data_dir.path.clone(), allow_commands: true });
+    let runner = Runner::new(Environment {
+        base_dir,
+        data_dir: data_dir.path.clone(),
+        allow_commands: true,
+        allowed_paths: None,
+    });
     let role = Role::Standalone { resume: arguments.resume.then(|| target.clone()) };
     let catalog = Catalog { config: config.into(), ..Catalog::default() };
     let (runtime, _driver) = Runtime::start(role, catalog, None, store.clone(), runner).await?;

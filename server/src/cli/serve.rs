@@ -19,6 +19,7 @@ use super::signals::Signals;
 use super::{DEFAULT_DATA_DIR, Failure, Result, note, report};
 use crate::api::{self, Api, Door};
 use crate::catalog::Catalog;
+use crate::collector::Hub;
 use crate::config_file::ConfigFile;
 use crate::data_dir::DataDir;
 use crate::demo;
@@ -107,6 +108,7 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
         base_dir: file.map_or(&data_dir.path, |file| &file.folder).clone(),
         data_dir: data_dir.path.clone(),
         allow_commands: arguments.allow_commands,
+        allowed_paths: None,
     });
     let mut door = Door::new(std::env::var("HEDDLE_TOKEN").ok().as_deref());
     let url = format!("http://{}{}", reachable(listener.local_addr()?), arguments.base_path);
@@ -127,8 +129,17 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
     }
 
     let (base_path, closing) = (arguments.base_path.clone(), CancellationToken::new());
-    let api =
-        Arc::new(Api { runtime, store, vault, door, base_path, allow_commands: arguments.allow_commands, closing });
+    let api = Arc::new(Api {
+        runtime,
+        store,
+        vault,
+        door,
+        hub: Hub::default(),
+        spool_folder: data_dir.path.join("tmp"),
+        base_path,
+        allow_commands: arguments.allow_commands,
+        closing,
+    });
     let service = api::router(api.clone()).into_make_service_with_connect_info::<SocketAddr>();
     let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
     let http = tokio::spawn(

@@ -7,9 +7,14 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use heddle_engine::Changes;
-use heddle_model::{Element, Frame, Run, RunId, SourceStatus, TriggerStatus};
+use heddle_model::{
+    CollectorSample, CollectorStatus, Element, Frame, JobStatus, Run, RunId, SourceStatus, TriggerStatus,
+};
 
 use crate::catalog::Catalog;
+
+/// Five minutes' worth.
+const SAMPLES_KEPT: usize = 300;
 
 struct Versioned<T> {
     version: u64,
@@ -29,6 +34,10 @@ pub struct Board {
     ended: VecDeque<RunId>,
     triggers: BTreeMap<String, Versioned<TriggerStatus>>,
     sources: BTreeMap<String, Versioned<SourceStatus>>,
+    collectors: BTreeMap<String, Versioned<CollectorStatus>>,
+    /// Each collector's latest readings, oldest first.
+    samples: BTreeMap<String, VecDeque<CollectorSample>>,
+    jobs: BTreeMap<String, Versioned<JobStatus>>,
 }
 
 impl Board {
@@ -47,6 +56,9 @@ impl Board {
             elements: BTreeMap::new(),
             triggers: BTreeMap::new(),
             sources: BTreeMap::new(),
+            collectors: BTreeMap::new(),
+            samples: BTreeMap::new(),
+            jobs: BTreeMap::new(),
         }
     }
 
@@ -74,7 +86,34 @@ impl Board {
         }
         put(&mut self.triggers, changes.triggers, version);
         put(&mut self.sources, changes.sources, version);
+        changes.collectors.iter().for_each(|(name, status)| self.sample(name, status.as_ref()));
+        put(&mut self.collectors, changes.collectors, version);
+        put(&mut self.jobs, changes.jobs, version);
         true
+    }
+
+    fn sample(&mut self, collector: &str, status: Option<&CollectorStatus>) {
+        let Some(status) = status else { return drop(self.samples.remove(collector)) };
+        let samples = self.samples.entry(collector.to_owned()).or_default();
+        if let (Some(time), Some(cpu_load)) = (status.heard_at, status.cpu_load)
+            && samples.back().is_none_or(|last| last.time != time)
+        {
+            samples.drain(..samples.len().saturating_sub(SAMPLES_KEPT - 1));
+            let (memory, running_pipelines) = (status.memory, status.running_pipelines);
+            samples.push_back(CollectorSample { time, cpu_load, memory, running_pipelines });
+        }
+    }
+
+    pub fn collector(&self, name: &str) -> Option<&CollectorStatus> {
+        self.collectors.get(name).map(|entry| &entry.value)
+    }
+
+    pub fn samples(&self, collector: &str) -> Option<Vec<CollectorSample>> {
+        self.samples.get(collector).map(|samples| samples.iter().copied().collect())
+    }
+
+    pub fn job(&self, name: &str) -> Option<&JobStatus> {
+        self.jobs.get(name).map(|entry| &entry.value)
     }
 
     pub fn run(&self, id: RunId) -> Option<&Run> {
@@ -98,6 +137,8 @@ impl Board {
             runs: newer(&self.runs, seen).into_values().collect(),
             triggers: newer(&self.triggers, seen),
             sources: newer(&self.sources, seen),
+            collectors: newer(&self.collectors, seen),
+            jobs: newer(&self.jobs, seen),
             ..Frame::default()
         }
     }

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::committer::Decided;
+use super::fleet::Fleet;
 use super::host::WorkHost;
 use super::work::{self, Workshop};
 use super::{Command, ERRAND_PATIENCE, Permit};
@@ -39,9 +40,7 @@ pub(super) struct Driver {
     /// The signal that recalls each loan.
     loans: BTreeMap<Ticket, CancellationToken>,
     progress_read_at: Instant,
-    draining: bool,
-    /// Stops the `when` queries, whose answers no longer matter.
-    stop_asking: CancellationToken,
+    fleet: Fleet,
     decided: Decided,
     batches: Batches,
 }
@@ -73,8 +72,7 @@ impl Driver {
             waiters: BTreeMap::new(),
             loans: BTreeMap::new(),
             progress_read_at: Instant::now(),
-            draining: false,
-            stop_asking: CancellationToken::new(),
+            fleet: Fleet::default(),
             decided: first,
             batches: Batches { sender, sent: 0, sent_at: Instant::now(), committed, barrier: 1, last_run },
         }
@@ -85,7 +83,7 @@ impl Driver {
         let mut commands = Vec::new();
         loop {
             let is_stored = self.turn(&mut commands);
-            if self.draining && self.work.is_empty() && is_stored {
+            if self.workshop.draining.is_cancelled() && self.work.is_empty() && is_stored {
                 return;
             }
             let patience = if self.work.is_empty() { LONGEST_SLEEP } else { PROGRESS_INTERVAL };
@@ -104,6 +102,7 @@ impl Driver {
         if self.progress_read_at.elapsed() >= PROGRESS_INTERVAL {
             self.progress_read_at = Instant::now();
             self.work.iter().for_each(|(id, host)| host.report_progress(*id, &mut self.engine));
+            self.fleet.tidy(&self.engine);
         }
         commands.drain(..).for_each(|command| self.handle(command, now));
         self.drop_impatient_waiters();
@@ -122,6 +121,7 @@ impl Driver {
         if !self.batches.is_idle() {
             return false;
         }
+        self.fleet.issue_orders(&mut self.engine, &self.workshop, &mut self.decided, now);
         self.decided.changes = self.engine.take_changes();
         if self.decided.is_empty() {
             return true;
@@ -139,7 +139,7 @@ impl Driver {
                 self.decided.catalog = Some(catalog);
                 self.decided.replies.push(Box::new(move || drop((done.send(()), editing))));
             }
-            Command::Run(..) | Command::Errand { .. } if self.draining => {}
+            Command::Run(..) | Command::Errand { .. } if self.workshop.draining.is_cancelled() => {}
             Command::Run(new, reply) => {
                 let answer = self.engine.request_run(*new, now);
                 self.decided.replies.push(Box::new(move || drop(reply.send(answer))));
@@ -158,7 +158,11 @@ impl Driver {
             Command::Request { source, granted } => {
                 self.waiters.insert(self.engine.request(&source), Waiter::Request(granted));
             }
-            Command::Pause { source, until } => self.engine.pause(&source, until),
+            Command::Pause { source, until } => {
+                self.engine.pause(&source, until);
+                self.fleet.owe_orders_to_users_of(&source);
+            }
+            Command::Fleet(news) => self.fleet.hear(news, &mut self.engine, &mut self.decided, now),
             Command::Release(ticket) => {
                 self.loans.remove(&ticket);
                 self.engine.release(ticket);
@@ -170,9 +174,8 @@ impl Driver {
             }
             Command::Answered(ticket, answer) => self.engine.answered(ticket, answer, now),
             Command::Drain => {
-                self.draining = true;
                 self.engine.drain();
-                self.stop_asking.cancel();
+                self.workshop.draining.cancel();
             }
         }
     }
@@ -192,6 +195,12 @@ impl Driver {
     }
 
     fn act(&mut self, action: Action) {
+        if let Action::Start(id) | Action::Stop(id) = action
+            && let Some(collector) =
+                self.engine.element(id).and_then(|(_, element)| element.attempts.last()?.collector.as_ref())
+        {
+            return self.fleet.owe_orders(collector);
+        }
         match action {
             Action::Start(id) => self
                 .work
@@ -219,7 +228,7 @@ impl Driver {
                     ticket,
                     &trigger,
                     due,
-                    self.stop_asking.child_token(),
+                    self.workshop.draining.child_token(),
                 );
             }
         }

@@ -2,21 +2,24 @@
 
 use std::collections::HashMap;
 use std::future::pending;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use heddle_engine::{ElementId, Engine, RowCounts};
 use heddle_model::{Level, RunId, Span, Time};
-use heddle_pipeline::{Checkpoint, Host, KeptRow, Loan, Progress};
+use heddle_pipeline::{Checkpoint, Host, Job, KeptRow, Loan, Progress};
 use tokio_util::sync::CancellationToken;
 
 use super::work::Workshop;
 use super::{Command, Permit};
-use crate::now;
+use crate::store::CursorKey;
+use crate::{lock, now};
 
-const MAX_LOG_LINES_PER_ATTEMPT: u32 = 200;
+/// Of one attempt, within each [`LOG_PERIOD`].
+const MAX_LOG_LINES: u32 = 200;
+const LOG_PERIOD: Duration = Duration::from_secs(3_600);
 const MAX_MESSAGE_BYTES: usize = 4_000;
 
 /// Until when each source has asked for quiet. The engine knows too, but only a moment later.
@@ -25,9 +28,13 @@ pub(super) type Pauses = Arc<Mutex<HashMap<String, Time>>>;
 /// Which element the work is.
 pub(super) struct Place {
     pub id: ElementId,
-    pub name: String,
+    pub key: CursorKey,
+    /// Those whose threads the server lends.
     pub row_sources: Vec<String>,
     pub failed_rows_of: Option<RunId>,
+    /// The run of a job's instance before it moved.
+    pub goes_on_from: Option<RunId>,
+    pub may_have_position: bool,
 }
 
 pub(super) struct WorkHost {
@@ -37,34 +44,63 @@ pub(super) struct WorkHost {
     /// The engine counted the first request to the origin when it started the work.
     prepaid: AtomicBool,
     progress: Mutex<Option<Progress>>,
-    log_lines: AtomicU32,
+    /// How many there have been, and since when.
+    log_lines: Mutex<(u32, Instant)>,
     workshop: Workshop,
     pub stop: CancellationToken,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+pub fn row_counts(progress: Progress) -> RowCounts {
+    RowCounts {
+        read: progress.rows_read,
+        written: progress.rows_written,
+        failed: progress.rows_failed,
+        filtered: progress.rows_filtered,
+        done: progress.rows_done,
+        expected: progress.rows_expected,
+        busy_threads: progress.busy_threads,
+    }
 }
 
 impl WorkHost {
-    pub fn new(place: Option<Place>, origin: String, workshop: Workshop) -> Self {
-        let stop = workshop.interrupt.child_token();
-        Self { place, origin, prepaid: true.into(), progress: Mutex::default(), log_lines: 0.into(), workshop, stop }
+    pub fn new(place: Option<Place>, origin: String, workshop: Workshop, stop: CancellationToken) -> Self {
+        let log_lines = Mutex::new((0, Instant::now()));
+        Self { place, origin, prepaid: true.into(), progress: Mutex::default(), log_lines, workshop, stop }
     }
 
     /// Tells the engine the latest counts, unless it has them.
     pub fn report_progress(&self, id: ElementId, engine: &mut Engine) {
-        let Some(progress) = lock(&self.progress).take() else { return };
-        let rows = RowCounts {
-            read: progress.rows_read,
-            written: progress.rows_written,
-            failed: progress.rows_failed,
-            filtered: progress.rows_filtered,
-            done: progress.rows_done,
-            expected: progress.rows_expected,
-            busy_threads: progress.busy_threads,
-        };
-        engine.progressed(id, rows);
+        if let Some(progress) = lock(&self.progress).take() {
+            engine.progressed(id, row_counts(progress));
+        }
+    }
+
+    /// Adds to a job where earlier attempts and runs have left off.
+    pub async fn with_saved_state(&self, mut job: Job) -> anyhow::Result<Job> {
+        let (Some(place), store) = (&self.place, &self.workshop.store) else { return Ok(job) };
+        if place.may_have_position || job.collector.is_some() {
+            job.resume = store.position(place.id.run, &job.name).await?;
+        }
+        if let Some(before) = place.goes_on_from.filter(|_| job.resume.is_none()) {
+            job.resume = store.position(before, &job.name).await?;
+            // In case it moves on again before it has saved one of its own.
+            let checkpoint = Checkpoint { position: job.resume.clone(), ..Checkpoint::default() };
+            store.save(place.id.run, &place.key, checkpoint, now()).await?;
+        }
+        if job.pipeline.from.cursor.is_some() || job.pipeline.is_endless() {
+            job.cursor = store.cursor(&place.key).await?.map(|(cursor, _)| cursor);
+        }
+        Ok(job)
+    }
+
+    /// Waits for one thread of each source, or else of those that a row needs.
+    pub async fn borrow(&self, sources: Option<Vec<String>>) -> Permit {
+        let Some(place) = &self.place else { return pending().await };
+        let sources = sources.unwrap_or_else(|| place.row_sources.clone());
+        match self.workshop.inbox.ask(|granted| Command::Borrow { element: place.id, sources, granted }).await {
+            Ok(permit) => permit,
+            Err(_) => pending().await,
+        }
     }
 
     fn has_rate_limit(&self, source: &str) -> bool {
@@ -102,29 +138,26 @@ impl Host for WorkHost {
     }
 
     fn borrow_thread(&self) -> BoxFuture<'_, Box<dyn Loan>> {
-        Box::pin(async move {
-            let Some(place) = &self.place else { return pending().await };
-            let borrow = |granted| Command::Borrow { element: place.id, sources: place.row_sources.clone(), granted };
-            match self.workshop.inbox.ask(borrow).await {
-                Ok(permit) => Box::new(permit) as Box<dyn Loan>,
-                Err(_) => pending().await,
-            }
-        })
+        Box::pin(async { Box::new(self.borrow(None).await) as Box<dyn Loan> })
     }
 
     fn save(&self, checkpoint: Checkpoint) -> BoxFuture<'_, Result<(), String>> {
         Box::pin(async move {
             let Some(place) = &self.place else { return Ok(()) };
-            let saved = self.workshop.store.save(place.id.run, &place.name, checkpoint, now()).await;
+            let saved = self.workshop.store.save(place.id.run, &place.key, checkpoint, now()).await;
             saved.map_err(|error| format!("{error:#}"))
         })
     }
 
     fn failed_rows(&self, after: u64) -> BoxFuture<'_, Result<Vec<KeptRow>, String>> {
         Box::pin(async move {
-            let Some(Place { name, failed_rows_of: Some(run), .. }) = &self.place else { return Ok(Vec::new()) };
-            self.workshop.store.kept_rows(*run, name, after).await.map_err(|error| format!("{error:#}"))
+            let Some(Place { key, failed_rows_of: Some(run), .. }) = &self.place else { return Ok(Vec::new()) };
+            self.workshop.store.kept_rows(*run, &key.pipeline, after).await.map_err(|error| format!("{error:#}"))
         })
+    }
+
+    fn forward(&self, _: std::fs::File) -> BoxFuture<'_, Result<(), String>> {
+        Box::pin(async { Err("the server writes to the warehouse itself".to_owned()) })
     }
 
     fn progress(&self, progress: Progress) {
@@ -132,9 +165,12 @@ impl Host for WorkHost {
     }
 
     fn log(&self, level: Level, message: String) {
-        if let Some(place) = &self.place
-            && self.log_lines.fetch_add(1, Ordering::Relaxed) < MAX_LOG_LINES_PER_ATTEMPT
-        {
+        let (count, since) = &mut *lock(&self.log_lines);
+        if since.elapsed() > LOG_PERIOD {
+            (*count, *since) = (0, Instant::now());
+        }
+        if let Some(place) = self.place.as_ref().filter(|_| *count < MAX_LOG_LINES) {
+            *count += 1;
             self.workshop.inbox.send(Command::Logged(place.id, level, shortened(message)));
         }
     }
@@ -147,7 +183,7 @@ impl Loan for Permit {
 }
 
 /// A source can put any amount of text into an error.
-pub(super) fn shortened(mut message: String) -> String {
+pub fn shortened(mut message: String) -> String {
     if message.len() > MAX_MESSAGE_BYTES {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         message.push('…');

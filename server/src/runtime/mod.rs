@@ -3,8 +3,10 @@
 mod board;
 mod committer;
 mod driver;
+mod fleet;
 mod host;
 mod recovery;
+mod remote;
 mod work;
 
 use std::future::Future;
@@ -19,6 +21,10 @@ use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
 pub use board::Board;
+pub use fleet::{Assigned, News, Orders};
+pub use host::{row_counts, shortened};
+pub use remote::RemoteWork;
+pub use work::attempt;
 
 use self::committer::{Committer, Decided};
 use self::work::Workshop;
@@ -75,6 +81,7 @@ enum Command {
     Logged(ElementId, Level, String),
     Ended(ElementId, Outcome),
     Answered(Ticket, Result<bool, String>),
+    Fleet(News),
     /// Start nothing more, and end once running work has.
     Drain,
 }
@@ -146,6 +153,7 @@ impl Runtime {
             runner: runner.clone(),
             pauses: Arc::default(),
             interrupt: CancellationToken::new(),
+            draining: CancellationToken::new(),
         };
         let standalone = !matches!(role, Role::Server);
         tokio::spawn(Committer { store, board, standalone, log_places, committed }.run(decided));
@@ -202,8 +210,8 @@ impl Runtime {
     {
         let origin = self.catalog().config.resolve(sources.first().map_or("", String::as_str)).to_owned();
         let thread = self.threads_of(sources, label).await?;
-        let host = host::WorkHost::new(None, origin, self.workshop.clone());
-        let stop = host.stop.clone();
+        let stop = self.workshop.interrupt.child_token();
+        let host = host::WorkHost::new(None, origin, self.workshop.clone(), stop.clone());
         let _stop_when_dropped = stop.clone().drop_guard();
         let work = work::within(ERRAND_TIMEOUT, stop.clone(), work(Arc::new(host), stop));
         let finish = async move {
@@ -212,6 +220,15 @@ impl Runtime {
             result
         };
         tokio::spawn(finish).await?.with_context(|| TooSlow)
+    }
+
+    pub fn tell(&self, news: News) {
+        self.workshop.inbox.send(Command::Fleet(news));
+    }
+
+    /// Tells, and waits for the answer.
+    pub async fn ask<T>(&self, news: impl FnOnce(oneshot::Sender<T>) -> News) -> Result<T> {
+        self.workshop.inbox.ask(|answer| Command::Fleet(news(answer))).await
     }
 
     pub fn drain(&self) {

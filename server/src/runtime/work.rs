@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use heddle_engine::{ElementId, Engine, Outcome, Ticket};
-use heddle_model::{Config, OnError, Time};
-use heddle_pipeline::{Job, Runner};
+use heddle_model::{Config, OnError, Time, WAREHOUSE};
+use heddle_pipeline::{Host, Job, Runner};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::host::{Pauses, Place, WorkHost, shortened};
 use super::{Board, Command, ERRAND_TIMEOUT, Inbox, TooSlow};
-use crate::store::Store;
+use crate::store::{CursorKey, Store};
 
 /// What all work shares.
 #[derive(Clone)]
@@ -28,27 +28,50 @@ pub(super) struct Workshop {
     pub pauses: Pauses,
     /// Stops all work, in order to shut down.
     pub interrupt: CancellationToken,
+    /// Stops what is not worth waiting for when the server shuts down: `when` queries and endless work.
+    pub draining: CancellationToken,
 }
 
-/// Runs an element, once `barrier` batches are committed.
-pub(super) fn start(workshop: &Workshop, engine: &Engine, id: ElementId, barrier: u64) -> Option<Arc<WorkHost>> {
+/// The attempt that the engine has started last at an element, or `None` if its pipeline is gone.
+pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Option<(Job, Arc<WorkHost>)> {
     let (config, (run, element)) = (engine.config().clone(), engine.element(id)?);
-    let (name, mut pipeline) = (element.name.clone(), config.pipelines.get(&element.name)?.clone());
+    let (name, collector) = (element.name.clone(), element.attempts.last()?.collector.clone());
+    let instance = run.job.as_ref().and_then(|of| engine.instance(of));
+    let mut pipeline = instance.map(|(pipeline, _)| pipeline).or(config.pipelines.get(&name))?.clone();
     let failed_rows_of = run.repeats.filter(|repeats| repeats.failed_rows).map(|repeats| repeats.run);
     if failed_rows_of.is_some() {
         // So that each row that fails again is kept again, and none is left behind in the earlier run.
         pipeline.on_error = Some(OnError::Continue);
     }
-    let row_sources = config.row_sources(&pipeline).into_iter().map(str::to_owned).collect();
-    let place = Place { id, name: name.clone(), row_sources, failed_rows_of };
-    let host = Arc::new(WorkHost::new(Some(place), element.source.clone(), workshop.clone()));
+    let is_borrowed_here =
+        |source: &&str| collector.is_none() || !config.is_local(source) && *source != config.resolve(WAREHOUSE);
+    let owner = match (&collector, &run.job) {
+        (Some(collector), _) if config.is_local(&pipeline.from.source) => format!("collector {collector}"),
+        (_, Some(job)) => format!("instance {}", job.instance),
+        _ => String::new(),
+    };
+    let job_name = run.job.as_ref().map(|job| job.name.clone()).unwrap_or_default();
+    let place = Place {
+        id,
+        key: CursorKey { pipeline: name.clone(), job: job_name, owner },
+        row_sources: config.row_sources(&pipeline).into_iter().filter(is_borrowed_here).map(str::to_owned).collect(),
+        failed_rows_of,
+        goes_on_from: run.repeats.filter(|_| run.job.is_some()).map(|repeats| repeats.run),
+        // A first attempt may follow one whose start was lost in a crash, but only in a run from before that crash.
+        may_have_position: element.attempts.len() > 1 || id.run <= workshop.board.borrow().last_recovered_run,
+    };
+    // Endless work has no end to wait for, and a collector's outlasts the server.
+    let shutdown = if pipeline.is_endless() && collector.is_none() { &workshop.draining } else { &workshop.interrupt };
+    let host = Arc::new(WorkHost::new(Some(place), element.source.clone(), workshop.clone(), shutdown.child_token()));
 
     // With the time, since a store that is restored from a backup gives out the same run IDs again.
     let identity = |created_at: Time, run| format!("{}-{}-{run}-{name}", workshop.store.id, created_at.0);
     let first = run.repeated(false);
+    let key_base = identity(first.first_created_at, first.first_run);
     let job = Job {
-        load_id: identity(run.created_at, run.id),
-        key_base: identity(first.first_created_at, first.first_run),
+        // An instance that has moved finishes the same load.
+        load_id: if run.job.is_some() { key_base.clone() } else { identity(run.created_at, run.id) },
+        key_base,
         name,
         pipeline,
         config,
@@ -58,42 +81,52 @@ pub(super) fn start(workshop: &Workshop, engine: &Engine, id: ElementId, barrier
         resume: None,
         cursor: None,
         only_failed_rows: failed_rows_of.is_some(),
+        collector,
+        instances_share_destination: instance.is_some_and(|(_, has_others)| has_others),
+        last_measurement_time: None,
     };
-    let (mut workshop, is_first_attempt, own_host) = (workshop.clone(), element.attempts.len() == 1, host.clone());
+    Some((job, host))
+}
+
+/// Runs an element, once `barrier` batches are committed.
+pub(super) fn start(workshop: &Workshop, engine: &Engine, id: ElementId, barrier: u64) -> Option<Arc<WorkHost>> {
+    let (job, host) = prepare(workshop, engine, id)?;
+    let (mut workshop, own_host) = (workshop.clone(), host.clone());
     tokio::spawn(async move {
         _ = workshop.committed.wait_for(|committed| *committed >= barrier).await;
-        let attempt = AssertUnwindSafe(attempt(&workshop, id, job, is_first_attempt, own_host)).catch_unwind().await;
-        let outcome = match attempt {
-            Ok(Ok(outcome)) => outcome,
-            Ok(Err(error)) => Outcome::Failed(format!("cannot read the store: {error:#}")),
-            Err(_) => Outcome::Failed("Heddle met an internal error; the server's log has the details".to_owned()),
+        let outcome = match own_host.with_saved_state(job).await {
+            Ok(job) => {
+                let shutdown = if job.pipeline.is_endless() { &workshop.draining } else { &workshop.interrupt };
+                let stop = own_host.stop.clone();
+                attempt(&workshop.runner, job, own_host, stop, || {
+                    shutdown.is_cancelled().then_some("the server stopped")
+                })
+                .await
+            }
+            Err(error) => Outcome::Failed(format!("cannot read the store: {error:#}")),
         };
         workshop.inbox.send(Command::Ended(id, outcome));
     });
     Some(host)
 }
 
-async fn attempt(
-    workshop: &Workshop,
-    id: ElementId,
-    mut job: Job,
-    is_first: bool,
-    host: Arc<WorkHost>,
-) -> anyhow::Result<Outcome> {
-    // A first attempt may follow one whose start was lost in a crash, but only in a run from before that crash.
-    if !is_first || id.run <= workshop.board.borrow().last_recovered_run {
-        job.resume = workshop.store.position(id.run, &job.name).await?;
+/// Runs a job to its end. If it fails, `interruption` says whether that is through no fault of its own.
+pub async fn attempt(
+    runner: &Runner,
+    job: Job,
+    host: Arc<dyn Host>,
+    stop: CancellationToken,
+    interruption: impl FnOnce() -> Option<&'static str>,
+) -> Outcome {
+    match AssertUnwindSafe(runner.run(job, host, stop)).catch_unwind().await {
+        Ok(Ok(())) => Outcome::Succeeded,
+        Ok(Err(error)) if error.is_final() => Outcome::RowsFailed(shortened(error.to_string())),
+        Ok(Err(error)) => match interruption() {
+            Some(why) => Outcome::Interrupted(why.to_owned()),
+            None => Outcome::Failed(shortened(error.to_string())),
+        },
+        Err(_) => Outcome::Failed("Heddle met an internal error; its log has the details".to_owned()),
     }
-    if job.pipeline.from.cursor.is_some() {
-        job.cursor = workshop.store.cursor(&job.name).await?.map(|(cursor, _)| cursor);
-    }
-    let stop = host.stop.clone();
-    Ok(match workshop.runner.run(job, host, stop).await {
-        Ok(()) => Outcome::Succeeded,
-        Err(error) if error.is_final() => Outcome::RowsFailed(shortened(error.to_string())),
-        Err(_) if workshop.interrupt.is_cancelled() => Outcome::Interrupted("the server stopped".to_owned()),
-        Err(error) => Outcome::Failed(shortened(error.to_string())),
-    })
 }
 
 /// Runs a trigger's `when` query.

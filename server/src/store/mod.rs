@@ -1,5 +1,6 @@
 //! What Heddle remembers, in SQLite or PostgreSQL. Each statement here runs unchanged on both.
 
+mod edge;
 mod objects;
 mod people;
 mod rows;
@@ -17,6 +18,7 @@ use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, AnyPool, Arguments, AssertSqlSafe, SqlStr};
 
 pub use objects::ObjectRows;
+pub use rows::CursorKey;
 pub use runs::{LogPlaces, RunFilter};
 
 use crate::vault::random_token;
@@ -121,7 +123,8 @@ impl Store {
     /// Stores a batch in one transaction. Storing it twice does no harm, so a commit in doubt can be repeated.
     pub async fn commit(&self, batch: &Batch<'_>) -> Result<()> {
         let changes = batch.changes;
-        if batch.objects.is_empty() && changes.firings.is_empty() && !changes.runs.iter().any(|run| run.must_store) {
+        let states = batch.objects.len() + changes.firings.len() + changes.job_states.len();
+        if states == 0 && !changes.runs.iter().any(|run| run.must_store) {
             return Ok(());
         }
         let mut transaction = self.writer.begin().await?;
@@ -129,6 +132,7 @@ impl Store {
             objects::write(&mut transaction, rows).await?;
         }
         runs::write(&mut transaction, batch).await?;
+        edge::write(&mut transaction, &changes.job_states).await?;
         Ok(transaction.commit().await?)
     }
 

@@ -48,6 +48,9 @@ pub(super) async fn write(connection: &mut AnyConnection, rows: &ObjectRows) -> 
     for (layer, kind, name) in &rows.deleted {
         let delete = sqlx::query("delete from objects where layer = $1 and kind = $2 and name = $3");
         delete.bind(*layer).bind(kind.table()).bind(name).execute(&mut *connection).await?;
+        if *layer == CURRENT {
+            super::edge::delete_token(connection, *kind, name).await?;
+        }
     }
     insert(connection, "objects", ["layer", "kind", "name", "version", "body", "sealed"], 3, rows.put.clone()).await?;
     let version = ["config_version".into(), rows.version.to_string().into()];

@@ -1,7 +1,9 @@
 //! How far pipelines have got: checkpoints, failed rows and cursors.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
-use heddle_model::{FailedRow, Page, RunId, Time};
+use heddle_model::{FailedRow, Offset, Page, RunId, Time};
 use heddle_pipeline::{Checkpoint, Cursor, KeptRow};
 use sqlx::AnyConnection;
 
@@ -14,32 +16,60 @@ fn signed(number: u64) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
 
-async fn put_cursor(connection: &mut AnyConnection, pipeline: &str, cursor: &Cursor, now: Time) -> Result<()> {
-    let row = [pipeline.into(), now.0.into(), serde_json::to_string(cursor)?.into()];
-    insert(connection, "cursors", ["pipeline", "saved_at", "body"], 1, vec![row]).await
+/// Whose cursor is meant.
+#[derive(Clone, Default)]
+pub struct CursorKey {
+    pub pipeline: String,
+    /// Blank outside a job.
+    pub job: String,
+    /// Blank for the pipeline's own.
+    pub owner: String,
+}
+
+impl CursorKey {
+    pub fn of_pipeline(name: &str) -> Self {
+        Self { pipeline: name.to_owned(), ..Self::default() }
+    }
+}
+
+async fn put_cursor(connection: &mut AnyConnection, key: CursorKey, cursor: &Cursor, now: Time) -> Result<()> {
+    let row =
+        [key.pipeline.into(), key.job.into(), key.owner.into(), now.0.into(), serde_json::to_string(cursor)?.into()];
+    insert(connection, "cursors", ["pipeline", "job", "owner", "saved_at", "body"], 3, vec![row]).await
+}
+
+async fn put_failed(connection: &mut AnyConnection, run: RunId, element: &str, rows: Vec<KeptRow>) -> Result<()> {
+    // PostgreSQL refuses a statement that names one row twice.
+    let by_number: BTreeMap<i64, KeptRow> = rows.into_iter().map(|row| (signed(row.shown.number), row)).collect();
+    let mut failed = Vec::new();
+    for (number, KeptRow { shown, payload }) in by_number {
+        let body = serde_json::to_string(&FailedRow { element: element.to_owned(), ..shown })?;
+        failed.push([run.into(), element.into(), number.into(), body.into(), payload.into()]);
+    }
+    insert(connection, "failed_rows", ["run_id", "element", "number", "body", "payload"], 3, failed).await
 }
 
 impl Store {
-    pub async fn save(&self, run: RunId, element: &str, checkpoint: Checkpoint, now: Time) -> Result<()> {
-        let mut transaction = self.writer.begin().await?;
+    /// For the element of a run whose pipeline the key names.
+    pub async fn save(&self, run: RunId, key: &CursorKey, checkpoint: Checkpoint, now: Time) -> Result<()> {
+        let (mut transaction, element) = (self.writer.begin().await?, key.pipeline.as_str());
         if let Some(number) = checkpoint.forget_failed_above {
             let forget = sqlx::query("delete from failed_rows where run_id = $1 and element = $2 and number > $3");
             forget.bind(run).bind(element).bind(signed(number)).execute(&mut *transaction).await?;
         }
-        let mut failed = Vec::new();
-        for KeptRow { shown, payload } in checkpoint.failed {
-            let (number, body) =
-                (signed(shown.number), serde_json::to_string(&FailedRow { element: element.to_owned(), ..shown })?);
-            failed.push([run.into(), element.into(), number.into(), body.into(), payload.into()]);
-        }
-        insert(&mut transaction, "failed_rows", ["run_id", "element", "number", "body", "payload"], 3, failed).await?;
+        put_failed(&mut transaction, run, element, checkpoint.failed).await?;
         // As JSON, which has a way to write NUL.
         let place = [run.into(), element.into(), Cell::from(serde_json::to_string(&checkpoint.position)?)];
         insert(&mut transaction, "checkpoints", ["run_id", "element", "body"], 2, vec![place]).await?;
         if let Some(cursor) = &checkpoint.cursor {
-            put_cursor(&mut transaction, element, cursor, now).await?;
+            put_cursor(&mut transaction, key.clone(), cursor, now).await?;
         }
         Ok(transaction.commit().await?)
+    }
+
+    /// Adds to an element's failed rows, and leaves its position be.
+    pub async fn keep_failed(&self, run: RunId, element: &str, rows: Vec<KeptRow>) -> Result<()> {
+        put_failed(&mut *self.writer.acquire().await?, run, element, rows).await
     }
 
     /// Where an element of a run may go on from.
@@ -77,20 +107,32 @@ impl Store {
     }
 
     /// With when it was saved.
-    pub async fn cursor(&self, pipeline: &str) -> Result<Option<(Cursor, Time)>> {
-        let select = sqlx::query_as("select body, saved_at from cursors where pipeline = $1");
-        let row: Option<(String, i64)> = select.bind(pipeline).fetch_optional(&self.readers).await?;
+    pub async fn cursor(&self, key: &CursorKey) -> Result<Option<(Cursor, Time)>> {
+        let select =
+            sqlx::query_as("select body, saved_at from cursors where pipeline = $1 and job = $2 and owner = $3");
+        let select = select.bind(&key.pipeline).bind(&key.job).bind(&key.owner);
+        let row: Option<(String, i64)> = select.fetch_optional(&self.readers).await?;
         row.map(|(body, saved_at)| Ok((serde_json::from_str(&body)?, Time(saved_at)))).transpose()
     }
 
-    pub async fn set_cursor(&self, pipeline: &str, cursor: Option<&Cursor>, now: Time) -> Result<()> {
-        let mut connection = self.writer.acquire().await?;
-        match cursor {
-            Some(cursor) => put_cursor(&mut connection, pipeline, cursor, now).await?,
-            None => drop(
-                sqlx::query("delete from cursors where pipeline = $1").bind(pipeline).execute(&mut *connection).await?,
-            ),
-        }
+    pub async fn set_cursor(&self, pipeline: &str, cursor: &Cursor, now: Time) -> Result<()> {
+        put_cursor(&mut *self.writer.acquire().await?, CursorKey::of_pipeline(pipeline), cursor, now).await
+    }
+
+    /// Those of all owners. A blank `job` stands for the pipeline's own runs.
+    pub async fn reset_cursors(&self, pipeline: &str, job: &str) -> Result<()> {
+        let delete = sqlx::query("delete from cursors where pipeline = $1 and job = $2");
+        delete.bind(pipeline).bind(job).execute(&self.writer).await?;
         Ok(())
+    }
+
+    pub async fn offsets(&self, pipeline: &str, job: &str) -> Result<Vec<Offset>> {
+        let select =
+            sqlx::query_as("select owner, body, saved_at from cursors where pipeline = $1 and job = $2 order by owner");
+        let rows: Vec<(String, String, i64)> = select.bind(pipeline).bind(job).fetch_all(&self.readers).await?;
+        let offset = |(owner, body, saved_at): (String, String, i64)| {
+            Ok(Offset { owner, value: serde_json::from_str::<Cursor>(&body)?.value, saved_at: Time(saved_at) })
+        };
+        rows.into_iter().map(offset).collect()
     }
 }

@@ -27,13 +27,19 @@ pub struct RunFilter {
     pub trigger: Option<String>,
     /// Runs of this pipeline on its own.
     pub pipeline: Option<String>,
+    /// Runs that are instances of this job.
+    pub job: Option<String>,
     pub status: Option<RunStatus>,
     /// Part of the trigger's or pipeline's name.
     pub search: Option<String>,
 }
 
-fn kind(run: &Run) -> &'static str {
-    if run.trigger.is_some() { "trigger" } else { "pipeline" }
+/// The kind and the name of the object in whose history a run is.
+fn owner(run: &Run) -> (&'static str, &str) {
+    match &run.job {
+        Some(job) => ("job", &job.name),
+        None => (if run.trigger.is_some() { "trigger" } else { "pipeline" }, run.name()),
+    }
 }
 
 pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> Result<()> {
@@ -43,8 +49,8 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
         let run = &change.run;
         runs.push([
             run.id.into(),
-            kind(run).into(),
-            run.name().into(),
+            owner(run).0.into(),
+            owner(run).1.into(),
             run.status.name().into(),
             i64::from(batch.standalone).into(),
             Cell::Number(run.ended_at.map(|time| time.0)),
@@ -67,7 +73,7 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
     insert(connection, "log_lines", ["run_id", "place", "element", "body"], 2, log_lines).await?;
 
     let ended = changed().map(|change| &change.run).filter(|run| run.status.has_ended());
-    for (kind, name) in ended.map(|run| (kind(run), run.name())).collect::<BTreeSet<_>>() {
+    for (kind, name) in ended.map(owner).collect::<BTreeSet<_>>() {
         let prune = sqlx::query(
             "delete from runs where kind = $1 and name = $2 and ended_at is not null and id <= (
                  select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $3)
@@ -123,6 +129,7 @@ impl Store {
         let conditions = [
             ("kind = 'trigger' and name = ?", filter.trigger.clone()),
             ("kind = 'pipeline' and name = ?", filter.pipeline.clone()),
+            ("kind = 'job' and name = ?", filter.job.clone()),
             ("status = ?", filter.status.map(|status| status.name().to_owned())),
             ("lower(name) like ? escape '!'", filter.search.as_ref().map(like)),
         ];

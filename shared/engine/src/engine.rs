@@ -228,6 +228,7 @@ impl Engine {
         self.now = now;
         self.runs.values_mut().for_each(|run| run.pass_time(now, &mut self.actions));
         self.expire_collectors();
+        self.reserve_shares();
         self.conclude_runs();
         self.actions.extend(self.rates.serve(now).into_iter().map(Action::Proceed));
         if self.draining {

@@ -17,7 +17,7 @@ mod recall;
 mod run;
 mod timetable;
 
-pub use edge::{Assignment, Epoch, JobOrder, JobState, Report};
+pub use edge::{Assignment, Epoch, JobOrder, JobState, RESERVED_AFTER, Report};
 pub use engine::Engine;
 pub use forecast::{Bar, Forecast, forecast, forecast_rest};
 pub use messages::*;

@@ -7,10 +7,11 @@ use heddle_model::{
     Cause, CollectorStatus, Config, Element, JobStatus, LogLine, OfJob, Params, Positive, Problem, Repeats, Run, RunId,
     SourceStatus, Time, TriggerStatus, check,
 };
+use serde::{Deserialize, Serialize};
 
 use crate::{Firings, JobState};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ElementId {
     pub run: RunId,
     /// Its place among the run's elements, which never changes.
@@ -107,7 +108,8 @@ impl fmt::Display for Declined {
 }
 
 /// How an attempt ended. It is reported once the work has really ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "outcome", content = "error", rename_all = "snake_case")]
 pub enum Outcome {
     Succeeded,
     /// Also the outcome of work that was told to stop.
@@ -118,7 +120,8 @@ pub enum Outcome {
     Interrupted(String),
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct RowCounts {
     pub read: u64,
     pub written: u64,

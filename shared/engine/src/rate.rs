@@ -7,12 +7,17 @@ use heddle_model::{Config, Rate, Span, Time};
 
 use crate::Ticket;
 
+/// All of a rate, in the parts in which it is shared out.
+pub(crate) const WHOLE: u64 = 1_000_000;
+
 #[derive(Default)]
 pub(crate) struct Rates(BTreeMap<String, Window>);
 
 #[derive(Default)]
 struct Window {
     rates: Vec<Rate>,
+    /// How much of them is kept for collectors that are cut off.
+    reserved: u64,
     sent: VecDeque<Time>,
     paused_until: Option<Time>,
     /// Requests of work that is already running.
@@ -30,7 +35,8 @@ impl Window {
     fn blocked(&self, now: Time) -> Option<Blocked> {
         // Times are rounded down to the millisecond, so a full period takes one more.
         let used_up = |rate: &Rate| {
-            let oldest = self.sent.len().checked_sub(rate.requests as usize)?;
+            let requests = u64::from(rate.requests) * WHOLE.saturating_sub(self.reserved) / WHOLE;
+            let oldest = self.sent.len().checked_sub(requests.max(1) as usize)?;
             Some(Blocked { by: Some(*rate), until: self.sent[oldest] + rate.per + Span(1) })
         };
         let pause = self.paused_until.map(|until| Blocked { by: None, until });
@@ -60,6 +66,12 @@ impl Rates {
 
     pub fn limits(&self, source: &str) -> bool {
         self.0.get(source).is_some_and(|window| !window.rates.is_empty())
+    }
+
+    pub fn reserve(&mut self, source: &str, parts: u64) {
+        if let Some(window) = self.0.get_mut(source) {
+            window.reserved = parts;
+        }
     }
 
     pub fn pause(&mut self, source: &str, until: Time) {

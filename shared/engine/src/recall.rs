@@ -20,7 +20,8 @@ impl Refused {
     /// made again at once. `promised` is what those before it will add to the share of its own run.
     fn outranks(&self, lender: RunId, left: u32, promised: u32) -> bool {
         match self.head {
-            Owner::Loan(..) => self.share + promised < left,
+            // Endless work has no thread but those it borrows, so it takes turns at the last one.
+            Owner::Loan(..) => self.share + promised < left.max(1),
             _ => self.share + promised <= left || self.head.run() == Some(lender),
         }
     }

@@ -6,19 +6,21 @@ use std::sync::Arc;
 use heddle_model::{Config, Reading, Stop, Time};
 use serde::{Deserialize, Serialize};
 
+use super::shares::Shares;
 use crate::ledger::{Limit, Owner};
 use crate::{ElementId, Engine, Outcome};
 
 /// Names one attempt on one collector. Whatever a collector says about another is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Epoch {
+    #[serde(flatten)]
     pub element: ElementId,
     /// Counted from 1.
     pub attempt: usize,
 }
 
 /// What a collector should be doing. It is told again and again, so a lost message does no harm.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
     pub epoch: Epoch,
     /// It is to stop, and then to say that it has.
@@ -33,6 +35,8 @@ pub struct Report {
     pub reading: Reading,
     /// The assignments that it had begun when it took the reading.
     pub running: BTreeSet<Epoch>,
+    /// Which of them have rows to send, and to which source.
+    pub sending: Vec<(Epoch, String)>,
 }
 
 #[derive(Default)]
@@ -52,6 +56,7 @@ pub(crate) struct Agent {
 pub(crate) struct Fleet {
     pub agents: BTreeMap<Arc<str>, Agent>,
     pub changed: BTreeSet<Arc<str>>,
+    pub shares: Shares,
 }
 
 impl Fleet {
@@ -85,14 +90,23 @@ impl Engine {
     }
 
     /// Returns whether the collector is known. If it is, its leases last `collector_timeout` from when it sent this.
-    pub fn reported(&mut self, collector: &str, report: Report, now: Time) -> bool {
+    pub fn reported(&mut self, collector: &str, mut report: Report, now: Time) -> bool {
         let known = self.fleet.agents.get_mut(collector).filter(|_| self.config.collectors.contains_key(collector));
         let Some(agent) = known else { return false };
         // A lease that was granted under a longer timeout still holds.
         agent.expires_at = Some(now + self.config.settings.collector_timeout()).max(agent.expires_at);
+        let sending = std::mem::take(&mut report.sending);
         (agent.report, agent.heard_at) = (Some(report), Some(now));
         self.fleet.changed.insert(collector.into());
+        self.share_rates(collector, &sending);
         true
+    }
+
+    /// A collector has stopped all of its work and is leaving, so there is no lease to wait for.
+    pub fn departed(&mut self, collector: &str, now: Time) {
+        if let Some(agent) = self.fleet.agents.get_mut(collector) {
+            agent.expires_at = agent.expires_at.map(|_| now);
+        }
     }
 
     /// All that a collector should be running. It is to end anything else without a word.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use heddle_model::{Config, Instances, Job, JobStatus, OfJob, Pipeline, Run, RunId, RunStatus, Stop, Time};
+use heddle_model::{Config, Instances, Job, JobStatus, OfJob, Pipeline, Repeats, Run, RunId, RunStatus, Stop, Time};
 use serde::{Deserialize, Serialize};
 
 use super::Candidates;
@@ -29,6 +29,8 @@ pub struct JobState {
     pub(super) targets: BTreeSet<String>,
     /// By number.
     pub(super) instances: BTreeMap<u32, Instance>,
+    /// Instances that were stopped on their way, by number. The next of that number goes on from there.
+    unfinished: BTreeMap<u32, (Instance, Repeats)>,
     pub(super) queued_since: Option<Time>,
     /// Why an instance failed.
     pub(super) error: Option<String>,
@@ -104,7 +106,9 @@ impl Jobs {
             // Work that was done when the order to stop came is not done again.
             (_, _) if run.elements.succeeded > 0 && state.wanted.is_some() => instance.fate = Fate::Finished,
             (Fate::Leaves(next), _) => {
-                return self.moves.extend(next.clone().map(|next| (of.name.clone(), of.instance, next)));
+                self.moves.extend(next.clone().map(|next| (of.name.clone(), of.instance, next)));
+                state.unfinished.insert(of.instance, (instance, run.repeated(false)));
+                return;
             }
             (_, RunStatus::Failed) => (instance.fate, state.error) = (Fate::Failed, run.error.clone()),
             (_, status) => {
@@ -139,6 +143,13 @@ impl Engine {
             (JobOrder::Synchronize, Some(_)) => self.synchronize(name, job),
         }
         Ok(())
+    }
+
+    /// The pipeline as it was when an instance was placed, and whether the job may have other instances.
+    pub fn instance(&self, of: &OfJob) -> Option<(&Pipeline, bool)> {
+        let state = self.jobs.states.get(&of.name)?;
+        let has_others = state.wanted.as_ref().is_some_and(|job| job.instances != Instances::Count(1));
+        Some((&state.instances.get(&of.instance)?.pipeline, has_others))
     }
 
     fn want(&mut self, name: &str, job: Job) {
@@ -326,7 +337,14 @@ impl Engine {
         let number =
             number.into_iter().chain(0..).find(|number| !state.instances.contains_key(number)).unwrap_or_default();
         let of = OfJob { name: name.to_owned(), instance: number, collector: collector.to_owned() };
-        let run = self.create_run(NewRun { job: Some(of), ..Target::Pipeline(job.pipeline).into() });
+        // What was read from one machine's files says nothing about another's.
+        let goes_on = |(before, _): &&(Instance, Repeats)| {
+            before.pipeline == pipeline
+                && !pipeline.is_endless()
+                && (before.collector == collector || !self.config.is_local(&pipeline.from.source))
+        };
+        let repeats = state.unfinished.get(&number).filter(goes_on).map(|(_, repeats)| *repeats);
+        let run = self.create_run(NewRun { job: Some(of), repeats, ..Target::Pipeline(job.pipeline).into() });
         let Some(state) = self.jobs.states.get_mut(name) else { return };
         state.instances.insert(
             number,

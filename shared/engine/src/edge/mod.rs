@@ -6,6 +6,7 @@
 mod fleet;
 mod jobs;
 mod placement;
+mod shares;
 mod status;
 
 pub(crate) use fleet::Fleet;
@@ -13,3 +14,4 @@ pub use fleet::{Assignment, Epoch, Report};
 pub(crate) use jobs::Jobs;
 pub use jobs::{JobOrder, JobState};
 pub(crate) use placement::Candidates;
+pub use shares::RESERVED_AFTER;

@@ -128,7 +128,8 @@ impl ActiveRun {
         let is_elsewhere = self.run.job.is_some() || !pipeline.labels.is_empty();
         let is_shared = |source: &str| !is_elsewhere || !config.is_local(source);
         let shared = config.threads_needed(pipeline).into_iter().filter(|(source, _)| is_shared(source)).map(of_source);
-        let mut demand = Demand::new(Some(origin).filter(|origin| is_shared(origin)), own, shared.collect());
+        let origin = Some(origin).filter(|origin| is_shared(origin) && !pipeline.is_endless());
+        let mut demand = Demand::new(origin, own, shared.collect());
         demand.labels = if self.run.job.is_none() { pipeline.labels.clone() } else { Vec::new() };
         demand
     }

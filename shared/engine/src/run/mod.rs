@@ -150,7 +150,7 @@ impl ActiveRun {
             (&mut run.rows_written, &mut element.rows_written, rows.written),
             (&mut run.rows_failed, &mut element.rows_failed, rows.failed),
         ] {
-            *total = total.saturating_sub(*own) + count;
+            *total = total.saturating_sub(*own).saturating_add(count);
             *own = count;
         }
         (element.rows_filtered, element.rows_done) = (rows.filtered, rows.done);

@@ -192,7 +192,7 @@ fn a_server_that_has_just_started_waits_one_timeout_and_starts_no_second_instanc
     plant.pass(2);
     plant.machine("a").is_cut_off = true;
     plant.world.crash_for(Span(60_000));
-    plant.pass(4);
+    plant.pass(3);
     plant.machine("a").is_cut_off = false;
     plant.pass(9);
     assert_eq!((plant.describe("j").as_str(), plant.world.seen.len()), ("active green on a", 1));

@@ -15,6 +15,8 @@ pub struct Machine {
     pub reading: Reading,
     pub labels: Vec<String>,
     pub is_cut_off: bool,
+    /// The source for which its work has rows.
+    pub sends_to: Option<String>,
     /// How long the server's answers take to arrive.
     pub lag: Span,
     /// What works now, with whether it needs a lease.
@@ -104,7 +106,9 @@ impl Plant {
                 }
             }
             engine.introduce(name, machine.labels.clone(), format!("http://heddle/collectors/{name}"));
-            let report = Report { reading: machine.reading, running: machine.working.keys().copied().collect() };
+            let running = machine.working.keys().copied().collect();
+            let sending = machine.working.keys().flat_map(|epoch| Some((*epoch, machine.sends_to.clone()?))).collect();
+            let report = Report { reading: machine.reading, running, sending };
             heard.extend(engine.reported(name, report, now).then_some(name.clone()));
         }
         self.world.settle();

@@ -207,7 +207,11 @@ impl Config {
     }
 
     /// The threads that a pipeline needs of each source in order to start: its origin's, and its first row thread's.
+    /// An endless one borrows all of its threads, while it has rows.
     pub fn threads_needed<'a>(&'a self, pipeline: &'a Pipeline) -> BTreeMap<&'a str, u32> {
+        if pipeline.is_endless() {
+            return BTreeMap::new();
+        }
         let mut needed = BTreeMap::from([(self.resolve(&pipeline.from.source), 1)]);
         self.row_sources(pipeline).into_iter().for_each(|source| *needed.entry(source).or_default() += 1);
         needed
@@ -215,7 +219,8 @@ impl Config {
 
     /// Whether each machine has a source of this name for itself, with limits of its own.
     pub fn is_local(&self, source: &str) -> bool {
-        self.sources.get(self.resolve(source)).is_some_and(|source| !source.kind.is_remote())
+        let is_warehouse = self.resolve(source) == self.resolve(WAREHOUSE);
+        !is_warehouse && self.sources.get(source).is_none_or(|source| !source.kind.is_remote())
     }
 
     /// How many row threads a run of the pipeline has, given the Thread Count that was asked for.
@@ -227,6 +232,7 @@ impl Config {
     /// Whether two runs at once would spoil each other's result.
     pub fn runs_alone(&self, pipeline: &Pipeline) -> bool {
         pipeline.from.cursor.is_some()
+            || pipeline.is_endless()
             || match self.source_kind(pipeline.to.source()) {
                 Some(SourceKind::Http) => false,
                 Some(SourceKind::Folder) => true,

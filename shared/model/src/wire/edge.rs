@@ -117,3 +117,30 @@ pub struct OfJob {
     pub instance: u32,
     pub collector: String,
 }
+
+/// One of a collector's recent readings.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct CollectorSample {
+    pub time: Time,
+    pub cpu_load: f32,
+    pub memory: Option<f32>,
+    pub running_pipelines: u32,
+}
+
+/// A token that is shown this once, and replaces any earlier one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct IssuedToken {
+    pub token: String,
+}
+
+/// How far one of a job's instances has read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Offset {
+    /// `instance 0` for an origin that all collectors reach; for one that is local to a machine, `collector NAME`.
+    pub owner: String,
+    pub value: String,
+    pub saved_at: Time,
+}

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Element, Run, RunId, RunStatus, Time, Waiting};
+use crate::{CollectorStatus, Element, JobStatus, Run, RunId, RunStatus, Time, Waiting};
 
 /// One message from the server. Each run, status and element in it replaces the one that the client has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,8 @@ pub struct Frame {
     pub runs: Vec<Run>,
     pub triggers: BTreeMap<String, TriggerStatus>,
     pub sources: BTreeMap<String, SourceStatus>,
+    pub collectors: BTreeMap<String, CollectorStatus>,
+    pub jobs: BTreeMap<String, JobStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watched: Option<Watched>,
 }

@@ -31,14 +31,18 @@ struct Route {
 
 impl Clients {
     pub(super) async fn for_url(&self, url: &Url, authority: Option<&Arc<[u8]>>) -> Result<Client> {
-        let loopback = match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
-        let route = Route { tls: url.scheme() == "https", loopback, authority: authority.cloned() };
+        let route = Route { tls: url.scheme() == "https", loopback: is_loopback(url), authority: authority.cloned() };
         let client = lock(&self.by_route).entry(route.clone()).or_default().clone();
         client.get_or_try_init(|| on_thread(move || new_client(&route))).await.cloned()
+    }
+}
+
+/// No proxy stands between a machine and itself.
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
     }
 }
 

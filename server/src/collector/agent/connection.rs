@@ -1,0 +1,206 @@
+//! Dials the server, again and again, and carries the messages of each connection.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use futures_util::{SinkExt, Stream, StreamExt};
+use heddle_model::{ProblemDocument, Reading};
+use reqwest::{Certificate, StatusCode, Upgraded, header};
+use tokio::sync::watch;
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{self, Message};
+
+use super::line::{Contact, Line, text};
+use super::meter::Meter;
+use super::{Agent, Options};
+use crate::collector::protocol::{Down, Hello, Up, VERSION, WorkReport};
+use crate::lock;
+
+/// The server answers each report, so a connection that is silent for this long is dead.
+const PATIENCE: Duration = Duration::from_secs(10);
+const REPORT_INTERVAL: Duration = Duration::from_secs(1);
+/// A page of failed rows may be this long.
+const MAX_MESSAGE_BYTES: usize = 1 << 30;
+
+/// Trying again would not help.
+#[derive(Debug, thiserror::Error)]
+#[error("the server refuses this collector: {0}")]
+pub struct Refused(String);
+
+pub(super) struct Dialler {
+    http: reqwest::Client,
+    url: reqwest::Url,
+    token: String,
+    hello: Hello,
+}
+
+impl Dialler {
+    pub fn new(options: &Options, identity: String) -> Result<Self> {
+        heddle_pipeline::install_tls();
+        let mut http = reqwest::Client::builder().http1_only().redirect(reqwest::redirect::Policy::none());
+        if let Some(path) = &options.ca_file {
+            let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            let certificates = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
+            http = http
+                .tls_certs_only(certificates.with_context(|| format!("{} has no PEM certificate", path.display()))?);
+        } else if options.server.scheme() == "http" {
+            // The system's certificates would only take up memory.
+            http = http.tls_certs_only([]);
+        }
+        if heddle_pipeline::is_loopback(&options.server) {
+            http = http.no_proxy();
+        }
+        let server = options.server.as_str().trim_end_matches('/').to_owned();
+        Ok(Self {
+            http: http.build()?,
+            url: format!("{server}/api/v1/collectors/{}/connection", options.name).parse()?,
+            token: options.token.clone(),
+            hello: Hello { protocol: VERSION, identity, server, labels: options.labels.clone() },
+        })
+    }
+
+    /// Returns only when the server refuses this collector for good.
+    pub async fn stay_in_touch(&self, agent: &Arc<Agent>) -> Error {
+        let (reports, latest) = watch::channel(None);
+        let connect = async {
+            let mut last_problem = String::new();
+            loop {
+                let Err(error) = self.talk(agent, latest.clone()).await;
+                if let Contact::Up(line) = { agent.contact.borrow().clone() } {
+                    agent.contact.send_replace(Contact::LostAt(Instant::now()));
+                    line.closed.cancel();
+                    last_problem.clear();
+                }
+                if error.is::<Refused>() {
+                    return error;
+                }
+                let problem = error.root_cause().to_string();
+                if problem != last_problem && !agent.closing.is_cancelled() {
+                    tracing::warn!("No connection to {}, and trying again: {problem}", self.hello.server);
+                    last_problem = problem;
+                }
+                // At random, so that a fleet does not return all at once.
+                sleep(Duration::from_millis(fastrand::u64(300..1_500))).await;
+            }
+        };
+        tokio::select! {
+            error = connect => error,
+            Err(error) = measure(agent, reports) => error,
+        }
+    }
+
+    async fn dial(&self) -> Result<WebSocketStream<Upgraded>> {
+        let request = (self.http.get(self.url.clone()).bearer_auth(&self.token))
+            .header(header::CONNECTION, "upgrade")
+            .header(header::UPGRADE, "websocket")
+            .header(header::SEC_WEBSOCKET_VERSION, "13")
+            .header(header::SEC_WEBSOCKET_KEY, generate_key());
+        let response = request.send().await?;
+        let status = response.status();
+        if status != StatusCode::SWITCHING_PROTOCOLS {
+            match (status, response.json::<ProblemDocument>().await) {
+                (StatusCode::UNAUTHORIZED, Ok(_)) => {
+                    bail!(Refused("the token in HEDDLE_TOKEN is wrong, revoked, or for another collector".to_owned()))
+                }
+                (_, Ok(problem)) => bail!("it answered {status}: {}", problem.detail),
+                (_, Err(_)) => bail!("it answered {status}, and not as Heddle does; check the URL and its base path"),
+            }
+        }
+        let limits = WebSocketConfig::default()
+            .max_message_size(Some(MAX_MESSAGE_BYTES))
+            .max_frame_size(Some(MAX_MESSAGE_BYTES));
+        Ok(WebSocketStream::from_raw_socket(response.upgrade().await?, Role::Client, Some(limits)).await)
+    }
+
+    async fn talk(&self, agent: &Arc<Agent>, mut reports: watch::Receiver<Option<Message>>) -> Result<Infallible> {
+        let (mut sink, mut stream) =
+            timeout(PATIENCE, self.dial()).await.map_err(|_| anyhow!("it does not answer"))??.split();
+        sink.send(text(&Up::Hello(self.hello.clone()))).await?;
+        let Down::Welcome { store, .. } = next(&mut stream).await? else { bail!("it did not say `welcome`") };
+        agent.meet(&store)?;
+        tracing::info!("Connected to {} as {}", self.hello.server, agent.name);
+
+        let (line, mut queued, mut noted) = Line::new();
+        reports.mark_changed();
+        let write = async {
+            loop {
+                let message = tokio::select! {
+                    biased;
+                    Ok(()) = reports.changed() => reports.borrow_and_update().clone(),
+                    message = noted.recv() => message,
+                    message = queued.recv() => message,
+                };
+                // A refusal may be on its way, so it is for the reader to end the connection.
+                if let Some(message) = message
+                    && sink.send(message).await.is_err()
+                {
+                    return std::future::pending().await;
+                }
+            }
+        };
+        let read = async {
+            loop {
+                hear(agent, &line, next(&mut stream).await?)?;
+            }
+        };
+        tokio::select! {
+            never = write => never,
+            ended = read => ended,
+        }
+    }
+}
+
+async fn next(stream: &mut (impl Stream<Item = tungstenite::Result<Message>> + Unpin)) -> Result<Down> {
+    loop {
+        let message = timeout(PATIENCE, stream.next()).await.map_err(|_| anyhow!("it has fallen silent"))?;
+        if let Message::Text(text) = message.context("it closed the connection")?? {
+            return match serde_json::from_str(&text)? {
+                Down::Refused { message, retry } => {
+                    ensure!(retry, Refused(message));
+                    Err(anyhow!(message))
+                }
+                message => Ok(message),
+            };
+        }
+    }
+}
+
+fn hear(agent: &Arc<Agent>, line: &Arc<Line>, message: Down) -> Result<()> {
+    let work = |epoch| lock(&agent.work).get(&epoch).cloned();
+    match message {
+        Down::Orders(orders) => {
+            agent.follow(orders)?;
+            // Only now does the server know which work this connection may speak for.
+            agent.contact.send_if_modified(|contact| {
+                matches!(std::mem::replace(contact, Contact::Up(line.clone())), Contact::LostAt(_))
+            });
+        }
+        Down::Definition { epoch, work: definition } => {
+            work(epoch).into_iter().for_each(|work| work.define(&definition))
+        }
+        Down::Loans { epoch, granted, recalled } => {
+            work(epoch).into_iter().for_each(|work| work.loans.update(&granted, &recalled))
+        }
+        Down::Answer { id, answer } => line.answered(id, answer),
+        Down::Welcome { .. } | Down::Refused { .. } | Down::Unknown => {}
+    }
+    Ok(())
+}
+
+/// Makes a report each second, with or without a connection.
+async fn measure(agent: &Agent, reports: watch::Sender<Option<Message>>) -> Result<Infallible> {
+    let mut meter = Meter::new()?;
+    let mut ticks = interval_at(Instant::now() + Meter::SHORTEST_INTERVAL, REPORT_INTERVAL);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        let work: Vec<WorkReport> = lock(&agent.work).values().filter_map(|work| work.report()).collect();
+        let (stamp, reading): (_, Reading) = (agent.started.elapsed().as_millis() as u64, meter.read());
+        reports.send_replace(Some(text(&Up::Report { stamp, reading, work })));
+    }
+}

@@ -1,0 +1,55 @@
+//! Takes one piece of work's items from the outbox to the server, one at a time and in order.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use heddle_model::Level;
+use heddle_pipeline::Host;
+
+use super::line::Line;
+use super::outbox::Item;
+use super::work::Work;
+use crate::collector::protocol::{Answer, Call, Cargo, PartHeader};
+
+const RETRY: Duration = Duration::from_secs(1);
+
+impl Work {
+    /// Returns when the server has the work's end, or with why it rejects an item.
+    pub(super) async fn deliver(&self) -> Result<Option<String>> {
+        let (outbox, mut last_problem) = (&self.agent.outbox, String::new());
+        loop {
+            outbox.next(self.epoch).await?;
+            let line = self.agent.line().await;
+            // Again, since it may have been superseded while the server was away.
+            let item = outbox.next(self.epoch).await?;
+            match self.send(&item, &line).await? {
+                Some(Answer::Done) => {
+                    outbox.remove(item.id)?;
+                    if item.cargo == Cargo::End {
+                        return Ok(None);
+                    }
+                }
+                Some(Answer::Rejected { message }) if item.cargo != Cargo::End => return Ok(Some(message)),
+                Some(Answer::Later { message }) if message != last_problem => {
+                    self.log(Level::Warning, format!("the collector keeps what the server cannot take yet: {message}"));
+                    last_problem = message;
+                }
+                Some(_) => tokio::time::sleep(RETRY).await,
+                None => {}
+            }
+        }
+    }
+
+    /// `None` if the connection or the item has gone meanwhile.
+    async fn send(&self, item: &Item, line: &Line) -> Result<Option<Answer>> {
+        let mut at = 0;
+        while at < item.bytes {
+            let Some(part) = self.agent.outbox.part(item.id, at)? else { return Ok(None) };
+            if line.send_part(PartHeader { epoch: self.epoch, at }, &part).await.is_none() {
+                return Ok(None);
+            }
+            at += part.len() as u64;
+        }
+        Ok(line.call(self.epoch, Call::Deliver { cargo: item.cargo, bytes: item.bytes }).await)
+    }
+}

@@ -1,0 +1,182 @@
+//! One assignment, from the orders that first name it until they no longer do.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use heddle_engine::{Assignment, Epoch, Outcome, RowCounts};
+use heddle_pipeline::Job;
+use serde::Deserialize;
+use tokio::sync::SetOnce;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Agent;
+use super::loans::Loans;
+use crate::collector::protocol::{Definition, End, Order, WorkReport};
+use crate::lock;
+use crate::runtime::attempt;
+
+/// For so long after a request, work counts as having rows to send.
+const SENDING_MEMORY: Duration = Duration::from_secs(10);
+const DISK_RETRY: Duration = Duration::from_secs(5);
+
+pub(super) struct Work {
+    pub agent: Arc<Agent>,
+    pub epoch: Epoch,
+    pub leased: bool,
+    pub job: SetOnce<Result<Job, String>>,
+    pub loans: Loans,
+    pub rows: Mutex<Option<RowCounts>>,
+    /// By source.
+    pub requests: Mutex<BTreeMap<String, Requests>>,
+    /// The server no longer knows it, so nothing more is to be said of it.
+    abandoned: CancellationToken,
+    /// It stops without an outcome of its own.
+    pub halted: CancellationToken,
+    /// It stops, and says so.
+    pub stop: CancellationToken,
+}
+
+pub(super) struct Requests {
+    pub last: Instant,
+    /// The time between two while the server is away, if it has a share of the rate.
+    pub pace: Option<Duration>,
+    pub next_alone: Instant,
+}
+
+impl Work {
+    pub fn begin(agent: &Arc<Agent>, Assignment { epoch, leased, .. }: Assignment) -> Arc<Self> {
+        let (halted, (loans, rows, requests, abandoned)) = (agent.closing.child_token(), Default::default());
+        let (job, stop) = (SetOnce::new(), halted.child_token());
+        let work =
+            Arc::new(Self { agent: agent.clone(), epoch, leased, job, loans, rows, requests, abandoned, halted, stop });
+        tokio::spawn(work.clone().see_through());
+        work
+    }
+
+    pub fn follow(&self, order: Order) {
+        if order.assignment.stop {
+            self.stop.cancel();
+        }
+        for (source, requests) in lock(&self.requests).iter_mut() {
+            requests.pace = order.paces.get(source).copied().map(Duration::from_millis);
+        }
+        self.loans.return_idle();
+    }
+
+    /// The first definition holds: an edit reaches running work through Synchronize.
+    pub fn define(&self, definition: &serde_json::Value) {
+        let job = Definition::deserialize(definition).map(|definition| definition.into_job(&self.agent.name));
+        _ = self.job.set(job.map_err(|error| format!("the collector is too old for this pipeline: {error}")));
+    }
+
+    pub fn abandon(&self) {
+        self.abandoned.cancel();
+        self.halted.cancel();
+    }
+
+    /// `None` until it has begun.
+    pub fn report(&self) -> Option<WorkReport> {
+        let requests = lock(&self.requests);
+        let lately = requests.iter().filter(|(_, requests)| requests.last.elapsed() < SENDING_MEMORY);
+        let sending = lately.map(|(source, _)| source.clone()).collect();
+        self.job.get().map(|_| WorkReport { epoch: self.epoch, rows: *lock(&self.rows), sending })
+    }
+
+    async fn see_through(self: Arc<Self>) {
+        let running = self.agent.running.spawn(self.clone().run());
+        let deliver = async {
+            if let Some(rejection) = self.despite_the_disk(async || self.deliver().await).await {
+                // The server's offset has not passed the rejected rows, so they are read again by the next attempt.
+                self.halted.cancel();
+                _ = running.await;
+                let end = End { outcome: Outcome::Failed(rejection), rows: RowCounts::default() };
+                self.despite_the_disk(async || self.agent.outbox.end(self.epoch, &end, true)).await;
+                self.despite_the_disk(async || self.deliver().await).await;
+            }
+        };
+        tokio::select! {
+            () = deliver => {}
+            () = self.loans.keep_told(&self.agent, self.epoch) => {}
+            () = self.abandoned.cancelled() => {}
+        }
+    }
+
+    /// A disk that is full may have room again.
+    async fn despite_the_disk<T, F: Future<Output = Result<T>>>(&self, mut act: impl FnMut() -> F) -> T {
+        loop {
+            match act().await {
+                Ok(done) => return done,
+                Err(error) => tracing::error!("Cannot use the collector's outbox, and trying again: {error:#}"),
+            }
+            sleep(DISK_RETRY).await;
+        }
+    }
+
+    async fn run(self: Arc<Self>) {
+        let outcome = match self.agent.outbox.has_ended(self.epoch) {
+            Ok(true) => return,
+            Ok(false) => self.attempts().await,
+            Err(error) => Err(error),
+        };
+        let outcome =
+            outcome.unwrap_or_else(|error| Outcome::Failed(format!("cannot use the collector's outbox: {error:#}")));
+        let is_cut_short =
+            matches!(outcome, Outcome::Interrupted(_) | Outcome::Failed(_)) && self.halted.is_cancelled();
+        if !is_cut_short && !self.abandoned.is_cancelled() {
+            tracing::info!("Run {} has ended here: {outcome:?}", self.epoch.element.run);
+            let end = End { outcome, rows: lock(&self.rows).unwrap_or_default() };
+            let record = self.despite_the_disk(async || self.agent.outbox.end(self.epoch, &end, false));
+            tokio::select! { biased; () = record => {}, () = self.halted.cancelled() => {} }
+        }
+    }
+
+    /// Runs the pipeline, and again from its checkpoint each time that a lease has run out and been renewed.
+    async fn attempts(self: &Arc<Self>) -> Result<Outcome> {
+        let stopped = || Ok(Outcome::Failed("stopped".to_owned()));
+        let job = match self.stop.run_until_cancelled(self.job.wait()).await {
+            Some(Ok(job)) => job,
+            Some(Err(problem)) => return Ok(Outcome::Failed(problem.clone())),
+            None => return stopped(),
+        };
+        tracing::info!("Running {} for run {}", job.name, self.epoch.element.run);
+        loop {
+            let ready = async {
+                self.lease().await;
+                self.agent
+                    .local_limits
+                    .threads(job.config.threads_needed(&job.pipeline).into_keys().map(str::to_owned).collect())
+                    .await
+            };
+            let Some(_threads) = self.stop.run_until_cancelled(ready).await else { return stopped() };
+            let (job, stop) = (self.agent.outbox.with_saved_state(self.epoch, job.clone())?, self.stop.child_token());
+            let _watch =
+                self.leased.then(|| AbortOnDropHandle::new(tokio::spawn(self.clone().stop_with_lease(stop.clone()))));
+            let has_lapsed = || (stop.is_cancelled() && !self.stop.is_cancelled()).then_some("its lease ran out");
+            match attempt(&self.agent.runner, job, self.clone(), stop.clone(), has_lapsed).await {
+                Outcome::Interrupted(why) => tracing::warn!("Run {} pauses, since {why}", self.epoch.element.run),
+                outcome => return Ok(outcome),
+            }
+        }
+    }
+
+    pub fn is_in_lease(&self) -> bool {
+        !self.leased || Instant::now() < *self.agent.lease_until.borrow()
+    }
+
+    /// Waits until it may work.
+    pub async fn lease(&self) {
+        _ = self.agent.lease_until.subscribe().wait_for(|until| !self.leased || Instant::now() < *until).await;
+    }
+
+    async fn stop_with_lease(self: Arc<Self>, stop: CancellationToken) {
+        while self.is_in_lease() {
+            let until = *self.agent.lease_until.borrow();
+            sleep_until(until).await;
+        }
+        stop.cancel();
+    }
+}

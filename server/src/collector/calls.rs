@@ -1,0 +1,81 @@
+//! What the server does for a piece of work on a collector.
+
+use std::fs::File;
+use std::io::{BufReader, Seek};
+use std::sync::Arc;
+
+use heddle_engine::{Outcome, RowCounts};
+use serde::de::DeserializeOwned;
+use serde_json::json;
+use tokio::sync::mpsc;
+use tokio::task::block_in_place;
+
+use super::protocol::{Answer, Call, Cargo, Definition, Down, End, Saved};
+use crate::runtime::RemoteWork;
+
+pub(super) const MAX_PARCEL_BYTES: u64 = 64 << 30;
+/// A checkpoint is read into memory.
+const MAX_JSON_BYTES: u64 = 256 << 20;
+
+/// Tells the collector what the work is, and from then on which row threads it has.
+pub(super) async fn brief(work: Arc<RemoteWork>, to: mpsc::Sender<Down>) {
+    let (epoch, mut loans) = (work.epoch, work.granted.subscribe());
+    match work.definition().await {
+        Ok(job) => _ = to.send(Down::Definition { epoch, work: json!(Definition::of(job)) }).await,
+        Err(error) => return drop(work.end(Outcome::Failed(format!("{error:#}")), RowCounts::default()).await),
+    }
+    while loans.changed().await.is_ok() {
+        let all = loans.borrow_and_update().clone();
+        let recalled = all.iter().filter(|(_, is_recalled)| **is_recalled).map(|(number, _)| *number).collect();
+        _ = to.send(Down::Loans { epoch, granted: all.into_keys().collect(), recalled }).await;
+    }
+}
+
+pub(super) async fn answer(work: Arc<RemoteWork>, call: Call, body: Option<(File, u64)>) -> Answer {
+    let rejected = |message: &str| Answer::Rejected { message: message.to_owned() };
+    match (call, body) {
+        (Call::Request { source }, _) if work.sources().any(|own| own == source) => tokio::select! {
+            () = work.host().request(&source) => Answer::Done,
+            () = work.closed() => Answer::Stale,
+        },
+        (Call::Request { .. }, _) => rejected("its pipeline does not name that source"),
+        (Call::FailedRows { after }, _) => match work.host().failed_rows(after).await {
+            Ok(rows) => Answer::FailedRows { rows: rows.into_iter().map(Into::into).collect() },
+            Err(message) => Answer::Later { message },
+        },
+        (Call::Deliver { cargo, bytes }, Some((file, length))) if length == bytes => {
+            let most = if cargo == Cargo::Rows { MAX_PARCEL_BYTES } else { MAX_JSON_BYTES };
+            if length > most {
+                return rejected(&format!("{length} bytes are more than the {most} that one delivery may have"));
+            }
+            // In a task of its own, since a load must end properly also when the connection does not.
+            let taken = tokio::spawn(async move { take(&work, cargo, file).await });
+            taken
+                .await
+                .map_or_else(|_| rejected("Heddle met an internal error"), |taken| taken.err().unwrap_or(Answer::Done))
+        }
+        (Call::Deliver { .. }, _) => Answer::Later { message: "the parts of a delivery did not all arrive".to_owned() },
+    }
+}
+
+async fn take(work: &Arc<RemoteWork>, cargo: Cargo, mut body: File) -> Result<(), Answer> {
+    fn read<T: DeserializeOwned>(body: File) -> Result<T, Answer> {
+        block_in_place(|| serde_json::from_reader(BufReader::new(body))).map_err(|error| Answer::Rejected {
+            message: format!("a delivery is malformed: {:.300}", error.to_string()),
+        })
+    }
+    let later = |message| Answer::Later { message };
+    let _turn = work.deliveries.lock().await;
+    body.rewind().map_err(|error| later(error.to_string()))?;
+    match cargo {
+        Cargo::Checkpoint => work.host().save(read::<Saved>(body)?.into()).await.map_err(later),
+        Cargo::Rows => work.land(body).await.map_err(|error| match error.is_transient() || work.is_closed() {
+            true => later(error.to_string()),
+            false => Answer::Rejected { message: error.to_string() },
+        }),
+        Cargo::End => {
+            let End { outcome, rows } = read(body)?;
+            work.end(outcome, rows).await.map_err(|error| later(format!("{error:#}")))
+        }
+    }
+}

@@ -1,0 +1,289 @@
+//! The messages between a collector and its server, as docs/collector-protocol.md describes them.
+//!
+//! They are states, not events: each report and each set of orders is whole, so one that is lost does no harm.
+//! Unknown keys are ignored, so either side may add some without a new version.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use heddle_engine::{Assignment, Epoch, Outcome, RowCounts};
+use heddle_model::{Config, FailedRow, Level, Params, Pipeline, Positive, RateLimit, Reading, Source, Time};
+use heddle_pipeline::{Checkpoint, Cursor, Job, KeptRow};
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+/// Of a message to the server.
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+/// A delivery's body travels in parts of this size, so that reports get through between them.
+pub const PART_BYTES: usize = 128 << 10;
+
+/// From the collector.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Up {
+    Hello(Hello),
+    Report {
+        /// The collector's own clock, in milliseconds. Orders echo it.
+        stamp: u64,
+        #[serde(flatten)]
+        reading: Reading,
+        #[serde(default)]
+        work: Vec<WorkReport>,
+    },
+    /// All the row threads that a piece of work has or waits for, by numbers of its own choice.
+    Loans {
+        epoch: Epoch,
+        wanted: BTreeSet<u64>,
+    },
+    Pause {
+        epoch: Epoch,
+        source: String,
+        milliseconds: u64,
+    },
+    Log {
+        epoch: Epoch,
+        level: Level,
+        message: String,
+    },
+    Call {
+        id: u64,
+        epoch: Epoch,
+        #[serde(flatten)]
+        call: Call,
+    },
+    /// All work has stopped.
+    Goodbye,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: u32,
+    /// Random, and kept in its data folder. It tells a collector that returns from another of the same name.
+    pub identity: String,
+    /// The server's URL, as the collector knows it.
+    pub server: String,
+    #[serde(default)]
+    pub labels: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WorkReport {
+    pub epoch: Epoch,
+    #[serde(default)]
+    pub rows: Option<RowCounts>,
+    /// The sources to which it has lately sent requests, or wanted to.
+    #[serde(default)]
+    pub sending: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "call", rename_all = "snake_case")]
+pub enum Call {
+    /// Answered when the source's Rate Limit allows one request.
+    Request {
+        source: String,
+    },
+    FailedRows {
+        after: u64,
+    },
+    /// Its body is the parts that came for this epoch since the last delivery.
+    Deliver {
+        cargo: Cargo,
+        bytes: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cargo {
+    /// A [`Saved`].
+    Checkpoint,
+    /// A parcel for the warehouse.
+    Rows,
+    /// An [`End`].
+    End,
+}
+
+/// From the server.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Down {
+    /// Epochs mean something only within one store.
+    Welcome {
+        protocol: u32,
+        store: String,
+    },
+    /// The connection then closes.
+    Refused {
+        message: String,
+        retry: bool,
+    },
+    Orders(Orders),
+    /// Once on each connection for each epoch, after the orders that first name it. It is a [`Definition`], which is
+    /// read by itself, so that a pipeline that is too new for the collector fails alone.
+    Definition {
+        epoch: Epoch,
+        work: serde_json::Value,
+    },
+    Loans {
+        epoch: Epoch,
+        granted: BTreeSet<u64>,
+        recalled: BTreeSet<u64>,
+    },
+    Answer {
+        id: u64,
+        #[serde(flatten)]
+        answer: Answer,
+    },
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Orders {
+    pub stamp: u64,
+    /// Leased work may go on until so long after `stamp`.
+    pub lease_milliseconds: u64,
+    pub work: Vec<Order>,
+    /// The limits, as they are now, of the sources that the work names.
+    pub sources: BTreeMap<String, Limits>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Order {
+    #[serde(flatten)]
+    pub assignment: Assignment,
+    /// By source: the milliseconds to leave between requests while the server is away.
+    pub paces: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limits {
+    /// The collector counts a local source's threads and requests by itself.
+    pub local: bool,
+    pub max_threads: Option<Positive>,
+    pub rate_limit: RateLimit,
+    pub paused_milliseconds: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "answer", rename_all = "snake_case")]
+pub enum Answer {
+    Done,
+    FailedRows {
+        rows: Vec<Kept>,
+    },
+    /// It may work another time.
+    Later {
+        message: String,
+    },
+    /// It never will.
+    Rejected {
+        message: String,
+    },
+    /// That epoch is not this collector's.
+    Stale,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Definition {
+    name: String,
+    pipeline: Pipeline,
+    sources: BTreeMap<String, Source>,
+    scheduled_time: Time,
+    params: Params,
+    load_id: String,
+    key_base: String,
+    threads: u32,
+    position: Option<String>,
+    cursor: Option<Cursor>,
+    only_failed_rows: bool,
+    instances_share_destination: bool,
+    last_measurement_time: Option<String>,
+}
+
+impl Definition {
+    pub fn of(job: Job) -> Self {
+        Self {
+            name: job.name,
+            pipeline: job.pipeline,
+            sources: job.config.sources.clone(),
+            scheduled_time: job.scheduled_time,
+            params: job.params,
+            load_id: job.load_id,
+            key_base: job.key_base,
+            threads: job.threads,
+            position: job.resume,
+            cursor: job.cursor,
+            only_failed_rows: job.only_failed_rows,
+            instances_share_destination: job.instances_share_destination,
+            last_measurement_time: job.last_measurement_time,
+        }
+    }
+
+    pub fn into_job(self, collector: &str) -> Job {
+        Job {
+            name: self.name,
+            pipeline: self.pipeline,
+            config: Config { sources: self.sources, ..Config::default() }.into(),
+            scheduled_time: self.scheduled_time,
+            params: self.params,
+            load_id: self.load_id,
+            key_base: self.key_base,
+            threads: self.threads,
+            resume: self.position,
+            cursor: self.cursor,
+            only_failed_rows: self.only_failed_rows,
+            collector: Some(collector.to_owned()),
+            instances_share_destination: self.instances_share_destination,
+            last_measurement_time: self.last_measurement_time,
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Kept {
+    row: FailedRow,
+    payload: String,
+}
+
+impl From<KeptRow> for Kept {
+    fn from(KeptRow { shown, payload }: KeptRow) -> Self {
+        Self { row: shown, payload }
+    }
+}
+
+impl From<Kept> for KeptRow {
+    fn from(Kept { row, payload }: Kept) -> Self {
+        Self { shown: row, payload }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Saved {
+    pub position: Option<String>,
+    pub cursor: Option<Cursor>,
+    pub forget_failed_above: Option<u64>,
+    pub failed: Vec<Kept>,
+}
+
+impl From<Saved> for Checkpoint {
+    fn from(Saved { position, cursor, forget_failed_above, failed }: Saved) -> Self {
+        Self { position, cursor, forget_failed_above, failed: failed.into_iter().map(Into::into).collect() }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct End {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    #[serde(default)]
+    pub rows: RowCounts,
+}
+
+/// Begins a binary message, on a line of its own. The rest of the message is the part.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PartHeader {
+    pub epoch: Epoch,
+    /// Its place in the body. A part at 0 starts the body afresh.
+    pub at: u64,
+}
