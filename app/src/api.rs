@@ -2,8 +2,9 @@
 
 use gloo_net::http::{Request, RequestBuilder, Response};
 use heddle_model::{
-    Chart, ConnectionTest, History, Kind, LogLine, Login, Page, Preview, ProblemDocument, RerunRequest, Rows, Run,
-    RunId, RunRequest, ScheduleDraft, SchedulePreview, Session, Setup, Stop, Table, VersionedConfig,
+    Chart, ConnectionTest, Element, FailedRow, History, Kind, LogLine, Login, Page, PipelineState, Preview,
+    ProblemDocument, RerunRequest, Rows, Run, RunId, RunRequest, ScheduleDraft, SchedulePreview, Session, Setup, Stop,
+    Table, VersionedConfig,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -142,8 +143,39 @@ pub async fn stop_run(id: RunId, stop: Stop) -> Reply<Run> {
     read(send(Request::post(&url(&format!("runs/{id}/{action}"))).build()).await?).await
 }
 
-pub async fn rerun(id: RunId, only_failed: bool) -> Reply<Run> {
-    post(&format!("runs/{id}/rerun"), &RerunRequest { only_failed, ..RerunRequest::default() }).await
+pub async fn rerun(id: RunId, request: RerunRequest) -> Reply<Run> {
+    post(&format!("runs/{id}/rerun"), &request).await
+}
+
+pub async fn first_element(id: RunId) -> Reply<Option<Element>> {
+    let page: Page<Element> = get(&format!("runs/{id}/elements?limit=1")).await?;
+    Ok(page.items.into_iter().next())
+}
+
+pub async fn failed_rows(id: RunId, filter: Filter) -> Reply<Page<FailedRow>> {
+    get(&with_query(&format!("runs/{id}/failed-rows"), &filter)).await
+}
+
+pub fn failed_rows_url(id: RunId, element: String, format: &str) -> String {
+    let filter = [("element", element), ("format", format.to_owned())];
+    url(&with_query(&format!("runs/{id}/failed-rows/download"), &filter))
+}
+
+fn state_route(pipeline: &str) -> String {
+    format!("pipelines/{}/state", encode(pipeline))
+}
+
+pub async fn pipeline_state(pipeline: String) -> Reply<PipelineState> {
+    get(&state_route(&pipeline)).await
+}
+
+pub async fn set_cursor(pipeline: String, cursor: String) -> Reply<()> {
+    let state = PipelineState { cursor: Some(cursor), saved_at: None };
+    send(Request::put(&url(&state_route(&pipeline))).json(&state)).await.map(drop)
+}
+
+pub async fn reset_cursor(pipeline: String) -> Reply<()> {
+    send(Request::delete(&url(&state_route(&pipeline))).build()).await.map(drop)
 }
 
 pub async fn history(trigger: String) -> Reply<History> {
@@ -164,6 +196,10 @@ pub async fn tables() -> Reply<Vec<Table>> {
 
 pub async fn rows(table: String, filter: Filter) -> Reply<Rows> {
     get(&with_query(&format!("warehouse/tables/{}/rows", encode(&table)), &filter)).await
+}
+
+pub async fn drop_table(table: String) -> Reply<()> {
+    send(Request::delete(&url(&format!("warehouse/tables/{}", encode(&table)))).build()).await.map(drop)
 }
 
 pub async fn chart(table: String) -> Reply<Chart> {

@@ -34,6 +34,18 @@ pub fn measure(value: f64) -> String {
     }
 }
 
+/// So many a second: `0.25`, `7.9`, `1,204`
+pub fn rate(per_second: f64) -> String {
+    let steps = if per_second >= 10.0 {
+        1.0
+    } else if per_second >= 1.0 {
+        10.0
+    } else {
+        100.0
+    };
+    measure((per_second * steps).round() / steps)
+}
+
 /// `250 ms`, `4.2 s`, `1 min 5 s`
 pub fn length(span: Span) -> String {
     match span.0 {

@@ -71,10 +71,10 @@ pub fn Stat(
 
 /// A table that scrolls sideways where it does not fit, by keyboard too.
 #[component]
-pub fn Scroll(label: &'static str, children: Children) -> impl IntoView {
+pub fn Scroll(#[prop(into)] label: String, children: Children) -> impl IntoView {
     view! {
-        <div class="scroll" tabindex="0" role="group" aria-label=label>
-            <table aria-label=label>{children()}</table>
+        <div class="scroll" tabindex="0" role="group" aria-label=label.clone()>
+            <table aria-label=label.clone()>{children()}</table>
         </div>
     }
 }
@@ -134,6 +134,24 @@ pub fn Tab(
             {move || wrong.get().then(|| view! { " "<span class="flag" role="img" aria-label="has errors">"!"</span> })}
         </a>
     }
+}
+
+/// Moves an item of a list one place, by `-1` or `1`. At the end of the list it stays in reach and does nothing.
+pub fn move_button(
+    item: String,
+    by: isize,
+    is_possible: impl Fn() -> bool + Copy + Send + Sync + 'static,
+    act: impl Fn() + 'static,
+) -> AnyView {
+    let (direction, arrow) = if by < 0 { ("up", "↑") } else { ("down", "↓") };
+    view! {
+        <button
+            type="button" class="quiet" data-move=by.to_string() aria-label=format!("Move {item} {direction}")
+            aria-disabled=move || (!is_possible()).then_some("true")
+            on:click=move |_| if is_possible() { act() }
+        >{arrow}</button>
+    }
+    .into_any()
 }
 
 pub fn link(kind: Kind, name: &str) -> AnyView {

@@ -58,9 +58,13 @@ impl<T: Send + Sync + 'static> Remote<T> {
         self.reply.read().as_ref()?.as_ref().err().cloned()
     }
 
+    pub fn refresh(self) {
+        self.again.notify();
+    }
+
     /// Shows that it is loading, why it failed, or what `show` makes of the answer.
     pub fn view<V: IntoView + 'static>(self, show: impl Fn(&T) -> V + Send + 'static) -> impl IntoView {
-        let retry = Callback::new(move |()| self.again.notify());
+        let retry = Callback::new(move |()| self.refresh());
         move || match &*self.reply.read() {
             None => view! { <Loading/> }.into_any(),
             Some(Err(problem)) => view! { <Failure problem=problem.clone() retry/> }.into_any(),

@@ -1,6 +1,6 @@
 //! Statuses and thread counts. Each has a word or a shape beside its colour.
 
-use heddle_model::{ElementCounts, ElementStatus, LastRun, Run, RunStatus, Stop, Time, Waiting};
+use heddle_model::{ElementCounts, ElementStatus, LastRun, Reason, Run, RunStatus, Stop, Time, Waiting};
 use leptos::prelude::*;
 
 use super::{sentence, soft};
@@ -101,6 +101,9 @@ pub fn progress(counts: ElementCounts) -> AnyView {
 /// Why something waits, with the limit that is to blame in bold.
 pub fn reason(waiting: &Waiting) -> AnyView {
     let message = &waiting.message;
+    if waiting.reason == Reason::Paused {
+        return view! { <strong>"Paused: "</strong>{sentence(message)} }.into_any();
+    }
     match LIMITS.into_iter().find_map(|limit| Some((limit, message.split_once(limit)?))) {
         Some((limit, (before, after))) => {
             view! { {sentence(before)}<strong>{limit}</strong>{sentence(after)} }.into_any()

@@ -67,6 +67,9 @@ pub fn Pairs(
     /// The only values that there are, with their labels.
     #[prop(optional)]
     values: &'static [(&'static str, &'static str)],
+    /// The values are expressions, and there is a row to type in from the start.
+    #[prop(optional)]
+    expressions: bool,
     #[prop(optional, into)] hint: Signal<String>,
 ) -> impl IntoView {
     let remarks = Remarks::new(at);
@@ -88,6 +91,9 @@ pub fn Pairs(
         if untrack(table) != stored {
             pairs.set(stored.iter().map(|(name, value)| new_pair(name, entry.show(value))).collect());
         }
+        if expressions && pairs.read_untracked().is_empty() {
+            pairs.write().push(new_pair("", String::new()));
+        }
     });
     let commit = move || remarks.enter(Value::Object(untrack(table)));
     let add = move |_| {
@@ -106,11 +112,13 @@ pub fn Pairs(
             commit();
             focus_soon(format!("#{}", at.id()));
         };
-        let label = format!("Value of {noun}");
+        let label = format!("{} of {noun}", if expressions { "Expression" } else { "Value" });
         let control = if values.is_empty() {
             view! {
                 <input
-                    aria-label=label placeholder="Value" autocomplete="off" prop:value=value
+                    aria-label=label placeholder=if expressions { "Expression" } else { "Value" } autocomplete="off"
+                    class:code=expressions spellcheck="false" autocapitalize="off" prop:value=value
+                    aria-invalid=move || remarks.invalid_at(name.read().trim()) aria-describedby=remarks.id()
                     on:input=move |event| edit(value, event)
                 />
             }

@@ -1,6 +1,7 @@
 //! What a form holds, and what is wrong with it.
 
 use heddle_model::Problem;
+use leptos::ev::KeyboardEvent;
 use leptos::prelude::*;
 use serde_json::Value;
 use wasm_bindgen::JsCast;
@@ -17,6 +18,9 @@ pub struct Draft {
     pub refused: RwSignal<Vec<Problem>>,
     /// Once the user has tried to send the form, even untouched fields say that they are required.
     pub submitted: RwSignal<bool>,
+    /// Where the keys of this view of the draft start: in a step, in a table, or in a step's table.
+    step: Option<usize>,
+    table: Option<&'static str>,
 }
 
 impl Draft {
@@ -26,7 +30,25 @@ impl Draft {
             found: RwSignal::default(),
             refused: RwSignal::default(),
             submitted: RwSignal::new(false),
+            step: None,
+            table: None,
         }
+    }
+
+    /// The same draft, with keys that start inside one of its `steps`.
+    pub fn in_step(self, index: usize) -> Self {
+        Self { step: Some(index), table: None, ..self }
+    }
+
+    /// The same draft, with keys that start inside a table such as `to`.
+    pub fn inside(self, table: &'static str) -> Self {
+        Self { table: Some(table), ..self }
+    }
+
+    fn path(self, key: &str) -> String {
+        let step = self.step.map(|index| format!("steps.{index}.")).unwrap_or_default();
+        let table = self.table.map(|table| format!("{table}.")).unwrap_or_default();
+        format!("{step}{table}{key}")
     }
 
     pub fn at(self, key: &'static str, label: &'static str) -> Field {
@@ -34,14 +56,15 @@ impl Draft {
     }
 
     pub fn get(self, key: &str) -> Value {
-        json::get(&self.value.read(), key).clone()
+        json::get(&self.value.read(), &self.path(key)).clone()
     }
 
     pub fn text(self, key: &str) -> String {
-        json::get(&self.value.read(), key).as_str().unwrap_or_default().to_owned()
+        json::get(&self.value.read(), &self.path(key)).as_str().unwrap_or_default().to_owned()
     }
 
     pub fn set(self, key: &str, value: Value) {
+        let key = &self.path(key);
         json::set(&mut self.value.write(), key, value);
         self.refused.write().retain(|problem| !problem.is_within(key));
     }
@@ -80,6 +103,16 @@ pub fn focus_soon(selector: String) {
     });
 }
 
+/// For `on:keydown` around fields whose Enter must not save the editor that they stand in.
+pub fn on_enter(act: impl Fn() + 'static) -> impl Fn(KeyboardEvent) + 'static {
+    move |event| {
+        if event.key() == "Enter" && event_target::<HtmlElement>(&event).tag_name() == "INPUT" {
+            event.prevent_default();
+            act();
+        }
+    }
+}
+
 /// One key of a draft.
 #[derive(Clone, Copy)]
 pub struct Field {
@@ -97,7 +130,12 @@ impl Field {
         self.draft.set(self.key, value);
     }
 
+    /// Its key from the top of the draft, as problems have it.
+    pub fn path(self) -> String {
+        self.draft.path(self.key)
+    }
+
     pub fn id(self) -> String {
-        format!("field-{}", self.key.replace('.', "-"))
+        format!("field-{}", self.path().replace('.', "-"))
     }
 }

@@ -20,8 +20,9 @@ impl Remarks {
         let touched = RwSignal::new(false);
         let problems = Memo::new(move |_| {
             // Nobody is scolded for a field that they have not reached yet.
-            let is_due = touched.get() || field.draft.submitted.get() || !field.get().is_null();
-            let is_shown = |problem: &Problem| problem.is_within(field.key) && (is_due || !problem.is_error());
+            let (value, path) = (field.get(), field.path());
+            let is_due = touched.get() || field.draft.submitted.get() || !(value.is_null() || value == "");
+            let is_shown = |problem: &Problem| problem.is_within(&path) && (is_due || !problem.is_error());
             field.draft.problems().into_iter().filter(is_shown).collect()
         });
         Self { field, touched, problems }
@@ -40,9 +41,15 @@ impl Remarks {
         self.problems.read().iter().any(Problem::is_error).then_some("true")
     }
 
+    /// Like [`Self::invalid`], for one entry of a table.
+    pub fn invalid_at(self, name: &str) -> Option<&'static str> {
+        let key = format!("{}.{name}", self.field.path());
+        self.problems.read().iter().any(|problem| problem.is_error() && problem.key == key).then_some("true")
+    }
+
     pub fn view(self, hint: Signal<String>) -> impl IntoView {
         let remark = move |problem: Problem| {
-            let inner_key = problem.key.strip_prefix(self.field.key).and_then(|rest| rest.strip_prefix('.'));
+            let inner_key = problem.key.strip_prefix(&self.field.path()).and_then(|rest| rest.strip_prefix('.'));
             let subject = inner_key.map_or_else(|| self.field.label.to_owned(), |key| format!("`{key}`"));
             let class = if problem.is_error() { "error" } else { "warning" };
             view! { <p class=class>{sentence(&format!("{subject} {}", problem.message))}</p> }
@@ -68,7 +75,7 @@ pub fn Text(
     /// For text in which every character counts.
     #[prop(optional)]
     code: bool,
-    #[prop(optional)] suggestions: Vec<String>,
+    #[prop(optional, into)] suggestions: Signal<Vec<String>>,
     /// What the browser may fill in. The field is masked if that is a password.
     #[prop(default = "off")]
     autocomplete: &'static str,
@@ -88,11 +95,11 @@ pub fn Text(
         remarks.enter(entry.read(&text));
         typed.set(text);
     };
-    let list = (!suggestions.is_empty()).then(|| format!("{}-suggestions", at.id()));
-    let suggestions = list.clone().map(|id| {
-        let options = suggestions.into_iter().map(|text| view! { <option value=text></option> });
-        view! { <datalist id=id>{options.collect_view()}</datalist> }
-    });
+    let list = move || (!suggestions.read().is_empty()).then(|| format!("{}-suggestions", at.id()));
+    let suggestions = move || {
+        let options = suggestions.get().into_iter().map(|text| view! { <option value=text></option> });
+        list().map(|id| view! { <datalist id=id>{options.collect_view()}</datalist> })
+    };
     let control = match lines {
         Some(lines) => view! {
             <textarea

@@ -1,20 +1,27 @@
-//! JSON objects by dotted key, in which null stands for a key that is left out.
+//! JSON objects by dotted key, in which null stands for a key that is left out, and a number for an item of a list.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
 pub fn get<'a>(object: &'a Value, key: &str) -> &'a Value {
-    key.split('.').fold(object, |value, segment| &value[segment])
+    key.split('.').fold(object, |value, segment| match segment.parse::<usize>() {
+        Ok(index) if value.is_array() => &value[index],
+        _ => &value[segment],
+    })
 }
 
 /// Tables that become empty go too, so that clearing a field gives back the object as it was stored.
 pub fn set(object: &mut Value, key: &str, value: Value) {
+    if let Value::Array(items) = object {
+        return set_in_item(items, key, value);
+    }
     let Some(table) = object.as_object_mut() else { return };
     let (first, value) = match key.split_once('.') {
         None => (key, value),
         Some((first, rest)) => {
-            let mut inner = table.remove(first).filter(Value::is_object).unwrap_or_else(|| Map::new().into());
+            let inner = table.remove(first).filter(|inner| inner.is_object() || inner.is_array());
+            let mut inner = inner.unwrap_or_else(|| Map::new().into());
             set(&mut inner, rest, value);
             (first, inner)
         }
@@ -23,6 +30,19 @@ pub fn set(object: &mut Value, key: &str, value: Value) {
         table.remove(first);
     } else {
         table.insert(first.to_owned(), value);
+    }
+}
+
+/// An item keeps its last key, empty, since that key says what kind of item it is.
+fn set_in_item(items: &mut [Value], key: &str, value: Value) {
+    let Some((index, rest)) = key.split_once('.') else { return };
+    let Some(item) = index.parse().ok().and_then(|index: usize| items.get_mut(index)) else { return };
+    let emptied =
+        |(key, value): (&String, &Value)| (key.clone(), if value.is_string() { "".into() } else { Map::new().into() });
+    let shell: Map<String, Value> = item.as_object().into_iter().flatten().map(emptied).collect();
+    set(item, rest, value);
+    if is_blank(item) {
+        *item = shell.into();
     }
 }
 

@@ -6,6 +6,7 @@ mod editor;
 mod entry;
 mod fields;
 mod frame;
+mod insertion;
 mod json;
 
 pub use collections::*;
@@ -14,4 +15,5 @@ pub use editor::*;
 pub use entry::*;
 pub use fields::*;
 pub use frame::*;
+pub use insertion::*;
 pub use json::set as set_key;

@@ -33,12 +33,21 @@ pub fn SettingsPage() -> impl IntoView {
                             entry=Entry::Number placeholder="1" hint=per_trigger_hint
                         />
                     </Card>
-                    <Card title="History">
-                        <Text
-                            at=draft.at("keep_runs", "Runs to Keep") entry=Entry::Number placeholder="1,000"
-                            hint="Ended runs of each trigger and of each pipeline. Blank means 1,000."
-                        />
-                    </Card>
+                    <div class="stack">
+                        <Card title="Pipelines">
+                            <Text
+                                at=draft.at("row_threads", "Row Threads") entry=Entry::Number placeholder="1"
+                                hint="For each pipeline that has no number of its own and is not ordered. \
+                                      Blank means 1."
+                            />
+                        </Card>
+                        <Card title="History">
+                            <Text
+                                at=draft.at("keep_runs", "Runs to Keep") entry=Entry::Number placeholder="1,000"
+                                hint="Ended runs of each trigger and of each pipeline. Blank means 1,000."
+                            />
+                        </Card>
+                    </div>
                 </div>
             </EditorFrame>
         }

@@ -1,18 +1,21 @@
 //! Where a pipeline's rows go, and as what.
 
-use heddle_model::{ElementType, WAREHOUSE};
+use heddle_model::{ElementType, SourceKind, WAREHOUSE};
 use leptos::prelude::*;
 
-use super::warehouse_table;
+use super::mapping::MappingCard;
+use super::preview::Previewer;
+use super::target::{Target, Usage};
+use super::{source_kind, warehouse_table};
 use crate::components::Card;
-use crate::form::{Editor, Entry, Select, Text, choices, named_choices};
+use crate::form::{Editor, Entry, Select, Text, named_choices};
 use crate::format;
 use crate::live::Live;
 use crate::navigation::table_href;
-use crate::pages::sources::sql_sources;
+use crate::pages::sources::source_choices;
 
 #[component]
-pub fn Destination(editor: Editor) -> impl IntoView {
+pub fn Destination(editor: Editor, previewer: Previewer) -> impl IntoView {
     let (live, draft) = (Live::get(), editor.draft);
     let element = Memo::new(move |_| serde_json::from_value::<ElementType>(draft.get("element")).unwrap_or_default());
     let is = move |wanted| move || element.get() == wanted;
@@ -39,7 +42,12 @@ pub fn Destination(editor: Editor) -> impl IntoView {
             stored.config.pipelines.iter().filter(|(_, pipeline)| pipeline.element == ElementType::Calendar);
         named_choices(calendars.map(|(name, _)| name.clone()))
     };
-    let modes = || choices(&[("append", "Append: add the rows"), ("upsert", "Upsert: add or update by key")]);
+    let to = draft.inside("to");
+    let kind = source_kind(to, WAREHOUSE);
+    let is_table = move || kind.get().is_none_or(SourceKind::is_sql);
+    let columns = previewer.columns_before(usize::MAX);
+    let has_cursor = Signal::derive(move || !editor.object.read()["from"]["cursor"].is_null());
+    let usage = Usage::Destination { name: editor.name, has_cursor, element };
     let collected = move || {
         let (stored, name) = (live.stored.read(), editor.name.read());
         let table =
@@ -47,40 +55,31 @@ pub fn Destination(editor: Editor) -> impl IntoView {
         Some(view! { <p><a href=table_href(table)>"Open the collected rows"</a></p> })
     };
     view! {
-        <Card>
-            <Select at=draft.at("element", "Type") blank="Dataset" choices=types hint=meaning/>
-            <Select
-                at=draft.at("to.source", "Write To") blank="The warehouse" default=WAREHOUSE
-                choices=move || sql_sources(live)
-            />
-            <Text
-                at=draft.at("to.table", "Table") code=true placeholder=editor.name
-                hint="Created if need be. Blank means the pipeline's name."
-            />
-            <Show when=is(ElementType::Dataset)>
+        <div class="stack">
+            <Card>
                 <Select
-                    at=draft.at("to.mode", "Mode") blank="Replace: swap all rows at once" default="replace"
-                    choices=modes
+                    at=to.at("source", "Write To") blank="The warehouse" default=WAREHOUSE
+                    choices=move || source_choices(live, |kind| !kind.destination_keys().is_empty())
                 />
-                <Show when=move || draft.text("to.mode") == "upsert">
-                    <Text
-                        at=draft.at("to.key", "Key") entry=Entry::Words code=true placeholder="id"
-                        hint="The columns that identify a row, with commas between them."
+                <Show when=move || is_table() || element.get() != ElementType::Dataset>
+                    <Select at=draft.at("element", "Type") blank="Dataset" choices=types hint=meaning/>
+                </Show>
+                <Target to usage columns/>
+                <Show when=is(ElementType::Metric)>
+                    <Select
+                        at=draft.at("calendar", "Calendar") blank="None" choices=calendars
+                        hint="The chart then sums the values of each period."
                     />
                 </Show>
-            </Show>
-            <Show when=is(ElementType::Metric)>
-                <Select
-                    at=draft.at("calendar", "Calendar") blank="None" choices=calendars
-                    hint="The chart then sums the values of each period."
-                />
-            </Show>
-            <Show when=is(ElementType::Report)>
-                <Text
-                    at=draft.at("keep", "Snapshots to Keep") entry=Entry::Number placeholder="10" hint="Blank means 10."
-                />
-            </Show>
-            {collected}
-        </Card>
+                <Show when=is(ElementType::Report)>
+                    <Text
+                        at=draft.at("keep", "Snapshots to Keep") entry=Entry::Number placeholder="10"
+                        hint="Blank means 10."
+                    />
+                </Show>
+                {collected}
+            </Card>
+            <MappingCard draft previewer/>
+        </div>
     }
 }

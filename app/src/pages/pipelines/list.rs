@@ -1,6 +1,6 @@
 //! The list of pipelines.
 
-use heddle_model::{Kind, Pipeline};
+use heddle_model::{Kind, Pipeline, SourceKind};
 use leptos::prelude::*;
 
 use crate::components::{Card, Column, Header, List, link, links};
@@ -17,8 +17,18 @@ pub fn PipelinesPage() -> impl IntoView {
     };
     let trigger = move |name: &str| read(name, |_, pipeline| pipeline.trigger.clone());
     let origin = move |name: &str| read(name, |_, pipeline| Some(pipeline.from.source.clone()));
-    let destination =
-        |name: &str, pipeline: &Pipeline| Some(format!("{} · {}", pipeline.destination_source(), pipeline.table(name)));
+    let destination = move |name: &str| {
+        live.config(|config| {
+            let pipeline = config.pipelines.get(name)?;
+            let (to, source) = (&pipeline.to, pipeline.destination_source());
+            let place = match config.source_kind(source)? {
+                SourceKind::Http => to.path.as_deref().unwrap_or("/"),
+                SourceKind::Folder => to.file.as_deref()?,
+                _ => pipeline.table(name),
+            };
+            Some(format!("{source} · {place}"))
+        })
+    };
     let columns = vec![
         Column::new("Name", |name| link(Kind::Pipelines, name)).by_name(),
         Column::text("Type", move |name| {
@@ -28,7 +38,7 @@ pub fn PipelinesPage() -> impl IntoView {
             .by_text(move |name| trigger(name).unwrap_or_default()),
         Column::new("Origin", move |name| links(Kind::Sources, &origin(name)))
             .by_text(move |name| origin(name).unwrap_or_default()),
-        Column::text("Destination", move |name| read(name, destination).unwrap_or_default()),
+        Column::text("Destination", move |name| destination(name).unwrap_or_default()),
         Column::fixed("Run", |name| view! { <StartButton kind=Kind::Pipelines name=name.to_owned()/> }.into_any()),
     ];
     view! {
@@ -42,7 +52,7 @@ pub fn PipelinesPage() -> impl IntoView {
                 <List
                     label="Pipelines" rows=move || live.names(Kind::Pipelines) columns query=Query::url()
                     none="There is no pipeline yet. A pipeline reads rows from a data source and writes them to a \
-                          table."
+                          table, a file or an API."
                 />
             </Card>
         </div>

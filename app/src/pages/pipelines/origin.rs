@@ -1,16 +1,31 @@
 //! Where a pipeline's rows come from. Which fields show depends on the kind of its source.
 
-use heddle_model::{Format, Kind, SourceKind, WAREHOUSE};
+use heddle_model::{Format, Kind, PaginateKind, SourceKind, WAREHOUSE};
 use leptos::prelude::*;
 
+use super::preview::Previewer;
+use super::source_kind;
 use crate::components::Card;
-use crate::form::{Draft, Editor, Entry, NameField, Pairs, Select, Text, choices};
-use crate::format;
+use crate::form::{Choices, Draft, Editor, Entry, NameField, Pairs, Select, Text, choices};
 use crate::live::Live;
 use crate::navigation::{NEW, object_href};
+use crate::pages::sources::source_choices;
 
-const FORMATS: &[(&str, &str)] =
-    &[("csv", "CSV"), ("tsv", "TSV"), ("json", "JSON"), ("jsonl", "JSON Lines"), ("lines", "Lines of text")];
+pub(super) const FORMATS: &[(&str, &str)] = &[
+    ("csv", "CSV"),
+    ("tsv", "TSV"),
+    ("json", "JSON"),
+    ("jsonl", "JSON Lines"),
+    ("lines", "Lines of text"),
+    ("xlsx", "Excel workbook"),
+];
+const PAGING: &[(&str, &str)] = &[
+    ("link", "By the Link header"),
+    ("next_url", "By a URL in the reply"),
+    ("token", "By a token in the reply"),
+    ("page", "By page number"),
+    ("offset", "By offset"),
+];
 const COLUMN_TYPES: &[(&str, &str)] = &[
     ("text", "Text"),
     ("integer", "Integer"),
@@ -25,20 +40,17 @@ const COLUMN_TYPES: &[(&str, &str)] = &[
     ("bytes", "Bytes"),
 ];
 
+pub(super) fn built_in_warehouse() -> Choices {
+    vec![(WAREHOUSE.to_owned(), format!("{WAREHOUSE} (built in)"))]
+}
+
 #[component]
-pub fn Origin(editor: Editor) -> impl IntoView {
+pub fn Origin(editor: Editor, previewer: Previewer) -> impl IntoView {
     let (live, draft) = (Live::get(), editor.draft);
-    let kind = Memo::new(move |_| live.config(|config| config.source_kind(&draft.text("from.source"))));
+    let kind = source_kind(draft.inside("from"), "");
     let takes = move |key: &'static str| move || kind.get().is_some_and(|kind| kind.origin_keys().contains(&key));
-    let sources = move || {
-        let stored = live.stored.read();
-        let own = stored
-            .config
-            .sources
-            .iter()
-            .map(|(name, source)| (name.clone(), format!("{name} ({})", format::source_kind(source.kind))));
-        own.chain([(WAREHOUSE.to_owned(), format!("{WAREHOUSE} (built in)"))]).collect()
-    };
+    let sources = move || [source_choices(live, |_| true), built_in_warehouse()].concat();
+    let has_params = move || takes("query")() || takes("path")() || !draft.get("steps").is_null();
     view! {
         <Card>
             <NameField editor hint="Letters, digits, `_` and `-`. The warehouse table gets the same name."/>
@@ -58,8 +70,10 @@ pub fn Origin(editor: Editor) -> impl IntoView {
             </Show>
             <Show when=takes("path")>
                 <Text
-                    at=draft.at("from.path", "Path") code=true placeholder="/accounts" hint="Added to the source's URL."
+                    at=draft.at("from.path", "Path") code=true placeholder="/accounts"
+                    hint="Added to the source's URL. It may hold `{{ cursor }}`, `{{ scheduled_time }}` and parameters."
                 />
+                <Paging draft/>
             </Show>
             <Show when=takes("file")>
                 <Text
@@ -73,15 +87,65 @@ pub fn Origin(editor: Editor) -> impl IntoView {
                     hint="The program on the first line, then one argument on each line. No shell is involved."
                 />
             </Show>
+            <Show when=takes("cursor")>
+                <div class="fields">
+                    <Text
+                        at=draft.at("from.cursor", "Cursor") code=true placeholder="None: all rows"
+                        suggestions=previewer.columns_before(0)
+                        hint="A column that only grows. Each run then reads only the new rows."
+                    />
+                    <Show when=move || !draft.get("from.cursor").is_null()>
+                        <Text
+                            at=draft.at("from.look_back", "Look Back") placeholder="None"
+                            hint="Such as `5s`, behind a time cursor, for rows that commit late."
+                        />
+                    </Show>
+                </div>
+            </Show>
             <Show when=takes("types")><Reading draft kind/></Show>
-            <Show when=move || takes("query")() || !draft.get("params").is_null()>
+            <Show when=move || has_params() || !draft.get("params").is_null()>
                 <Pairs
                     at=draft.at("params", "Parameters") noun="parameter" entry=Entry::Scalar
-                    hint="The query binds each as `:name`, and a run may override it. \
+                    hint="A query binds each as `:name`, and expressions know it by name. A run may override it. \
                           Put a number in quotes to make it text."
                 />
             </Show>
         </Card>
+    }
+}
+
+/// How an API's further pages are found.
+#[component]
+fn Paging(draft: Draft) -> impl IntoView {
+    let draft = draft.inside("from.paginate");
+    let kind = Memo::new(move |_| serde_json::from_value::<PaginateKind>(draft.get("kind")).ok());
+    let takes = move |key: &'static str| move || kind.get().is_some_and(|kind| kind.keys().contains(&key));
+    let by_kind = move |page: &'static str, offset: &'static str| {
+        Signal::derive(move || match kind.get() {
+            Some(PaginateKind::Page) => page.to_owned(),
+            Some(PaginateKind::Offset) => offset.to_owned(),
+            _ => String::new(),
+        })
+    };
+    view! {
+        <Select at=draft.at("kind", "Pages") blank="None: one reply" choices=|| choices(PAGING)/>
+        <div class="fields">
+            <Show when=takes("next")>
+                <Text
+                    at=draft.at("next", "Next Page At") code=true placeholder="/meta/next"
+                    hint="A JSON pointer into the reply."
+                />
+            </Show>
+            <Show when=takes("param")>
+                <Text
+                    at=draft.at("param", "Page Parameter") code=true placeholder=by_kind("page", "offset")
+                    hint="Added to the query string."
+                />
+            </Show>
+            <Show when=takes("start")>
+                <Text at=draft.at("start", "Start At") entry=Entry::Number placeholder=by_kind("1", "0")/>
+            </Show>
+        </div>
     }
 }
 
@@ -101,8 +165,10 @@ fn Reading(draft: Draft, kind: Memo<Option<SourceKind>>) -> impl IntoView {
     let any_set = move |keys: &[&str]| keys.iter().any(|key| !draft.value.read_untracked()["from"][key].is_null());
     let is_json = move || matches!(format.get(), Some(Format::Json | Format::Jsonl)) || any_set(&["rows"]);
     let is_table = move || {
-        matches!(format.get(), Some(Format::Csv | Format::Tsv)) || any_set(&["delimiter", "null", "header_row"])
+        matches!(format.get(), Some(Format::Csv | Format::Tsv | Format::Xlsx))
+            || any_set(&["delimiter", "null", "header_row"])
     };
+    let is_workbook = move || format.get() == Some(Format::Xlsx);
     let format_hint = Signal::derive(move || match kind.get() {
         Some(SourceKind::Command) => "Automatic means JSON Lines.".to_owned(),
         _ => String::new(),
@@ -119,6 +185,9 @@ fn Reading(draft: Draft, kind: Memo<Option<SourceKind>>) -> impl IntoView {
                 />
             </div>
         </Show>
+        <Show when=move || kind.get() == Some(SourceKind::Folder) && (is_workbook() || any_set(&["sheet"]))>
+            <Text at=draft.at("from.sheet", "Sheet") entry=Entry::Verbatim hint="Blank means the only one that has rows."/>
+        </Show>
         <Show when=is_json>
             <Text
                 at=draft.at("from.rows", "Rows At") code=true placeholder="/data"
@@ -127,10 +196,12 @@ fn Reading(draft: Draft, kind: Memo<Option<SourceKind>>) -> impl IntoView {
         </Show>
         <Show when=move || is_text() && is_table()>
             <div class="fields">
-                <Text
-                    at=draft.at("from.delimiter", "Delimiter") entry=Entry::Symbol placeholder="Detected"
-                    hint="`\\t` is a tab."
-                />
+                <Show when=move || !is_workbook() || any_set(&["delimiter"])>
+                    <Text
+                        at=draft.at("from.delimiter", "Delimiter") entry=Entry::Symbol placeholder="Detected"
+                        hint="`\\t` is a tab."
+                    />
+                </Show>
                 <Text
                     at=draft.at("from.null", "Text for NULL") entry=Entry::Symbol
                     hint="Such as `NA`; `\"\"` is empty text."

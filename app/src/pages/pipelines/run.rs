@@ -1,21 +1,89 @@
 //! When and how a pipeline runs, and its runs by itself.
 
-use heddle_model::{Kind, RunId};
+use heddle_model::{Kind, check};
 use leptos::prelude::*;
 
-use crate::components::{Card, keyed};
-use crate::form::{Draft, Editor, Entry, Names, Pairs, Select, Text, named_choices};
+use super::cursor::CursorCard;
+use super::next_run::{NextRun, NextRunCard};
+use super::preview::Previewer;
+use crate::components::Card;
+use crate::form::{Checkbox, Draft, Editor, Entry, Insertable, Names, Select, Syntax, Text, choices, named_choices};
+use crate::format::count;
 use crate::live::Live;
-use crate::pages::runs::{RecentRuns, RunView};
+use crate::pages::runs::PipelineRuns;
 
 #[component]
-pub fn RunTab(
-    editor: Editor,
-    /// What the next run on request is given.
-    request: Draft,
-    /// The run that was last started from this page.
-    started: RwSignal<Option<RunId>>,
-) -> impl IntoView {
+pub fn RunTab(editor: Editor, previewer: Previewer, next_run: NextRun) -> impl IntoView {
+    let (live, Editor { draft, name, .. }) = (Live::get(), editor);
+    let settings = move || view! { <RowThreads editor previewer/><Failures draft/><Membership editor/> };
+    if editor.is_new {
+        return view! { <div class="columns halves">{settings()}</div> }.into_any();
+    }
+    let cursor = Memo::new(move |_| {
+        live.config(|config| config.pipelines.get(&*name.read())?.from.cursor.clone()).unwrap_or_default()
+    });
+    view! {
+        <div class="columns run-tab">
+            <NextRunCard next_run/>
+            <div class="stack runs"><PipelineRuns editor/></div>
+            <div class="stack">
+                <Show when=move || !cursor.read().is_empty()><CursorCard name column=cursor/></Show>
+                {settings()}
+            </div>
+        </div>
+    }
+    .into_any()
+}
+
+#[component]
+fn RowThreads(editor: Editor, previewer: Previewer) -> impl IntoView {
+    let (live, draft) = (Live::get(), editor.draft);
+    let usual = Signal::derive(move || live.config(|config| count(config.settings.row_threads.map_or(1, |n| n.get()))));
+    let hint = Signal::derive(move || {
+        // A saved pipeline has the advice beside its Thread Count.
+        let config = editor.outcome.read();
+        let pipeline = config.pipelines.get(&*editor.name.read()).filter(|_| editor.is_new);
+        let advice = pipeline.map(|pipeline| check::thread_advice(&config, pipeline)).unwrap_or_default();
+        format!("For every run without a Thread Count. Blank follows the settings. {advice}")
+    });
+    view! {
+        <Card title="Threads and order">
+            <Text at=draft.at("threads", "Row Threads") entry=Entry::Number placeholder=usual hint/>
+            <Checkbox at=draft.at("ordered", "Ordered") hint="Rows arrive as they were read, on one thread."/>
+            <Insertable columns=previewer.columns_before(usize::MAX) syntax=Syntax::List>
+                <Text
+                    at=draft.at("partition_by", "Partition By") entry=Entry::Words code=true
+                    hint="Rows with the same values in these columns keep their order."
+                />
+            </Insertable>
+        </Card>
+    }
+}
+
+#[component]
+fn Failures(draft: Draft) -> impl IntoView {
+    view! {
+        <Card title="When it fails">
+            <Select
+                at=draft.at("on_error", "After a Failed Row") blank="Halt" default="halt"
+                choices=|| choices(&[("continue", "Continue with the others")])
+                hint="Either way the row is kept, and the run ends failed."
+            />
+            <div class="fields">
+                <Text
+                    at=draft.at("row_retries", "Row Retries") entry=Entry::Number placeholder="5"
+                    hint="Of one request."
+                />
+                <Text at=draft.at("retries", "Retries") entry=Entry::Number placeholder="0" hint="Of the pipeline."/>
+                <Text at=draft.at("retry_delay", "Retry Delay") placeholder="1s" hint="Doubles each time."/>
+                <Text at=draft.at("timeout", "Timeout") placeholder="Never" hint="Of one attempt: `10m`."/>
+            </div>
+        </Card>
+    }
+}
+
+#[component]
+fn Membership(editor: Editor) -> impl IntoView {
     let (live, Editor { draft, name, .. }) = (Live::get(), editor);
     let siblings = move || {
         let (stored, trigger) = (live.stored.read(), draft.text("trigger"));
@@ -26,54 +94,18 @@ pub fn RunTab(
             .filter(|sibling| *sibling != *name.read())
             .collect()
     };
-    let shown_run = move || {
-        let runs = live.runs.read();
-        let under_way =
-            runs.values().rev().find(|run| !run.status.has_ended() && run.pipeline.as_ref() == Some(&name.read()));
-        under_way.map(|run| run.id).max(started.get())
-    };
-    let runs = move || {
-        view! {
-            {keyed(shown_run, |id| id.map(|id| view! { <RunView id/> }).into_any())}
-            <RecentRuns kind=Kind::Pipelines name=name.get_untracked()/>
-        }
-    };
     view! {
-        <div class="columns halves">
-            <Card title="As an element">
-                <Select
-                    at=draft.at("trigger", "Trigger") blank="None: on request only"
-                    choices=move || named_choices(live.names(Kind::Triggers))
+        <Card title="As an element">
+            <Select
+                at=draft.at("trigger", "Trigger") blank="None: on request only"
+                choices=move || named_choices(live.names(Kind::Triggers))
+            />
+            <Show when=move || !draft.get("trigger").is_null()>
+                <Names
+                    at=draft.at("after", "After") among=siblings
+                    hint="Elements of the same trigger that must have succeeded first."
                 />
-                <Show when=move || !draft.get("trigger").is_null()>
-                    <Names
-                        at=draft.at("after", "After") among=siblings
-                        hint="Elements of the same trigger that must have succeeded first."
-                    />
-                </Show>
-            </Card>
-            <Card title="When it fails">
-                <div class="fields">
-                    <Text
-                        at=draft.at("retries", "Retries") entry=Entry::Number placeholder="0"
-                        hint="It holds no thread between them."
-                    />
-                    <Text at=draft.at("retry_delay", "Retry Delay") placeholder="1s" hint="Doubles with each retry."/>
-                </div>
-                <Text
-                    at=draft.at("timeout", "Timeout") placeholder="Never"
-                    hint="Such as `10m`. Stops an attempt that has lasted this long."
-                />
-            </Card>
-        </div>
-        <Show when=move || !editor.is_new && !draft.get("params").is_null()>
-            <Card title="For the next run on request">
-                <Pairs
-                    at=request.at("params", "Override Parameters") noun="override" entry=Entry::Scalar
-                    hint="To backfill, for example. These are not saved."
-                />
-            </Card>
-        </Show>
-        {(!editor.is_new).then(runs)}
+            </Show>
+        </Card>
     }
 }

@@ -1,11 +1,12 @@
 //! Starting, stopping and repeating runs.
 
-use heddle_model::{Kind, Run, RunRequest, RunStatus, Stop};
+use heddle_model::{Kind, RerunRequest, Run, RunRequest, RunStatus, Stop};
 use leptos::prelude::*;
 
 use super::followed::Followed;
 use crate::api;
 use crate::components::{Prompts, Question, Task};
+use crate::form::Editor;
 use crate::navigation::{LeaveGuard, Navigator, run_href};
 
 /// Starts a run and opens it.
@@ -21,11 +22,26 @@ pub fn StartButton(kind: Kind, name: String, #[prop(optional)] primary: bool) ->
     view! { <button type="button" class:primary=primary aria-label=label on:click=start>"Run now"</button> }
 }
 
+/// Repeats a run. The editor of a pipeline shows the new run by itself; elsewhere it is opened.
+pub(super) fn repeater(
+    followed: Followed,
+    editor: Option<Editor>,
+) -> impl Fn(RerunRequest) + Copy + Send + Sync + 'static {
+    let (task, navigator, guard) = (Task::new(), Navigator::get(), expect_context::<LeaveGuard>());
+    move |request| match editor {
+        // What was mended for these rows must be saved before they run again.
+        Some(editor) => editor.save_and(move || task.attempt(api::rerun(followed.id, request), drop)),
+        None if guard.release() => {
+            task.attempt(api::rerun(followed.id, request), move |run: Run| navigator.go(&run_href(run.id)));
+        }
+        None => {}
+    }
+}
+
 #[component]
-pub fn RunActions(followed: Followed) -> impl IntoView {
+pub fn RunActions(followed: Followed, editor: Option<Editor>) -> impl IntoView {
     let Followed { id, run, is_over, .. } = followed;
-    let (task, prompts, navigator, guard) =
-        (Task::new(), Prompts::get(), Navigator::get(), expect_context::<LeaveGuard>());
+    let (task, prompts) = (Task::new(), Prompts::get());
     let stop = move |stop: Stop| task.attempt(api::stop_run(id, stop), drop);
     let cancel = Callback::new(move |()| stop(Stop::Cancel));
     let ask_to_cancel = move |_| {
@@ -37,11 +53,8 @@ pub fn RunActions(followed: Followed) -> impl IntoView {
             on_yes: cancel,
         });
     };
-    let rerun = move |only_failed: bool| {
-        if guard.release() {
-            task.attempt(api::rerun(id, only_failed), move |run: Run| navigator.go(&run_href(run.id)));
-        }
-    };
+    let repeat = repeater(followed, editor);
+    let rerun = move |only_failed: bool| repeat(RerunRequest { only_failed, ..RerunRequest::default() });
     let is_partial = move || run.with(|run| run.status != RunStatus::Succeeded && run.elements.succeeded != 0);
     view! {
         <div class="actions">

@@ -5,14 +5,17 @@ use leptos::prelude::*;
 
 use super::actions::RunActions;
 use super::elements::{ElementList, WaitingList};
+use super::failed_rows::FailedRows;
 use super::followed::Followed;
 use super::history::{cause, run_length};
 use super::log::Log;
+use super::row_progress::RowProgress;
 use super::summary::Summary;
 use super::timeline::Timeline;
 use crate::components::*;
+use crate::form::Editor;
 use crate::format;
-use crate::navigation::{Query, object_href};
+use crate::navigation::{Query, object_href, run_href};
 
 pub fn run_page(id: String) -> impl IntoView {
     match id.parse() {
@@ -22,18 +25,24 @@ pub fn run_page(id: String) -> impl IntoView {
 }
 
 #[component]
-pub fn RunView(id: RunId, #[prop(optional)] is_page: bool) -> impl IntoView {
+pub fn RunView(
+    id: RunId,
+    #[prop(optional)] is_page: bool,
+    /// The pipeline editor that it stands in, which has room for its rows only.
+    #[prop(optional)]
+    editor: Option<Editor>,
+) -> impl IntoView {
     let followed = Followed::new(id);
     let is_missing = move || is_page && followed.fetched.problem().is_some_and(|problem| problem.status == 404);
     view! {
         <Show when=move || !is_missing() fallback=|| view! { <Missing what="run" back="runs"/> }>
-            {followed.fetched.once_loaded(move || view! { <Loaded followed is_page/> }.into_any())}
+            {followed.fetched.once_loaded(move || view! { <Loaded followed is_page editor/> }.into_any())}
         </Show>
     }
 }
 
 #[component]
-fn Loaded(followed: Followed, is_page: bool) -> impl IntoView {
+fn Loaded(followed: Followed, is_page: bool, editor: Option<Editor>) -> impl IntoView {
     let Followed { id, run, live, .. } = followed;
     let title = run.with_untracked(|run| {
         if !is_page {
@@ -60,16 +69,36 @@ fn Loaded(followed: Followed, is_page: bool) -> impl IntoView {
         let warnings = run.warnings.iter().take(5).map(|warning| note("warn", warning));
         run.error.iter().map(|error| note("bad", error)).chain(warnings).chain(params).collect_view()
     };
-    let log_query = Query::default();
+    let repeated = run.read_untracked().repeats.map(|repeats| {
+        let what = if repeats.failed_rows { "Repeats the failed rows of " } else { "Repeats " };
+        view! { <p class="note info">{what}<a href=run_href(repeats.run)>"run #"{repeats.run}</a>"."</p> }
+    });
+    let figures = match run.read_untracked().pipeline.clone() {
+        Some(element) => view! { <RowProgress followed element/> }.into_any(),
+        None => view! { <Summary followed/> }.into_any(),
+    };
+    let has_failed_rows = move || run.read().rows_failed != 0;
     view! {
         <header class="header">
             {title}
             <span role="status">{move || run_pill(&run.read())}</span>
             <span class="soft">{timing}</span>
-            <RunActions followed/>
+            <RunActions followed editor/>
         </header>
         {notes}
-        <Summary followed/>
+        {repeated}
+        {figures}
+        <Show when=has_failed_rows><FailedRows followed editor/></Show>
+        {editor.is_none().then(|| view! { <Course followed/> })}
+    }
+}
+
+/// What each element did, and when.
+#[component]
+fn Course(followed: Followed) -> impl IntoView {
+    let run = followed.run;
+    let log_query = Query::default();
+    view! {
         <Show when=move || followed.has_elements() fallback=|| view! { <Loading/> }>
             <Card title="Timeline"><Timeline followed/></Card>
             <Show when=move || run.read().elements.queued != 0>

@@ -106,12 +106,19 @@ fn notes(element: &Element) -> AnyView {
     let attempts = (element.attempts.len() > 1).then(|| note("soft", &format!("{} attempts", element.attempts.len())));
     let failed = (element.rows_failed != 0)
         .then(|| note("error", &format!("{} failed", format::counted(element.rows_failed, "row"))));
+    let is_threaded = element.status == ElementStatus::Running && element.row_threads > 1;
+    let threads = is_threaded.then(|| {
+        note("soft", &format!("{} of {} row threads busy", count(element.busy_threads), count(element.row_threads)))
+    });
+    let held_back = element.held_back.iter().map(|waiting| note("soft", &waiting.message));
     let warnings = element.warnings.iter().map(|warning| note("warning", warning));
     element
         .error
         .iter()
         .map(|error| note(tone, error))
         .chain(failed)
+        .chain(threads)
+        .chain(held_back)
         .chain(warnings)
         .chain(attempts)
         .collect_view()

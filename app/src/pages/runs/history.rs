@@ -38,16 +38,11 @@ pub fn RunsPage() -> impl IntoView {
     }
 }
 
-/// The runs of one trigger, or the runs of one pipeline by itself.
 #[component]
-pub fn RecentRuns(kind: Kind, name: String) -> impl IntoView {
-    let (key, aside) = match kind {
-        Kind::Triggers => ("trigger", ""),
-        _ => ("pipeline", "of this pipeline by itself, outside its trigger"),
-    };
+pub fn TriggerRuns(name: String) -> impl IntoView {
     view! {
-        <Card title="Recent runs" aside>
-            <RunList query=Query::default() filter=move || vec![(key, name.clone())] page_rows=20/>
+        <Card title="Recent runs">
+            <RunList query=Query::default() filter=move || vec![("trigger", name.clone())] page_rows=20/>
         </Card>
     }
 }

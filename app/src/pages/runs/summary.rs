@@ -5,7 +5,7 @@ use leptos::prelude::*;
 
 use super::followed::Followed;
 use crate::components::{Stat, link, soft, thread_squares};
-use crate::format::{count, measure};
+use crate::format::{self, count};
 
 const SOURCES_SHOWN: usize = 6;
 
@@ -44,11 +44,7 @@ pub fn Summary(followed: Followed) -> impl IntoView {
         let rate = rows() as f64 / run.seconds.max(0.001);
         let failed = (run.rows_failed != 0).then(|| format!(", {} failed", count(run.rows_failed)));
         let verb = if is_over.get() { "written" } else { "read" };
-        format!(
-            "{verb}, {} per second{}",
-            measure(if rate >= 10.0 { rate.round() } else { rate }),
-            failed.unwrap_or_default()
-        )
+        format!("{verb}, {} per second{}", format::rate(rate), failed.unwrap_or_default())
     };
     let sources = move || {
         let sources = &run.read().limits.sources;

@@ -4,6 +4,7 @@ use heddle_model::{Config, ConnectionTest, Kind, SourceKind, Span};
 use leptos::prelude::*;
 use serde_json::{Value, json};
 
+use super::login::{self, Login};
 use super::usage::{Holders, Users};
 use crate::api::{self, Reply};
 use crate::components::{Card, Failure, Missing, Task, sentence};
@@ -16,6 +17,7 @@ fn kind_of(source: &Value) -> Option<SourceKind> {
 }
 
 fn tidy(_: &Config, source: &mut Value) {
+    login::tidy(source);
     let Some(kind) = kind_of(source) else { return };
     for key in SourceKind::ALL.iter().flat_map(|other| other.connection_keys()) {
         if !kind.connection_keys().contains(key) {
@@ -70,11 +72,14 @@ fn Connection(editor: Editor) -> impl IntoView {
     view! {
         <NameField editor/>
         <Select at=draft.at("kind", "Kind") choices=kinds/>
-        <Show when=is(SourceKind::Postgres)>
+        <Show when=move || is(SourceKind::Postgres)() || is(SourceKind::Mysql)()>
             <Text
-                at=draft.at("url", "URL") code=true placeholder="postgres://user:password@host/database"
+                at=draft.at("url", "URL") code=true
+                placeholder=Signal::derive(move || format!("{}://user:password@host/database", draft.text("kind")))
                 hint="A password is stored encrypted and never shown again. \
-                      `${NAME}` reads the server's environment instead."
+                      `${NAME}` reads the server's environment instead. \
+                      For TLS that checks the server, add `?sslmode=verify-full`, and \
+                      `&sslrootcert=ca.pem` for a private authority."
             />
         </Show>
         <Show when=is(SourceKind::Http)>
@@ -82,10 +87,15 @@ fn Connection(editor: Editor) -> impl IntoView {
                 at=draft.at("url", "URL") code=true placeholder="https://example.com/api"
                 hint="Each pipeline adds its path to this."
             />
+            <Login draft=draft.inside("auth")/>
             <Pairs
                 at=draft.at("headers", "Headers") noun="header"
                 hint="Values are stored encrypted and never shown again. \
                       `Bearer ${NAME}` reads the server's environment instead."
+            />
+            <Text
+                at=draft.at("ca_file", "CA File") code=true
+                hint="Optional. A PEM file on the server with a private authority, trusted beside the system's."
             />
         </Show>
         <Show when=is(SourceKind::Sqlite)>
@@ -94,7 +104,7 @@ fn Connection(editor: Editor) -> impl IntoView {
         <Show when=is(SourceKind::Folder)>
             <Text
                 at=draft.at("path", "Folder") code=true placeholder="data"
-                hint="On the server. Pipelines read only files inside it."
+                hint="On the server. Pipelines read and write only files inside it."
             />
         </Show>
         <Show when=is(SourceKind::Command)>
@@ -123,7 +133,7 @@ fn Test(editor: Editor) -> impl IntoView {
     };
     // An answer speaks only for the connection that was tested.
     let is_current = move |source: &Value| {
-        ["kind", "url", "path", "headers"].iter().all(|key| source[key] == editor.object.read()[key])
+        ["kind", "url", "path", "headers", "auth", "ca_file"].iter().all(|key| source[key] == editor.object.read()[key])
     };
     let outcome = move || match tested.get().filter(|(source, _)| is_current(source))?.1 {
         Ok(ConnectionTest { ok, message, seconds }) => {

@@ -13,6 +13,17 @@ use crate::format::{self, measure};
 
 const MAX_LABELS: usize = 6;
 
+/// The nth series' own stroke, so that colour is not all that tells it: solid, dashes, dots, then dashes among dots.
+fn dashes(nth: usize) -> String {
+    match nth {
+        0 => "none".to_owned(),
+        1 => "7 6".to_owned(),
+        2 => "0.1 5".to_owned(),
+        3 => "16 6".to_owned(),
+        _ => format!("{} 5{}", if nth.is_multiple_of(2) { 7 } else { 16 }, " 0.1 5".repeat(nth / 2 - 1)),
+    }
+}
+
 /// Where times and values lie in the plot, from 0 to 100.
 #[derive(Clone, PartialEq)]
 struct Scales {
@@ -116,7 +127,10 @@ fn readout(chart: &Chart, scales: &Scales, pointed: Option<Time>) -> AnyView {
         let name = series.dimension.clone().unwrap_or_else(|| "value".to_owned());
         view! {
             <li>
-                <span class=format!("threads {}", colour(nth))><i class="busy"></i></span>{name}<strong>{value}</strong>
+                <svg class=format!("stroke {}", colour(nth)) aria-hidden="true">
+                    <path d="M1 4H47" stroke-dasharray=dashes(nth)/>
+                </svg>
+                {name}<strong>{value}</strong>
             </li>
         }
     });
@@ -160,7 +174,7 @@ fn marks(chart: &Chart, scales: &Scales) -> AnyView {
             None if series.points.len() == 1 => ("line dot", series.points.iter().enumerate().map(corner).collect()),
             None => ("line", series.points.iter().enumerate().map(corner).collect()),
         };
-        view! { <path class=format!("{shape} {}", colour(nth)) d=outline/> }
+        view! { <path class=format!("{shape} {}", colour(nth)) d=outline stroke-dasharray=dashes(nth)/> }
     });
     series.collect_view().into_any()
 }

@@ -1,6 +1,6 @@
 //! One table of the warehouse: its rows, which the server searches, sorts and pages.
 
-use heddle_model::{ElementType, Kind, Table, Time};
+use heddle_model::{ElementType, Kind, Table, Time, WAREHOUSE};
 use leptos::prelude::*;
 
 use super::chart::MetricChart;
@@ -8,7 +8,7 @@ use crate::api;
 use crate::components::*;
 use crate::format::{self, counted};
 use crate::live::Live;
-use crate::navigation::Query;
+use crate::navigation::{Navigator, Query};
 
 pub fn table_page(name: String) -> impl IntoView {
     let (live, tables, name) = (Live::get(), super::tables(), StoredValue::new(name));
@@ -43,7 +43,41 @@ pub fn table_page(name: String) -> impl IntoView {
         }
         .into_any()
     };
-    view! { <div class="page"><Header title=name.get_value()>{facts}</Header>{tables.once_loaded(content)}</div> }
+    view! {
+        <div class="page">
+            <Header title=name.get_value()>
+                {facts}
+                <Show when=move || table.read().is_some()><DropButton name=name.get_value()/></Show>
+            </Header>
+            {tables.once_loaded(content)}
+        </div>
+    }
+}
+
+#[component]
+fn DropButton(name: String) -> impl IntoView {
+    let (task, prompts, navigator, name) = (Task::new(), Prompts::get(), Navigator::get(), StoredValue::new(name));
+    let on_yes = Callback::new(move |()| {
+        task.attempt(api::drop_table(name.get_value()), move |()| {
+            prompts.tell(format!("Dropped {}.", name.read_value()));
+            navigator.replace(WAREHOUSE);
+        });
+    });
+    let ask = move |_| {
+        prompts.ask(Question {
+            title: format!("Drop the table {}?", name.read_value()),
+            consequence: "Its rows are deleted for good. Its pipeline makes it anew on the next run; \
+                          if that has a cursor, reset it to collect the old rows again.",
+            yes: "Drop table",
+            no: "Keep it",
+            on_yes,
+        });
+    };
+    view! {
+        <div class="actions">
+            <button type="button" aria-disabled=move || task.aria_busy() on:click=ask>"Drop table"</button>
+        </div>
+    }
 }
 
 #[component]

@@ -1,0 +1,83 @@
+//! How far a pipeline has read: seeing, setting and resetting its cursor.
+
+use heddle_model::{PipelineState, Problem};
+use leptos::prelude::*;
+use serde_json::{Value, json};
+
+use crate::api::{self, Reply};
+use crate::components::{Card, Prompts, Question, Task, ago, fetch};
+use crate::form::{Draft, Text, on_enter};
+use crate::live::Live;
+use crate::timing::throttled;
+
+#[component]
+pub fn CursorCard(name: Memo<String>, #[prop(into)] column: Signal<String>) -> impl IntoView {
+    let (live, prompts, task, draft) = (Live::get(), Prompts::get(), Task::new(), Draft::new(json!({})));
+    let at = draft.at("cursor", "New Value");
+    // A trigger's run moves it without changing its own status.
+    let moved = throttled(1_000, move || live.runs.track());
+    let state = fetch(move || {
+        moved.track();
+        column.track();
+        api::pipeline_state(name.get())
+    });
+    let settle = move |done: &'static str| {
+        move |reply: Reply<()>| match reply {
+            Ok(()) => {
+                at.set(Value::Null);
+                draft.submitted.set(false);
+                prompts.tell(done.to_owned());
+                state.refresh();
+            }
+            Err(problem) => prompts.complain(&problem),
+        }
+    };
+    let set = Callback::new(move |()| {
+        task.run(api::set_cursor(name.get(), draft.text("cursor")), settle("The cursor is set."));
+    });
+    let reset = Callback::new(move |()| task.run(api::reset_cursor(name.get()), settle("The cursor is reset.")));
+    let ask_to_set = move || {
+        if at.get().is_null() {
+            draft.refused.set(vec![Problem::error(at.key, "is required")]);
+            draft.submitted.set(true);
+            return;
+        }
+        prompts.ask(Question {
+            title: format!("Set the cursor to {}?", draft.text("cursor")),
+            consequence: "The next run reads the rows from that value on. \
+                          An earlier value copies rows again, and a later one skips rows.",
+            yes: "Set the cursor",
+            no: "Keep it",
+            on_yes: set,
+        });
+    };
+    let ask_to_reset = move |_| {
+        prompts.ask(Question {
+            title: format!("Reset the cursor of {}?", name.get()),
+            consequence: "The next run reads all rows again. A destination that appends gets them twice.",
+            yes: "Reset the cursor",
+            no: "Keep it",
+            on_yes: reset,
+        });
+    };
+    let saved = state.view(move |PipelineState { cursor, saved_at }| match cursor.clone() {
+        Some(cursor) => {
+            let when = saved_at.map(|time| move || view! { "saved "{ago(time, live.now())} });
+            view! { <strong><code>{cursor}</code></strong>" "<span class="soft">{when}</span> }.into_any()
+        }
+        None => "None is saved, so the next run reads all rows.".into_any(),
+    });
+    let is_saved = move || state.with(|state| state.cursor.is_some()) == Some(true);
+    view! {
+        <Card title="Cursor" aside=column>
+            <div class="saved-cursor">{saved}</div>
+            <div on:keydown=on_enter(ask_to_set)>
+                <Text at code=true hint="As the column has it, such as `1042` or `2026-01-31 02:00:00`."/>
+                <div class="buttons">
+                    <button type="button" on:click=move |_| ask_to_set()>"Set"</button>
+                    <Show when=is_saved><button type="button" on:click=ask_to_reset>"Reset"</button></Show>
+                </div>
+            </div>
+        </Card>
+    }
+}

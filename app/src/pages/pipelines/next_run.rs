@@ -1,0 +1,122 @@
+//! What the next run on request is given, which is not saved: its Thread Count and its parameters.
+
+use heddle_model::{Config, Kind, Pipeline, Problem, RunRequest, check};
+use leptos::prelude::*;
+use serde_json::json;
+
+use crate::api;
+use crate::components::{Card, Tabs, Task, sentence};
+use crate::form::{Draft, Editor, Entry, Pairs, Text, on_enter};
+use crate::format::{count, counted};
+use crate::navigation::Navigator;
+
+/// Not `threads`, since the pipeline's own field of that name is on the same page.
+const THREAD_COUNT: &str = "thread_count";
+
+#[derive(Clone, Copy)]
+pub struct NextRun {
+    editor: Editor,
+    draft: Draft,
+    task: Task,
+    tabs: Tabs,
+    navigator: Navigator,
+}
+
+impl NextRun {
+    pub fn new(editor: Editor, tabs: Tabs) -> Self {
+        let next = Self { editor, draft: Draft::new(json!({})), task: Task::new(), tabs, navigator: Navigator::get() };
+        Effect::new(move || next.draft.found.set(next.read().1));
+        next
+    }
+
+    /// Reads the pipeline as saving would leave it.
+    fn with_pipeline<T: Default>(self, read: impl FnOnce(&Config, &Pipeline) -> T) -> T {
+        let config = self.editor.outcome.read();
+        config.pipelines.get(&*self.editor.name.read()).map(|pipeline| read(&config, pipeline)).unwrap_or_default()
+    }
+
+    fn read(self) -> (RunRequest, Vec<Problem>) {
+        let mut problems = Vec::new();
+        let typed = json!({ "threads": self.draft.get(THREAD_COUNT) });
+        let threads = check::decode::<RunRequest>("", &typed, &mut problems).and_then(|request| request.threads);
+        problems.iter_mut().for_each(|problem| THREAD_COUNT.clone_into(&mut problem.key));
+        if threads.is_some() {
+            problems.extend(self.with_pipeline(|config, pipeline| {
+                check::thread_count(config, &self.editor.name.read(), pipeline, threads, THREAD_COUNT)
+            }));
+        }
+        let params = serde_json::from_value(self.draft.get("params")).unwrap_or_default();
+        problems.extend(check::params("params", &params));
+        (RunRequest { threads, params }, problems)
+    }
+
+    fn start(self) {
+        let show = move || {
+            if !self.tabs.is("run") {
+                self.navigator.go(&self.tabs.href("run"));
+            }
+        };
+        let (request, problems) = self.read();
+        self.draft.found.set(problems);
+        if !self.draft.submit() {
+            return show();
+        }
+        self.editor.save_and(move || {
+            self.task.attempt(api::start_run(Kind::Pipelines, self.editor.name.get(), request), move |_| show());
+        });
+    }
+
+    pub fn button<Label: IntoView + 'static>(self, label: Label, is_primary: bool) -> AnyView {
+        view! {
+            <button
+                type="button" class:primary=is_primary aria-disabled=move || self.task.aria_busy()
+                on:click=move |_| self.start()
+            >{label}</button>
+        }
+        .into_any()
+    }
+}
+
+/// Where the number comes from that a blank Thread Count stands for.
+fn usual_threads(config: &Config, pipeline: &Pipeline) -> String {
+    let origin = match (pipeline.ordered, pipeline.threads, config.settings.row_threads) {
+        (true, ..) => "since the pipeline is ordered",
+        (_, Some(_), _) => "the pipeline's Row Threads",
+        (_, _, Some(_)) => "the Row Threads of the settings",
+        _ => "the default",
+    };
+    format!("For this run only. Blank means {}, {origin}.", count(config.row_threads(pipeline, None)))
+}
+
+#[component]
+pub fn NextRunCard(next_run: NextRun) -> impl IntoView {
+    let NextRun { editor, draft, .. } = next_run;
+    let threads = move |asked| next_run.with_pipeline(|config, pipeline| config.row_threads(pipeline, asked));
+    let label = move || {
+        let (request, problems) = next_run.read();
+        let verb = if editor.unsaved.get() { "Save and run" } else { "Run" };
+        match problems.iter().any(Problem::is_error) {
+            true => format!("{verb} with this Thread Count"),
+            false => format!("{verb} with {}", counted(threads(request.threads), "thread")),
+        }
+    };
+    view! {
+        <Card title="Next run">
+            <div on:keydown=on_enter(move || next_run.start())>
+                <Text
+                    at=draft.at(THREAD_COUNT, "Thread Count") entry=Entry::Number
+                    placeholder=Signal::derive(move || count(threads(None)))
+                    hint=Signal::derive(move || next_run.with_pipeline(usual_threads))
+                />
+                <p class="note info advice">{move || sentence(&next_run.with_pipeline(check::thread_advice))}</p>
+                <Show when=move || !editor.draft.get("params").is_null() || !draft.get("params").is_null()>
+                    <Pairs
+                        at=draft.at("params", "Override Parameters") noun="override" entry=Entry::Scalar
+                        hint="To backfill, for example. These are not saved."
+                    />
+                </Show>
+                {next_run.button(label, true)}
+            </div>
+        </Card>
+    }
+}

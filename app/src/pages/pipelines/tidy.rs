@@ -1,0 +1,59 @@
+//! Takes out of a pipeline the keys that its other keys make meaningless.
+
+use heddle_model::{Config, PaginateKind, SourceKind, WAREHOUSE, WriteMode};
+use serde_json::Value;
+
+use crate::form::set_key;
+
+pub fn tidy(config: &Config, pipeline: &mut Value) {
+    let element = pipeline["element"].as_str().unwrap_or("dataset");
+    let from = &pipeline["from"];
+    let origin_keys = kind_of(config, from, "").map(SourceKind::origin_keys);
+    let has_cursor = !from["cursor"].is_null() && origin_keys.is_none_or(|keys| keys.contains(&"cursor"));
+    let paging = serde_json::from_value(from["paginate"]["kind"].clone()).map(PaginateKind::keys).unwrap_or_default();
+    let conditional = [
+        ("keep", element == "report"),
+        ("calendar", element == "metric"),
+        ("to.mode", element == "dataset"),
+        ("to.key", element == "dataset"),
+        ("after", !pipeline["trigger"].is_null()),
+        ("from.look_back", has_cursor),
+    ];
+    let mut meaningless: Vec<String> =
+        conditional.iter().filter(|(_, applies)| !applies).map(|(key, _)| key.to_string()).collect();
+    meaningless.extend(others("from", origin_keys, SourceKind::ALL.map(SourceKind::origin_keys)));
+    meaningless.extend(others("from.paginate", Some(paging), PaginateKind::ALL.map(PaginateKind::keys)));
+    meaningless.extend(in_destination(config, "to", &pipeline["to"], has_cursor));
+    for (index, step) in pipeline["steps"].as_array().into_iter().flatten().enumerate() {
+        if let Some(write) = step.get("write") {
+            meaningless.extend(in_destination(config, &format!("steps.{index}.write"), write, true));
+        }
+        if let Some(kind) = kind_of(config, &step["lookup"], "") {
+            let keys: &[&str] = if kind.is_sql() { &["path", "rows"] } else { &["query"] };
+            meaningless.extend(keys.iter().map(|key| format!("steps.{index}.lookup.{key}")));
+        }
+    }
+    meaningless.iter().for_each(|key| set_key(pipeline, key, Value::Null));
+}
+
+/// Whether a key means anything in this mode. A blank mode follows the key where rows are written in parts.
+pub fn takes_key(mode: &Value, is_incremental: bool) -> bool {
+    serde_json::from_value(mode.clone()).map_or(is_incremental, WriteMode::needs_key)
+}
+
+fn kind_of(config: &Config, table: &Value, blank: &str) -> Option<SourceKind> {
+    config.source_kind(table["source"].as_str().unwrap_or(blank))
+}
+
+fn in_destination(config: &Config, table: &str, to: &Value, is_incremental: bool) -> Vec<String> {
+    let own = kind_of(config, to, WAREHOUSE).map(SourceKind::destination_keys);
+    let mut keys = others(table, own, SourceKind::ALL.map(SourceKind::destination_keys));
+    keys.extend((!takes_key(&to["mode"], is_incremental)).then(|| format!("{table}.key")));
+    keys
+}
+
+/// The keys of a table that only other kinds have. There are none while its own kind is not known.
+fn others<const N: usize>(table: &str, own: Option<&[&str]>, all: [&[&str]; N]) -> Vec<String> {
+    let foreign = all.into_iter().flatten().filter(|key| own.is_some_and(|own| !own.contains(key)));
+    foreign.map(|key| format!("{table}.{key}")).collect()
+}
