@@ -10,15 +10,25 @@ export class GatedApi {
   readonly replies = new Map<string, object | null>();
   /** The path of every request so far. */
   readonly asked: string[] = [];
+  /** Every request that was not a GET. */
+  readonly written: { method?: string; path: string; key?: string; body: string }[] = [];
+  /** The most requests that were ever held at once. */
+  peak = 0;
   private readonly waiting = new Map<ServerResponse, string>();
   private isOpen = false;
 
   private readonly server = createServer((request, response) => {
-    const path = request.url ?? "/";
-    this.asked.push(path);
-    this.waiting.set(response, path);
-    response.on("close", () => this.waiting.delete(response));
-    if (this.isOpen) this.open();
+    const { method, url: path = "/", headers } = request;
+    let body = "";
+    request.setEncoding("utf8").on("data", (chunk) => (body += chunk));
+    request.on("end", () => {
+      this.asked.push(path);
+      if (method !== "GET") this.written.push({ method, path, key: headers["idempotency-key"]?.toString(), body });
+      this.waiting.set(response, path);
+      this.peak = Math.max(this.peak, this.held);
+      response.on("close", () => this.waiting.delete(response));
+      if (this.isOpen) this.answer();
+    });
   });
 
   async listen(): Promise<void> {
@@ -35,10 +45,21 @@ export class GatedApi {
 
   open(): void {
     this.isOpen = true;
+    this.answer();
+  }
+
+  /** Answers what is held now, and leaves the gate as it is. */
+  answer(): void {
     for (const [response, path] of this.waiting) {
       const reply = this.replies.has(path) ? this.replies.get(path) : [1, 2].map((id) => ({ id, path }));
       response.writeHead(reply ? 200 : 404, { "content-type": "application/json" }).end(JSON.stringify(reply));
     }
+    this.waiting.clear();
+  }
+
+  /** Answers what is held now with a 429. */
+  askForPause(seconds: number): void {
+    for (const response of this.waiting.keys()) response.writeHead(429, { "retry-after": seconds }).end();
     this.waiting.clear();
   }
 

@@ -56,16 +56,25 @@ export const test = base.extend<Fixtures>({
   },
 });
 
-export const field = (page: Page, label: string): Locator => page.getByLabel(label, { exact: true });
+export const field = (within: Page | Locator, label: string): Locator => within.getByLabel(label, { exact: true });
 export const button = (within: Page | Locator, name: string) => within.getByRole("button", { name, exact: true });
 export const link = (within: Page | Locator, name: string): Locator => within.getByRole("link", { name, exact: true });
 export const figure = (page: Page, name: string): Locator => page.getByRole("group", { name, exact: true });
+export const card = (page: Page, name: string): Locator => page.getByRole("region", { name, exact: true });
 export const menu = (page: Page, name: string): Locator => link(page.getByRole("navigation", { name: "Main" }), name);
 export const title = (page: Page): Locator => page.getByRole("heading", { level: 1 });
 export const runStatus = (page: Page): Locator => page.locator("header").getByRole("status");
 
 export function rows(page: Page, table: string): Locator {
   return page.getByRole("table", { name: table, exact: true }).locator("tbody tr");
+}
+
+export async function fill(page: Page, values: Record<string, string>): Promise<void> {
+  for (const [label, value] of Object.entries(values)) await field(page, label).fill(value);
+}
+
+export async function choose(page: Page, values: Record<string, string>): Promise<void> {
+  for (const [label, value] of Object.entries(values)) await field(page, label).selectOption(value);
 }
 
 export async function save(page: Page): Promise<void> {
@@ -84,9 +93,9 @@ export function nightly(api: GatedApi, elements: string[], threads = 1): Record<
   };
 }
 
-/** Runs a trigger to its end, and gives the run's number. */
-export async function runToEnd(server: Server, trigger: string): Promise<number> {
-  const { id } = await server.api<{ id: number }>("POST", `triggers/${trigger}/runs`);
+/** Runs a trigger or a pipeline to its end, and gives the run's number. */
+export async function runToEnd(server: Server, name: string, kind = "triggers"): Promise<number> {
+  const { id } = await server.api<{ id: number }>("POST", `${kind}/${name}/runs`);
   await expect.poll(async () => (await server.api("GET", `runs/${id}`)).ended_at, { intervals: [100] }).toBeTruthy();
   return id;
 }

@@ -1,7 +1,7 @@
 // The real binary, on a free port and with a folder of its own.
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtemp, rm } from "node:fs/promises";
+import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 
@@ -56,6 +56,14 @@ export class Server {
   /** Saves objects in order, by routes such as `sources/sales`. */
   async seed(objects: Record<string, object>): Promise<void> {
     for (const [route, object] of Object.entries(objects)) await this.api("PUT", route, object);
+  }
+
+  /** Writes a file, and makes its folder the source `files`. */
+  async addFile(name: string, text: string): Promise<void> {
+    const path = join(this.folder, "files");
+    await mkdir(path, { recursive: true });
+    await writeFile(join(path, name), text);
+    await this.seed({ "sources/files": { kind: "folder", path } });
   }
 
   async stop(): Promise<void> {

@@ -1,7 +1,7 @@
 import { AxeBuilder } from "@axe-core/playwright";
 import type { Page } from "@playwright/test";
 import type { GatedApi } from "../support/far-ends";
-import { button, expect, field, menu, nightly, runToEnd, test, title } from "../support/fixtures";
+import { button, choose, expect, field, figure, link, menu, nightly, rows, runToEnd, test, title } from "../support/fixtures";
 import type { Server } from "../support/server";
 
 const LOOKS = {
@@ -67,12 +67,31 @@ async function furnish(server: Server, api: GatedApi): Promise<void> {
   await server.api("POST", "triggers/nightly/runs");
 }
 
+/** A pipeline with a cursor and each kind of step, whose second row fails. */
+async function furnishPipeline(server: Server, api: GatedApi): Promise<void> {
+  api.replies.set("/contacts/2", null);
+  await server.seed({
+    "sources/crm": { kind: "http", url: api.url },
+    "pipelines/push": {
+      on_error: "continue",
+      from: { source: "warehouse", query: "select 1 as id union all select 2", cursor: "id" },
+      steps: [
+        { filter: "id > 0" },
+        { set: { fee: "id * 19.99" } },
+        { lookup: { source: "warehouse", query: "select 'gold' as tier", into: "account" } },
+        { write: { table: "sent", key: ["id"] } },
+      ],
+      to: { source: "crm", path: "/contacts/{{ id }}" },
+    },
+  });
+}
+
 /** Follows a link inside the app, which is much faster than loading it again. */
 async function visit(page: Page, href: string): Promise<void> {
   await page.evaluate((href) => {
-    const link = document.body.appendChild(Object.assign(document.createElement("a"), { href }));
-    link.click();
-    link.remove();
+    const anchor = document.body.appendChild(Object.assign(document.createElement("a"), { href }));
+    anchor.click();
+    anchor.remove();
   }, href);
 }
 
@@ -111,6 +130,35 @@ for (const [look, options] of Object.entries(LOOKS)) {
       await button(app, "Delete").click();
       await expect(app.getByRole("dialog")).toBeVisible();
       await audit(app, "question");
+    });
+
+    test("the pipeline editor passes axe", async ({ app, server, api }) => {
+      test.slow();
+      await furnishPipeline(server, api);
+      await app.goto("pipelines/push");
+      await button(app, "Preview").click();
+      await expect(rows(app, "Previewed rows")).toHaveCount(2);
+      await audit(app, "origin");
+      await link(app, "Steps (4)").click();
+      await expect(rows(app, "After step 4")).toHaveCount(2);
+      await audit(app, "steps");
+      await link(app, "Destination").click();
+      await expect(field(app, "Write fee as")).toBeVisible();
+      await audit(app, "destination");
+
+      await link(app, "Run").click();
+      await field(app, "Thread Count").fill("25");
+      await button(app, "Run with 25 threads").click();
+      await expect(figure(app, "Row threads")).toContainText("2 of 25 busy");
+      await audit(app, "a run under way");
+      api.open();
+      await expect(button(app, "Run failed rows again")).toBeVisible();
+      await expect(rows(app, "Failed rows")).toHaveCount(1);
+      await audit(app, "failed rows");
+
+      await visit(app, "sources/~new");
+      await choose(app, { Kind: "http", Login: "oauth" });
+      await audit(app, "login");
     });
   });
 }

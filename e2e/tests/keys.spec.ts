@@ -1,13 +1,4 @@
-import type { Page } from "@playwright/test";
-import { button, expect, field, link, nightly, save, test } from "../support/fixtures";
-
-async function fill(page: Page, values: Record<string, string>): Promise<void> {
-  for (const [label, value] of Object.entries(values)) await field(page, label).fill(value);
-}
-
-async function choose(page: Page, values: Record<string, string>): Promise<void> {
-  for (const [label, value] of Object.entries(values)) await field(page, label).selectOption(value);
-}
+import { button, choose, expect, field, fill, link, menu, nightly, save, test } from "../support/fixtures";
 
 test("a pipeline that reads a file is set up in full, then made a report", async ({ app, server, api }) => {
   await server.seed({ ...nightly(api, ["accounts", "leads"]), "sources/files": { kind: "folder", path: "." } });
@@ -96,7 +87,61 @@ test("a trigger and the settings are set up in full, and Discard undoes edits", 
   await expect(link(app, "Elements (0)")).toBeVisible();
 
   await link(app, "Settings").first().click();
-  await fill(app, { "Runs to Keep": "2,500", "Threads per Trigger execution": "2" });
+  await fill(app, { "Runs to Keep": "2,500", "Threads per Trigger execution": "2", "Row Threads": "4" });
   await save(app);
-  expect(await server.api("GET", "settings")).toEqual({ keep_runs: 2500, warehouse_threads_per_trigger: 2 });
+  expect(await server.api("GET", "settings")).toEqual({
+    keep_runs: 2500,
+    warehouse_threads_per_trigger: 2,
+    row_threads: 4,
+  });
+});
+
+test("an API's login and pages, a workbook's sheet and a file to write are set up", async ({ app, server, api }) => {
+  await server.seed({ "sources/files": { kind: "folder", path: "." } });
+  await app.goto("sources/~new");
+  await choose(app, { Kind: "mysql" });
+  await fill(app, { Name: "shop", URL: "mysql://ann:secret@127.0.0.1/shop" });
+  await save(app);
+  expect(await server.api("GET", "sources/shop")).toEqual({ kind: "mysql", url: "mysql://ann:********@127.0.0.1/shop" });
+
+  await app.goto("sources/~new");
+  await choose(app, { Kind: "http", Login: "basic" });
+  await fill(app, { Name: "crm", URL: api.url, User: "ann", Password: "dropped" });
+  await choose(app, { Login: "oauth" });
+  await fill(app, { "Token URL": `${api.url}/token`, "Client ID": "heddle", "Client Secret": "s3cret" });
+  await fill(app, { "CA File": "ca.pem" });
+  await save(app);
+  expect(await server.api("GET", "sources/crm")).toEqual({
+    kind: "http",
+    url: api.url,
+    auth: { kind: "oauth", token_url: `${api.url}/token`, client_id: "heddle", client_secret: "********" },
+    ca_file: "ca.pem",
+  });
+
+  await menu(app, "Pipelines").click();
+  await link(app, "New pipeline").first().click();
+  await choose(app, { "Data Source": "crm", Pages: "page" });
+  await fill(app, { Name: "leads", Path: "/leads", "Start At": "0" });
+  await choose(app, { Pages: "token" });
+  await fill(app, { "Next Page At": "/next", "Page Parameter": "after" });
+  await link(app, "Destination").click();
+  await choose(app, { "Write To": "files", Mode: "append" });
+  await fill(app, { File: "leads.csv.gz", Delimiter: ";" });
+  await save(app);
+  expect(await server.api("GET", "pipelines/leads")).toEqual({
+    from: { source: "crm", path: "/leads", paginate: { kind: "token", next: "/next", param: "after" } },
+    to: { source: "files", file: "leads.csv.gz", mode: "append", delimiter: ";" },
+  });
+
+  await link(app, "Origin").click();
+  await choose(app, { "Data Source": "files" });
+  await fill(app, { File: "leads.xlsx", Sheet: "March" });
+  await link(app, "Destination").click();
+  await choose(app, { "Write To": "shop", Mode: "insert_missing" });
+  await fill(app, { Key: "id" });
+  await save(app);
+  expect(await server.api("GET", "pipelines/leads")).toEqual({
+    from: { source: "files", file: "leads.xlsx", sheet: "March" },
+    to: { source: "shop", mode: "insert_missing", key: ["id"] },
+  });
 });

@@ -49,3 +49,32 @@ test("ten thousand pipelines are searched, sorted, paged and edited", async ({ a
   await save(app);
   expect(await server.api("GET", "pipelines/p4711")).toMatchObject({ from: { query: "select 2 as two" } });
 });
+
+test("dropping a table asks first", async ({ app, server, api }) => {
+  await server.seed(nightly(api, ["accounts", "leads"]));
+  api.open();
+  await runToEnd(server, "nightly");
+  await app.goto("warehouse/leads");
+  await button(app, "Drop table").click();
+  await button(app, "Keep it").click();
+  await expect(rows(app, "Rows")).toHaveCount(2);
+  await button(app, "Drop table").click();
+  await button(app.getByRole("dialog"), "Drop table").click();
+  await expect(rows(app, "Tables")).toHaveText([/accounts/]);
+});
+
+test("a chart's series differ in their strokes", async ({ app, server, api }) => {
+  const from = { source: "crm", path: "/revenue" };
+  await server.seed({ ...nightly(api, []), "pipelines/revenue": { element: "metric", from } });
+  const days = (dimension: string) => [1, 2].map((day) => ({ time: `2026-02-0${day}T00:00:00Z`, value: day, dimension }));
+  api.replies.set("/revenue", ["north", "south", "west"].flatMap(days));
+  api.open();
+  await runToEnd(server, "revenue", "pipelines");
+  await app.goto("warehouse/revenue");
+  const strokes = (selector: string) =>
+    app.locator(selector).evaluateAll((paths) => paths.map((path) => getComputedStyle(path).strokeDasharray));
+  await expect(app.locator(".stroke")).toHaveCount(3);
+  const inLegend = await strokes(".stroke path");
+  expect(new Set(inLegend).size).toBe(3);
+  expect(await strokes("path.line")).toEqual(inLegend);
+});

@@ -75,6 +75,7 @@ test("a pipeline runs by itself, with a parameter overridden", async ({ app, ser
   await field(app, "Value of override").fill("007");
   await button(app, "Run now").click();
   await expect(runStatus(app)).toContainText("Succeeded");
-  await link(rows(app, "Elements"), "1").click();
+  await link(app, "Destination").click();
+  await link(app, "Open the collected rows").click();
   await expect(rows(app, "Rows")).toHaveText(["007"]);
 });

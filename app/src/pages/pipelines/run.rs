@@ -75,7 +75,7 @@ fn Failures(draft: Draft) -> impl IntoView {
                     hint="Of one request."
                 />
                 <Text at=draft.at("retries", "Retries") entry=Entry::Number placeholder="0" hint="Of the pipeline."/>
-                <Text at=draft.at("retry_delay", "Retry Delay") placeholder="1s" hint="Doubles each time."/>
+                <Text at=draft.at("retry_delay", "Retry Delay") placeholder="1s" hint="200ms for a request. Doubles each time."/>
                 <Text at=draft.at("timeout", "Timeout") placeholder="Never" hint="Of one attempt: `10m`."/>
             </div>
         </Card>
