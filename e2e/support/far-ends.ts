@@ -59,7 +59,7 @@ export class GatedApi {
 
   /** Answers what is held now with a 429. */
   askForPause(seconds: number): void {
-    for (const response of this.waiting.keys()) response.writeHead(429, { "retry-after": seconds }).end();
+    for (const response of this.waiting.keys()) response.writeHead(429, { "retry-after": `${seconds}` }).end();
     this.waiting.clear();
   }
 
