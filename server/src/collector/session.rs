@@ -246,7 +246,7 @@ impl Talk {
             for (name, source) in remote.sources().filter_map(|name| config.sources.get_key_value(name)) {
                 let limits = Limits {
                     local: config.is_local(name),
-                    max_lanes: source.max_threads,
+                    max_threads: source.max_threads,
                     rate_limit: source.rate_limit.clone(),
                     paused_milliseconds: remote.pause_of(name).0,
                 };
