@@ -76,20 +76,24 @@ create table checkpoints (
 );
 
 -- The body is what users see; the payload is what the runner needs to run the row again.
+-- rerun_by is the run that has done so, and has kept the row anew if it failed once more.
 create table failed_rows (
     run_id bigint not null references runs (id) on delete cascade,
     element text not null,
     number bigint not null,
     body text not null,
     payload text not null,
+    rerun_by bigint,
     primary key (run_id, element, number)
 );
 
--- The owner is blank for the pipeline's own. Otherwise it is a job's instance, or a collector with a local origin.
+-- The owner is blank for the pipeline's own. Otherwise it is a job's instance, or a collector with a local origin,
+-- or the params of a backfill. The route says between which origin and destination the cursor holds.
 create table cursors (
     pipeline text not null,
     job text not null,
     owner text not null,
+    route text not null,
     saved_at bigint not null,
     body text not null,
     primary key (pipeline, job, owner)

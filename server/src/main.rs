@@ -7,6 +7,7 @@ mod collector;
 mod config_file;
 mod data_dir;
 mod demo;
+mod rerun;
 mod runtime;
 mod store;
 mod vault;

@@ -35,7 +35,8 @@ pub(crate) struct Retries {
 
 impl Retries {
     pub fn of(pipeline: &Pipeline) -> Self {
-        let first_wait = pipeline.retry_delay.map_or(FIRST_WAIT, Span::duration);
+        // A long delay is meant for the element's attempts.
+        let first_wait = pipeline.retry_delay.map_or(FIRST_WAIT, Span::duration).min(FIRST_WAIT);
         Self { limit: pipeline.row_retries(), first_wait, successes: AtomicU64::new(0) }
     }
 
@@ -73,6 +74,6 @@ impl Retries {
 
     fn wait(&self, failures: u32) -> Duration {
         let doubled = self.first_wait.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
-        doubled.min(LONGEST_WAIT.max(self.first_wait))
+        doubled.min(LONGEST_WAIT)
     }
 }

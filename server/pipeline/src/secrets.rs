@@ -80,8 +80,9 @@ fn secrets(source: &Source) -> Vec<String> {
     found.extend(Source { url, ..Source::new(source.kind) }.secrets().into_iter().map(str::to_owned));
 
     if let Ok(url) = expand::url(source)
-        && let Some(password) = url.password()
+        && !url.username().is_empty()
     {
+        let password = url.password().unwrap_or_default();
         found.push(BASE64_STANDARD.encode(format!("{}:{}", decoded(url.username()), decoded(password))));
     }
     if let Some(auth) = &source.auth {

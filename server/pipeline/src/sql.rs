@@ -50,10 +50,12 @@ pub(crate) struct Query {
     pub bindings: Bindings,
     /// Has the server refuse side effects. SQLite always does.
     pub read_only: bool,
+    /// The query that `sql` is wrapped around. Only that one tells MySQL's client the table of each column.
+    pub inner: Option<String>,
 }
 
 impl Query {
     pub fn read_only(sql: impl Into<String>, bindings: Bindings) -> Self {
-        Self { sql: sql.into(), bindings, read_only: true }
+        Self { sql: sql.into(), bindings, read_only: true, inner: None }
     }
 }

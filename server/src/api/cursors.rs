@@ -10,26 +10,26 @@ use utoipa_axum::routes;
 use super::extract::{Body, Path};
 use super::{Api, ApiError, Result, Shared, State};
 use crate::now;
-use crate::store::CursorKey;
+use crate::store::{CursorKey, SavedCursor};
 
 pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new().routes(routes!(get_state, put_state, delete_state))
 }
 
-fn cursor_column(api: &Api, name: &str) -> Result<Option<String>> {
-    let catalog = api.runtime.catalog();
-    let pipeline = catalog.config.pipelines.get(name).ok_or_else(|| ApiError::no_such(Kind::Pipelines, name))?;
-    Ok(pipeline.from.cursor.clone())
+fn pipeline(api: &Api, name: &str) -> Result<Pipeline> {
+    api.runtime.catalog().config.pipelines.get(name).cloned().ok_or_else(|| ApiError::no_such(Kind::Pipelines, name))
 }
 
 #[utoipa::path(get, path = "/pipelines/{name}/state", tag = "pipelines", params(("name" = String, Path)),
     responses((status = 200, body = PipelineState)))]
 async fn get_state(api: State, Path(name): Path<String>) -> Result<Json<PipelineState>> {
-    let column = cursor_column(&api, &name)?;
-    let is_endless = api.runtime.catalog().config.pipelines.get(&name).is_some_and(Pipeline::is_endless);
-    let counts = |cursor: &Cursor| !cursor.value.is_empty() && (is_endless || Some(&cursor.column) == column.as_ref());
-    let saved = api.store.cursor(&CursorKey::of_pipeline(&name)).await?.filter(|(cursor, _)| counts(cursor));
-    let (cursor, saved_at) = saved.map(|(cursor, saved_at)| (cursor.value, saved_at)).unzip();
+    let pipeline = pipeline(&api, &name)?;
+    let counts = |SavedCursor { cursor, holds, .. }: &SavedCursor| {
+        let is_of_column = pipeline.is_endless() || Some(&cursor.column) == pipeline.from.cursor.as_ref();
+        *holds && is_of_column && !cursor.value.is_empty()
+    };
+    let saved = api.store.cursor(&CursorKey::of(&name, &pipeline)).await?.filter(counts);
+    let (cursor, saved_at) = saved.map(|saved| (saved.cursor.value, saved.saved_at)).unzip();
     Ok(Json(PipelineState { cursor, saved_at }))
 }
 
@@ -42,7 +42,7 @@ async fn put_state(api: State, Path(name): Path<String>, body: Body) -> Result<J
         *number = number.to_string().into();
     }
     let PipelineState { cursor, .. } = Body(Some(state)).read()?;
-    let cursor = match (cursor, cursor_column(&api, &name)?) {
+    let cursor = match (cursor, pipeline(&api, &name)?.from.cursor) {
         (None, _) => None,
         (Some(value), Some(column)) if !value.is_empty() => Some(Cursor { column, value, memo: None }),
         (Some(_), Some(_)) => return Err(vec![Problem::error("cursor", "must be a value, or null to reset it")].into()),
@@ -57,12 +57,12 @@ async fn put_state(api: State, Path(name): Path<String>, body: Body) -> Result<J
 /// The next run reads all rows.
 #[utoipa::path(delete, path = "/pipelines/{name}/state", tag = "pipelines", params(("name" = String, Path)), responses((status = 204)))]
 async fn delete_state(api: State, Path(name): Path<String>) -> Result<StatusCode> {
-    cursor_column(&api, &name)?;
     set(&api, &name, None).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn set(api: &Api, name: &str, cursor: Option<Cursor>) -> Result<()> {
+pub(super) async fn set(api: &Api, name: &str, cursor: Option<Cursor>) -> Result<()> {
+    let key = CursorKey::of(name, &pipeline(api, name)?);
     let running_in = {
         let board = api.runtime.board.borrow();
         let runs_it = |id| {
@@ -78,7 +78,7 @@ async fn set(api: &Api, name: &str, cursor: Option<Cursor>) -> Result<()> {
         (Some(run), _) => Err(ApiError::conflict(format!(
             "The pipeline is running in run {run}, which will save a cursor of its own"
         ))),
-        (None, Some(cursor)) => Ok(api.store.set_cursor(name, &cursor, now()).await?),
+        (None, Some(cursor)) => Ok(api.store.set_cursor(key, &cursor, now()).await?),
         (None, None) => Ok(api.store.reset_cursors(name, "").await?),
     }
 }

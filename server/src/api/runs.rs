@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use heddle_engine::{NewRun, Target};
 use heddle_model::{
-    Cause, Element, ElementStatus, History, Kind, LogLine, Page, RerunRequest, Run, RunId, RunRequest, RunStatus, Stop,
+    Element, History, Kind, LogLine, Page, RerunRequest, Run, RunId, RunRequest, RunStatus, Stop,
 };
 use serde::Deserialize;
 use utoipa_axum::router::OpenApiRouter;
@@ -81,45 +81,9 @@ async fn run_pipeline(api: State, Path(name): Path<String>, body: Body) -> Resul
 #[utoipa::path(post, path = "/runs/{id}/rerun", tag = "runs", params(("id" = i64, Path)),
     request_body = Option<RerunRequest>, responses((status = 202, body = Run)))]
 async fn rerun(api: State, Path(id): Path<RunId>, body: Body) -> Result<Accepted> {
-    let RerunRequest { only_failed, failed_rows, threads } = body.read()?;
-    let run = api.run(id).await?;
-    if !run.status.has_ended() {
-        return Err(ApiError::conflict(format!("Run {id} has not ended")));
-    }
-    if let Some(job) = run.job.as_ref().filter(|_| !failed_rows) {
-        return Err(ApiError::conflict(format!("Run {id} was an instance of the job `{}`; start that", job.name)));
-    }
-    // To repeat a run of failed rows is to take the same rows again, not the whole origin.
-    let of_the_same_rows = run.repeats.filter(|repeats| repeats.failed_rows && !failed_rows);
-    let repeats = of_the_same_rows.unwrap_or(run.repeated(failed_rows));
-    let mut only = None;
-    if repeats.failed_rows {
-        let elements = api.store.elements_with_failed_rows(repeats.run).await?;
-        if elements.is_empty() {
-            return Err(ApiError::conflict(format!("Run {} has no failed rows", repeats.run)));
-        }
-        only = Some(elements.into_iter().collect());
-    } else if only_failed {
-        if run.elements.succeeded == run.elements.total {
-            return Err(ApiError::conflict(format!("Every element of run {id} succeeded")));
-        }
-        let elements = api.store.all_elements(id).await?.into_iter();
-        only = Some(
-            elements.filter(|element| element.status != ElementStatus::Succeeded).map(|element| element.name).collect(),
-        );
-    }
-    let (target, scheduled_time) = (Target::of(&run), Some(run.scheduled_time));
-    api.start(NewRun {
-        target,
-        cause: Cause::Rerun,
-        scheduled_time,
-        params: run.params,
-        threads: threads.or(run.threads),
-        repeats: Some(repeats),
-        job: None,
-        only,
-    })
-    .await
+    let (request, run) = (body.read()?, api.run(id).await?);
+    let new = crate::rerun::plan(run, request, &api.store, &api.runtime.catalog().config).await?;
+    api.start(new.map_err(ApiError::conflict)?).await
 }
 
 /// Newest first.

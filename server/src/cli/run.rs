@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use clap::Args;
 use heddle_engine::{NewRun, Target};
-use heddle_model::{Run, RunId, Stop};
+use heddle_model::{Config, Pipeline, RerunRequest, Run, RunId, Stop};
 use heddle_pipeline::{Environment, Runner};
 
 use super::progress::Progress;
@@ -15,7 +15,7 @@ use super::{DEFAULT_DATA_DIR, Failure, Result, WhatToRun, load, note, require};
 use crate::catalog::Catalog;
 use crate::data_dir::DataDir;
 use crate::runtime::{Role, Runtime};
-use crate::store::Store;
+use crate::store::{RunFilter, Store};
 
 const REDRAW: Duration = Duration::from_millis(100);
 
@@ -31,6 +31,12 @@ pub struct RunFile {
     /// Go on with the last run of the same thing, if a crash left it unfinished
     #[arg(long)]
     resume: bool,
+    /// Run only the rows that failed in the last run of the same thing
+    #[arg(long, conflicts_with_all = ["resume", "params"])]
+    failed_rows: bool,
+    /// Forget the saved cursors of its pipelines first, so that all rows are read
+    #[arg(long, conflicts_with_all = ["resume", "failed_rows"])]
+    reset_cursor: bool,
 }
 
 pub async fn run(arguments: RunFile) -> Result {
@@ -38,12 +44,22 @@ pub async fn run(arguments: RunFile) -> Result {
     let (kind, name) = arguments.what.named();
     require(&config, kind, name)?;
     let target = arguments.what.target();
-    let new = NewRun { params: arguments.what.params(), threads: arguments.what.threads, ..target.clone().into() };
+    let mut new = NewRun { params: arguments.what.params(), threads: arguments.what.threads, ..target.clone().into() };
     if let Some(problem) = new.problems(&config).into_iter().find(|problem| problem.is_error()) {
         return Err(Failure::Usage(anyhow!("--{problem}")));
     }
     let data_dir = DataDir::lock(&arguments.data, "heddle run").map_err(Failure::Usage)?;
     let store = Store::open(&data_dir.path, None).await.map_err(Failure::Usage)?;
+    if arguments.failed_rows {
+        new = of_failed_rows(&arguments.what, &store, &config).await?;
+    }
+    let is_part = |(own, pipeline): &(&String, &Pipeline)| match &target {
+        Target::Trigger(trigger) => pipeline.trigger.as_ref() == Some(trigger),
+        Target::Pipeline(name) => name == *own,
+    };
+    for (name, _) in config.pipelines.iter().filter(is_part).filter(|_| arguments.reset_cursor) {
+        store.reset_cursors(name, "").await?;
+    }
     let signals = Signals::catch()?;
 
     let runner = Runner::new(Environment {
@@ -68,6 +84,17 @@ pub async fn run(arguments: RunFile) -> Result {
     runtime.runner.close().await;
     store.close().await;
     arguments.what.conclude(&run)
+}
+
+async fn of_failed_rows(what: &WhatToRun, store: &Store, config: &Config) -> Result<NewRun> {
+    let filter = RunFilter { trigger: what.trigger.clone(), pipeline: what.pipeline.clone(), ..RunFilter::default() };
+    let last = store.runs(&filter, 0, 1).await?.items.pop();
+    let last = last.ok_or_else(|| Failure::Usage(anyhow!("the data folder has no run of the {}", what.target())))?;
+    // A run of failed rows that did not get through them has left them where they were.
+    let has_own = !store.elements_with_failed_rows(last.id).await?.is_empty();
+    let failed_rows = has_own || last.failed_rows_of().is_none();
+    let request = RerunRequest { failed_rows, threads: what.threads, ..RerunRequest::default() };
+    crate::rerun::plan(last, request, store, config).await?.map_err(|why| Failure::Usage(anyhow!(why)))
 }
 
 async fn follow(runtime: &Runtime, store: &Store, id: RunId) -> Result<Run> {

@@ -88,7 +88,18 @@ impl WorkHost {
             store.save(place.id.run, &place.key, checkpoint, now()).await?;
         }
         if job.pipeline.from.cursor.is_some() || job.pipeline.is_endless() {
-            job.cursor = store.cursor(&place.key).await?.map(|(cursor, _)| cursor);
+            let mut saved = store.cursor(&place.key).await?;
+            if saved.take_if(|saved| !saved.holds).is_some() {
+                let message = "the saved cursor is for another origin or destination, so all rows are read";
+                self.log(Level::Warning, message.to_owned());
+            }
+            job.cursor = saved.map(|saved| saved.cursor);
+        }
+        // Another run may have ended between the request for this one and its start.
+        if let Some(earlier) = place.failed_rows_of
+            && let Some(other) = store.rerun_by(earlier, &job.name).await?
+        {
+            anyhow::bail!("run {other} has taken these rows already");
         }
         Ok(job)
     }

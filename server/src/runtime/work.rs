@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use heddle_engine::{ElementId, Engine, Outcome, Ticket};
-use heddle_model::{Config, OnError, Time, WAREHOUSE};
+use heddle_model::{Config, OnError, Params, Pipeline, Time, WAREHOUSE};
 use heddle_pipeline::{Host, Job, Runner};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -36,9 +36,9 @@ pub(super) struct Workshop {
 pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Option<(Job, Arc<WorkHost>)> {
     let (config, (run, element)) = (engine.config().clone(), engine.element(id)?);
     let (name, collector) = (element.name.clone(), element.attempts.last()?.collector.clone());
-    let instance = run.job.as_ref().and_then(|of| engine.instance(of));
+    let instance = run.instance().and_then(|of| engine.instance(of));
     let mut pipeline = instance.map(|(pipeline, _)| pipeline).or(config.pipelines.get(&name))?.clone();
-    let failed_rows_of = run.repeats.filter(|repeats| repeats.failed_rows).map(|repeats| repeats.run);
+    let failed_rows_of = run.failed_rows_of();
     if failed_rows_of.is_some() {
         // So that each row that fails again is kept again, and none is left behind in the earlier run.
         pipeline.on_error = Some(OnError::Continue);
@@ -49,14 +49,14 @@ pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Op
         (Some(collector), _) if config.is_local(&pipeline.from.source) => format!("collector {collector}"),
         (_, Some(job)) => format!("instance {}", job.instance),
         _ => String::new(),
-    };
+    } + &backfill(&pipeline, &run.params);
     let job_name = run.job.as_ref().map(|job| job.name.clone()).unwrap_or_default();
     let place = Place {
         id,
-        key: CursorKey { pipeline: name.clone(), job: job_name, owner },
+        key: CursorKey { job: job_name, owner, ..CursorKey::of(&name, &pipeline) },
         row_sources: config.row_sources(&pipeline).into_iter().filter(is_borrowed_here).map(str::to_owned).collect(),
         failed_rows_of,
-        goes_on_from: run.repeats.filter(|_| run.job.is_some()).map(|repeats| repeats.run),
+        goes_on_from: run.repeats.filter(|_| run.instance().is_some()).map(|repeats| repeats.run),
         // A first attempt may follow one whose start was lost in a crash, but only in a run from before that crash.
         may_have_position: element.attempts.len() > 1 || id.run <= workshop.board.borrow().last_recovered_run,
     };
@@ -70,7 +70,7 @@ pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Op
     let key_base = identity(first.first_created_at, first.first_run);
     let job = Job {
         // An instance that has moved finishes the same load.
-        load_id: if run.job.is_some() { key_base.clone() } else { identity(run.created_at, run.id) },
+        load_id: if run.instance().is_some() { key_base.clone() } else { identity(run.created_at, run.id) },
         key_base,
         name,
         pipeline,
@@ -88,6 +88,14 @@ pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Op
     Some((job, host))
 }
 
+/// Other params may choose other rows, so each set of those that the origin names has a cursor of its own.
+fn backfill(pipeline: &Pipeline, params: &Params) -> String {
+    let from = &pipeline.from;
+    let chooses_rows = |name: &str| [&from.query, &from.path].into_iter().flatten().any(|text| text.contains(name));
+    let others = params.iter().filter(|(name, value)| pipeline.params.get(*name) != Some(value) && chooses_rows(name));
+    others.map(|(name, value)| format!(" {name}={value}")).collect()
+}
+
 /// Runs an element, once `barrier` batches are committed.
 pub(super) fn start(workshop: &Workshop, engine: &Engine, id: ElementId, barrier: u64) -> Option<Arc<WorkHost>> {
     let (job, host) = prepare(workshop, engine, id)?;
@@ -103,7 +111,7 @@ pub(super) fn start(workshop: &Workshop, engine: &Engine, id: ElementId, barrier
                 })
                 .await
             }
-            Err(error) => Outcome::Failed(format!("cannot read the store: {error:#}")),
+            Err(error) => Outcome::Failed(format!("cannot start: {error:#}")),
         };
         workshop.inbox.send(Command::Ended(id, outcome));
     });

@@ -18,7 +18,7 @@ use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, AnyPool, Arguments, AssertSqlSafe, SqlStr};
 
 pub use objects::ObjectRows;
-pub use rows::CursorKey;
+pub use rows::{CursorKey, SavedCursor};
 pub use runs::{LogPlaces, RunFilter};
 
 use crate::vault::random_token;

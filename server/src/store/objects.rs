@@ -50,6 +50,7 @@ pub(super) async fn write(connection: &mut AnyConnection, rows: &ObjectRows) -> 
         delete.bind(*layer).bind(kind.table()).bind(name).execute(&mut *connection).await?;
         if *layer == CURRENT {
             super::edge::delete_token(connection, *kind, name).await?;
+            super::rows::delete_cursors(connection, *kind, name).await?;
         }
     }
     insert(connection, "objects", ["layer", "kind", "name", "version", "body", "sealed"], 3, rows.put.clone()).await?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use heddle_model::{FailedRow, Offset, Page, RunId, Time};
+use heddle_model::{FailedRow, Kind, Offset, Page, Pipeline, RunId, Time};
 use heddle_pipeline::{Checkpoint, Cursor, KeptRow};
 use sqlx::AnyConnection;
 
@@ -24,18 +24,43 @@ pub struct CursorKey {
     pub job: String,
     /// Blank for the pipeline's own.
     pub owner: String,
+    /// A cursor says nothing about another table, at either end.
+    pub route: String,
 }
 
 impl CursorKey {
-    pub fn of_pipeline(name: &str) -> Self {
-        Self { pipeline: name.to_owned(), ..Self::default() }
+    pub fn of(name: &str, pipeline: &Pipeline) -> Self {
+        let Pipeline { from, to, .. } = pipeline;
+        let target = to.table.as_deref().or(to.file.as_deref()).unwrap_or(name);
+        let route = format!("{}/{} {}/{target}", from.source, from.table.as_deref().unwrap_or_default(), to.source());
+        // An offset names its files itself.
+        let route = if pipeline.is_endless() { String::new() } else { route };
+        Self { pipeline: name.to_owned(), route, ..Self::default() }
     }
 }
 
+pub struct SavedCursor {
+    pub cursor: Cursor,
+    pub saved_at: Time,
+    /// Whether the pipeline still has the route for which it was saved.
+    pub holds: bool,
+}
+
 async fn put_cursor(connection: &mut AnyConnection, key: CursorKey, cursor: &Cursor, now: Time) -> Result<()> {
-    let row =
-        [key.pipeline.into(), key.job.into(), key.owner.into(), now.0.into(), serde_json::to_string(cursor)?.into()];
-    insert(connection, "cursors", ["pipeline", "job", "owner", "saved_at", "body"], 3, vec![row]).await
+    let CursorKey { pipeline, job, owner, route } = key;
+    let body = serde_json::to_string(cursor)?;
+    let row = [pipeline.into(), job.into(), owner.into(), route.into(), now.0.into(), body.into()];
+    insert(connection, "cursors", ["pipeline", "job", "owner", "route", "saved_at", "body"], 3, vec![row]).await
+}
+
+pub(super) async fn delete_cursors(connection: &mut AnyConnection, kind: Kind, name: &str) -> Result<()> {
+    let delete = match kind {
+        Kind::Pipelines => "delete from cursors where pipeline = $1",
+        Kind::Jobs => "delete from cursors where job = $1",
+        _ => return Ok(()),
+    };
+    sqlx::query(delete).bind(name).execute(connection).await?;
+    Ok(())
 }
 
 async fn put_failed(connection: &mut AnyConnection, run: RunId, element: &str, rows: Vec<KeptRow>) -> Result<()> {
@@ -100,23 +125,29 @@ impl Store {
         self.page(&format!("failed_rows where run_id = {run}"), &conditions, "element, number", offset, limit).await
     }
 
+    /// The run that has taken an element's failed rows through again.
+    pub async fn rerun_by(&self, run: RunId, element: &str) -> Result<Option<RunId>> {
+        let select = sqlx::query_scalar("select max(rerun_by) from failed_rows where run_id = $1 and element = $2");
+        Ok(select.bind(run).bind(element).fetch_one(&self.readers).await?)
+    }
+
     /// The elements of a run that have failed rows, in name order.
     pub async fn elements_with_failed_rows(&self, run: RunId) -> Result<Vec<String>> {
         let select = sqlx::query_scalar("select distinct element from failed_rows where run_id = $1 order by element");
         Ok(select.bind(run).fetch_all(&self.readers).await?)
     }
 
-    /// With when it was saved.
-    pub async fn cursor(&self, key: &CursorKey) -> Result<Option<(Cursor, Time)>> {
+    pub async fn cursor(&self, key: &CursorKey) -> Result<Option<SavedCursor>> {
         let select =
-            sqlx::query_as("select body, saved_at from cursors where pipeline = $1 and job = $2 and owner = $3");
+            sqlx::query_as("select body, saved_at, route from cursors where pipeline = $1 and job = $2 and owner = $3");
         let select = select.bind(&key.pipeline).bind(&key.job).bind(&key.owner);
-        let row: Option<(String, i64)> = select.fetch_optional(&self.readers).await?;
-        row.map(|(body, saved_at)| Ok((serde_json::from_str(&body)?, Time(saved_at)))).transpose()
+        let row: Option<(String, i64, String)> = select.fetch_optional(&self.readers).await?;
+        let Some((body, saved_at, route)) = row else { return Ok(None) };
+        Ok(Some(SavedCursor { cursor: serde_json::from_str(&body)?, saved_at: Time(saved_at), holds: route == key.route }))
     }
 
-    pub async fn set_cursor(&self, pipeline: &str, cursor: &Cursor, now: Time) -> Result<()> {
-        put_cursor(&mut *self.writer.acquire().await?, CursorKey::of_pipeline(pipeline), cursor, now).await
+    pub async fn set_cursor(&self, key: CursorKey, cursor: &Cursor, now: Time) -> Result<()> {
+        put_cursor(&mut *self.writer.acquire().await?, key, cursor, now).await
     }
 
     /// Those of all owners. A blank `job` stands for the pipeline's own runs.

@@ -72,14 +72,27 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
     insert(connection, "elements", ["run_id", "place", "name", "milliseconds", "body"], 2, elements).await?;
     insert(connection, "log_lines", ["run_id", "place", "element", "body"], 2, log_lines).await?;
 
+    for change in changed() {
+        let Some(earlier) = change.run.failed_rows_of() else { continue };
+        for (_, element) in change.elements.iter().filter(|(_, element)| element.reached_end) {
+            let settle = sqlx::query(
+                "update failed_rows set rerun_by = $1 where run_id = $2 and element = $3 and rerun_by is null",
+            );
+            settle.bind(change.run.id).bind(earlier).bind(&element.name).execute(&mut *connection).await?;
+        }
+    }
+
     let ended = changed().map(|change| &change.run).filter(|run| run.status.has_ended());
     for (kind, name) in ended.map(owner).collect::<BTreeSet<_>>() {
         let prune = sqlx::query(
             "delete from runs where kind = $1 and name = $2 and ended_at is not null and id <= (
                  select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $3)
-             and id not in (select repeats from runs where status in ('queued', 'running') and repeats is not null)",
+             and id not in (select repeats from runs where status in ('queued', 'running') and repeats is not null)
+             and (not exists (select 1 from failed_rows where run_id = runs.id and rerun_by is null) or id <= (
+                 select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $4))",
         );
-        prune.bind(kind).bind(name).bind(i64::from(batch.keep_runs)).execute(&mut *connection).await?;
+        let keep = i64::from(batch.keep_runs);
+        prune.bind(kind).bind(name).bind(keep).bind(2 * keep).execute(&mut *connection).await?;
     }
 
     for (trigger, state) in &batch.changes.firings {
@@ -138,6 +151,22 @@ impl Store {
 
     pub async fn elements(&self, run: RunId, offset: u64, limit: u64) -> Result<Page<Element>> {
         self.page(&format!("elements where run_id = {run}"), &[], "place", offset, limit).await
+    }
+
+    /// The last of the later runs in which an element of this name got through its whole origin.
+    pub async fn later_complete_run(&self, after: RunId, element: &str) -> Result<Option<RunId>> {
+        let select = sqlx::query_as(
+            "select runs.body, elements.body from elements join runs on runs.id = run_id
+             where run_id > $1 and elements.name = $2 order by run_id desc",
+        );
+        let rows: Vec<(String, String)> = select.bind(after).bind(element).fetch_all(&self.readers).await?;
+        for (run, element) in rows {
+            let (run, element): (Run, Element) = (serde_json::from_str(&run)?, serde_json::from_str(&element)?);
+            if element.reached_end && run.failed_rows_of().is_none() {
+                return Ok(Some(run.id));
+            }
+        }
+        Ok(None)
     }
 
     pub async fn all_elements(&self, run: RunId) -> Result<Vec<Element>> {

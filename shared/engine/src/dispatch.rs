@@ -159,9 +159,13 @@ impl Engine {
             match self.next_to_start() {
                 Ok(Place::Line(run, line)) => self.start_head(run, line),
                 Ok(Place::Errand(ticket)) => self.start_errand(ticket),
-                Err(refused) => return self.recall_loans(&refused),
+                Err(refused) => break self.recall_loans(&refused),
             }
         }
+        let sources: Vec<_> = self.waiting_for_rates().map(|(source, _)| source.clone()).collect();
+        sources.iter().for_each(|source| self.rates.save_turn(source));
+        // What the new work has left of its turn.
+        self.actions.extend(self.rates.serve(self.now).into_iter().map(Action::Proceed));
     }
 
     /// What may start, or else those whom a source's Max Threads has refused.
@@ -246,13 +250,16 @@ impl Engine {
 
     /// When a line or an errand that waits for a rate limit may go.
     pub(crate) fn rate_deadline(&self) -> Option<Time> {
+        self.waiting_for_rates().map(|(_, blocked)| blocked.until).min()
+    }
+
+    fn waiting_for_rates(&self) -> impl Iterator<Item = (&Arc<str>, &Blocked)> {
         let lines = self.runs.values().flat_map(|run| &run.lines).filter(|line| !line.ready.is_empty());
         let errands = self.errands.values().filter(|errand| !errand.started);
         let demands = lines.map(|line| &line.demand).chain(errands.map(|errand| &errand.demand));
-        let until = |demand: &Demand| match demand.refusal {
-            Some(Refusal::Rate(_, blocked)) => Some(blocked.until),
+        demands.filter_map(|demand| match &demand.refusal {
+            Some(Refusal::Rate(source, blocked)) => Some((source, blocked)),
             _ => None,
-        };
-        demands.filter_map(until).min()
+        })
     }
 }

@@ -120,12 +120,15 @@ impl Engine {
     pub fn request_run(&mut self, new: NewRun, now: Time) -> Result<RunId, Declined> {
         self.now = now;
         self.conclude_runs();
+        let same_rows = new.repeats.filter(|repeats| repeats.failed_rows).map(|repeats| repeats.run);
+        let takes_them = same_rows.and_then(|_| self.runs().find(|run| run.failed_rows_of() == same_rows));
         let in_the_way = match &new.target {
+            Target::Pipeline(name) if new.job.is_some() && self.config.pipelines.contains_key(name) => None,
             Target::Trigger(name) if self.config.triggers.contains_key(name) => self.current_runs.get(name).copied(),
             Target::Pipeline(name) if self.config.pipelines.contains_key(name) => self.run_in_the_way_of(name),
             _ => return Err(Declined::Unknown(new.target)),
         };
-        match in_the_way {
+        match in_the_way.or(takes_them.map(|run| run.id)) {
             Some(run) => Err(Declined::Busy(new.target, run)),
             None if self.runs().filter(|run| run.job.is_none()).count() >= MAX_RUNS_UNDER_WAY => {
                 Err(Declined::TooManyRuns(MAX_RUNS_UNDER_WAY))

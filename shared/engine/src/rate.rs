@@ -20,8 +20,8 @@ struct Window {
     reserved: u64,
     sent: VecDeque<Time>,
     paused_until: Option<Time>,
-    /// Requests of work that is already running.
-    waiting: VecDeque<Ticket>,
+    /// Requests of work that is already running. `None` is the turn of work that waits to start.
+    waiting: VecDeque<Option<Ticket>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,13 +31,17 @@ pub(crate) struct Blocked {
     pub until: Time,
 }
 
+/// The source counts a request when it arrives, and an earlier one may have taken longer on its way than a later one.
+fn with_margin(period: Span) -> Span {
+    Span(period.0 + (period.0 / 20).clamp(1, Span::SECOND.0))
+}
+
 impl Window {
     fn blocked(&self, now: Time) -> Option<Blocked> {
-        // Times are rounded down to the millisecond, so a full period takes one more.
         let used_up = |rate: &Rate| {
             let requests = u64::from(rate.requests) * WHOLE.saturating_sub(self.reserved) / WHOLE;
             let oldest = self.sent.len().checked_sub(requests.max(1) as usize)?;
-            Some(Blocked { by: Some(*rate), until: self.sent[oldest] + rate.per + Span(1) })
+            Some(Blocked { by: Some(*rate), until: self.sent[oldest] + with_margin(rate.per) })
         };
         let pause = self.paused_until.map(|until| Blocked { by: None, until });
         let blocks = self.rates.iter().filter_map(used_up).chain(pause);
@@ -46,7 +50,7 @@ impl Window {
 
     fn record(&mut self, now: Time) {
         let longest = self.rates.iter().map(|rate| rate.per).max().unwrap_or_default();
-        while self.sent.pop_front_if(|sent| *sent + longest < now).is_some() {}
+        while self.sent.pop_front_if(|sent| *sent + with_margin(longest) <= now).is_some() {}
         self.sent.push_back(now);
     }
 }
@@ -90,19 +94,26 @@ impl Rates {
     }
 
     pub fn enqueue(&mut self, source: &str, ticket: Ticket) {
-        self.0.entry(source.to_owned()).or_default().waiting.push_back(ticket);
+        self.0.entry(source.to_owned()).or_default().waiting.push_back(Some(ticket));
+    }
+
+    /// Gives work that waits to start a place among the requests, which would otherwise take all that comes free.
+    pub fn save_turn(&mut self, source: &str) {
+        if let Some(window) = self.0.get_mut(source).filter(|window| !window.waiting.contains(&None)) {
+            window.waiting.push_back(None);
+        }
     }
 
     pub fn withdraw(&mut self, ticket: Ticket) {
-        self.0.values_mut().for_each(|window| window.waiting.retain(|waiting| *waiting != ticket));
+        self.0.values_mut().for_each(|window| window.waiting.retain(|waiting| *waiting != Some(ticket)));
     }
 
-    /// Counts and returns the waiting requests that may go now.
+    /// Counts and returns the waiting requests that may go now, up to the turn of work that waits to start.
     pub fn serve(&mut self, now: Time) -> Vec<Ticket> {
         let mut served = Vec::new();
         for window in self.0.values_mut() {
             while window.blocked(now).is_none()
-                && let Some(ticket) = window.waiting.pop_front()
+                && let Some(Some(ticket)) = window.waiting.pop_front()
             {
                 window.record(now);
                 served.push(ticket);
@@ -112,7 +123,7 @@ impl Rates {
     }
 
     pub fn next_deadline(&self, now: Time) -> Option<Time> {
-        let awaited = self.0.values().filter(|window| !window.waiting.is_empty());
+        let awaited = self.0.values().filter(|window| window.waiting.iter().any(Option::is_some));
         awaited.filter_map(|window| window.blocked(now)).map(|blocked| blocked.until).min()
     }
 }

@@ -170,7 +170,8 @@ impl Timetable {
             entry.firings.last_run = Some(LastRun { id: run.id, status: run.status, ended_at: now, seconds });
             self.changed.insert(name.clone());
         }
-        if run.status != RunStatus::Succeeded {
+        // A few rows that get through say nothing about the run's other elements.
+        if run.status != RunStatus::Succeeded || run.failed_rows_of().is_some() {
             return;
         }
         for (downstream, trigger) in

@@ -26,6 +26,16 @@ pub fn user_info(url: &str) -> Option<Range<usize>> {
     Some(start..start + rest[..host_end].rfind('@')?)
 }
 
+/// Whether an `@` after the host may as well be the end of a password that has a `/`, `?` or `#` in it.
+pub fn has_stray_at(url: &str) -> bool {
+    let user = user_info(url);
+    let rest = user.as_ref().map_or(url.split_once("://").map_or("", |(_, rest)| rest), |user| &url[user.end + 1..]);
+    let (host, after_host) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));
+    let (path, query) = after_host.split_once('?').unwrap_or((after_host, ""));
+    let mut names = query.split('&').filter_map(|pair| pair.split('=').next());
+    (user.is_some() || host.contains(':')) && (path.contains('@') || names.any(|name| name.contains('@')))
+}
+
 /// The query's parameters, with the place of each value.
 fn parameters(url: &str) -> impl Iterator<Item = (&str, Range<usize>)> {
     let after_user = user_info(url).map_or(0, |user| user.end);
@@ -40,7 +50,12 @@ fn parameters(url: &str) -> impl Iterator<Item = (&str, Range<usize>)> {
 
 /// Each part of a URL that may hold a secret, from left to right. The password's name is empty.
 fn url_slots(url: &str) -> Vec<(&str, Range<usize>)> {
-    let password = user_info(url).and_then(|user| Some(("", user.start + url[user.clone()].find(':')? + 1..user.end)));
+    let password = user_info(url).and_then(|user| {
+        let colon = url[user.clone()].find(':').map_or(user.end, |colon| user.start + colon);
+        let is_web = url.get(..4).is_some_and(|scheme| scheme.eq_ignore_ascii_case("http"));
+        // Many APIs take their key as a user without a password.
+        if colon + 1 < user.end { Some(("", colon + 1..user.end)) } else { is_web.then_some(("", user.start..colon)) }
+    });
     let is_secret = |name: &str| SECRET_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word));
     password.into_iter().chain(parameters(url).filter(|(name, _)| is_secret(name))).collect()
 }
@@ -73,12 +88,14 @@ fn recipient(url: &str) -> String {
 }
 
 impl Auth {
-    fn secret_slots(&mut self) -> [(&'static str, &mut Option<String>); 3] {
-        [("password", &mut self.password), ("token", &mut self.token), ("client_secret", &mut self.client_secret)]
+    fn secret_slots(&mut self) -> [(&'static str, &mut Option<String>); 4] {
+        let Self { user, password, token, client_secret, .. } = self;
+        [("user", user), ("password", password), ("token", token), ("client_secret", client_secret)]
     }
 
     fn secrets(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let is_secret = |key: &str| matches!(key, "password" | "token" | "client_secret");
+        let user_is_key = self.password.as_deref().is_none_or(str::is_empty);
+        let is_secret = move |key: &str| matches!(key, "password" | "token" | "client_secret") || key == "user" && user_is_key;
         self.values().filter(move |(key, text)| is_secret(key) && is_written_in_place(text))
     }
 }
@@ -112,8 +129,11 @@ impl Source {
         for (_, value) in copy.headers.iter_mut().filter(|(name, value)| is_secret_header(name, value)) {
             MARKER.clone_into(value);
         }
-        let in_auth = copy.auth.iter_mut().flat_map(Auth::secret_slots).flat_map(|(_, slot)| slot);
-        in_auth.filter(|text| is_written_in_place(text)).for_each(|text| MARKER.clone_into(text));
+        for (key, slot) in copy.auth.iter_mut().flat_map(Auth::secret_slots) {
+            if self.auth.iter().flat_map(Auth::secrets).any(|(secret, _)| secret == key) {
+                *slot = Some(MARKER.to_owned());
+            }
+        }
         copy
     }
 
@@ -175,7 +195,9 @@ mod tests {
                 "postgres://u:********@db/sales?user=a@b&password=********",
             ),
             ("postgres://u:${P}@db/sales", "postgres://u:${P}@db/sales"),
-            ("https://api:8443/users/a@b.example", "https://api:8443/users/a@b.example"),
+            ("https://api/users/a@b.example", "https://api/users/a@b.example"),
+            ("https://sk_live:@api/v1", "https://********:@api/v1"),
+            ("postgres://ann@db/sales", "postgres://ann@db/sales"),
             ("https://api/v1?page=2&api_key=abc", "https://api/v1?page=2&api_key=********"),
         ] {
             let stored = source(url, &[]);
@@ -184,6 +206,24 @@ mod tests {
             assert!(saved.restore_secrets(Some(&stored)).is_empty());
             assert_eq!(saved, stored);
         }
+    }
+
+    #[test]
+    fn a_password_is_hidden_or_its_url_is_refused() {
+        for password in ["2024#Secret", "12/Secret", "/Secret", "p@ss?Secret", "12?Secret", "a/Secret", "a@b/Secret"] {
+            let url = format!("postgres://u:{password}@db/sales");
+            assert!(has_stray_at(&url) || !source(&url, &[]).redacted().url.unwrap().contains("Secret"), "{url}");
+        }
+        assert!(!has_stray_at("postgres://db:5432/sales?user=a@b"));
+    }
+
+    #[test]
+    fn a_user_without_a_password_is_a_key() {
+        let auth = serde_json::from_value(serde_json::json!({"kind": "basic", "user": "sk_live"})).unwrap();
+        let stored = Source { auth, ..source("https://api", &[]) };
+        let mut saved = stored.redacted();
+        assert_eq!(saved.auth.as_ref().unwrap().user.as_deref(), Some(MARKER));
+        assert!(saved.restore_secrets(Some(&stored)).is_empty() && saved == stored);
     }
 
     #[test]

@@ -41,6 +41,8 @@ pub(super) struct Copied {
     pub class: Class,
     /// How far behind the cursor it reaches. All rows before that count as copied.
     pub reach_millis: u64,
+    /// Those that the prints cover. A column that is added later must not make the rows look new.
+    pub columns: Vec<u64>,
     is_sketch: bool,
     words: String,
 }
@@ -73,13 +75,13 @@ impl Rows {
         }
     }
 
-    pub fn memo(&self, class: Class, reach: Span) -> Memo {
+    pub fn memo(&self, class: Class, reach: Span, columns: Vec<u64>) -> Memo {
         let (is_sketch, words) = match self {
             Self::Listed(prints) => (false, &prints[..]),
             Self::Sketched(sketch) => (true, sketch.0.as_flattened()),
         };
         let words = BASE64.encode(words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<u8>>());
-        Memo::Copied(Copied { class, reach_millis: reach.0, is_sketch, words })
+        Memo::Copied(Copied { class, reach_millis: reach.0, columns, is_sketch, words })
     }
 }
 

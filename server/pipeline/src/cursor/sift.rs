@@ -32,6 +32,8 @@ struct Past {
     /// How many more rows with each print are the exception: copied if there is a list, and late if there is a sketch.
     exceptions: HashMap<Print, u64>,
     is_sketch: bool,
+    /// Over the columns that the memo knows.
+    fingerprints: Fingerprints,
 }
 
 impl Past {
@@ -79,7 +81,7 @@ impl Bookmark {
             if let Some(past) = &mut past {
                 let Some((key, text)) = value.filter(|(key, _)| *key >= past.floor) else { return Ok(()) };
                 let fingerprint = marker.fingerprints.of(row);
-                if past.is_copied(&key, print(fingerprint)) {
+                if past.is_copied(&key, print(past.fingerprints.of(row))) {
                     window.remember(Mark { key, text, print: print(fingerprint) });
                     return tally.as_mut().map_or(Ok(()), |tally| tally.count(fingerprint).map(drop));
                 }
@@ -156,7 +158,8 @@ impl Bookmark {
         })?;
         let reach = value.back(Span(self.copied.as_ref().map_or(0, |copied| copied.reach_millis)));
         let floor = value.back(self.look_back);
-        let mut past = Past { value, floor, reach, exceptions: HashMap::new(), is_sketch: false };
+        let fingerprints = marker.fingerprints.within(self.copied.as_ref().map_or(&[], |copied| &copied.columns));
+        let mut past = Past { value, floor, reach, exceptions: HashMap::new(), is_sketch: false, fingerprints };
         match self.copied.as_ref().map(|copied| copied.rows()) {
             None => {}
             Some(Rows::Listed(prints)) => {
@@ -164,8 +167,9 @@ impl Bookmark {
             }
             Some(Rows::Sketched(mut sketch)) => {
                 each_row(spool, context, |row| {
-                    let mark = marker.mark(row)?.filter(|mark| (&past.reach..=&past.value).contains(&&mark.key));
-                    mark.into_iter().for_each(|mark| sketch.add(mark.print, -1));
+                    if marker.key(row)?.is_some_and(|(key, _)| (&past.reach..=&past.value).contains(&&key)) {
+                        sketch.add(print(past.fingerprints.of(row)), -1);
+                    }
                     Ok(())
                 })?;
                 match sketch.surplus() {

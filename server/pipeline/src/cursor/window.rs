@@ -49,7 +49,7 @@ impl Marker {
     }
 
     pub(super) fn cursor(&self, value: &str, copied: &Rows) -> Cursor {
-        let memo = copied.memo(self.class, self.look_back).json();
+        let memo = copied.memo(self.class, self.look_back, self.fingerprints.seeds()).json();
         Cursor { column: self.name.clone(), value: value.to_owned(), memo }
     }
 }

@@ -6,18 +6,28 @@ use super::Row;
 
 /// Holds a seed for each column, made from its name.
 #[derive(Clone)]
-pub(crate) struct Fingerprints(Vec<u64>);
+pub(crate) struct Fingerprints(Vec<Option<u64>>);
 
 impl Fingerprints {
     pub fn new<'a>(columns: impl IntoIterator<Item = &'a str>) -> Self {
-        Self(columns.into_iter().map(|name| xxh3_64(name.as_bytes())).collect())
+        Self(columns.into_iter().map(|name| Some(xxh3_64(name.as_bytes()))).collect())
+    }
+
+    /// What stands for its columns in a memo.
+    pub fn seeds(&self) -> Vec<u64> {
+        self.0.iter().flatten().copied().collect()
+    }
+
+    /// As if the rows had no other columns than those.
+    pub fn within(&self, seeds: &[u64]) -> Self {
+        Self(self.0.iter().map(|seed| seed.filter(|seed| seeds.contains(seed))).collect())
     }
 
     /// Neither the order of the columns nor a column that is NULL changes it, since in JSON both depend on other rows.
     /// Saved cursors and idempotency keys rest on it, so it must stay as it is.
     pub fn of(&self, row: Row<'_>) -> u128 {
         let values = self.0.iter().zip(row.values());
-        let hashes = values.filter_map(|(seed, value)| Some(xxh3_128_with_seed(value.non_null()?.as_bytes(), *seed)));
+        let hashes = values.filter_map(|(seed, value)| Some(xxh3_128_with_seed(value.non_null()?.as_bytes(), (*seed)?)));
         hashes.fold(0, u128::wrapping_add)
     }
 }

@@ -153,6 +153,8 @@ impl Plan {
         let wider = match (was, now) {
             _ if was == now => None,
             _ if was_untyped => Some(now),
+            // By chance this run's values fit a hint that earlier ones did not.
+            (ColumnType::Integer | ColumnType::Text, _) if incoming.field.typing == Typing::Hinted(now) => None,
             _ if is_stated => {
                 let (name, now, was) = (excerpt(&column.name), noun(now), noun(was));
                 return Err(Error::new(format!("the column {name} is now {now}, but was {was}; {WAY_OUT}")));

@@ -121,7 +121,7 @@ impl Engine {
             Some(Assignment {
                 epoch: Epoch { element, attempt: active.elements[element.index].attempts.len() },
                 stop: active.is_told_to_stop(element.index),
-                leased: active.run.job.as_ref().is_none_or(|job| self.jobs.is_leased(job)),
+                leased: active.run.instance().is_none_or(|job| self.jobs.is_leased(job)),
             })
         };
         self.ledger.holders(&Limit::Collector(collector.into())).filter_map(assignment).collect()

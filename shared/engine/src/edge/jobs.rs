@@ -99,7 +99,7 @@ impl Jobs {
     }
 
     pub fn run_ended(&mut self, run: &Run) {
-        let Some(of) = &run.job else { return };
+        let Some(of) = run.instance() else { return };
         let Some(state) = self.states.get_mut(&of.name) else { return };
         let Some(mut instance) = state.instances.remove(&of.instance) else { return };
         match (&instance.fate, run.status) {
@@ -248,7 +248,7 @@ impl Engine {
 
     /// Whether an instance on a collector that is offline is to be taken as ended. If so, the job may place another.
     pub(super) fn give_up_instance(&mut self, run: RunId, collector_is_deleted: bool) -> bool {
-        let Some(of) = self.runs.get(&run).and_then(|active| active.run.job.clone()) else { return false };
+        let Some(of) = self.runs.get(&run).and_then(|active| active.run.instance().cloned()) else { return true };
         let has_begun = self.runs[&run].is_running(0);
         let Some(state) = self.jobs.states.get_mut(&of.name) else { return true };
         let gives_up = |instance: &&mut Instance| instance.leased || collector_is_deleted || !has_begun;

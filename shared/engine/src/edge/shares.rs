@@ -28,7 +28,7 @@ impl Engine {
     pub(super) fn share_rates(&mut self, collector: &str, sending: &[(Epoch, String)]) {
         self.fleet.shares.values_mut().for_each(|shares| shares.retain(|_, share| share.collector != collector));
         let goes_on_alone = |epoch: &Epoch| {
-            let job = self.runs.get(&epoch.element.run).and_then(|active| active.run.job.as_ref());
+            let job = self.runs.get(&epoch.element.run).and_then(|active| active.run.instance());
             self.is_assigned(collector, *epoch) && job.is_some_and(|job| !self.jobs.is_leased(job))
         };
         let sending: Vec<_> =

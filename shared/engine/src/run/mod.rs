@@ -199,6 +199,7 @@ impl ActiveRun {
         attempt.error.clone_from(&error);
         self.lanes.remove(&attempt.lane);
         (element.busy_threads, element.held_back) = (0, None);
+        element.reached_end = matches!(outcome, Outcome::Succeeded | Outcome::RowsFailed(_));
 
         let retries = config.pipelines.get(&element.name).map_or(0, |pipeline| pipeline.retries);
         if outcome == Outcome::Succeeded {

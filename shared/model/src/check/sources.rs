@@ -77,12 +77,12 @@ fn auth(report: &mut Report<'_>, object: &str, auth: &Auth) {
 
 fn url(report: &mut Report<'_>, object: &str, key: &str, url: &Option<String>, schemes: &[&str]) {
     let url = url.as_deref().unwrap_or_default();
-    let after_user = secrets::user_info(url).map_or("", |user| &url[user.end + 1..]);
     if url.is_empty() {
         report.error(object, key, "is required");
     } else if !url.starts_with("${") && !schemes.iter().any(|scheme| url.to_ascii_lowercase().starts_with(scheme)) {
         report.error(object, key, format!("must start with {}", schemes.join(" or ")));
-    } else if after_user.split('?').next().is_some_and(|path| path.contains('@')) {
-        report.error(object, key, "has an `@` both before and after a `/`; write those in a password or path as %40");
+    } else if secrets::has_stray_at(url) {
+        let message = "has an `@` after its host; in a password write @ / ? # as %40 %2F %3F %23, and in a path @ as %40";
+        report.error(object, key, message);
     }
 }

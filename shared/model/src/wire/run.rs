@@ -73,6 +73,16 @@ impl Run {
         self.repeats.map_or(own, |earlier| Repeats { run: self.id, failed_rows, ..earlier })
     }
 
+    /// The run whose failed rows it takes in the place of each origin.
+    pub fn failed_rows_of(&self) -> Option<RunId> {
+        self.repeats.filter(|repeats| repeats.failed_rows).map(|repeats| repeats.run)
+    }
+
+    /// Which instance it is. A run of an instance's failed rows only shares its collector.
+    pub fn instance(&self) -> Option<&OfJob> {
+        self.job.as_ref().filter(|_| self.failed_rows_of().is_none())
+    }
+
     /// The name of its trigger or pipeline.
     pub fn name(&self) -> &str {
         self.trigger.as_deref().or(self.pipeline.as_deref()).unwrap_or_default()
@@ -282,6 +292,8 @@ pub struct Element {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub held_back: Option<Waiting>,
     pub warnings: Vec<String>,
+    /// It got through its origin, and wrote all rows but those that failed.
+    pub reached_end: bool,
     /// Why it failed, or was skipped.
     pub error: Option<String>,
 }

@@ -16,7 +16,7 @@ use super::schema;
 use super::types::DECIMAL_PLACES;
 use crate::connector::placeholders::{self, Piece};
 use crate::error::{Error, Result};
-use crate::params::Param;
+use crate::params::{Bindings, Param};
 use crate::rows::{Field, Kind, Output, Typing, Value};
 use crate::sql::{Dialect, Query};
 use crate::values::{number, temporal, write_bytes};
@@ -38,13 +38,17 @@ enum Wire {
 }
 
 pub(super) async fn read(connection: &mut MySqlConnection, query: &Query, mut output: Output) -> Result<()> {
-    let (sql, arguments) = bind(query)?;
+    let (sql, arguments) = bind(&query.sql, &query.bindings)?;
     // This also refuses several statements in one.
     let statement = connection.prepare(AssertSqlSafe(sql.clone()).into_sql_str()).await?;
     if statement.columns().is_empty() {
         return Err(Error::new("the query must return rows"));
     }
-    let declared = declared_types(connection, statement.columns()).await?;
+    let unwrapped = match &query.inner {
+        Some(inner) => Some(connection.prepare(AssertSqlSafe(bind(inner, &query.bindings)?.0).into_sql_str()).await?),
+        None => None,
+    };
+    let declared = declared_types(connection, unwrapped.as_ref().unwrap_or(&statement).columns()).await?;
     let mut rows = sqlx::query_with(AssertSqlSafe(sql), arguments).fetch(connection);
     let mut next = rows.try_next().await?;
     // The type of an expression may depend on the values that are bound in it.
@@ -79,9 +83,9 @@ pub(super) async fn read(connection: &mut MySqlConnection, query: &Query, mut ou
     output.flush().await
 }
 
-fn bind(query: &Query) -> Result<(String, MySqlArguments)> {
+fn bind(query: &str, bindings: &Bindings) -> Result<(String, MySqlArguments)> {
     let (mut sql, mut arguments) = (String::new(), MySqlArguments::default());
-    for piece in placeholders::split(&query.sql, Dialect::Mysql) {
+    for piece in placeholders::split(query, Dialect::Mysql) {
         let name = match piece {
             Piece::Name(name) => name,
             Piece::Sql(part) => {
@@ -90,7 +94,7 @@ fn bind(query: &Query) -> Result<(String, MySqlArguments)> {
             }
         };
         // Text would be compared with a number as a float.
-        let (place, added) = match query.bindings.get(name)? {
+        let (place, added) = match bindings.get(name)? {
             Param::Boolean(value) => ("?".to_owned(), arguments.add(*value)),
             Param::Integer(value) => ("?".to_owned(), arguments.add(*value)),
             Param::Decimal(text) => {
