@@ -84,7 +84,8 @@ impl Runner {
                 let whole_table =
                     origin.table.as_ref().map(|table| format!("SELECT * FROM {}", database.dialect().table(table)));
                 let mut sql = origin.query.clone().or(whole_table).unwrap_or_default();
-                let narrowed = bookmark.filter(|_| !read_only).map(|bookmark| bookmark.narrow(&sql, database.dialect()));
+                let narrowed =
+                    bookmark.filter(|_| !read_only).map(|bookmark| bookmark.narrow(&sql, database.dialect()));
                 let inner = narrowed.map(|narrowed| std::mem::replace(&mut sql, narrowed));
                 output.context.request(name).await?;
                 database.read(Query { sql, bindings, read_only, inner }, output).await

@@ -7,6 +7,9 @@ use axum::response::IntoResponse;
 
 use super::{ApiError, Result, State};
 
+/// Each with its labels.
+type Samples = Vec<(String, u32)>;
+
 pub async fn health(api: State) -> Result<&'static str> {
     match api.runtime.board.borrow().store_error {
         Some(_) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "The store takes no writes; the log says why")),
@@ -28,7 +31,7 @@ pub async fn metrics(api: State) -> impl IntoResponse {
     let online =
         frame.collectors.iter().map(|(name, status)| (format!("{{collector=\"{name}\"}}"), status.online.into()));
     let red = frame.jobs.iter().map(|(name, status)| (format!("{{job=\"{name}\"}}"), status.warning.is_some().into()));
-    let gauges: [(&str, &str, Vec<(String, u32)>); 7] = [
+    let gauges: [(&str, &str, Samples); _] = [
         ("runs_under_way", "Runs that are queued or running", vec![(String::new(), under_way().count() as u32)]),
         (
             "elements_queued",

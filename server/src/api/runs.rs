@@ -3,9 +3,7 @@
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use heddle_engine::{NewRun, Target};
-use heddle_model::{
-    Element, History, Kind, LogLine, Page, RerunRequest, Run, RunId, RunRequest, RunStatus, Stop,
-};
+use heddle_model::{Element, History, Kind, LogLine, Page, RerunRequest, Run, RunId, RunRequest, RunStatus, Stop};
 use serde::Deserialize;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;

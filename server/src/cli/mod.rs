@@ -211,7 +211,9 @@ impl WhatToRun {
         match (run.status, &run.error) {
             (RunStatus::Queued | RunStatus::Running | RunStatus::Succeeded, _) => Ok(()),
             // Each element's error has been shown as it ended.
-            (_, Some(_)) if run.elements.failed > 0 => Err(anyhow!("{} failed", counted(run.elements.failed, "element")).into()),
+            (_, Some(_)) if run.elements.failed > 0 => {
+                Err(anyhow!("{} failed", counted(run.elements.failed, "element")).into())
+            }
             (_, Some(error)) => Err(anyhow!("{error}").into()),
             (status, None) => Err(anyhow!("the run was {}", status.name()).into()),
         }

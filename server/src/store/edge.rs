@@ -14,7 +14,7 @@ pub(super) async fn write(connection: &mut AnyConnection, jobs: &[(String, Optio
     for (name, state) in jobs {
         match state {
             Some(state) => rows.push([name.as_str().into(), serde_json::to_string(state)?.into()]),
-            None => drop(sqlx::query("delete from jobs where name = $1").bind(name).execute(&mut *connection).await?),
+            None => _ = sqlx::query("delete from jobs where name = $1").bind(name).execute(&mut *connection).await?,
         }
     }
     insert(connection, "jobs", ["name", "body"], 1, rows).await

@@ -143,7 +143,11 @@ impl Store {
         let select = select.bind(&key.pipeline).bind(&key.job).bind(&key.owner);
         let row: Option<(String, i64, String)> = select.fetch_optional(&self.readers).await?;
         let Some((body, saved_at, route)) = row else { return Ok(None) };
-        Ok(Some(SavedCursor { cursor: serde_json::from_str(&body)?, saved_at: Time(saved_at), holds: route == key.route }))
+        Ok(Some(SavedCursor {
+            cursor: serde_json::from_str(&body)?,
+            saved_at: Time(saved_at),
+            holds: route == key.route,
+        }))
     }
 
     pub async fn set_cursor(&self, key: CursorKey, cursor: &Cursor, now: Time) -> Result<()> {

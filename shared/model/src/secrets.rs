@@ -95,7 +95,8 @@ impl Auth {
 
     fn secrets(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let user_is_key = self.password.as_deref().is_none_or(str::is_empty);
-        let is_secret = move |key: &str| matches!(key, "password" | "token" | "client_secret") || key == "user" && user_is_key;
+        let is_secret =
+            move |key: &str| matches!(key, "password" | "token" | "client_secret") || key == "user" && user_is_key;
         self.values().filter(move |(key, text)| is_secret(key) && is_written_in_place(text))
     }
 }

@@ -27,7 +27,8 @@ impl Fingerprints {
     /// Saved cursors and idempotency keys rest on it, so it must stay as it is.
     pub fn of(&self, row: Row<'_>) -> u128 {
         let values = self.0.iter().zip(row.values());
-        let hashes = values.filter_map(|(seed, value)| Some(xxh3_128_with_seed(value.non_null()?.as_bytes(), (*seed)?)));
+        let hashes =
+            values.filter_map(|(seed, value)| Some(xxh3_128_with_seed(value.non_null()?.as_bytes(), (*seed)?)));
         hashes.fold(0, u128::wrapping_add)
     }
 }

@@ -6,6 +6,7 @@ use super::{Action, Load, Record, RowChange, SNAPSHOT_TIME, State, Write};
 use crate::collect::{ColumnReader, Incoming};
 use crate::connector::{mysql, postgres, sqlite};
 use crate::error::{Error, Result, excerpt, listed};
+use crate::rows::Typing;
 use crate::rows::position;
 use crate::sql::{Dialect, joined, quoted, quoted_list};
 use crate::values::{Capacity, noun};

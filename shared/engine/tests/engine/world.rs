@@ -35,6 +35,8 @@ pub struct Loan {
     pub returns: Option<Time>,
 }
 
+type Behaviour = Box<dyn FnMut(&Element) -> (Span, Outcome)>;
+
 pub struct World {
     pub loans: BTreeMap<Ticket, Loan>,
     pub recalls: u32,
@@ -55,7 +57,7 @@ pub struct World {
     pub proceeded: Vec<(Time, Ticket)>,
     pub asked: Vec<Ticket>,
     /// How long an attempt takes, and how it ends.
-    pub behaviour: Box<dyn FnMut(&Element) -> (Span, Outcome)>,
+    pub behaviour: Behaviour,
 }
 
 pub fn config(tables: &Value) -> Arc<Config> {

@@ -82,7 +82,8 @@ fn url(report: &mut Report<'_>, object: &str, key: &str, url: &Option<String>, s
     } else if !url.starts_with("${") && !schemes.iter().any(|scheme| url.to_ascii_lowercase().starts_with(scheme)) {
         report.error(object, key, format!("must start with {}", schemes.join(" or ")));
     } else if secrets::has_stray_at(url) {
-        let message = "has an `@` after its host; in a password write @ / ? # as %40 %2F %3F %23, and in a path @ as %40";
+        let message =
+            "has an `@` after its host; in a password write @ / ? # as %40 %2F %3F %23, and in a path @ as %40";
         report.error(object, key, message);
     }
 }
