@@ -14,6 +14,7 @@ use crate::rows::{Cell, Chunk, Fault, Field, Kind, Output, Row, Shape, Spool, Ty
 use crate::thread::on_thread;
 use crate::values::{Converter, Notation, Profile};
 
+#[derive(Clone)]
 pub(crate) struct Collected {
     pub columns: Vec<Incoming>,
     pub spool: Spool,
@@ -22,7 +23,7 @@ pub(crate) struct Collected {
 }
 
 /// A column of the collected rows.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Incoming {
     pub field: Field,
     /// Nothing while no value has shown it.
@@ -45,7 +46,7 @@ pub(crate) struct Settled {
     pub from_json: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 enum Content {
     Cell(usize),
     Constant(Kind, String),
@@ -66,6 +67,11 @@ impl Incoming {
         }
     }
 
+    /// A column that none of these rows has, so that nothing is known of its type.
+    pub fn absent(name: &str) -> Self {
+        Self { field: Field::new(name, Typing::Inferred), kind: None, ..Self::constant(name, ColumnType::Text, None) }
+    }
+
     /// The column whose values are at `index` in each row.
     pub fn at(index: usize, Settled { field, kind, notation, from_json }: Settled) -> Self {
         Self { field, kind, required: false, advice: None, content: Content::Cell(index), notation, from_json }
@@ -77,6 +83,15 @@ impl Incoming {
 
     pub fn name(&self) -> &str {
         &self.field.name
+    }
+
+    /// As the origin or a step gave it.
+    #[inline]
+    pub fn value<'a>(&'a self, row: Row<'a>) -> Value<'a> {
+        match &self.content {
+            Content::Cell(index) => row.get(*index),
+            Content::Constant(kind, text) => Value::new(*kind, text),
+        }
     }
 
     pub fn request(&mut self, kind: ColumnType) {
@@ -136,10 +151,7 @@ impl ColumnReader {
         let Self { column, converter, first, buffers: [buffer, first_buffer] } = self;
         let column = &*column;
         let fail = |problem: String| (column.name(), problem);
-        let mut value = match &column.content {
-            Content::Cell(index) => row.get(*index),
-            Content::Constant(kind, text) => Value::new(*kind, text),
-        };
+        let mut value = column.value(row);
         if let Some(first) = first {
             value = first.convert(value, first_buffer).map_err(fail)?;
         }
@@ -153,10 +165,7 @@ impl ColumnReader {
 impl ColumnReader {
     /// For steps and APIs, which need no single type in a column: a value that came with a kind keeps it.
     pub fn cell(&self, row: Row<'_>) -> Result<Cell, Fault> {
-        let value = match &self.column.content {
-            Content::Cell(index) => row.get(*index),
-            Content::Constant(kind, text) => Value::new(*kind, text),
-        };
+        let value = self.column.value(row);
         if self.column.field.typing == Typing::Inferred && !matches!(value.kind, Kind::Untyped | Kind::Empty) {
             return Ok(value.into());
         }

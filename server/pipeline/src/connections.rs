@@ -15,7 +15,7 @@ use crate::{Runner, expand};
 
 impl Runner {
     pub(crate) async fn test(&self, source: &Source, context: &Context) -> Result<String> {
-        let path = || expand::path(source, &self.environment.base_dir);
+        let path = || self.environment.source_path(source);
         match source.kind {
             SourceKind::Http => self.api("", source)?.test(context).await,
             SourceKind::Folder => folder::test(path()?).await,
@@ -62,11 +62,12 @@ impl Runner {
 
     pub(crate) fn database(&self, config: &Config, name: &str) -> Result<Database> {
         match (config.resolve(name), config.sources.get(config.resolve(name))) {
+            (WAREHOUSE, _) if self.environment.allowed_paths.is_some() => Err(no_warehouse()),
             (WAREHOUSE, _) => {
                 Ok(self.sqlite_file(std::path::absolute(self.environment.data_dir.join("warehouse.db"))?, true))
             }
             (resolved, Some(source)) if source.kind == SourceKind::Sqlite && resolved == config.resolve(WAREHOUSE) => {
-                Ok(self.sqlite_file(expand::path(source, &self.environment.base_dir)?, true))
+                Ok(self.sqlite_file(self.environment.source_path(source)?, true))
             }
             (_, Some(source)) => self.database_of(source),
             (name, None) => Err(Error::new(format!("there is no data source `{name}`"))),
@@ -74,13 +75,13 @@ impl Runner {
     }
 
     fn database_of(&self, source: &Source) -> Result<Database> {
-        let url = |dialect| tls::settle(expand::url(source)?, dialect, &self.environment.base_dir);
+        let url = |dialect| tls::settle(expand::url(source)?, dialect, &self.environment);
         match source.kind {
             SourceKind::Postgres => {
                 Ok(Database::Postgres(postgres::Server::new(url(Dialect::Postgres)?, self.postgres.clone())))
             }
             SourceKind::Mysql => Ok(Database::Mysql(mysql::Server::new(url(Dialect::Mysql)?, self.mysql.clone()))),
-            SourceKind::Sqlite => Ok(self.sqlite_file(expand::path(source, &self.environment.base_dir)?, false)),
+            SourceKind::Sqlite => Ok(self.sqlite_file(self.environment.source_path(source)?, false)),
             kind => Err(Error::new(format!("a {} source has no tables", kind.name()))),
         }
     }
@@ -88,4 +89,8 @@ impl Runner {
     fn sqlite_file(&self, path: PathBuf, is_warehouse: bool) -> Database {
         Database::Sqlite(sqlite::File { path, writers: self.sqlite.clone(), is_warehouse })
     }
+}
+
+pub(crate) fn no_warehouse() -> Error {
+    Error::new("a collector cannot read the warehouse")
 }

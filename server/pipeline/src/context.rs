@@ -1,11 +1,12 @@
 //! What every part of one piece of work shares: its host, its stop signal and its secrets.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use heddle_model::Level;
 use tokio_util::sync::CancellationToken;
 
+use crate::collect::Settled;
 use crate::error::{Error, Result};
 use crate::flow::Journal;
 use crate::host::{Host, Progress};
@@ -18,6 +19,8 @@ pub(crate) struct Context {
     pub stop: CancellationToken,
     shared: Arc<Shared>,
     role: Role,
+    /// A source that is down is waited for, however long it takes.
+    pub is_patient: bool,
 }
 
 /// What becomes of the rows that are counted and rejected here.
@@ -36,14 +39,20 @@ struct Shared {
     secrets: Secrets,
     progress: Mutex<Progress>,
     warnings: Mutex<Vec<String>>,
+    origin: OnceLock<Vec<Settled>>,
 }
 
 const MAX_WARNINGS: usize = 50;
 
 impl Context {
     pub fn new(host: Option<Arc<dyn Host>>, secrets: Secrets, stop: CancellationToken) -> Self {
-        let shared = Shared { host, secrets, progress: Mutex::default(), warnings: Mutex::default() };
-        Self { stop, shared: Arc::new(shared), role: Role::Plain }
+        let (progress, warnings, origin) = Default::default();
+        let shared = Arc::new(Shared { host, secrets, progress, warnings, origin });
+        Self { stop, shared, role: Role::Plain, is_patient: false }
+    }
+
+    pub fn patient(self) -> Self {
+        Self { is_patient: true, ..self }
     }
 
     /// A part of the work that can also be stopped by itself.
@@ -83,6 +92,18 @@ impl Context {
         if let Some(host) = &self.shared.host {
             host.pause(source, length);
         }
+    }
+
+    /// Hands rows for the warehouse to the collector.
+    pub async fn forward(&self, parcel: std::fs::File) -> Result<()> {
+        let host = self.shared.host.as_ref().ok_or_else(|| Error::new("nothing here takes rows for the server"))?;
+        let failed = |problem| Error::new(format!("cannot pass rows on to the server: {problem}"));
+        self.until_stopped(async { host.forward(parcel).await.map_err(failed) }).await
+    }
+
+    /// The origin's columns, by which a row that fails is kept. They are set once it has been read.
+    pub fn origin(&self) -> &OnceLock<Vec<Settled>> {
+        &self.shared.origin
     }
 
     pub fn progress(&self) -> Progress {
@@ -126,6 +147,13 @@ impl Context {
         }
     }
 
+    /// The origin is about to be read again.
+    pub fn forget_unreadable(&self) {
+        if let Role::Run(journal) = &self.role {
+            journal.forget_aside();
+        }
+    }
+
     /// Why a step's load rejected its row, if it did.
     pub fn rejection(&self) -> Option<Fault> {
         match &self.role {
@@ -156,6 +184,11 @@ impl Context {
             warnings.push(message.clone());
             self.log(Level::Warning, message);
         }
+    }
+
+    /// A warning that is given each time, since it tells of a state that comes and goes.
+    pub fn alert(&self, message: &str) {
+        self.log(Level::Warning, self.scrub(message));
     }
 
     fn log(&self, level: Level, message: String) {

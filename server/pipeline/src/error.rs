@@ -26,6 +26,10 @@ pub(crate) enum Cause {
     RowsFailed,
     /// A destination rejected every row of a load.
     NothingTaken,
+    /// A destination has no place for the column of this name.
+    Column(String),
+    /// An endless origin has given rows that must not count, and is to be read again.
+    ReadAgain,
     Network,
     Http(u16),
     /// With its SQLSTATE.
@@ -43,6 +47,10 @@ impl Error {
 
     pub(crate) fn new(message: impl Into<String>) -> Self {
         Self::of(Cause::Other, message)
+    }
+
+    pub(crate) fn of_column(name: &str, message: impl Into<String>) -> Self {
+        Self::of(Cause::Column(name.to_owned()), message)
     }
 
     pub(crate) fn stopped() -> Self {
@@ -92,6 +100,8 @@ impl Error {
             | Cause::Row
             | Cause::RowsFailed
             | Cause::NothingTaken
+            | Cause::Column(_)
+            | Cause::ReadAgain
             | Cause::Other => false,
         }
     }

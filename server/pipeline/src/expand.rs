@@ -1,7 +1,6 @@
 //! Reads the `${NAME}` references of a source from the environment.
 
 use std::borrow::Cow;
-use std::path::{Path, PathBuf};
 
 use heddle_model::Source;
 use heddle_model::environment::{Part, split};
@@ -46,11 +45,6 @@ fn replace(template: &str, read: impl Fn(&str) -> Result<String>) -> Result<Stri
 
 pub(crate) fn text(template: &str) -> Result<String> {
     replace(template, variable)
-}
-
-/// A source's `path`, which starts at `base` if it is relative.
-pub(crate) fn path(source: &Source, base: &Path) -> Result<PathBuf> {
-    Ok(std::path::absolute(base.join(".").join(text(source.path.as_deref().unwrap_or_default())?))?)
 }
 
 /// A source's `url` with its references read, but with a pasted password still as it was pasted.

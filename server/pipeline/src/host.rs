@@ -28,7 +28,7 @@ pub trait Host: Send + Sync {
     fn request<'a>(&'a self, source: &'a str) -> BoxFuture<'a, ()>;
     /// From the moment this returns, no request to the source by any work resolves for so long.
     fn pause(&self, source: &str, length: Duration);
-    /// Waits for one more row thread; the first comes with the job. The future may be dropped at any time.
+    /// Waits for one more row thread; the first comes with the job, unless its pipeline is endless. The future may be dropped at any time.
     fn borrow_thread(&self) -> BoxFuture<'_, Box<dyn Loan>>;
     /// Resolves once all of the checkpoint is durable, in one commit.
     fn save(&self, checkpoint: Checkpoint) -> BoxFuture<'_, Result<(), String>>;

@@ -1,24 +1,55 @@
 //! Writes collected rows to a table or a file.
 
+use std::path::PathBuf;
+
 use heddle_model::{ElementType, SourceKind};
 
 use crate::collect::Collected;
 use crate::connector::folder;
 use crate::context::Context;
-use crate::error::{Cause, Result};
+use crate::error::{Cause, Error, Result};
 use crate::params::Bindings;
+use crate::rows::Spooler;
 use crate::sql::Query;
 use crate::table::{LOADS, Load};
 use crate::thread::on_thread;
-use crate::{Job, Runner, expand};
+use crate::{Job, Runner};
 
 impl Runner {
-    /// Returns how many rows were written.
-    pub(crate) async fn land(&self, job: Job, rows: Collected, context: &Context) -> Result<u64> {
+    /// Returns how many rows were written. `step` is the `write` step that they are from, if any.
+    pub(crate) async fn land(
+        &self,
+        job: Job,
+        step: Option<usize>,
+        mut rows: Collected,
+        context: &Context,
+    ) -> Result<u64> {
+        if job.forwards() {
+            return self.forward(&job, step, rows, context).await;
+        }
+        if !job.pipeline.is_endless() {
+            return self.load(job, rows, context).await;
+        }
+        // One line with a stray key must not stop an endless job for good.
+        loop {
+            match self.load(job.clone(), rows.clone(), context).await {
+                Err(Error { cause: Cause::Column(name), message }) => {
+                    let (folder, context) = (self.spool_folder(), context.clone());
+                    rows = on_thread(move || without_column(rows, &name, &message, folder, &context)).await?;
+                }
+                landed => return landed,
+            }
+            if rows.spool.rows() == 0 {
+                return Ok(0);
+            }
+        }
+    }
+
+    async fn load(&self, job: Job, rows: Collected, context: &Context) -> Result<u64> {
         let destination = job.config.resolve(job.pipeline.destination_source()).to_owned();
         let landed = match job.config.sources.get(&destination).filter(|source| source.kind == SourceKind::Folder) {
             Some(source) => {
-                let (path, to) = (expand::path(source, &self.environment.base_dir)?, job.pipeline.to.clone());
+                let (path, to) = (self.environment.folder(source)?, job.pipeline.to.clone());
                 let load = Load::new(&job, rows)?;
                 context.request(&destination).await?;
                 let context = context.clone();
@@ -39,12 +70,16 @@ impl Runner {
 
     /// Whether the pipeline's destination has the receipt of an append.
     pub(crate) async fn has_landed(&self, job: &Job, load_id: &str, context: &Context) -> Result<bool> {
+        // The receipt is on the server, which heeds it when the parcel comes.
+        if job.forwards() {
+            return Ok(false);
+        }
         let destination = job.config.resolve(job.pipeline.destination_source());
         context.request(destination).await?;
         match job.config.sources.get(destination).map(|source| (source.kind, source)) {
             Some((SourceKind::Http, _)) => Ok(false),
             Some((SourceKind::Folder, source)) => {
-                let (path, file) = (expand::path(source, &self.environment.base_dir)?, job.pipeline.to.file.clone());
+                let (path, file) = (self.environment.folder(source)?, job.pipeline.to.file.clone());
                 let (load_id, context) = (load_id.to_owned(), context.clone());
                 on_thread(move || folder::has_receipt(&path, &file.unwrap_or_default(), &load_id, &context)).await
             }
@@ -60,4 +95,26 @@ impl Runner {
             }
         }
     }
+}
+
+/// Rejects the rows that have a value in a column for which the destination has no place. It blocks.
+fn without_column(
+    mut rows: Collected,
+    name: &str,
+    problem: &str,
+    folder: PathBuf,
+    context: &Context,
+) -> Result<Collected> {
+    let index = rows.columns.iter().rposition(|column| column.name() == name).ok_or_else(|| Error::new(problem))?;
+    let (column, mut others) = (rows.columns.remove(index), Spooler::new(folder));
+    for batch in rows.spool.batches() {
+        for row in context.check_stop().and(batch)?.rows() {
+            match column.value(row).is_null() {
+                true => others.add(row.whence(), row.values())?,
+                false => context.reject(row, Some(name), problem)?,
+            }
+        }
+    }
+    context.save_rejected_blocking()?;
+    Ok(Collected { spool: others.finish()?, ..rows })
 }

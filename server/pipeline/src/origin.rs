@@ -1,6 +1,6 @@
 //! Reads a pipeline's origin, whatever its kind.
 
-use heddle_model::{DateOrder, ElementType, SourceKind, Time, WAREHOUSE};
+use heddle_model::{DateOrder, ElementType, SourceKind, Time, WAREHOUSE, WriteMode};
 
 use crate::collect::{Collected, Collector};
 use crate::connector::{command, folder};
@@ -14,7 +14,7 @@ use crate::sql::Query;
 use crate::steps::origin_path;
 use crate::table::TIME;
 use crate::values::temporal::Moment;
-use crate::{Job, Runner, expand};
+use crate::{Job, Runner};
 
 impl Job {
     /// The values that are the same for all of its rows.
@@ -23,6 +23,18 @@ impl Job {
             .with_all(&self.pipeline.params)
             .with_all(&self.params)
             .with(SCHEDULED_TIME, self.scheduled_time)
+    }
+
+    /// Sets the mode of a job that has only a part of the destination's rows.
+    pub(crate) fn settle_mode(&mut self) {
+        let to = &mut self.pipeline.to;
+        if self.instances_share_destination {
+            to.mode = Some(to.incremental_mode());
+        }
+        if self.only_failed_rows {
+            let mode = self.pipeline.mode();
+            self.pipeline.to.mode = Some(if mode == WriteMode::Replace { WriteMode::Append } else { mode });
+        }
     }
 
     /// Whether the destination's rows go to the server.
@@ -67,17 +79,18 @@ impl Runner {
     ) -> Result<()> {
         let (config, origin) = (&*job.config, &job.pipeline.from);
         let name = config.resolve(&origin.source);
-        let path = |source| expand::path(source, &self.environment.base_dir);
         match config.sources.get(name).map(|source| (source.kind, source)) {
             Some((SourceKind::Http, source)) => {
                 let path = origin_path(job, &bindings)?;
                 self.api(name, source)?.read(origin, &path, &Retries::of(&job.pipeline), output).await
             }
-            Some((SourceKind::Folder, source)) => folder::read(path(source)?, name, origin, output).await,
+            Some((SourceKind::Folder, source)) => {
+                folder::read(self.environment.folder(source)?, name, origin, output).await
+            }
             Some((SourceKind::Command, _)) if !self.environment.allow_commands => Err(command::refusal()),
             Some((SourceKind::Command, source)) => {
                 output.context.request(name).await?;
-                command::read(path(source)?, origin, config, &bindings, output).await
+                command::read(self.environment.source_path(source)?, origin, config, &bindings, output).await
             }
             Some((SourceKind::Postgres | SourceKind::Mysql | SourceKind::Sqlite, _)) | None => {
                 let database = self.database(config, name)?;

@@ -54,7 +54,7 @@ impl Retries {
                 }
                 Err(setback) => setback,
             };
-            if !error.is_transient() || self.limit == 0 {
+            if !error.is_transient() || self.limit == 0 && !context.is_patient {
                 return Err(error);
             }
             // A row that loses the race for a quota while others get through is unlucky, not bad.
@@ -62,9 +62,13 @@ impl Retries {
             if successes != earlier && (pause.is_some() || error.cause == Cause::Http(429)) {
                 (failures, pauses) = (0, 0);
             }
-            *(if pause.is_some() { &mut pauses } else { &mut failures }) += 1;
+            let count: &mut u32 = if pause.is_some() { &mut pauses } else { &mut failures };
+            *count = count.saturating_add(1);
             if failures > self.limit || pauses > self.limit.saturating_mul(PAUSES_PER_RETRY) {
-                return Err(Error { message: format!("{error} (after {attempts} attempts)"), ..error });
+                if !context.is_patient {
+                    return Err(Error { message: format!("{error} (after {attempts} attempts)"), ..error });
+                }
+                context.alert(&format!("{error}; the rows wait, and are tried again"));
             }
             context.stop.run_until_cancelled(tokio::time::sleep(pause.unwrap_or_else(|| self.wait(failures)))).await;
             context.check_stop()?;

@@ -81,6 +81,9 @@ impl Runner {
 
     /// On an error a table or file is as it was, unless the error [is final](Error::is_final). A stop that comes too
     /// late to prevent the commit returns `Ok`.
+    ///
+    /// An endless pipeline comes with no thread, borrows its first one too, and never returns `Ok`: once `stop` has
+    /// fired and its place is saved, the error [says so](Error::is_stopped).
     pub async fn run(&self, job: Job, host: Arc<dyn Host>, stop: CancellationToken) -> Result<(), Error> {
         let context = job_context(&job, host.clone(), stop);
         Box::pin(self.flow(job, host, &context)).await.map_err(|error| context.scrubbed(error))
@@ -97,10 +100,6 @@ impl Runner {
     ) -> Result<u64, Error> {
         let context = job_context(&job, host.clone(), stop);
         Box::pin(self.unload(job, parcel, host, &context)).await.map_err(|error| context.scrubbed(error))
-    }
-
-    async fn unload(&self, _: Job, _: std::fs::File, _: Arc<dyn Host>, _: &Context) -> Result<u64> {
-        Err(Error::new("this version takes no parcels"))
     }
 
     /// The latest `time` in a metric's table, for the job of a collector. Nothing if there is none.
@@ -228,7 +227,7 @@ impl Runner {
     }
 }
 
-fn job_context(job: &Job, host: Arc<dyn Host>, stop: CancellationToken) -> Context {
+pub(crate) fn job_context(job: &Job, host: Arc<dyn Host>, stop: CancellationToken) -> Context {
     let sources: Vec<&str> = job.pipeline.row_sources().chain([job.pipeline.from.source.as_str()]).collect();
     Context::new(Some(host), Secrets::of_named(&job.config, &sources), stop)
 }

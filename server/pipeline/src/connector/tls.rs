@@ -1,9 +1,8 @@
 //! The TLS parameters of a database's URL, which may be spelled as either database's own clients do.
 
-use std::path::Path;
-
 use url::Url;
 
+use crate::Environment;
 use crate::error::{Error, Result, excerpt};
 use crate::sql::Dialect;
 
@@ -20,7 +19,7 @@ const VERIFY_CA: [&str; 2] = MODES[4];
 const VERIFY_FULL: [&str; 2] = MODES[5];
 
 /// Spells them as the driver wants. It would ignore any other spelling, and connect without checking the server.
-pub(crate) fn settle(mut url: Url, dialect: Dialect, base_dir: &Path) -> Result<Url> {
+pub(crate) fn settle(mut url: Url, dialect: Dialect, environment: &Environment) -> Result<Url> {
     let plain = |text: &str| text.to_ascii_lowercase().replace(['-', '_'], "");
     let (mut pairs, mut mode, mut has_authority) = (Vec::new(), None, false);
     for (key, value) in url.query_pairs() {
@@ -47,7 +46,7 @@ pub(crate) fn settle(mut url: Url, dialect: Dialect, base_dir: &Path) -> Result<
                 continue;
             }
         };
-        let path = base_dir.join(&*value);
+        let path = environment.path(&value)?;
         if !path.is_file() {
             return Err(Error::new(format!("there is no file {}, which `{key}` names", path.display())));
         }

@@ -132,6 +132,12 @@ impl Program {
         &self.names
     }
 
+    /// Whether it gives a name a value itself, as a loop does.
+    pub fn defines(&self, name: &str) -> bool {
+        let mut instructions = (0..).map_while(|at| self.code.borrow_dependent().get(at));
+        name == "loop" || instructions.any(|step| matches!(step, Instruction::StoreLocal(own) if *own == name))
+    }
+
     /// The variable's name, if the expression is nothing more than that.
     pub fn bare_name(&self) -> Option<&str> {
         self.names.first().map(String::as_str).filter(|name| *name == self.code.borrow_owner().trim())

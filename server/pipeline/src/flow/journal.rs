@@ -1,5 +1,6 @@
 //! What an attempt has to make durable: its position, its failed rows and its cursor. They are saved together.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::PathBuf;
@@ -11,7 +12,6 @@ use tokio::runtime::Handle;
 use super::kept::Layout;
 use super::position::{Position, Totals};
 use crate::Job;
-use crate::collect::Incoming;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::host::{Checkpoint, Cursor, Host, KeptRow};
@@ -46,6 +46,8 @@ struct State {
     /// Whether the host has, or is about to get, a position of this element.
     has_history: bool,
     kept: u64,
+    /// The numbers of the rows that a round's load has rejected, as it does again when it is tried again.
+    rejected: HashSet<u64>,
     first_error: Option<String>,
 }
 
@@ -55,7 +57,7 @@ pub(super) fn bytes(row: &KeptRow) -> usize {
 }
 
 impl Journal {
-    pub(super) fn new(job: &Job, host: Arc<dyn Host>, folder: PathBuf) -> Self {
+    pub fn new(job: &Job, host: Arc<dyn Host>, folder: PathBuf) -> Self {
         let position = Position::parse(job.resume.as_deref());
         Self {
             host,
@@ -77,10 +79,6 @@ impl Journal {
 
     pub(super) fn first_error(&self) -> Option<String> {
         lock(&self.state).first_error.clone()
-    }
-
-    pub(super) fn describe(&self, columns: &[Incoming]) {
-        self.layout.get_or_init(|| Layout::of(columns));
     }
 
     /// Starts this attempt's rows after a position, and keeps those of them that could not be read. Returns how many
@@ -112,6 +110,10 @@ impl Journal {
         lock(&self.aside).is_some()
     }
 
+    pub fn forget_aside(&self) {
+        *lock(&self.aside) = None;
+    }
+
     pub(super) fn put_aside(&self, row: &KeptRow) -> Result<()> {
         let mut aside = lock(&self.aside);
         let file = match aside.take() {
@@ -136,12 +138,15 @@ impl Journal {
     }
 
     pub(super) fn failed_row(&self, row: Row<'_>, fault: &Fault, context: &Context) -> KeptRow {
-        let layout = self.layout.get_or_init(|| Layout::of(&[]));
+        let layout = self.layout.get_or_init(|| Layout::of(context.origin().get().map_or(&[], Vec::as_slice)));
         layout.keep(&self.element, row, fault, &context.scrub(&fault.at(row).message))
     }
 
     /// Keeps a row, and fails if the pipeline halts on that. It blocks.
     pub fn reject(self: &Arc<Self>, row: Row<'_>, fault: &Fault, context: &Context) -> Result<()> {
+        if context.is_patient && !lock(&self.state).rejected.insert(row.number()) {
+            return Ok(());
+        }
         self.keep(self.failed_row(row, fault, context));
         context.count(|progress| progress.rows_failed += 1);
         if self.halts { Err(fault.at(row)) } else { self.save_if_full() }

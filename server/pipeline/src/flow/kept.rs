@@ -32,10 +32,9 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn of(columns: &[Incoming]) -> Self {
-        let settled: Vec<Settled> = columns.iter().map(Incoming::settled).collect();
-        let names = columns.iter().map(|column| column.name().to_owned()).collect();
-        Self { names, settled: serde_json::value::to_raw_value(&settled).ok() }
+    pub fn of(columns: &[Settled]) -> Self {
+        let names = columns.iter().map(|column| column.field.name.clone()).collect();
+        Self { names, settled: serde_json::value::to_raw_value(columns).ok() }
     }
 
     pub fn unreadable(names: &[&str]) -> Self {

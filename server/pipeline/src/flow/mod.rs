@@ -2,6 +2,7 @@
 //!
 //! Rows take the cheapest of three ways. Without steps, the spool is loaded as it is. With only `set` and `filter`,
 //! they pass through those in batches. A lookup, a `write` step or an API as the destination takes row threads.
+//! An endless origin goes the same ways, with an attempt for each of its [`rounds`].
 
 mod feed;
 mod journal;
@@ -10,30 +11,35 @@ mod outlet;
 mod position;
 mod preview;
 mod queue;
+mod rounds;
 mod start;
 mod threads;
 mod unit;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use heddle_model::{ElementType, WriteMode};
+use heddle_model::{ElementType, WAREHOUSE, WriteMode};
 pub(crate) use journal::Journal;
 use tokio::sync::mpsc;
 
 use self::feed::Feed;
 use self::outlet::Outlet;
 use self::position::{Position, Totals};
+use self::rounds::Round;
 use self::start::Start;
+use self::threads::FirstThread;
 use self::unit::Route;
 use crate::collect::Collected;
+use crate::connections::no_warehouse;
 use crate::context::Context;
 use crate::cursor::Bookmark;
 use crate::error::{Cause, Error, Result};
 use crate::host::{Cursor, Host};
+use crate::retry::{Retries, Setback};
 use crate::rows::Spool;
 use crate::steps::{ApiWriter, Product, Record, Scope, Slot, Steps, columns};
 use crate::table::ALREADY_LOADED;
-use crate::thread::on_thread;
+use crate::thread::{lock, on_thread};
 use crate::{Job, Runner};
 
 struct Attempt<'a> {
@@ -41,22 +47,47 @@ struct Attempt<'a> {
     job: Arc<Job>,
     journal: Arc<Journal>,
     context: Context,
+    /// Its rows, if they are some of an endless origin's.
+    round: Option<&'a Round>,
+    /// The borrowed first thread of an endless pipeline, between two stages.
+    thread: Mutex<Option<FirstThread>>,
 }
 
 impl Runner {
     pub(crate) async fn flow(&self, mut job: Job, host: Arc<dyn Host>, context: &Context) -> Result<()> {
-        if job.only_failed_rows {
-            if matches!(job.pipeline.element, ElementType::Calendar | ElementType::Report) {
-                let element = job.pipeline.element.name();
-                return Err(Error::new(format!("a {element} is written whole, so run all of its rows again")));
-            }
-            let mode = job.pipeline.mode();
-            job.pipeline.to.mode = Some(if mode == WriteMode::Replace { WriteMode::Append } else { mode });
-            job.pipeline.from.cursor = None;
+        if job.only_failed_rows && matches!(job.pipeline.element, ElementType::Calendar | ElementType::Report) {
+            let element = job.pipeline.element.name();
+            return Err(Error::new(format!("a {element} is written whole, so run all of its rows again")));
         }
+        job.settle_mode();
+        job.pipeline.from.cursor.take_if(|_| job.only_failed_rows);
+        if let Some(collector) = &job.collector {
+            let mut lookups = job.pipeline.steps.iter().flat_map(|step| &step.lookup);
+            if job.pipeline.from.source == WAREHOUSE || lookups.any(|lookup| lookup.source == WAREHOUSE) {
+                return Err(no_warehouse());
+            }
+            if job.instances_share_destination {
+                // Or the receipt or the key of one instance would stand for the rows of another.
+                (job.load_id, job.key_base) =
+                    (format!("{}/{collector}", job.load_id), format!("{}/{collector}", job.key_base));
+            }
+        }
+        if job.pipeline.is_endless() {
+            // A line has the same key in whichever run it is sent.
+            job.key_base = job.collector.clone().unwrap_or_default();
+        }
+        match job.pipeline.is_endless() && !job.only_failed_rows {
+            true => Box::pin(self.in_rounds(job, host, context)).await,
+            false => self.attempt(job, None, host, context).await,
+        }
+    }
+
+    async fn attempt(&self, job: Job, round: Option<&Round>, host: Arc<dyn Host>, context: &Context) -> Result<()> {
         let journal = Arc::new(Journal::new(&job, host, self.spool_folder()));
-        let attempt = Attempt { runner: self, job: Arc::new(job), context: context.keeping(journal.clone()), journal };
+        let (context, thread) = (&context.keeping(journal.clone()), Mutex::default());
+        let attempt = Attempt { runner: self, job: Arc::new(job), context: context.clone(), journal, round, thread };
         let outcome = attempt.run().await;
+        lock(&attempt.thread).take();
         context.count(|progress| progress.busy_threads = 0);
         outcome.and(attempt.journal.save().await)?;
         let first = attempt.journal.first_error();
@@ -73,7 +104,9 @@ impl Runner {
 
 impl Attempt<'_> {
     async fn run(&self) -> Result<()> {
-        let Self { runner, job, journal, context } = self;
+        let Self { runner, job, journal, context, .. } = self;
+        let thread = self.first_thread().await?;
+        *lock(&self.thread) = Some(thread);
         let bookmark = runner.bookmark(job, context).await?;
         if let Some(saved) = bookmark.as_ref().and_then(|bookmark| bookmark.saved.as_ref())
             && job.cursor.as_ref().is_some_and(|given| given.memo != saved.memo)
@@ -81,7 +114,7 @@ impl Attempt<'_> {
             journal.record(None, Vec::new(), Some(saved.clone()));
         }
         if let Some(totals) = journal.position().landing.filter(|_| self.appends())
-            && runner.has_landed(job, &job.load_id, context).await?
+            && self.with_patience(|| runner.has_landed(job, &job.load_id, context)).await?
         {
             context.info(ALREADY_LOADED);
             context.count(|progress| {
@@ -94,7 +127,7 @@ impl Attempt<'_> {
         let end = start.cursor.end.take();
         if job.is_http(job.pipeline.to.source()) {
             if !start.rows.is_shapeless() {
-                let steps = Steps::new(runner, job, &start.rows.columns)?;
+                let steps = Steps::new(runner, job, &start.rows.columns, context)?;
                 let api = ApiWriter::new(runner, job, &job.pipeline.to, None, steps.scope(steps.len()))?;
                 self.on_threads(start, steps, Some(api), None).await?;
             }
@@ -114,6 +147,33 @@ impl Attempt<'_> {
         landed.map(drop)
     }
 
+    /// The one at hand, or else a new one.
+    async fn first_thread(&self) -> Result<FirstThread> {
+        let at_hand = lock(&self.thread).take();
+        match at_hand {
+            Some(thread) => Ok(thread),
+            None if !self.job.pipeline.is_endless() => Ok(FirstThread::Given),
+            None => {
+                let loan = self.context.until_stopped(async { Ok(self.journal.host.borrow_thread().await) }).await?;
+                Ok(FirstThread::Borrowed(loan, tokio::time::Instant::now()))
+            }
+        }
+    }
+
+    /// A round tries until the destination is back, and holds no thread meanwhile. Other work has its `retries`.
+    async fn with_patience<T, F: Future<Output = Result<T>>>(&self, work: impl Fn() -> F) -> Result<T> {
+        let attempt = || async {
+            let thread = self.first_thread().await?;
+            let answer = work().await?;
+            *lock(&self.thread) = Some(thread);
+            Ok::<_, Setback>(answer)
+        };
+        match self.round {
+            Some(_) => Retries::of(&self.job.pipeline).run(&self.context, attempt).await,
+            None => attempt().await.map_err(|setback| setback.error),
+        }
+    }
+
     /// Whether a load that is repeated would add its rows twice.
     fn appends(&self) -> bool {
         self.job.pipeline.element == ElementType::Dataset && self.job.pipeline.mode() == WriteMode::Append
@@ -122,9 +182,10 @@ impl Attempt<'_> {
     async fn start(&self, bookmark: Option<Bookmark>) -> Result<Start> {
         let (job, journal, context) = (self.job.clone(), self.journal.clone(), self.context.clone());
         let folder = self.runner.spool_folder();
-        let rows = match job.only_failed_rows {
-            true => kept::collect(&*journal.host, &job.pipeline.from, folder.clone(), &journal, &context).await,
-            false => self.runner.collect(&job, bookmark.as_ref(), None, &context).await,
+        let rows = match (self.round, job.only_failed_rows) {
+            (Some(round), _) => round.collect(folder.clone(), None, &context).await,
+            (None, true) => kept::collect(&*journal.host, &job.pipeline.from, folder.clone(), &journal, &context).await,
+            (None, false) => self.runner.collect(&job, bookmark.as_ref(), None, &context).await,
         };
         match rows {
             // The reader halted at a row, which is kept.
@@ -153,7 +214,7 @@ impl Attempt<'_> {
         if start.rows.is_shapeless() {
             return Ok(Collected { columns: Vec::new(), ..start.rows });
         }
-        let steps = Steps::new(self.runner, &self.job, &start.rows.columns)?;
+        let steps = Steps::new(self.runner, &self.job, &start.rows.columns, &self.context)?;
         let written = steps.scope(steps.len()).select(&pipeline.to.columns)?;
         if pipeline.steps.is_empty() {
             return Ok(Collected { columns: columns(&written, &[]), ..start.rows });
@@ -176,6 +237,11 @@ impl Attempt<'_> {
     ) -> Result<Option<Product>> {
         let (journal, context) = (self.journal.clone(), self.context.clone());
         let (partition, limit) = self.partition(steps.scope(steps.local()), &steps)?;
+        if self.round.is_some() {
+            // No request may go before it is on record which rows the round has.
+            journal.save().await?;
+        }
+        let first = self.first_thread().await?;
         let Start { rows, fingerprints, tally, cursor, skip } = start;
         let window = cursor.window.filter(|_| api.is_some());
         let marker = window.as_ref().map(|window| window.marker.clone());
@@ -184,7 +250,7 @@ impl Attempt<'_> {
         let mut outlet = Outlet { journal, context, product, window };
         let (sender, units) = mpsc::channel(1);
         let feeding = on_thread(move || feed.run(rows.spool.batches(), sender));
-        let (worked, fed) = tokio::join!(threads::run(&route, limit, units, &mut outlet), feeding);
+        let (worked, fed) = tokio::join!(threads::run(&route, first, limit, units, &mut outlet), feeding);
         worked.and(fed).map(|()| outlet.product)
     }
 
@@ -201,6 +267,10 @@ impl Attempt<'_> {
             }
             match known.find(name) {
                 Some(slot) => slots.push(slot.clone()),
+                // None of this round's rows has it, so they all share NULL.
+                None if known.partial.is_some() && steps.scope(steps.len()).find(name).is_none() => {
+                    return Ok((Vec::new(), 1));
+                }
                 None if is_needed && threads > 1 => {
                     self.context.warn(&format!(
                         "rows keep their order by `{name}`, which is known only after a request, so they run on one \
@@ -216,11 +286,11 @@ impl Attempt<'_> {
 
     /// Returns how many rows were written.
     async fn land(&self, rows: Collected, cursor: Option<(&Bookmark, Cursor)>) -> Result<u64> {
-        let Self { runner, job, journal, context } = self;
+        let Self { runner, job, journal, context, .. } = self;
         let before = context.progress();
         let mut written = 0;
         // Where every row has failed, a replace must leave the old ones.
-        if rows.spool.rows() > 0 || before.rows_failed == 0 && !job.only_failed_rows {
+        if rows.spool.rows() > 0 || before.rows_failed == 0 && !job.only_failed_rows && self.round.is_none() {
             if let Some((bookmark, end)) = cursor.as_ref().filter(|_| self.appends()) {
                 journal.record(None, Vec::new(), Some(bookmark.during_load(&job.load_id, end.clone())));
             }
@@ -230,7 +300,7 @@ impl Attempt<'_> {
             let mut job = Job::clone(job);
             job.pipeline.from.types.clear();
             context.count(|progress| progress.busy_threads = 1);
-            written = runner.land(job, rows, context).await?;
+            written = self.with_patience(|| runner.land(job.clone(), None, rows.clone(), context)).await?;
         }
         journal.record(None, Vec::new(), cursor.map(|(_, end)| end));
         Ok(written)

@@ -23,13 +23,16 @@ impl Runner {
         let is_local = job.config.source_kind(&job.pipeline.from.source) == Some(SourceKind::Folder);
         let sample = rows.saturating_add(1).max(if is_local { SAMPLE_ROWS } else { 0 });
         let bookmark = self.bookmark(&job, context).await?;
-        let collected = self.collect(&job, bookmark.as_ref(), Some(sample), context).await?;
+        let collected = match job.pipeline.is_endless() {
+            true => self.sample(&job, sample, context).await?,
+            false => self.collect(&job, bookmark.as_ref(), Some(sample), context).await?,
+        };
         let (owned, warned) = (job.clone(), context.clone());
         let (mut preview, collected) = on_thread(move || origin(&owned, collected, rows, &warned)).await?;
         if job.pipeline.steps.is_empty() {
             return Ok(preview);
         }
-        let steps = Steps::new(self, &job, &collected.columns)?;
+        let steps = Steps::new(self, &job, &collected.columns, context)?;
         let mut items = Vec::new();
         for batch in collected.spool.batches() {
             for row in batch?.rows().take(rows - items.len()) {

@@ -34,7 +34,9 @@ impl Start {
         context: &Context,
     ) -> Result<Self> {
         let pipeline = &job.pipeline;
-        journal.describe(&rows.columns);
+        context.origin().get_or_init(|| rows.columns.iter().map(Incoming::settled).collect());
+        // Other rounds may have other columns, whatever the format.
+        rows.from_json |= pipeline.is_endless();
         rows.request_types(&pipeline.from.types)?;
         let to_api = job.is_http(pipeline.to.source());
         let needs_keys = to_api || pipeline.steps.iter().any(|step| step.write.is_some());

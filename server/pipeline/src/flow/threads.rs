@@ -18,9 +18,19 @@ const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
 /// So many threads are asked for at once, so that a large Thread Count is reached in a few rounds.
 const MAX_ASKED: usize = 64;
 
+/// An endless job's first thread works for so long before it heeds a recall, or it might only change hands.
+const SHORTEST_TURN: Duration = Duration::from_secs(1);
+
+pub(super) enum FirstThread {
+    /// It came with the job.
+    Given,
+    /// With the time at which it came.
+    Borrowed(Box<dyn Loan>, Instant),
+}
+
 enum Thread {
-    /// The one that came with the job.
-    Own,
+    /// The first, which stays between two rows.
+    Own(FirstThread),
     Borrowed(Box<dyn Loan>),
 }
 
@@ -34,18 +44,22 @@ struct Threads<'a> {
     asked: FuturesUnordered<BoxFuture<'a, Box<dyn Loan>>>,
     /// Why no more rows are handed out.
     halt: Option<Error>,
+    /// The first thread has gone back, and the next loan takes its place.
+    lacks_own: bool,
 }
 
 /// Returns once no thread works any more. What has become of the rows is then in the journal, perhaps unsaved.
 pub(super) async fn run(
     route: &Route,
+    first: FirstThread,
     limit: usize,
     mut feed: mpsc::Receiver<Vec<Unit>>,
     outlet: &mut Outlet,
 ) -> Result<()> {
     let (journal, context) = (&route.journal, &route.context);
     let (queue, working, asked) = Default::default();
-    let mut threads = Threads { route, limit, queue, idle: vec![Thread::Own], working, asked, halt: None };
+    let mut threads =
+        Threads { route, limit, queue, idle: vec![Thread::Own(first)], working, asked, halt: None, lacks_own: false };
     let mut ticks = interval_at(Instant::now() + CHECKPOINT_EVERY, CHECKPOINT_EVERY);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut saving: Fuse<BoxFuture<'_, Result<()>>> = Fuse::terminated();
@@ -68,7 +82,8 @@ pub(super) async fn run(
             units.into_iter().for_each(|unit| threads.queue.push(unit));
         }
         threads.hand_out();
-        if threads.working.is_empty() && saving.is_terminated() && (!has_more || threads.halt.is_some()) {
+        let is_through = !has_more && threads.queue.ready() == 0;
+        if threads.working.is_empty() && saving.is_terminated() && (is_through || threads.halt.is_some()) {
             break;
         }
         tokio::select! {
@@ -78,7 +93,10 @@ pub(super) async fn run(
                 threads.queue.finish(turn, unit);
                 threads.idle.push(thread);
             }
-            Some(loan) = threads.asked.next() => threads.idle.push(Thread::Borrowed(loan)),
+            Some(loan) = threads.asked.next() => threads.idle.push(match std::mem::take(&mut threads.lacks_own) {
+                true => Thread::Own(FirstThread::Borrowed(loan, Instant::now())),
+                false => Thread::Borrowed(loan),
+            }),
             units = feed.recv(), if has_more && threads.wants_more() => {
                 has_more = units.is_some();
                 units.into_iter().flatten().for_each(|unit| threads.queue.push(unit));
@@ -115,15 +133,22 @@ impl Threads<'_> {
     }
 
     fn hand_out(&mut self) {
-        self.idle.retain(|thread| !matches!(thread, Thread::Borrowed(loan) if loan.is_recalled()));
-        self.idle.sort_by_key(|thread| matches!(thread, Thread::Own));
+        self.idle.retain(|thread| match thread {
+            Thread::Own(FirstThread::Given) => true,
+            Thread::Own(FirstThread::Borrowed(loan, since)) => {
+                self.lacks_own = loan.is_recalled() && since.elapsed() >= SHORTEST_TURN;
+                !self.lacks_own
+            }
+            Thread::Borrowed(loan) => !loan.is_recalled(),
+        });
+        self.idle.sort_by_key(|thread| matches!(thread, Thread::Own(_)));
         while self.wanted() > 0
             && let Some(thread) = self.idle.pop()
             && let Some((turn, unit)) = self.queue.start()
         {
             self.working.push(unit.work(self.route).map(move |unit| (turn, unit, thread)).boxed());
         }
-        self.idle.retain(|thread| matches!(thread, Thread::Own));
+        self.idle.retain(|thread| matches!(thread, Thread::Own(_)));
         let wanted = self.wanted().min(MAX_ASKED);
         if wanted == 0 && !self.asked.is_empty() {
             self.asked.clear();

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::lines::{BUFFER_BYTES, Lines, not_utf8};
+use super::lines::{BUFFER_BYTES, Line, Lines, not_utf8};
 use crate::error::{Cause, Error, Result, listed};
 use crate::rows::{Fault, Field, Kind, MAX_ROW_BYTES, Output, Typing, Value, row_too_large};
 use crate::values::number;
@@ -38,18 +38,7 @@ pub(super) fn read_lines(mut lines: Lines<impl Read>, pointer: &str, output: &mu
     let allowance = Cell::new(0);
     let mut rows = Rows::new(pointer, output, &allowance);
     while let Some(line) = lines.next()? {
-        if !line.text.trim().is_empty() {
-            rows.line = Some(line.number);
-            let mut document = serde_json::Deserializer::from_str(line.content());
-            let first_row = rows.output.next_row_number();
-            match rows.read(&mut document).and_then(|()| document.end().map_err(|error| rows.explain(error))) {
-                // A line that has given no row can be left out, and the next is read afresh.
-                Err(error) if error.cause == Cause::Row && rows.output.next_row_number() == first_row => {
-                    rows.output.reject_blocking([("line", line.content())], rows.line, &error.into())?;
-                }
-                read => read?,
-            }
-        }
+        rows.read_line(line)?;
     }
     Ok(())
 }
@@ -74,10 +63,10 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
-struct Rows<'a> {
+pub(super) struct Rows<'a> {
     pointer: &'a str,
     steps: Vec<String>,
-    output: &'a mut Output,
+    pub output: &'a mut Output,
     columns: HashMap<String, usize>,
     allowance: &'a Cell<usize>,
     /// The line of JSON Lines that is being read.
@@ -87,11 +76,27 @@ struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    fn new(pointer: &'a str, output: &'a mut Output, allowance: &'a Cell<usize>) -> Self {
+    pub fn new(pointer: &'a str, output: &'a mut Output, allowance: &'a Cell<usize>) -> Self {
         output.shape_mut().from_json = true;
         let steps = pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")).collect();
         let columns = output.fields().iter().map(|field| field.name.clone()).zip(0..).collect();
         Self { pointer, steps, output, columns, allowance, line: None, failure: None }
+    }
+
+    pub fn read_line(&mut self, line: Line<'_>) -> Result<()> {
+        if line.text.trim().is_empty() {
+            return Ok(());
+        }
+        self.line = Some(line.number);
+        let mut document = serde_json::Deserializer::from_str(line.content());
+        let first_row = self.output.next_row_number();
+        match self.read(&mut document).and_then(|()| document.end().map_err(|error| self.explain(error))) {
+            // A line that has given no row can be left out, and the next is read afresh.
+            Err(error) if error.cause == Cause::Row && self.output.next_row_number() == first_row => {
+                self.output.reject_blocking([("line", line.content())], self.line, &error.into())
+            }
+            read => read,
+        }
     }
 
     fn read<'de, D: Deserializer<'de, Error = serde_json::Error>>(&mut self, document: D) -> Result<()> {

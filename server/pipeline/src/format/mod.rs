@@ -1,6 +1,7 @@
 //! Turns bytes into rows, whether they come from a file, a command or an HTTP reply.
 
 mod delimited;
+mod growing;
 mod json;
 mod layout;
 mod lines;
@@ -17,32 +18,24 @@ use heddle_model::{ColumnType, Format, Origin};
 use tokio_util::bytes::Bytes;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
+pub(crate) use self::growing::{Cutter, HEAD_BYTES, MAX_LINE_BYTES, Spot, Stretch};
 pub(crate) use self::json::compact;
-use self::lines::Lines;
+use self::lines::{Line, Lines};
 use crate::error::{Error, Result};
 use crate::rows::{Field, Kind, Output, Typing, Value};
 use crate::thread::on_thread;
 
 /// Reads one or more inputs into the same columns.
 pub(crate) struct Parser {
-    origin: Origin,
+    pub origin: Origin,
     encoding: Option<&'static Encoding>,
     pub output: Output,
 }
 
 impl Parser {
     pub fn new(origin: &Origin, mut output: Output) -> Result<Self> {
-        let encoding = origin.encoding.as_deref().map(|label| {
-            Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
-                Error::new(format!(
-                    "`encoding` is `{label}`, which is not known; try windows-1252, utf-16le or the like"
-                ))
-            })
-        });
         output.shape_mut().notation = origin.into();
-        // UTF-8 is checked line by line, as a decoder would hide bad bytes behind a replacement character.
-        let encoding = encoding.transpose()?.filter(|encoding| *encoding != UTF_8);
-        Ok(Self { origin: origin.clone(), encoding, output })
+        Ok(Self { origin: origin.clone(), encoding: encoding(origin)?, output })
     }
 
     /// Blocks until the input ends.
@@ -81,6 +74,15 @@ impl Parser {
     }
 }
 
+/// Nothing for UTF-8, which is checked line by line, as a decoder would hide bad bytes behind a replacement character.
+fn encoding(origin: &Origin) -> Result<Option<&'static Encoding>> {
+    let Some(label) = &origin.encoding else { return Ok(None) };
+    let encoding = Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| {
+        Error::new(format!("`encoding` is `{label}`, which is not known; try windows-1252, utf-16le or the like"))
+    })?;
+    Ok(Some(encoding).filter(|encoding| *encoding != UTF_8))
+}
+
 /// The names in the first record of a CSV file, and whether its line ends in CRLF. Nothing if the input is empty.
 pub(crate) fn csv_header(input: impl Read, delimiter: u8) -> Result<Option<(Vec<String>, bool)>> {
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
@@ -97,12 +99,21 @@ pub(crate) fn csv_header(input: impl Read, delimiter: u8) -> Result<Option<(Vec<
 }
 
 fn read_plain_lines(mut lines: Lines<impl Read>, output: &mut Output) -> Result<()> {
+    add_line_field(output)?;
+    while let Some(line) = lines.next()? {
+        write_plain_line(line, output)?;
+    }
+    Ok(())
+}
+
+fn add_line_field(output: &mut Output) -> Result<()> {
     if output.fields().is_empty() {
         output.add_field(Field::new("line", Typing::Fixed(ColumnType::Text)))?;
     }
-    while let Some(line) = lines.next()? {
-        output.push(Value::new(Kind::Text, line.content()))?;
-        output.end_row_blocking(Some(line.number))?;
-    }
     Ok(())
+}
+
+fn write_plain_line(line: Line<'_>, output: &mut Output) -> Result<()> {
+    output.push(Value::new(Kind::Text, line.content()))?;
+    output.end_row_blocking(Some(line.number))
 }

@@ -98,9 +98,14 @@ impl Batch {
         Ok(())
     }
 
-    /// Uses up a number for a row that is left out. The batch must be empty.
-    pub fn skip_number(&mut self) {
-        self.rows_before += 1;
+    /// Gives the row that has just ended an occurrence of the origin's own. Each row of the batch must get one.
+    pub fn identify_last(&mut self, occurrence: u64) {
+        self.identities.push([self.rows_before + self.len() as u64, occurrence]);
+    }
+
+    /// Uses up so many numbers for rows that are left out. The batch must be empty.
+    pub fn skip_numbers(&mut self, count: u64) {
+        self.rows_before += count;
     }
 
     /// Forgets the values of the row that is being built.
@@ -141,12 +146,28 @@ impl Batch {
             std::array::from_fn(|index| u64::from_le_bytes(header.as_chunks().0[index]));
         let string = |bytes| String::from_utf8(bytes).map_err(io::Error::other);
         let words = |bytes: Vec<u8>| bytes.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word)).collect();
-        let (file, text) = (string(read(file as usize)?)?, string(read(text as usize)?)?);
-        let (cells, rows): (Vec<u32>, Vec<u32>) = (words(read(cells as usize * 4)?), words(read(rows as usize * 8)?));
+        let mut read =
+            |count: u64, size: usize| read(usize::try_from(count).unwrap_or(usize::MAX).saturating_mul(size));
+        let (file, text) = (string(read(file, 1)?)?, string(read(text, 1)?)?);
+        let (cells, rows): (Vec<u32>, Vec<u32>) = (words(read(cells, 4)?), words(read(rows, 8)?));
         let identities: Vec<u64> =
-            read(identities as usize * 16)?.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
+            read(identities, 16)?.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect();
         let (rows, identities) = (rows.as_chunks().0.to_vec(), identities.as_chunks().0.to_vec());
         Ok(Self { rows_before, file, text, cells, rows, identities })
+    }
+
+    /// Whether its parts fit together, which must be asked of one from another machine before a row is read.
+    pub fn is_sound(&self) -> bool {
+        const MAX_NUMBER: u64 = 1 << 62;
+        let ends = || self.cells.iter().map(|cell| (cell >> KIND_BITS) as usize);
+        let row_ends = || self.rows.iter().map(|[end, _]| *end as usize);
+        ends().is_sorted()
+            && ends().all(|end| self.text.is_char_boundary(end))
+            && self.cells.iter().all(|cell| *cell as usize % (1 << KIND_BITS) < Kind::ALL.len())
+            && row_ends().is_sorted()
+            && row_ends().all(|end| end <= self.cells.len())
+            && (self.identities.is_empty() || self.identities.len() == self.len())
+            && self.identities.iter().map(|[number, _]| number).chain([&self.rows_before]).all(|n| *n < MAX_NUMBER)
     }
 }
 

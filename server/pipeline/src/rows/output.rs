@@ -68,13 +68,17 @@ pub(crate) struct Output {
     batch: Batch,
     max_batch_rows: usize,
     sender: mpsc::Sender<Chunk>,
+    /// That of the next row, if the origin tells its rows apart itself.
+    occurrence: Option<u64>,
+    has_halted: bool,
 }
 
 impl Output {
     /// An origin that sends to a dropped receiver fails as if it had been stopped.
     pub fn new(context: Context, max_batch_rows: usize) -> (Self, mpsc::Receiver<Chunk>) {
         let (sender, receiver) = mpsc::channel(BATCHES_AHEAD);
-        (Self { context, shape: Arc::default(), batch: Batch::default(), max_batch_rows, sender }, receiver)
+        let (shape, batch) = Default::default();
+        (Self { context, shape, batch, max_batch_rows, sender, occurrence: None, has_halted: false }, receiver)
     }
 
     pub fn fields(&self) -> &[Field] {
@@ -103,6 +107,22 @@ impl Output {
         self.batch.next_number()
     }
 
+    /// To be called before the first row, which then has the next number.
+    pub fn number_after(&mut self, number: u64) {
+        self.batch.skip_numbers(number);
+    }
+
+    /// Says where the next rows are from, as a hash that is the same whenever they are read. Their idempotency keys
+    /// then rest on that, and not on the equal rows before them. Either all of an origin's rows have one, or none.
+    pub fn identify(&mut self, place: u64) {
+        self.occurrence = Some(place / 2 + 1);
+    }
+
+    /// Whether a row was rejected, and the pipeline does not go on after one.
+    pub fn has_halted(&self) -> bool {
+        self.has_halted
+    }
+
     pub fn start_file(&mut self, name: &str) -> Result<()> {
         self.flush_blocking()?;
         self.batch.set_file(name);
@@ -121,6 +141,10 @@ impl Output {
 
     pub fn end_row_blocking(&mut self, line: Option<u64>) -> Result<()> {
         self.batch.end_row(line);
+        if let Some(occurrence) = &mut self.occurrence {
+            self.batch.identify_last(*occurrence);
+            *occurrence += 1;
+        }
         if self.is_full() { self.flush_blocking() } else { Ok(()) }
     }
 
@@ -138,8 +162,8 @@ impl Output {
         let line = line.and_then(|line| line.try_into().ok()).unwrap_or(0);
         let place = Place { number: self.next_row_number(), occurrence: 0, file: self.batch.file(), line };
         let row = Batch::of(place, texts.into_iter().map(|text| Value::new(Kind::Text, text)))?;
-        self.batch.skip_number();
-        self.context.reject_unreadable(row.row(0), &names, fault)
+        self.batch.skip_numbers(1);
+        self.context.reject_unreadable(row.row(0), &names, fault).inspect_err(|_| self.has_halted = true)
     }
 
     fn is_full(&self) -> bool {

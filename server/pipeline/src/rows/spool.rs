@@ -5,18 +5,21 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::{Batch, Place, Value};
 use crate::error::{Error, Result};
 
 const MEMORY_BYTES: usize = 1 << 20;
 
+/// A clone shares the file, so only one that is finished may be cloned.
+#[derive(Clone)]
 pub(crate) struct Spool {
     folder: PathBuf,
     memory: Vec<Batch>,
     memory_bytes: usize,
     /// It has no name, so not even a crash leaves it behind.
-    file: Option<File>,
+    file: Option<Arc<File>>,
     batches: usize,
     rows: u64,
 }
@@ -61,7 +64,7 @@ impl Spool {
             Some(file) => file,
             None => {
                 fs::create_dir_all(&self.folder)?;
-                self.file.insert(tempfile::tempfile_in(&self.folder)?)
+                self.file.insert(tempfile::tempfile_in(&self.folder)?.into())
             }
         };
         batch.write_to(file)

@@ -69,7 +69,11 @@ impl Lookup {
             },
             None => {
                 let query = lookup.query.clone().unwrap_or_default();
-                let column = |name: &str| Some((name.to_owned(), variables.columns.find(name)?.clone()));
+                let absent =
+                    |name: &str| variables.bindings.get(name).err().and_then(|_| variables.columns.absent(name));
+                let column = |name: &str| {
+                    Some((name.to_owned(), variables.columns.find(name).cloned().or_else(|| absent(name))?))
+                };
                 Target::Sql(Sql {
                     database: runner.database(&job.config, source)?,
                     spool_folder: runner.spool_folder(),

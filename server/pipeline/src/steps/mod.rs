@@ -52,8 +52,9 @@ impl Job {
 }
 
 impl Steps {
-    pub fn new(runner: &Runner, job: &Job, origin: &[Incoming]) -> Result<Self> {
-        let mut steps = Self { origin: Scope::of(origin), steps: Vec::new() };
+    pub fn new(runner: &Runner, job: &Job, origin: &[Incoming], context: &Context) -> Result<Self> {
+        let partial = job.pipeline.is_endless().then(|| context.clone());
+        let mut steps = Self { origin: Scope { partial, ..Scope::of(origin) }, steps: Vec::new() };
         let bindings = job.bindings();
         for (index, step) in job.pipeline.steps.iter().enumerate() {
             let compiled = Step::new(runner, job, &bindings, index, step, steps.scope(index));

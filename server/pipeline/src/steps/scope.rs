@@ -10,6 +10,7 @@ use minijinja::Value;
 
 use crate::Job;
 use crate::collect::{ColumnReader, Incoming};
+use crate::context::Context;
 use crate::error::{Error, Result, listed};
 use crate::expression::{Escape, Failure, Program, from_cell, from_json};
 use crate::format::write::json_row;
@@ -32,6 +33,9 @@ pub(crate) enum Slot {
 }
 
 impl Slot {
+    /// No step makes so many values, so it is NULL in each row.
+    const ABSENT: Self = Self::Made(1 << 30);
+
     pub fn cell(&self, record: Record<'_>) -> Result<Cell, Fault> {
         match self {
             Self::Origin(reader) => reader.cell(record.row),
@@ -51,12 +55,14 @@ pub(crate) struct Scope {
     pub origin_width: usize,
     /// How many values the steps so far make.
     pub made: usize,
+    /// Set where the rows are only some of the origin's, so that a column which none of them has is NULL. It is told.
+    pub partial: Option<Context>,
 }
 
 impl Scope {
     pub fn of(origin: &[Incoming]) -> Self {
         let column = |incoming: &Incoming| (incoming.name().into(), Slot::Origin(Arc::new(incoming.shown())));
-        Self { columns: origin.iter().map(column).collect(), origin_width: origin.len(), made: 0 }
+        Self { columns: origin.iter().map(column).collect(), origin_width: origin.len(), ..Self::default() }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
@@ -67,8 +73,14 @@ impl Scope {
         position(self.names(), name).map(|index| &self.columns[index].1)
     }
 
-    pub fn require(&self, name: &str, key: &str) -> Result<&Slot> {
-        self.find(name).ok_or_else(|| {
+    /// Stands in for a column that is not there, if other rows may have it.
+    pub fn absent(&self, name: &str) -> Option<Slot> {
+        self.partial.as_ref()?.warn(&format!("some rows have no column `{name}`, so it is NULL for them"));
+        Some(Slot::ABSENT)
+    }
+
+    pub fn require(&self, name: &str, key: &str) -> Result<Slot> {
+        self.find(name).cloned().or_else(|| self.absent(name)).ok_or_else(|| {
             let names = listed(self.names());
             Error::new(format!("`{key}` names the column `{name}`, which the rows do not have; they have {names}"))
         })
@@ -93,8 +105,8 @@ impl Scope {
         if names.is_empty() {
             return Ok(self.clone());
         }
-        let columns = names.iter().map(|name| Ok((name.as_str().into(), self.require(name, "columns")?.clone())));
-        Ok(Self { columns: columns.collect::<Result<_>>()?, ..*self })
+        let columns = names.iter().map(|name| Ok((name.as_str().into(), self.require(name, "columns")?)));
+        Ok(Self { columns: columns.collect::<Result<_>>()?, partial: self.partial.clone(), ..*self })
     }
 
     pub fn cells(&self, record: Record<'_>) -> Result<Vec<Cell>, Fault> {
@@ -143,6 +155,8 @@ enum Input {
     Column(Slot),
     Row(Scope),
     Batch,
+    /// With the collector's name.
+    Meta(Value),
     Constant(Value),
     Unknown,
 }
@@ -170,7 +184,9 @@ impl<'a> Variables<'a> {
 
     fn bind(self, key: &str, program: Result<Program, String>) -> Result<Formula> {
         let program = program.map_err(|problem| Error::new(format!("`{key}` {problem}")))?;
-        let inputs = program.names().iter().map(|name| self.input(name)).collect();
+        let absent = |name: &str| if program.defines(name) { None } else { self.columns.absent(name) };
+        let input = |name: &String| self.input(name).or_else(|| absent(name).map(Input::Column));
+        let inputs = program.names().iter().map(|name| input(name).unwrap_or(Input::Unknown)).collect();
         let known = match self.row {
             Some(_) => format!("the row has {}", listed(self.columns.names())),
             None if self.is_batch => "with `batch_size`, the rows are in `rows`".to_owned(),
@@ -179,13 +195,14 @@ impl<'a> Variables<'a> {
         Ok(Formula { program, inputs, known })
     }
 
-    fn input(self, name: &str) -> Input {
+    fn input(self, name: &str) -> Option<Input> {
         let is_exact = self.columns.names().any(|column| column == name);
         let column = self.columns.find(name).cloned().map(Input::Column);
         let other = match (name, self.row, self.bindings.get(name)) {
             (_, _, Ok(param)) => Some(Input::Constant(constant(param))),
             ("row", Some(row), _) => Some(Input::Row(row.clone())),
             ("rows", ..) if self.is_batch => Some(Input::Batch),
+            ("meta", ..) => Some(Input::Meta(self.job.collector.as_deref().into())),
             ("params", ..) => {
                 let params: Params =
                     self.job.pipeline.params.clone().into_iter().chain(self.job.params.clone()).collect();
@@ -195,7 +212,7 @@ impl<'a> Variables<'a> {
             }
             _ => None,
         };
-        if is_exact { column } else { other.or(column) }.unwrap_or(Input::Unknown)
+        if is_exact { column } else { other.or(column) }
     }
 }
 
@@ -234,6 +251,11 @@ impl Formula {
             (Input::Column(slot), Subject::Row(record)) => slot.value(name, record),
             (Input::Row(scope), Subject::Row(record)) => scope.object(record),
             (Input::Batch, Subject::Batch(json)) => from_json(json).map_err(|problem| Fault::new(None, problem)),
+            (Input::Meta(collector), subject) => {
+                let file = if let Subject::Row(record) = subject { record.row.whence().file } else { "" };
+                let file = Some(file).filter(|file| !file.is_empty());
+                Ok(Value::from_pairs([("collector", collector.clone()), ("file", file.into())]))
+            }
             (Input::Constant(value), _) => Ok(value.clone()),
             _ => Ok(Value::UNDEFINED),
         });

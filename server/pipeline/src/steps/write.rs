@@ -1,6 +1,6 @@
 //! Writes that are made row by row: to an API, or by a step to a table.
 
-use heddle_model::{Destination, ElementType, Method, Pipeline};
+use heddle_model::{Destination, ElementType, Method, Origin, Pipeline};
 use serde::de::IgnoredAny;
 use sha2::{Digest, Sha256};
 
@@ -139,18 +139,28 @@ pub(super) struct TableWriter {
     runner: Runner,
     /// With the step's table as its destination.
     job: Job,
+    step: usize,
     columns: Scope,
     keys: Keys,
     retries: Retries,
 }
 
+impl Job {
+    /// With the table of a `write` step as its destination.
+    pub(crate) fn for_step(&self, write: &Destination) -> Self {
+        let to = Destination { mode: Some(write.incremental_mode()), columns: Vec::new(), ..write.clone() };
+        let from = Origin { types: Default::default(), ..self.pipeline.from.clone() };
+        let pipeline = Pipeline { element: ElementType::Dataset, from, to, ..Pipeline::default() };
+        Self { pipeline, resume: None, cursor: None, only_failed_rows: false, ..self.clone() }
+    }
+}
+
 impl TableWriter {
     pub fn new(runner: &Runner, job: &Job, to: &Destination, step: usize, scope: &Scope) -> Result<Self> {
-        let own = Destination { mode: Some(to.incremental_mode()), columns: Vec::new(), ..to.clone() };
-        let pipeline = Pipeline { element: ElementType::Dataset, to: own, ..Pipeline::default() };
         Ok(Self {
             runner: runner.clone(),
-            job: Job { pipeline, resume: None, cursor: None, only_failed_rows: false, ..job.clone() },
+            job: job.for_step(to),
+            step,
             columns: scope.select(&to.columns)?,
             keys: Keys::new(job, Some(step)),
             retries: Retries::of(&job.pipeline),
@@ -165,7 +175,8 @@ impl TableWriter {
             let mut row = Product::new(self.runner.spool_folder(), self.columns.clone());
             row.add(record)?;
             let job = Job { load_id: load_id.clone(), ..self.job.clone() };
-            Ok::<_, Setback>(Box::pin(self.runner.land(job, row.finish(false)?, &context)).await?)
+            let row = row.finish(job.pipeline.is_endless())?;
+            Ok::<_, Setback>(Box::pin(self.runner.land(job, Some(self.step), row, &context)).await?)
         };
         match self.retries.run(&context, attempt).await {
             Ok(rows) => Ok(Cell { kind: Kind::Json, text: format!("{{\"rows\":{rows}}}") }),

@@ -20,6 +20,14 @@ impl Load {
     pub fn new(job: &Job, mut rows: Collected) -> Result<Self> {
         let pipeline = &job.pipeline;
         rows.request_types(&pipeline.from.types)?;
+        if pipeline.is_endless() && pipeline.mode().needs_key() {
+            // Rows that all lack their key fail as they would among rows that have it.
+            for name in &pipeline.to.key {
+                if rows.position(name).is_none() {
+                    rows.columns.push(Incoming::absent(name));
+                }
+            }
+        }
         let write = match pipeline.element {
             ElementType::Dataset => dataset(pipeline.mode(), &pipeline.to.key, &mut rows)?,
             ElementType::Calendar => periods(&mut rows).map(|_| Write::Replace)?,
@@ -34,6 +42,7 @@ impl Load {
             rows,
             id: job.load_id.clone(),
             to_warehouse: job.config.resolve(pipeline.destination_source()) == job.config.resolve(WAREHOUSE),
+            is_round: pipeline.is_endless(),
         })
     }
 }

@@ -8,11 +8,11 @@ mod record;
 pub(crate) use element::{DIMENSION, Period, SNAPSHOT_TIME, TIME, VALUE, periods};
 pub(crate) use encode::{Encoded, Encoder, Encoding, Feed};
 pub(crate) use plan::{Existing, Plan, TableColumn};
-pub(crate) use record::{LOADS, RECEIPT_MILLIS, Record, State, TABLES, bookkeeping_sql};
+pub(crate) use record::{LOADS, RECEIPT_MILLIS, Record, State, TABLES, bookkeeping_sql, round_id};
 
 use heddle_model::ElementType;
 
-use self::record::ROW_RECEIPT_MILLIS;
+use self::record::{ROUND_MARK, ROUND_RECEIPTS, ROW_RECEIPT_MILLIS};
 use crate::collect::Collected;
 use crate::context::Context;
 use crate::error::{Cause, Error, Result};
@@ -27,6 +27,8 @@ pub(crate) struct Load {
     /// The same for every attempt at this work.
     pub id: String,
     pub to_warehouse: bool,
+    /// It has some of the rows of an endless origin.
+    pub is_round: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,7 +96,14 @@ impl Load {
 
     /// A `write` step leaves a receipt for each row, so those are dated to expire sooner.
     pub fn receipt_time(&self, now_millis: i64) -> i64 {
-        if self.rows.spool.rows() == 1 { now_millis - RECEIPT_MILLIS + ROW_RECEIPT_MILLIS } else { now_millis }
+        let is_for_a_row = self.rows.spool.rows() == 1 && self.outdated_receipt().is_none();
+        if is_for_a_row { now_millis - RECEIPT_MILLIS + ROW_RECEIPT_MILLIS } else { now_millis }
+    }
+
+    /// The receipt that this load's takes the place of, since a job may have millions of rounds.
+    pub fn outdated_receipt(&self) -> Option<String> {
+        let (stream, round) = self.id.rsplit_once(ROUND_MARK)?;
+        Some(round_id(stream, round.parse::<u64>().ok()?.wrapping_sub(ROUND_RECEIPTS)))
     }
 
     /// Shows how far a large load has come.

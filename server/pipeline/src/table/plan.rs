@@ -6,7 +6,7 @@ use super::{Action, Load, Record, RowChange, SNAPSHOT_TIME, State, Write};
 use crate::collect::{ColumnReader, Incoming};
 use crate::connector::{mysql, postgres, sqlite};
 use crate::error::{Error, Result, excerpt, listed};
-use crate::rows::position;
+use crate::rows::{MAX_COLUMNS, position};
 use crate::sql::{Dialect, joined, quoted, quoted_list};
 use crate::values::{Capacity, noun};
 
@@ -89,7 +89,7 @@ impl Plan {
             plan.state.own_columns = Some(Vec::new());
         }
         for incoming in &load.rows.columns {
-            plan.place(incoming, existing.is_some_and(|table| table.may_retype), dialect)?;
+            plan.place(incoming, load, existing.is_some_and(|table| table.may_retype), dialect)?;
         }
         plan.check_missing(load)?;
         if plan.columns.is_empty() {
@@ -108,12 +108,17 @@ impl Plan {
     }
 
     /// Finds or makes the table's column for one of the rows'.
-    fn place(&mut self, incoming: &Incoming, may_retype: bool, dialect: Dialect) -> Result<()> {
+    fn place(&mut self, incoming: &Incoming, load: &Load, may_retype: bool, dialect: Dialect) -> Result<()> {
         let names = self.columns.iter().map(|column| column.name.as_str());
         let index = match (position(names.clone(), incoming.name()), &mut self.state.own_columns) {
             (Some(index), _) => {
-                self.check_type(index, incoming, may_retype, dialect)?;
+                self.check_type(index, incoming, load, may_retype, dialect)?;
                 index
+            }
+            (None, Some(_)) if self.columns.len() >= MAX_COLUMNS => {
+                let message =
+                    format!("it has the limit of {MAX_COLUMNS} columns, so {} is not added", excerpt(incoming.name()));
+                return Err(Error::of_column(incoming.name(), message));
             }
             (None, Some(own)) => {
                 own.push(incoming.name().to_owned());
@@ -123,11 +128,14 @@ impl Plan {
                 self.columns.len() - 1
             }
             (None, None) => {
-                return Err(Error::new(format!(
-                    "there is no column {}, and Heddle adds columns only to tables that it created; this one has {}",
-                    excerpt(incoming.name()),
-                    listed(names)
-                )));
+                return Err(Error::of_column(
+                    incoming.name(),
+                    format!(
+                        "there is no column {}, and Heddle adds columns only to tables that it created; this one has {}",
+                        excerpt(incoming.name()),
+                        listed(names)
+                    ),
+                ));
             }
         };
         let column = &self.columns[index];
@@ -144,7 +152,14 @@ impl Plan {
 
     /// A type that the origin states must not change under one of Heddle's own columns. One that is only inferred
     /// from this run's values is no promise: it may widen the column, and otherwise each value has to fit.
-    fn check_type(&mut self, index: usize, incoming: &Incoming, may_retype: bool, dialect: Dialect) -> Result<()> {
+    fn check_type(
+        &mut self,
+        index: usize,
+        incoming: &Incoming,
+        load: &Load,
+        may_retype: bool,
+        dialect: Dialect,
+    ) -> Result<()> {
         let column = &self.columns[index];
         let is_own = self.state.own_columns.as_ref().is_some_and(|own| own.contains(&column.name));
         let (true, Some(was), Some(now)) = (is_own, column.kind, incoming.kind) else { return Ok(()) };
@@ -153,7 +168,9 @@ impl Plan {
         let wider = match (was, now) {
             _ if was == now => None,
             _ if was_untyped => Some(now),
-            _ if is_stated => {
+            // An endless job cannot start over with a new table, and text holds whatever was there.
+            (_, ColumnType::Text) if is_stated && load.is_round && was != ColumnType::Bytes => Some(now),
+            _ if is_stated && !load.is_round => {
                 let (name, now, was) = (excerpt(&column.name), noun(now), noun(was));
                 return Err(Error::new(format!("the column {name} is now {now}, but was {was}; {WAY_OUT}")));
             }
@@ -275,7 +292,7 @@ fn check_names(columns: &[Incoming], dialect: Dialect) -> Result<()> {
         } else {
             continue;
         };
-        return Err(Error::new(format!("the column {} {problem}", excerpt(name))));
+        return Err(Error::of_column(name, format!("the column {} {problem}", excerpt(name))));
     }
     Ok(())
 }

@@ -8,6 +8,14 @@ pub(crate) const TABLES: &str = "_heddle_tables";
 pub(crate) const LOADS: &str = "_heddle_loads";
 pub(crate) const RECEIPT_MILLIS: i64 = 30 * 24 * 3_600_000;
 pub(super) const ROW_RECEIPT_MILLIS: i64 = 2 * 24 * 3_600_000;
+/// So many of an endless job's last rounds keep their receipts, for parcels that come again.
+pub(super) const ROUND_RECEIPTS: u64 = 1_000;
+pub(super) const ROUND_MARK: &str = "/round-";
+
+/// The load ID of one round of an endless job.
+pub(crate) fn round_id(stream: &str, round: u64) -> String {
+    format!("{stream}{ROUND_MARK}{round}")
+}
 
 pub(crate) fn bookkeeping_sql() -> String {
     format!(

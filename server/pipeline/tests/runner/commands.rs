@@ -64,8 +64,12 @@ async fn a_preview_ends_an_endless_command() {
 #[tokio::test]
 async fn commands_must_be_allowed() {
     let mut bench = Bench::new();
-    bench.runner =
-        Runner::new(Environment { base_dir: bench.path(""), data_dir: bench.path("data"), allow_commands: false });
+    bench.runner = Runner::new(Environment {
+        base_dir: bench.path(""),
+        data_dir: bench.path("data"),
+        allow_commands: false,
+        allowed_paths: None,
+    });
     bench.refuse(shell("touch ran"), &["--allow-commands"]).await;
     assert!(!bench.path("ran").exists());
 }

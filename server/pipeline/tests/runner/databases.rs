@@ -135,6 +135,10 @@ impl Host for Keeper {
         async { Ok(Vec::new()) }.boxed()
     }
 
+    fn forward(&self, _: std::fs::File) -> BoxFuture<'_, Result<(), String>> {
+        unreachable!("it is no collector")
+    }
+
     fn progress(&self, _: Progress) {}
 
     fn log(&self, _: Level, _: String) {}

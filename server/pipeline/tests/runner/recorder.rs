@@ -1,6 +1,7 @@
 //! A host that lends threads, keeps checkpoints and notes all that it is asked.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -23,6 +24,8 @@ pub struct Lending {
     pub lent: AtomicUsize,
     /// While it is set, loans are recalled and none is made.
     pub is_recalling: watch::Sender<bool>,
+    /// Loans are made, and are recalled from the start.
+    pub comes_recalled: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -35,6 +38,9 @@ pub struct Recorder {
     /// What was durable after each save. A new host that starts from one of these is a server after a crash.
     pub history: Mutex<Vec<Saved>>,
     pub refuses_saves: AtomicBool,
+    /// It dies after so many halves of saves: an odd count leaves one durable that is never answered.
+    pub half_saves_left: Mutex<Option<usize>>,
+    pub parcels: Mutex<Vec<Vec<u8>>>,
     /// The rows that an earlier run kept.
     pub to_run_again: Vec<KeptRow>,
 }
@@ -71,6 +77,16 @@ impl Recorder {
         [progress.rows_read, progress.rows_written, progress.rows_failed, progress.rows_filtered]
     }
 
+    fn dies(&self) -> bool {
+        let left = &mut *self.half_saves_left.lock().unwrap();
+        std::mem::replace(left, left.map(|left| left.saturating_sub(1))) == Some(0)
+    }
+
+    /// The cursor as users see it.
+    pub fn offsets(&self) -> String {
+        self.saved().cursor.map(|cursor| cursor.value).unwrap_or_default()
+    }
+
     pub fn has_warned(&self, part: &str) -> bool {
         self.warnings.lock().unwrap().iter().any(|warning| warning.contains(part))
     }
@@ -80,7 +96,7 @@ struct Lent(Arc<Lending>);
 
 impl Loan for Lent {
     fn is_recalled(&self) -> bool {
-        *self.0.is_recalling.borrow()
+        *self.0.is_recalling.borrow() || self.0.comes_recalled.load(SeqCst)
     }
 }
 
@@ -109,7 +125,7 @@ impl Host for Recorder {
 
     fn save(&self, checkpoint: Checkpoint) -> BoxFuture<'_, Result<(), String>> {
         Box::pin(async move {
-            if self.refuses_saves.load(SeqCst) {
+            if self.refuses_saves.load(SeqCst) || self.dies() {
                 return Err("the disk is full".to_owned());
             }
             let Saved { cursor, mut failed, .. } = self.saved();
@@ -120,8 +136,15 @@ impl Host for Recorder {
             }
             let saved = Saved { position: checkpoint.position, cursor: checkpoint.cursor.or(cursor), failed };
             self.history.lock().unwrap().push(saved);
-            Ok(())
+            if self.dies() { Err("it has died".to_owned()) } else { Ok(()) }
         })
+    }
+
+    fn forward(&self, mut parcel: std::fs::File) -> BoxFuture<'_, Result<(), String>> {
+        let mut bytes = Vec::new();
+        parcel.read_to_end(&mut bytes).unwrap();
+        self.parcels.lock().unwrap().push(bytes);
+        async { Ok(()) }.boxed()
     }
 
     fn failed_rows(&self, after: u64) -> BoxFuture<'_, Result<Vec<KeptRow>, String>> {

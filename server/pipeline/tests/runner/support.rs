@@ -31,10 +31,15 @@ pub struct Bench {
 
 impl Bench {
     pub fn new() -> Self {
+        Self::allowing(None)
+    }
+
+    /// With `Some`, it is a collector.
+    pub fn allowing(allowed_paths: Option<Vec<PathBuf>>) -> Self {
         let folder = tempfile::tempdir().unwrap();
         std::fs::create_dir(folder.path().join("files")).unwrap();
-        let environment =
-            Environment { base_dir: folder.path().into(), data_dir: folder.path().join("data"), allow_commands: true };
+        let (base_dir, data_dir) = (folder.path().into(), folder.path().join("data"));
+        let environment = Environment { base_dir, data_dir, allow_commands: true, allowed_paths };
         let mut bench = Self { runner: Runner::new(environment), config: Config::default(), folder };
         bench.source("files", json!({"kind": "folder", "path": "files"}));
         bench.source("shell", json!({"kind": "command"}));
@@ -68,6 +73,15 @@ impl Bench {
         json!({"source": "files", "file": name})
     }
 
+    pub fn append(&self, name: &str, content: impl AsRef<[u8]>) {
+        let file = std::fs::File::options().create(true).append(true).open(self.path("files").join(name));
+        std::io::Write::write_all(&mut file.unwrap(), content.as_ref()).unwrap();
+    }
+
+    pub fn rename(&self, from: &str, to: &str) {
+        std::fs::rename(self.path("files").join(from), self.path("files").join(to)).unwrap();
+    }
+
     pub fn csv(&self, content: impl AsRef<[u8]>) -> Value {
         self.file("in.csv", content)
     }
@@ -85,6 +99,9 @@ impl Bench {
             resume: None,
             cursor: None,
             only_failed_rows: false,
+            collector: None,
+            instances_share_destination: false,
+            last_measurement_time: None,
         }
     }
 
@@ -185,10 +202,22 @@ impl Running {
         (host, outcome.unwrap_err())
     }
 
-    pub async fn stop(self) {
+    /// Waits until an endless job has written and kept so many rows, and has saved that.
+    pub async fn until_rows(&self, written: u64, failed: u64) {
+        let rows = || {
+            let position: Value = serde_json::from_str(&self.host.saved().position?).ok()?;
+            let count = |key| position["base"][key].as_u64();
+            Some((count("rows")? - count("failed")? - count("filtered")?, count("failed")?))
+        };
+        until(async || self.task.is_finished() || rows().is_some_and(|rows| rows.0 + rows.1 >= written + failed)).await;
+        assert_eq!(rows(), Some((written, failed)), "{:?} {:?}", self.host.failed(), self.host.warnings);
+    }
+
+    pub async fn stop(self) -> Arc<Recorder> {
         self.stop.cancel();
         let error = self.task.await.unwrap().unwrap_err();
         assert!(error.is_stopped(), "{error}");
+        self.host
     }
 }
 

@@ -61,6 +61,7 @@ pub struct Job {
     pub labels: Vec<String>,
     /// Each goes to another collector. Blank: 1.
     #[serde(skip_serializing_if = "is_default")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Value, example = "all"))]
     pub instances: Instances,
     /// Moves an instance whose collector has gone offline.
     #[serde(skip_serializing_if = "is_default")]
@@ -68,7 +69,6 @@ pub struct Job {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(value_type = Value, example = "all"))]
 pub enum Instances {
     Count(u32),
     /// One on each collector that matches at Start or Synchronize.

@@ -15,28 +15,40 @@ pub(crate) use self::write::{has_receipt, write};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::format::Parser;
+use crate::paths::in_state;
 use crate::rows::Output;
 use crate::thread::on_thread;
 
-pub(crate) async fn read(folder: PathBuf, source: &str, origin: &Origin, output: Output) -> Result<()> {
+/// A folder source on this machine.
+#[derive(Clone)]
+pub(crate) struct Folder {
+    pub path: PathBuf,
+    /// A collector's own state, which may lie inside it and is no part of it.
+    pub state: Option<PathBuf>,
+}
+
+pub(crate) async fn read(folder: Folder, source: &str, origin: &Origin, output: Output) -> Result<()> {
     let context = output.context.clone();
     let pattern = origin.file.clone().unwrap_or_default();
     let mut parser = Parser::new(origin, output)?;
-    for (name, path) in on_thread(move || find(&folder, &pattern)).await? {
-        let format = (origin.format.or(Format::of_file(&name)))
-            .ok_or_else(|| Error::new(format!("{name}: its name does not tell its format; set `format`")))?;
+    for (name, path) in on_thread(move || folder.find(&pattern)).await? {
         context.request(source).await?;
         parser = on_thread(move || {
             parser.output.start_file(&name)?;
-            let parsed = File::open(path).map_err(Error::from).and_then(|file| match format {
-                Format::Xlsx => parser.parse_workbook(file),
-                _ => parser.parse(format, unpacked(file, parser.output.context.clone())?),
-            });
-            parsed.map(|()| parser).map_err(|error| error.within(name))
+            parse_file(&mut parser, &name, &path).map(|()| parser).map_err(|error| error.within(name))
         })
         .await?;
     }
     Ok(())
+}
+
+/// It blocks.
+pub(crate) fn parse_file(parser: &mut Parser, name: &str, path: &Path) -> Result<()> {
+    match parser.origin.format.or(Format::of_file(name)) {
+        None => Err(Error::new("its name does not tell its format; set `format`")),
+        Some(Format::Xlsx) => parser.parse_workbook(File::open(path)?),
+        Some(format) => parser.parse(format, unpacked(File::open(path)?, parser.output.context.clone())?),
+    }
 }
 
 /// A file's bytes, through gzip if they start as its do.
@@ -79,41 +91,61 @@ fn outside(name: &str) -> Error {
     Error::new(format!("{name} is outside the source's folder"))
 }
 
-/// The folder with its links resolved, unless the name leaves it.
-fn root_of(folder: &Path, name: &str) -> Result<PathBuf> {
-    if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
-        return Err(outside(name));
-    }
-    folder.canonicalize().map_err(|error| cannot_open(folder, error))
-}
+pub(crate) const GLOB: MatchOptions =
+    MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
 
-/// The files that a name or a glob stands for, in name order: each name, and the path with its links resolved.
-fn find(folder: &Path, pattern: &str) -> Result<Vec<(String, PathBuf)>> {
-    let root = root_of(folder, pattern)?;
-    // A name such as `sales [2026].csv` is also a glob, which would not match it.
-    let mut paths = vec![root.join(pattern)];
-    if !paths[0].exists() {
-        let whole = format!("{}/{pattern}", Pattern::escape(&root.to_string_lossy()));
-        let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
-        let matches = glob::glob_with(&whole, options)
-            .map_err(|error| Error::new(format!("{pattern} is not a valid glob: {}", error.msg)))?;
-        paths = matches.collect::<Result<_, _>>().map_err(|error| Error::new(error.to_string()))?;
-    }
-    let mut files = Vec::new();
-    for path in paths {
-        let name = path.strip_prefix(&root).unwrap_or(&path).to_string_lossy().into_owned();
-        let real = path.canonicalize().map_err(|error| Error::from(error).within(&name))?;
-        if !real.starts_with(&root) {
-            return Err(outside(&name));
+impl Folder {
+    /// The folder with its links resolved, unless the name leaves it.
+    pub fn root_for(&self, name: &str) -> Result<PathBuf> {
+        if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+            return Err(outside(name));
         }
-        // Not a pipe or a device, a read of which could not be stopped.
-        if real.is_file() {
-            files.push((name, real));
+        self.path.canonicalize().map_err(|error| cannot_open(&self.path, error))
+    }
+
+    fn is_state(&self, real: &Path) -> bool {
+        self.state.as_ref().is_some_and(|state| real.starts_with(state))
+    }
+
+    /// Fails unless a path, whose links are resolved, is one of the source's.
+    fn admit(&self, root: &Path, name: &str, real: &Path) -> Result<()> {
+        match real.starts_with(root) {
+            false => Err(outside(name)),
+            true if self.is_state(real) => Err(in_state(name)),
+            true => Ok(()),
         }
     }
-    if files.is_empty() {
-        return Err(Error::new(format!("there is no file {pattern} in {}", root.display())));
+
+    /// The plain files that a name or a glob stands for: each name, and the path with its links resolved. A file that
+    /// cannot be reached is an error among them.
+    pub fn matches(&self, pattern: &str) -> Result<Vec<Result<(String, PathBuf)>>> {
+        let root = self.root_for(pattern)?;
+        // A name such as `sales [2026].csv` is also a glob, which would not match it.
+        let mut paths = vec![Ok(root.join(pattern))];
+        if !root.join(pattern).exists() {
+            let whole = format!("{}/{pattern}", Pattern::escape(&root.to_string_lossy()));
+            let matches = glob::glob_with(&whole, GLOB)
+                .map_err(|error| Error::new(format!("{pattern} is not a valid glob: {}", error.msg)))?;
+            paths = matches.filter(|path| !path.as_ref().is_ok_and(|path| self.is_state(path))).collect();
+        }
+        let file = |path: glob::GlobResult| {
+            let path = path.map_err(|error| Error::new(error.to_string()))?;
+            let name = path.strip_prefix(&root).unwrap_or(&path).to_string_lossy().into_owned();
+            let real = path.canonicalize().map_err(|error| Error::from(error).within(&name))?;
+            self.admit(&root, &name, &real)?;
+            // Not a pipe or a device, a read of which could not be stopped.
+            Ok(real.is_file().then_some((name, real)))
+        };
+        Ok(paths.into_iter().filter_map(|path| file(path).transpose()).collect())
     }
-    files.sort();
-    Ok(files)
+
+    /// The same in name order, where there must be one at least.
+    fn find(&self, pattern: &str) -> Result<Vec<(String, PathBuf)>> {
+        let mut files = self.matches(pattern)?.into_iter().collect::<Result<Vec<_>>>()?;
+        if files.is_empty() {
+            return Err(Error::new(format!("there is no file {pattern} in {}", self.root_for(pattern)?.display())));
+        }
+        files.sort();
+        Ok(files)
+    }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use super::{outside, root_of};
+use super::{Folder, outside};
 use crate::context::Context;
 use crate::error::{Error, Result};
 
@@ -59,15 +59,16 @@ fn hidden(path: &Path, suffix: &str) -> PathBuf {
 }
 
 /// The file's path with its links resolved. Folders on the way are created.
-fn resolve(folder: &Path, name: &str) -> Result<PathBuf> {
-    let root = root_of(folder, name)?;
+fn resolve(folder: &Folder, name: &str) -> Result<PathBuf> {
+    let root = folder.root_for(name)?;
     let mut path = root.clone();
     for part in Path::new(name).components() {
         fs::create_dir_all(&path)?;
         path.push(part);
         if path.is_symlink() {
-            path = path.canonicalize().ok().filter(|real| real.starts_with(&root)).ok_or_else(|| outside(name))?;
+            path = path.canonicalize().map_err(|_| outside(name))?;
         }
+        folder.admit(&root, name, &path)?;
     }
     if path.exists() && !path.is_file() {
         return Err(Error::new("it is not a plain file"));
@@ -77,7 +78,7 @@ fn resolve(folder: &Path, name: &str) -> Result<PathBuf> {
 
 impl Target {
     /// Waits for the file's other writers, and mends what an interrupted one left.
-    pub fn lock(folder: &Path, name: &str, context: &Context) -> Result<Self> {
+    pub fn lock(folder: &Folder, name: &str, context: &Context) -> Result<Self> {
         let path = resolve(folder, name)?;
         let draft_path = hidden(&path, "draft");
         let draft = loop {

@@ -3,14 +3,13 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write as _};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use heddle_model::{ColumnType, Destination, Format};
 
 use super::target::Target;
-use super::unpacked;
+use super::{Folder, unpacked};
 use crate::collect::{Collected, Incoming};
 use crate::context::Context;
 use crate::error::{Error, Result, excerpt, listed};
@@ -20,17 +19,17 @@ use crate::rows::{Kind, Typing, Value, position};
 use crate::table::{ALREADY_LOADED, Encoder, Encoding, Load, RowChange, Write, all_rejected};
 
 /// Blocks, and returns how many rows were written.
-pub(crate) fn write(folder: &Path, to: &Destination, load: &Load, context: &Context) -> Result<u64> {
+pub(crate) fn write(folder: &Folder, to: &Destination, load: &Load, context: &Context) -> Result<u64> {
     let name = to.file.as_deref().unwrap_or_default();
     write_file(folder, name, to, load, context).map_err(|error| error.within(format!("file `{name}`")))
 }
 
 /// Whether an append of this ID is in the file. It blocks.
-pub(crate) fn has_receipt(folder: &Path, name: &str, id: &str, context: &Context) -> Result<bool> {
+pub(crate) fn has_receipt(folder: &Folder, name: &str, id: &str, context: &Context) -> Result<bool> {
     Ok(Target::lock(folder, name, context)?.has_receipt(id))
 }
 
-fn write_file(folder: &Path, name: &str, to: &Destination, load: &Load, context: &Context) -> Result<u64> {
+fn write_file(folder: &Folder, name: &str, to: &Destination, load: &Load, context: &Context) -> Result<u64> {
     let mut spelling = Spelling::new(name, to)?;
     let target = Target::lock(folder, name, context)?;
     let is_append = load.write != Write::Replace;
@@ -68,7 +67,8 @@ fn begin(
     let mut columns = rows.columns.clone();
     let names = || rows.columns.iter().map(Incoming::name);
     if let Some((_, twice)) = names().enumerate().find(|(index, name)| position(names(), name) != Some(*index)) {
-        return Err(Error::new(format!("the column {} comes twice; give each column its own name", excerpt(twice))));
+        let message = format!("the column {} comes twice; give each column its own name", excerpt(twice));
+        return Err(Error::of_column(twice, message));
     }
     if spelling.format == Format::Lines && columns.len() != 1 && !rows.is_shapeless() {
         return Err(Error::new(format!("`lines` takes one column; choose it in `columns` from {}", listed(names()))));
@@ -99,10 +99,9 @@ fn begin(
 fn in_order_of(header: &[String], rows: &Collected) -> Result<Vec<Incoming>> {
     let names = header.iter().map(String::as_str);
     if let Some(new) = rows.columns.iter().find(|column| position(names.clone(), column.name().trim()).is_none()) {
-        let (new, names) = (excerpt(new.name()), listed(names));
-        return Err(Error::new(format!(
-            "its header has no column {new}, only {names}; check `columns` and `delimiter`"
-        )));
+        let (shown, names) = (excerpt(new.name()), listed(names));
+        let message = format!("its header has no column {shown}, only {names}; check `columns` and `delimiter`");
+        return Err(Error::of_column(new.name(), message));
     }
     let own = rows.columns.iter().map(|column| column.name().trim());
     let column = |name| match position(own.clone(), name) {

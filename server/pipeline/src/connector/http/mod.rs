@@ -6,7 +6,6 @@ mod pages;
 mod read;
 mod reply;
 
-use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use client::Clients;
@@ -22,7 +21,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::retry::{Retries, Setback};
 use crate::rows::MAX_ROW_BYTES;
-use crate::{Runner, expand};
+use crate::{Environment, Runner, expand};
 
 const MAX_REDIRECTS: usize = 10;
 /// The second is for a token that another thread fetched, and that expired before this one's turn.
@@ -64,7 +63,7 @@ impl Runner {
             let value = secret_header(name, &expand::text(template)?)?;
             headers.insert(HeaderName::try_from(name).map_err(|_| invalid_header(name))?, value);
         }
-        let authority = source.ca_file.as_deref().map(|file| read_authority(&self.environment.base_dir, file));
+        let authority = source.ca_file.as_deref().map(|file| read_authority(&self.environment, file));
         Ok(Api {
             clients: self.http.clone(),
             name: name.to_owned(),
@@ -215,9 +214,9 @@ fn secret_header(name: &str, text: &str) -> Result<HeaderValue> {
     Ok(value)
 }
 
-fn read_authority(base_dir: &Path, file: &str) -> Result<Arc<[u8]>> {
+fn read_authority(environment: &Environment, file: &str) -> Result<Arc<[u8]>> {
     const MAX_BYTES: u64 = 4 << 20;
-    let path = base_dir.join(expand::text(file)?);
+    let path = environment.path(&expand::text(file)?)?;
     let read = || match std::fs::metadata(&path)? {
         found if found.is_file() && found.len() <= MAX_BYTES => Ok(std::fs::read(&path)?.into()),
         _ => Err(Error::new("it is not a file of certificates")),

@@ -205,7 +205,7 @@ pub(super) async fn write_receipt(connection: &mut MySqlConnection, load: &Load)
     // Read first, since a delete by age would wait for the receipts of loads that are under way.
     let sql = AssertSqlSafe(format!("SELECT id FROM {LOADS} WHERE loaded_at < ? LIMIT 16"));
     let expired: Vec<String> = sqlx::query_scalar(sql).bind(now - RECEIPT_MILLIS).fetch_all(&mut *connection).await?;
-    for id in expired {
+    for id in expired.into_iter().chain(load.outdated_receipt()) {
         sqlx::query(AssertSqlSafe(format!("DELETE FROM {LOADS} WHERE id = ?")))
             .bind(id)
             .execute(&mut *connection)

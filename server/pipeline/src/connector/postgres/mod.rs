@@ -10,7 +10,7 @@ mod write;
 use std::sync::Arc;
 
 use sqlx::PgConnection;
-pub(crate) use types::new_column;
+pub(crate) use types::{is_portable, new_column};
 
 use super::session::{self, Purpose};
 use crate::context::Context;

@@ -135,7 +135,7 @@ pub(super) async fn write_record(
 /// False if this load has one already.
 pub(super) async fn write_receipt(connection: &mut PgConnection, load: &Load) -> Result<bool> {
     let sql = format!(
-        "WITH expired AS (DELETE FROM {LOADS} WHERE id IN (SELECT id FROM {LOADS} WHERE loaded_at < $3 FOR UPDATE SKIP LOCKED)) \
+        "WITH expired AS (DELETE FROM {LOADS} WHERE id IN (SELECT id FROM {LOADS} WHERE loaded_at < $3 OR id = $4 FOR UPDATE SKIP LOCKED)) \
          INSERT INTO {LOADS} VALUES ($1, $2) ON CONFLICT DO NOTHING"
     );
     let now = jiff::Timestamp::now().as_millisecond();
@@ -143,6 +143,7 @@ pub(super) async fn write_receipt(connection: &mut PgConnection, load: &Load) ->
         .bind(&load.id)
         .bind(load.receipt_time(now))
         .bind(now - RECEIPT_MILLIS)
+        .bind(load.outdated_receipt())
         .execute(connection)
         .await?;
     Ok(written.rows_affected() == 1)

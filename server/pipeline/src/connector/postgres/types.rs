@@ -58,8 +58,13 @@ pub(super) fn field(name: &str, type_name: &str) -> Field {
     let type_name = type_name.to_ascii_lowercase();
     let kind = column_type(&type_name);
     let says_more = matches!(kind, ColumnType::Text | ColumnType::Json) && type_name != "varchar";
-    let is_kept = says_more && PORTABLE.contains(&type_name.trim_end_matches("[]"));
+    let is_kept = says_more && is_portable(&type_name);
     Field { postgres_type: is_kept.then_some(type_name), ..Field::new(name, Typing::Fixed(kind)) }
+}
+
+/// Whether a type's name is one that [`field`] keeps. Any other must not get into a statement.
+pub(crate) fn is_portable(type_name: &str) -> bool {
+    PORTABLE.contains(&type_name.trim_end_matches("[]"))
 }
 
 pub(crate) fn new_column(name: &str, kind: ColumnType, original: Option<&str>) -> TableColumn {

@@ -78,6 +78,9 @@ pub(super) fn write_receipt(connection: &Connection, load: &Load) -> Result<bool
     create_bookkeeping(connection)?;
     let now = jiff::Timestamp::now().as_millisecond();
     connection.execute(&format!("DELETE FROM {LOADS} WHERE loaded_at < ?1"), [now - RECEIPT_MILLIS])?;
+    if let Some(outdated) = load.outdated_receipt() {
+        connection.execute(&format!("DELETE FROM {LOADS} WHERE id = ?1"), [outdated])?;
+    }
     Ok(connection
         .execute(&format!("INSERT OR IGNORE INTO {LOADS} VALUES (?1, ?2)"), params![load.id, load.receipt_time(now)])?
         == 1)

@@ -1,0 +1,162 @@
+//! One tailed file, under whatever name it has now.
+//!
+//! Neither a name nor an inode says which file it is: rotation changes the one, and truncation keeps the other. So a
+//! place in it goes with hashes of the file's first bytes and of those before that place.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::os::unix::fs::FileExt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::listing::{Entry, Stamp};
+use crate::format::{Cutter, HEAD_BYTES, Spot, Stretch};
+
+const HASHED_BYTES: u64 = 1_024;
+/// A file that has been rotated is finished once nothing has been done to it for so long.
+const FINISHED_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Mark {
+    #[serde(flatten)]
+    pub spot: Spot,
+    first: u64,
+    last: u64,
+}
+
+fn bytes_at(file: &File, start: u64, end: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; (end - start) as usize];
+    file.read_exact_at(&mut bytes, start).map(|()| bytes)
+}
+
+impl Mark {
+    pub fn at(file: &File, spot: Spot) -> io::Result<Self> {
+        let hash = |start, end| bytes_at(file, start, end).map(|bytes| xxh3_64(&bytes));
+        let (end, length) = (spot.offset, spot.offset.min(HASHED_BYTES));
+        Ok(Self { spot, first: hash(0, length)?, last: hash(end - length, end)? })
+    }
+
+    /// At an offset that a user has set.
+    pub fn counted(mut file: &File, offset: u64) -> io::Result<Self> {
+        file.rewind()?;
+        let (mut start, mut buffer, mut spot) = (file.take(offset), vec![0; 64 << 10], Spot::default());
+        while let length @ 1.. = start.read(&mut buffer)? {
+            spot.offset += length as u64;
+            spot.lines += memchr::memchr_iter(b'\n', &buffer[..length]).count() as u64;
+        }
+        Self::at(file, spot)
+    }
+
+    /// Whether the file has the same bytes before it.
+    pub fn is_in(self, file: &File) -> bool {
+        Self::at(file, self.spot).is_ok_and(|there| there == self)
+    }
+
+    pub fn is_at(self, entry: &Entry) -> bool {
+        entry.stamp.length >= self.spot.offset && File::open(&entry.path).is_ok_and(|file| self.is_in(&file))
+    }
+
+    /// The end of a copy that was made before the file had reached this mark.
+    fn end_of_earlier_copy(self, copy: &Entry) -> Option<Self> {
+        let end = Self::at(&File::open(&copy.path).ok()?, Spot { offset: copy.stamp.length, ..self.spot }).ok()?;
+        (end.spot.offset < self.spot.offset && end.first == self.first).then_some(end)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Follower {
+    pub id: u64,
+    /// The name by which the glob found it, which its rows keep.
+    pub name: String,
+    /// Its name now. Nothing if it has left the folder, and is only still open.
+    pub now: Option<String>,
+    pub inode: (u64, i64),
+    pub modified: i64,
+    /// Its lines up to here are done with.
+    pub mark: Mark,
+    /// Those up to here are in the round that is under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<Mark>,
+    /// Lets it be read to its end after it has been deleted.
+    #[serde(skip)]
+    pub file: Option<File>,
+    /// As it was when its mark was last found in it.
+    #[serde(skip)]
+    pub checked: Option<Stamp>,
+    /// As it was when it last had no whole line to give.
+    #[serde(skip)]
+    pub drained: Option<(Stamp, bool)>,
+}
+
+impl Follower {
+    pub fn new(id: u64, name: &str, entry: &Entry, mark: Mark) -> Self {
+        let Stamp { inode, modified, .. } = entry.stamp;
+        let (name, now, checked) = (name.to_owned(), Some(entry.name.clone()), Some(entry.stamp));
+        Self { id, name, now, inode, modified, mark, claim: None, file: None, checked, drained: None }
+    }
+
+    /// Whether an entry with its inode still has what was read of it. One that cannot be opened for now is taken to.
+    pub fn is_at(&self, entry: &Entry) -> bool {
+        let reach = self.claim.unwrap_or(self.mark);
+        self.checked == Some(entry.stamp) || File::open(&entry.path).ok().is_none_or(|file| reach.is_in(&file))
+    }
+
+    /// Whether a rotation could have made a name from its own, as `app.1.log` from `app.log`.
+    pub fn may_have_become(&self, name: &str) -> bool {
+        let file_name = self.name.rfind('/').map_or(0, |slash| slash + 1);
+        let stem = self.name[file_name..].find('.').map_or(self.name.len(), |dot| file_name + dot);
+        name.starts_with(&self.name[..stem])
+    }
+
+    /// Takes the copy that a rotation has made of it, or the same content in another file of its name.
+    pub fn find_by_content(&mut self, free: &mut [Option<Entry>]) -> Option<Entry> {
+        let may_be = |entry: &Entry| self.may_have_become(&entry.name) && entry.stamp.modified >= self.modified;
+        let candidates = || {
+            free.iter()
+                .enumerate()
+                .filter_map(|(index, entry)| Some((index, entry.as_ref().filter(|entry| may_be(entry))?)))
+        };
+        let with = |mark: Mark| {
+            candidates().find(|(_, entry)| mark.spot.offset > 0 && mark.is_at(entry)).map(|(index, _)| index)
+        };
+        if let Some(index) = self.claim.and_then(with) {
+            return free[index].take();
+        }
+        let copies = candidates().filter(|(_, entry)| entry.name != self.name);
+        let mut shorter = copies.filter_map(|(index, copy)| Some((index, self.mark.end_of_earlier_copy(copy)?)));
+        let (index, mark) = with(self.mark).map(|index| (index, self.mark)).or_else(|| shorter.next())?;
+        (self.mark, self.claim) = (mark, None);
+        free[index].take()
+    }
+
+    /// Whether, having left the folder, it has or may yet get lines that can be read through its handle.
+    pub fn is_still_open(&self) -> bool {
+        let Some((file, Ok(now))) = self.file.as_ref().map(|file| (file, file.metadata())) else { return false };
+        let stamp = Stamp::of(&now);
+        // Truncation leaves it in the folder, where it is then a new file.
+        self.mark.is_in(file) && (!self.is_finished(stamp) || self.has_news(stamp))
+    }
+
+    pub fn is_rotated(&self) -> bool {
+        self.now.as_ref() != Some(&self.name)
+    }
+
+    /// Whether nothing more will be written to it.
+    pub fn is_finished(&self, stamp: Stamp) -> bool {
+        self.is_rotated() && stamp.rest() >= FINISHED_AFTER
+    }
+
+    pub fn has_news(&self, stamp: Stamp) -> bool {
+        stamp.length > self.mark.spot.offset && self.drained != Some((stamp, self.is_finished(stamp)))
+    }
+
+    /// The bytes from its mark up to an offset.
+    pub fn stretch(&self, file: &File, end: u64, cutter: &Cutter) -> io::Result<Stretch> {
+        let start = self.mark.spot;
+        let head = bytes_at(file, 0, if cutter.needs_head() { end.min(HEAD_BYTES as u64) } else { 0 })?;
+        let bytes = bytes_at(file, start.offset, end.max(start.offset))?;
+        Ok(Stretch { file: self.name.clone(), file_id: self.id, head, start, bytes })
+    }
+}

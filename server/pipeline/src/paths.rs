@@ -1,0 +1,58 @@
+//! Where on this machine a source may be. A collector keeps the server's pipelines to the folders that it was given.
+
+use std::path::{Component, Path, PathBuf};
+
+use heddle_model::Source;
+
+use crate::connector::folder::Folder;
+use crate::error::{Error, Result};
+use crate::{Environment, expand};
+
+impl Environment {
+    /// A path of the configuration, which starts at `base_dir` if it is relative.
+    pub(crate) fn path(&self, written: &str) -> Result<PathBuf> {
+        let path = std::path::absolute(self.base_dir.join(".").join(written))?;
+        let Some(allowed) = &self.allowed_paths else { return Ok(path) };
+        let real = resolved(&path)?;
+        if real.starts_with(resolved(&self.data_dir)?) {
+            return Err(in_state(written));
+        }
+        let mut roots = allowed.iter().chain([&self.base_dir]).filter_map(|root| resolved(root).ok());
+        if !roots.any(|root| real.starts_with(root)) {
+            return Err(Error::new(format!(
+                "{} is outside this collector's folders; start it with --allow-path to let pipelines use it",
+                real.display()
+            )));
+        }
+        Ok(real)
+    }
+
+    pub(crate) fn source_path(&self, source: &Source) -> Result<PathBuf> {
+        self.path(&expand::text(source.path.as_deref().unwrap_or_default())?)
+    }
+
+    pub(crate) fn folder(&self, source: &Source) -> Result<Folder> {
+        let state = self.allowed_paths.as_ref().map(|_| resolved(&self.data_dir));
+        Ok(Folder { path: self.source_path(source)?, state: state.transpose()? })
+    }
+}
+
+pub(crate) fn in_state(name: &str) -> Error {
+    Error::new(format!("{name} is in the collector's own state, which no pipeline may read or write"))
+}
+
+/// Without links and `..`, also where its last parts are not there yet.
+fn resolved(path: &Path) -> Result<PathBuf> {
+    let mut real = PathBuf::new();
+    for part in std::path::absolute(path)?.components() {
+        match part {
+            Component::ParentDir => _ = real.pop(),
+            part => real.push(part),
+        }
+        if real.is_symlink() {
+            let broken = |error| Error::from(error).within(format!("cannot follow the link {}", real.display()));
+            real = real.canonicalize().map_err(broken)?;
+        }
+    }
+    Ok(real)
+}
