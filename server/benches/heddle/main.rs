@@ -1,5 +1,6 @@
 //! Measures the release binary. Run it with `scripts/bench`, or `scripts/bench NAME` for one benchmark.
 
+mod fleet;
 mod growth;
 mod memory;
 mod row_threads;
@@ -22,6 +23,9 @@ async fn main() {
     }
     if wanted("memory") {
         memory::measure().await;
+    }
+    if wanted("fleet") {
+        fleet::measure().await;
     }
 }
 

@@ -145,12 +145,19 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
     let http = tokio::spawn(
         axum::serve(listener, service).with_graceful_shutdown(api.closing.clone().cancelled_owned()).into_future(),
     );
+    let stores = match guest {
+        Guest::Demo => Some(demo::Stores::open(&data_dir.path, &url, &api.store, &api.runtime).await?),
+        Guest::Administrator => None,
+    };
     note(format!("Listening on {url}\n{invitation}"));
 
     let ended = until_stopped(&api.runtime, driver, signals, arguments.shutdown_grace).await;
     api.closing.cancel();
     _ = tokio::time::timeout(LAST_REPLIES, async {
         _ = http.await;
+        if let Some(stores) = stores {
+            stores.close().await;
+        }
         api.runtime.runner.close().await;
         api.store.close().await;
     })

@@ -2,6 +2,7 @@
 //! Only the data is made up. Heddle collects it as it would any other.
 
 mod services;
+mod stores;
 
 use std::fmt::Write;
 use std::fs;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use jiff::ToSpan;
 use rusqlite::Connection;
+pub use stores::Stores;
 
 /// Run at once, so that the first screen is alive.
 pub const FIRST_RUNS: &[&str] = &["company", "help_desk", "finance"];

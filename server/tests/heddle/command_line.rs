@@ -172,5 +172,9 @@ async fn the_demo_collects_every_element() {
     let pushed = demo.ended(pushed.id).await;
     assert!(pushed.rows_written > 280 && pushed.rows_written + pushed.rows_failed == 300, "{pushed:?}");
     let count = async |path| demo.get::<serde_json::Value>(path).await["total"].as_u64().unwrap();
-    assert_eq!(count("/warehouse/tables").await + 1, count("/pipelines").await);
+    demo.job("ship_till_logs", "active green on store-north store-south").await;
+    assert!(demo.job("watch_north_store", "active red").await.warning.unwrap().starts_with("JOBRUNNER_72"));
+    demo.put("/collectors/store-north", json!({})).await;
+    let is_whole = async || (count("/warehouse/tables").await + 1 == count("/pipelines").await).then_some(());
+    until("a table for each pipeline but one", is_whole).await;
 }

@@ -1,12 +1,15 @@
 //! The real binary against real servers on loopback. Run with `scripts/with-servers cargo test`.
 
 mod collection;
+mod collector_door;
+mod collectors;
 mod command_line;
 mod configuration;
 mod door;
 mod kills;
 mod live;
 mod recovery;
+mod reruns;
 mod rows;
 mod schedules;
 mod support;

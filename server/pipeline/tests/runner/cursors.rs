@@ -64,6 +64,18 @@ async fn late_rows_are_copied_and_none_is_doubled(bench: Bench) {
     assert_eq!(copied(&bench), "1 2 2 2 3 4 5 6 7");
 }
 
+#[tokio::test]
+async fn a_new_column_does_not_make_copied_rows_look_new() {
+    let (bench, pipeline) = (Bench::new(), copy(json!({"table": "events"})));
+    add(&bench, &[(1, "01"), (2, "01")]).await;
+    let host = run(&bench, &pipeline, &Recorder::default()).await;
+    bench.sqlite("data/warehouse.db", "alter table events add column region text default 'west'");
+    bench.sqlite("data/warehouse.db", "insert into events (id, at) select 3, max(at) from events");
+    let host = run(&bench, &pipeline, &host).await;
+    run(&bench, &pipeline, &host).await;
+    assert_eq!(copied(&bench), "1 2 3");
+}
+
 async fn a_query_may_bind_the_cursor_itself(bench: Bench) {
     add(&bench, &[(1, "01")]).await;
     for (index, column) in ["at", "id"].into_iter().enumerate() {

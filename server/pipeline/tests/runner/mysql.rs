@@ -80,6 +80,22 @@ async fn it_serves_cursors_lookups_and_write_steps() {
 }
 
 #[tokio::test]
+async fn an_incremental_copy_keeps_its_types_whatever_each_run_holds() {
+    let bench = Bench::new().and_mysql().await;
+    let create = "create table a (id int, flag bool, j json, at timestamp null); set time_zone = '+00:00'; \
+                  insert into a values (1, 7, '[1]', '2026-01-01')";
+    bench.mysql(create).await;
+    let from = json!({"source": "my", "table": "a", "cursor": "id"});
+    bench.run(json!({"from": from, "to": {"source": "files", "file": "a.jsonl"}})).await;
+    assert_eq!(bench.text("a.jsonl").trim(), r#"{"id":1,"flag":7,"j":[1],"at":"2026-01-01T00:00:00+00:00"}"#);
+
+    bench.run(json!({"from": from})).await;
+    bench.mysql("update a set id = 2, flag = 1").await;
+    bench.run(json!({"from": from})).await;
+    assert_eq!(bench.sql("select flag from t order by id").await, ["7", "1"]);
+}
+
+#[tokio::test]
 async fn zero_dates_become_null_with_one_warning() {
     let bench = Bench::new().and_mysql().await;
     bench

@@ -1,18 +1,24 @@
 //! What the tests and the benchmarks share.
-#![allow(dead_code, unused_imports, reason = "each of the two uses a part")]
+#![allow(dead_code, unused_imports, reason = "each uses a part")]
 
+mod collector;
 mod far_end;
 mod inbox;
 mod postgres;
+mod process;
+mod proxy;
 mod server;
 
 use std::path::Path;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
+pub use collector::{Collector, RawCollector};
 pub use far_end::FarEnd;
 pub use inbox::{Delivery, Inbox};
 pub use postgres::Postgres;
+pub use process::Usage;
+pub use proxy::Proxy;
 pub use server::{Server, StoreKind, TOKEN};
 
 /// Only a test that is failing waits this long.

@@ -2,14 +2,14 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use heddle_model::{Element, Frame, Page, Run, RunId};
+use heddle_model::{Element, Frame, JobStatus, Page, Run, RunId};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{Finished, Postgres, heddle, until};
+use super::{Finished, Postgres, Usage, heddle, until};
 
 pub const TOKEN: &str = "a-token-for-tests";
 
@@ -82,11 +82,12 @@ impl Server {
         }
     }
 
-    /// The most memory that the process has ever had resident, in megabytes.
+    pub fn usage(&self) -> Usage {
+        Usage::of(self.process.as_ref().unwrap().id())
+    }
+
     pub fn peak_memory(&self) -> f64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.as_ref().unwrap().id())).unwrap();
-        let kibibytes: f64 = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
-        kibibytes * 1024.0 / 1e6
+        self.usage().peak_megabytes
     }
 
     pub fn terminate(&self) {
@@ -177,6 +178,22 @@ impl Server {
 
     pub async fn ended(&self, id: RunId) -> Run {
         until("the run to end", async || Some(self.run(id).await).filter(|run| run.status.has_ended())).await
+    }
+
+    pub async fn order(&self, job: &str, order: &str) -> JobStatus {
+        self.post(&format!("/jobs/{job}/{order}"), Value::Null).await
+    }
+
+    /// Waits until a job is as described, such as "active green on a b".
+    pub async fn job(&self, name: &str, expected: &str) -> JobStatus {
+        let probe = async || {
+            let job: JobStatus = self.get(&format!("/jobs/{name}/status")).await;
+            let mut places: Vec<_> = job.instances.iter().map(|instance| instance.collector.as_str()).collect();
+            places.sort_unstable();
+            let words = format!("{:?} {:?} on {}", job.status, job.color, places.join(" ")).to_lowercase();
+            (words.trim_end_matches(" on ") == expected).then_some(job)
+        };
+        until(&format!("the job {name} to be {expected}"), probe).await
     }
 
     /// Fails if a thread has leaked or the server does not stop cleanly.

@@ -236,3 +236,42 @@ fn elements_with_labels_run_on_collectors_within_their_triggers_limits() {
         plant.world.element(run, "x").attempts.iter().map(|attempt| attempt.collector.as_deref().unwrap()).collect();
     assert_eq!((plant.world.run(run).status, places), (RunStatus::Succeeded, vec!["a", "b"]));
 }
+
+#[test]
+fn a_collector_that_says_goodbye_is_not_waited_for() {
+    let mut plant = Plant::new(tables(json!({"a": {}, "b": {}}), json!({"j": {"failover": true}})));
+    plant.start("j");
+    plant.pass(2);
+    plant.machine("a").is_cut_off = true;
+    plant.world.engine.departed("a", plant.world.now);
+    plant.world.settle();
+    assert_eq!(plant.describe("j"), "activating green on b");
+    let successor = plant.world.run(plant.job("j").instances[0].run);
+    assert_eq!(successor.repeats, None, "one machine's file says nothing about another's");
+}
+
+#[test]
+fn a_collector_that_is_cut_off_keeps_its_share_of_a_rate() {
+    let mut tables = tables(json!({"a": {}}), json!({"j": {}}));
+    tables["sources"]["api"] = json!({"kind": "http", "url": "http://api", "rate_limit": "10/s"});
+    tables["pipelines"]["p"] = json!({"from": {"source": "files", "tail": "a.log"}, "to": {"source": "api"}});
+    let mut plant = Plant::new(tables);
+    let burst = |plant: &mut Plant| {
+        plant.pass(3);
+        plant.world.proceeded.clear();
+        let tickets: Vec<_> = (0..20).map(|_| plant.world.engine.request("api")).collect();
+        plant.world.settle();
+        tickets.into_iter().for_each(|ticket| plant.world.engine.release(ticket));
+        plant.world.proceeded.len()
+    };
+    plant.start("j");
+    plant.machine("a").sends_to = Some("api".to_owned());
+    assert_eq!(burst(&mut plant), 10);
+    let epoch = *plant.machines["a"].working.keys().next().unwrap();
+    assert_eq!(plant.world.engine.paces(epoch)["api"], Span(200));
+
+    plant.machine("a").is_cut_off = true;
+    assert_eq!([burst(&mut plant), burst(&mut plant), burst(&mut plant)], [5; 3]);
+    (plant.machine("a").is_cut_off, plant.machine("a").sends_to) = (false, None);
+    assert_eq!((burst(&mut plant), plant.world.engine.paces(epoch).len()), (10, 0));
+}

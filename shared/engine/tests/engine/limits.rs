@@ -165,8 +165,18 @@ fn a_rate_limit_counts_starts_and_further_requests_alike() {
     assert_eq!(world.reason(run, "c").message, "s has used up its Rate Limit of 2/s");
     let request = world.engine.request("s");
     world.drain();
-    assert_eq!(world.proceeded, [(Time(1_001), request)]);
-    assert_eq!(world.timeline(), "0s: a b | 1.001s: c | 2.002s: d | 60.001s: e");
+    assert_eq!(world.proceeded, [(Time(2_100), request)]);
+    assert_eq!(world.timeline(), "0s: a b | 1.05s: c d | 61s: e");
+}
+
+#[test]
+fn requests_that_keep_coming_do_not_starve_a_start() {
+    let mut world = World::new(tables(json!({}), &[("s", json!({"rate_limit": "1/s"}), "a")]));
+    (0..2).for_each(|_| _ = world.engine.request("s"));
+    world.run_trigger("t");
+    (0..50).for_each(|_| _ = world.engine.request("s"));
+    world.drain();
+    assert_eq!((world.timeline().as_str(), world.proceeded.len()), ("2.1s: a", 52));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use heddle_engine::{ElementId, Ticket};
-use heddle_model::{Config, Element, ElementStatus, Reason, Run, Time};
+use heddle_model::{Config, Element, ElementStatus, Reason, Run, Span, Time};
 
 use crate::world::{Record, World};
 
@@ -145,8 +145,8 @@ impl Oracle {
         let origin = &pipeline.from.source;
         let of_run = || self.held.iter().filter(|(id, _)| id.run == run.id).map(|(_, held)| held);
         let max = run.trigger.as_ref().and_then(|name| config.triggers[name].max_concurrent_threads);
-        let sent =
-            |per| self.requests.get(origin).into_iter().flatten().filter(move |sent| **sent + per >= now).count();
+        let counts = |sent: Time, per: Span| sent + per + Span(per.0 / 20) > now;
+        let sent = |per| self.requests.get(origin).into_iter().flatten().filter(|sent| counts(**sent, per)).count();
 
         if max.is_some_and(|max| of_run().count() as u32 >= max.get()) {
             Some("max concurrent threads")

@@ -1,0 +1,20 @@
+use std::fs;
+
+/// What a process has used so far.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub cpu_seconds: f64,
+    /// The most that it has ever had resident.
+    pub peak_megabytes: f64,
+}
+
+impl Usage {
+    pub fn of(pid: u32) -> Self {
+        let [status, stat] = ["status", "stat"].map(|file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap());
+        let kibibytes: f64 = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
+        let user_and_system = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
+        // Linux counts them in hundredths of a second.
+        let ticks: f64 = user_and_system.map(|ticks| ticks.parse::<f64>().unwrap()).sum();
+        Self { cpu_seconds: ticks / 100.0, peak_megabytes: kibibytes * 1024.0 / 1e6 }
+    }
+}
