@@ -6,6 +6,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::CryptoProvider;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -27,7 +28,13 @@ impl Proxy {
         let authority = PathBuf::from(std::env::var("HEDDLE_TEST_CA").unwrap());
         let certificate = CertificateDer::from_pem_file(authority.with_file_name("server.pem")).unwrap();
         let key = PrivateKeyDer::from_pem_file(authority.with_file_name("server.key")).unwrap();
-        let config = ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap();
+        let config = ServerConfig::builder_with_provider(CryptoProvider::get_default().unwrap().clone());
+        let config = config
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate], key)
+            .unwrap();
         Self::start(server, Some(Arc::new(config).into())).await
     }
 
