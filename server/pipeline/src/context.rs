@@ -92,6 +92,7 @@ impl Context {
         if let Some(host) = &self.shared.host {
             host.pause(source, length);
         }
+        self.warn(&format!("{source} asked for a pause with 429 or 503; a Rate Limit on it would spare it that"));
     }
 
     /// Hands rows for the warehouse to the collector.

@@ -54,6 +54,9 @@ pub fn forecast_rest(
 fn replay_engine(config: &Config, now: Time) -> Engine {
     let mut config = config.clone();
     config.triggers.values_mut().for_each(|trigger| trigger.abort_after = None);
+    // No collector reports in a replay, so their work is taken to find room.
+    config.pipelines.values_mut().for_each(|pipeline| pipeline.labels.clear());
+    config.collectors.clear();
     Engine::new(Arc::new(config), 0, now)
 }
 
