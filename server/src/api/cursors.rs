@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use heddle_model::{ElementStatus, Kind, PipelineState, Problem};
+use heddle_model::{ElementStatus, Kind, Pipeline, PipelineState, Problem};
 use heddle_pipeline::Cursor;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -10,23 +10,26 @@ use utoipa_axum::routes;
 use super::extract::{Body, Path};
 use super::{Api, ApiError, Result, Shared, State};
 use crate::now;
+use crate::store::{CursorKey, SavedCursor};
 
 pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new().routes(routes!(get_state, put_state, delete_state))
 }
 
-fn cursor_column(api: &Api, name: &str) -> Result<Option<String>> {
-    let catalog = api.runtime.catalog();
-    let pipeline = catalog.config.pipelines.get(name).ok_or_else(|| ApiError::no_such(Kind::Pipelines, name))?;
-    Ok(pipeline.from.cursor.clone())
+fn pipeline(api: &Api, name: &str) -> Result<Pipeline> {
+    api.runtime.catalog().config.pipelines.get(name).cloned().ok_or_else(|| ApiError::no_such(Kind::Pipelines, name))
 }
 
 #[utoipa::path(get, path = "/pipelines/{name}/state", tag = "pipelines", params(("name" = String, Path)),
     responses((status = 200, body = PipelineState)))]
 async fn get_state(api: State, Path(name): Path<String>) -> Result<Json<PipelineState>> {
-    let column = cursor_column(&api, &name)?;
-    let saved = api.store.cursor(&name).await?.filter(|(cursor, _)| Some(&cursor.column) == column.as_ref());
-    let (cursor, saved_at) = saved.map(|(cursor, saved_at)| (cursor.value, saved_at)).unzip();
+    let pipeline = pipeline(&api, &name)?;
+    let counts = |SavedCursor { cursor, holds, .. }: &SavedCursor| {
+        let is_of_column = pipeline.is_endless() || Some(&cursor.column) == pipeline.from.cursor.as_ref();
+        *holds && is_of_column && !cursor.value.is_empty()
+    };
+    let saved = api.store.cursor(&CursorKey::of(&name, &pipeline)).await?.filter(counts);
+    let (cursor, saved_at) = saved.map(|saved| (saved.cursor.value, saved.saved_at)).unzip();
     Ok(Json(PipelineState { cursor, saved_at }))
 }
 
@@ -39,7 +42,7 @@ async fn put_state(api: State, Path(name): Path<String>, body: Body) -> Result<J
         *number = number.to_string().into();
     }
     let PipelineState { cursor, .. } = Body(Some(state)).read()?;
-    let cursor = match (cursor, cursor_column(&api, &name)?) {
+    let cursor = match (cursor, pipeline(&api, &name)?.from.cursor) {
         (None, _) => None,
         (Some(value), Some(column)) if !value.is_empty() => Some(Cursor { column, value, memo: None }),
         (Some(_), Some(_)) => return Err(vec![Problem::error("cursor", "must be a value, or null to reset it")].into()),
@@ -54,12 +57,12 @@ async fn put_state(api: State, Path(name): Path<String>, body: Body) -> Result<J
 /// The next run reads all rows.
 #[utoipa::path(delete, path = "/pipelines/{name}/state", tag = "pipelines", params(("name" = String, Path)), responses((status = 204)))]
 async fn delete_state(api: State, Path(name): Path<String>) -> Result<StatusCode> {
-    cursor_column(&api, &name)?;
     set(&api, &name, None).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-async fn set(api: &Api, name: &str, cursor: Option<Cursor>) -> Result<()> {
+pub(super) async fn set(api: &Api, name: &str, cursor: Option<Cursor>) -> Result<()> {
+    let key = CursorKey::of(name, &pipeline(api, name)?);
     let running_in = {
         let board = api.runtime.board.borrow();
         let runs_it = |id| {
@@ -69,12 +72,13 @@ async fn set(api: &Api, name: &str, cursor: Option<Cursor>) -> Result<()> {
                 .flatten()
                 .any(|one| one.name == name && one.status == ElementStatus::Running)
         };
-        board.runs_under_way().map(|run| run.id).find(|id| runs_it(*id))
+        board.runs_under_way().filter(|run| run.job.is_none()).map(|run| run.id).find(|id| runs_it(*id))
     };
-    match running_in {
-        Some(run) => Err(ApiError::conflict(format!(
+    match (running_in, cursor) {
+        (Some(run), _) => Err(ApiError::conflict(format!(
             "The pipeline is running in run {run}, which will save a cursor of its own"
         ))),
-        None => Ok(api.store.set_cursor(name, cursor.as_ref(), now()).await?),
+        (None, Some(cursor)) => Ok(api.store.set_cursor(key, &cursor, now()).await?),
+        (None, None) => Ok(api.store.reset_cursors(name, "").await?),
     }
 }

@@ -1,6 +1,7 @@
 //! The command line. Results go to standard output; progress and logs go to standard error.
 
 mod client;
+mod collector;
 mod inspect;
 mod progress;
 mod remote;
@@ -54,6 +55,8 @@ enum Command {
     Apply(remote::ApplyFile),
     /// Print a server's configuration as TOML, without its secrets
     Export(remote::Export),
+    /// Run pipelines on this machine for a server
+    Collector(collector::Collector),
 }
 
 enum Failure {
@@ -102,6 +105,7 @@ async fn dispatch(command: Command) -> Result {
         Command::Check(arguments) => inspect::check(&arguments),
         Command::Apply(arguments) => remote::apply(arguments).await,
         Command::Export(arguments) => remote::export(arguments).await,
+        Command::Collector(arguments) => collector::collector(arguments).await,
     }
 }
 
@@ -206,6 +210,8 @@ impl WhatToRun {
         print(if self.json { serde_json::to_string(run)? } else { progress::summary(run) });
         match (run.status, &run.error) {
             (RunStatus::Queued | RunStatus::Running | RunStatus::Succeeded, _) => Ok(()),
+            // Each element's error has been shown as it ended.
+            (_, Some(_)) if run.elements.failed > 0 => Err(anyhow!("{} failed", counted(run.elements.failed, "element")).into()),
             (_, Some(error)) => Err(anyhow!("{error}").into()),
             (status, None) => Err(anyhow!("the run was {}", status.name()).into()),
         }

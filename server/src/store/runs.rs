@@ -27,13 +27,19 @@ pub struct RunFilter {
     pub trigger: Option<String>,
     /// Runs of this pipeline on its own.
     pub pipeline: Option<String>,
+    /// Runs that are instances of this job.
+    pub job: Option<String>,
     pub status: Option<RunStatus>,
     /// Part of the trigger's or pipeline's name.
     pub search: Option<String>,
 }
 
-fn kind(run: &Run) -> &'static str {
-    if run.trigger.is_some() { "trigger" } else { "pipeline" }
+/// The kind and the name of the object in whose history a run is.
+fn owner(run: &Run) -> (&'static str, &str) {
+    match &run.job {
+        Some(job) => ("job", &job.name),
+        None => (if run.trigger.is_some() { "trigger" } else { "pipeline" }, run.name()),
+    }
 }
 
 pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> Result<()> {
@@ -43,8 +49,8 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
         let run = &change.run;
         runs.push([
             run.id.into(),
-            kind(run).into(),
-            run.name().into(),
+            owner(run).0.into(),
+            owner(run).1.into(),
             run.status.name().into(),
             i64::from(batch.standalone).into(),
             Cell::Number(run.ended_at.map(|time| time.0)),
@@ -66,14 +72,27 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
     insert(connection, "elements", ["run_id", "place", "name", "milliseconds", "body"], 2, elements).await?;
     insert(connection, "log_lines", ["run_id", "place", "element", "body"], 2, log_lines).await?;
 
+    for change in changed() {
+        let Some(earlier) = change.run.failed_rows_of() else { continue };
+        for (_, element) in change.elements.iter().filter(|(_, element)| element.reached_end) {
+            let settle = sqlx::query(
+                "update failed_rows set rerun_by = $1 where run_id = $2 and element = $3 and rerun_by is null",
+            );
+            settle.bind(change.run.id).bind(earlier).bind(&element.name).execute(&mut *connection).await?;
+        }
+    }
+
     let ended = changed().map(|change| &change.run).filter(|run| run.status.has_ended());
-    for (kind, name) in ended.map(|run| (kind(run), run.name())).collect::<BTreeSet<_>>() {
+    for (kind, name) in ended.map(owner).collect::<BTreeSet<_>>() {
         let prune = sqlx::query(
             "delete from runs where kind = $1 and name = $2 and ended_at is not null and id <= (
                  select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $3)
-             and id not in (select repeats from runs where status in ('queued', 'running') and repeats is not null)",
+             and id not in (select repeats from runs where status in ('queued', 'running') and repeats is not null)
+             and (not exists (select 1 from failed_rows where run_id = runs.id and rerun_by is null) or id <= (
+                 select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $4))",
         );
-        prune.bind(kind).bind(name).bind(i64::from(batch.keep_runs)).execute(&mut *connection).await?;
+        let keep = i64::from(batch.keep_runs);
+        prune.bind(kind).bind(name).bind(keep).bind(2 * keep).execute(&mut *connection).await?;
     }
 
     for (trigger, state) in &batch.changes.firings {
@@ -123,6 +142,7 @@ impl Store {
         let conditions = [
             ("kind = 'trigger' and name = ?", filter.trigger.clone()),
             ("kind = 'pipeline' and name = ?", filter.pipeline.clone()),
+            ("kind = 'job' and name = ?", filter.job.clone()),
             ("status = ?", filter.status.map(|status| status.name().to_owned())),
             ("lower(name) like ? escape '!'", filter.search.as_ref().map(like)),
         ];
@@ -131,6 +151,22 @@ impl Store {
 
     pub async fn elements(&self, run: RunId, offset: u64, limit: u64) -> Result<Page<Element>> {
         self.page(&format!("elements where run_id = {run}"), &[], "place", offset, limit).await
+    }
+
+    /// The last of the later runs in which an element of this name got through its whole origin.
+    pub async fn later_complete_run(&self, after: RunId, element: &str) -> Result<Option<RunId>> {
+        let select = sqlx::query_as(
+            "select runs.body, elements.body from elements join runs on runs.id = run_id
+             where run_id > $1 and elements.name = $2 order by run_id desc",
+        );
+        let rows: Vec<(String, String)> = select.bind(after).bind(element).fetch_all(&self.readers).await?;
+        for (run, element) in rows {
+            let (run, element): (Run, Element) = (serde_json::from_str(&run)?, serde_json::from_str(&element)?);
+            if element.reached_end && run.failed_rows_of().is_none() {
+                return Ok(Some(run.id));
+            }
+        }
+        Ok(None)
     }
 
     pub async fn all_elements(&self, run: RunId) -> Result<Vec<Element>> {

@@ -150,7 +150,7 @@ impl ActiveRun {
             (&mut run.rows_written, &mut element.rows_written, rows.written),
             (&mut run.rows_failed, &mut element.rows_failed, rows.failed),
         ] {
-            *total = total.saturating_sub(*own) + count;
+            *total = total.saturating_sub(*own).saturating_add(count);
             *own = count;
         }
         (element.rows_filtered, element.rows_done) = (rows.filtered, rows.done);
@@ -199,6 +199,7 @@ impl ActiveRun {
         attempt.error.clone_from(&error);
         self.lanes.remove(&attempt.lane);
         (element.busy_threads, element.held_back) = (0, None);
+        element.reached_end = matches!(outcome, Outcome::Succeeded | Outcome::RowsFailed(_));
 
         let retries = config.pipelines.get(&element.name).map_or(0, |pipeline| pipeline.retries);
         if outcome == Outcome::Succeeded {
