@@ -127,8 +127,8 @@ impl Owed {
                 _ => continue,
             };
             demand.refusal.get_or_insert(refusal);
-            // A row thread borrows what is free, so nothing is held for it.
-            if !matches!(contender.head, Owner::Loan(..)) {
+            // A row thread borrows what is free, so nothing is held for it. Nor does the pool idle for an event.
+            if !matches!(contender.head, Owner::Loan(..)) && need.limit != Limit::Pool {
                 demand.refused_by.insert(need.limit.clone());
             }
         }
@@ -203,9 +203,14 @@ impl Engine {
         }
         for (&ticket, errand) in self.errands.iter_mut().filter(|(_, errand)| !errand.started) {
             let (place, head) = (Place::Errand(ticket), errand.owner(ticket));
+            if let Some(full) = errand.demand.own.iter().find(|need| !ledger.has_room(need, 0)) {
+                errand.demand.refusal = Some(Refusal::Full(full.clone()));
+                continue;
+            }
             // A run's row threads stand behind its own elements.
             let share_of = |run| errand.demand.share(run, ledger).max(highest_shares.get(&run).copied().unwrap_or(0));
-            let share = head.run().map_or(0, share_of);
+            let of_gateway = errand.demand.own.first().map_or(0, |own| ledger.in_use(&own.limit));
+            let share = head.run().map_or(of_gateway, share_of);
             contenders.push(Contender {
                 place,
                 head,
@@ -226,6 +231,7 @@ impl Engine {
         of_that_run.min_by_key(|contender| contender.rank).map(|contender| contender.place).ok_or_else(|| {
             let for_threads = refused.into_iter().filter(|one| !matches!(one.demand.refusal, Some(Refusal::Rate(..))));
             for_threads
+                .filter(|one| !one.demand.waits_for_pool())
                 .map(|one| Refused { head: one.head, share: one.share, needs: one.demand.shared.clone() })
                 .collect()
         })

@@ -9,6 +9,7 @@ use crate::dispatch::Turns;
 use crate::edge::{Fleet, JobState, Jobs};
 use crate::errands::Errand;
 use crate::ledger::{Ledger, Limit, Owner};
+use crate::pool::Pool;
 use crate::rate::Rates;
 use crate::run::ActiveRun;
 use crate::timetable::Timetable;
@@ -31,6 +32,7 @@ pub struct Engine {
     pub(crate) timetable: Option<Timetable>,
     pub(crate) fleet: Fleet,
     pub(crate) jobs: Jobs,
+    pub(crate) pool: Pool,
     pub(crate) actions: Vec<Action>,
     /// Runs whose end has not been reported yet.
     ended: Vec<ActiveRun>,
@@ -53,6 +55,7 @@ impl Engine {
             timetable: None,
             fleet: Fleet::default(),
             jobs: Jobs::new(BTreeMap::new(), 0),
+            pool: Pool::default(),
             actions: Vec::new(),
             ended: Vec::new(),
             last_run,
@@ -286,6 +289,7 @@ impl Engine {
         let mut changes = Changes { runs, sources: self.take_source_statuses(), ..Changes::default() };
         self.take_timetable_changes(&mut changes);
         self.take_edge_changes(&mut changes);
+        self.take_pool_changes(&mut changes);
         changes
     }
 

@@ -1,4 +1,4 @@
-//! Threads that are taken outside a run's lines: for a preview or a `when` query, or as further row threads.
+//! Threads that are taken outside a run's lines: for a preview, a `when` query or an event, or as further row threads.
 //! They count against a source's limits like any other.
 
 use std::collections::BTreeSet;
@@ -27,6 +27,8 @@ pub(crate) enum Purpose {
     /// A trigger's `when` query, for the firing that was due at that time.
     Ask(String, Time),
     Loan(ElementId),
+    /// With the name of its gateway.
+    Event(String),
 }
 
 impl Errand {
@@ -34,6 +36,13 @@ impl Errand {
         match self.purpose {
             Purpose::Loan(element) => Owner::Loan(element, ticket),
             _ => Owner::Errand(ticket),
+        }
+    }
+
+    pub fn gateway(&self) -> Option<&str> {
+        match &self.purpose {
+            Purpose::Event(gateway) => Some(gateway),
+            _ => None,
         }
     }
 
@@ -111,7 +120,12 @@ impl Engine {
         };
         // A row thread pays for each request when it has one to send.
         let first_request = resolved().next().filter(|_| !matches!(purpose, Purpose::Loan(_)));
-        Demand::new(first_request, Vec::new(), resolved().collect::<BTreeSet<_>>().into_iter().map(need).collect())
+        let needs = resolved().collect::<BTreeSet<_>>().into_iter().map(need).collect();
+        let mut demand = Demand::new(first_request, Vec::new(), needs);
+        if let Purpose::Event(gateway) = purpose {
+            self.add_pool_needs(gateway, &mut demand);
+        }
+        demand
     }
 
     pub(crate) fn start_errand(&mut self, ticket: Ticket) {

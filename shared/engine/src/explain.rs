@@ -119,7 +119,12 @@ impl Engine {
         let max = need.capacity?;
         let is_shared = matches!(need.limit, Limit::Source(_));
         let name = |(owner, _)| if is_shared { self.name_with_run(owner) } else { self.name(owner) };
-        let holders = Names::of(self.holders(&need.limit).into_iter().map(name));
+        let mut names: Vec<String> = self.holders(&need.limit).into_iter().map(name).collect();
+        if matches!(need.limit, Limit::Pool | Limit::Gateway(_)) {
+            names.sort();
+            names.dedup();
+        }
+        let holders = Names::of(names.into_iter());
         let (reason, source, limit) = match &need.limit {
             Limit::Run(_) => {
                 (Reason::MaxConcurrentThreads, None, format!("The trigger's Max Concurrent Threads is {max}"))
@@ -133,6 +138,11 @@ impl Engine {
                     if need.threads > 1 { format!(", of which it needs {}", need.threads) } else { String::new() };
                 (Reason::MaxThreads, Some(source), format!("{source} has Max Threads {max}{wanted}"))
             }
+            Limit::Pool if max < self.config.settings.gateway_threads() => {
+                (Reason::GatewayThreads, None, format!("The pool is ramping up, and so far has {max}"))
+            }
+            Limit::Pool => (Reason::GatewayThreads, None, format!("Event Gateway Threads is {max}")),
+            Limit::Gateway(_) => (Reason::GatewayThreads, None, format!("The gateway's own Max Threads is {max}")),
             Limit::Pipeline(_) | Limit::Collector(_) => return None,
         };
         let waiting = Waiting::new(reason, format!("{limit}, held by {holders}"));
@@ -156,6 +166,7 @@ impl Engine {
             Owner::Errand(ticket) => match self.errands.get(&ticket).map(|errand| &errand.purpose) {
                 Some(Purpose::Other(label)) => Some(label.clone()),
                 Some(Purpose::Ask(trigger, _)) => Some(format!("the `when` query of {trigger}")),
+                Some(Purpose::Event(gateway)) => Some(format!("gateway {gateway}")),
                 Some(Purpose::Loan(_)) | None => None,
             },
         }

@@ -19,6 +19,10 @@ pub(crate) enum Limit {
     Pipeline(Arc<str>),
     /// A collector's Max Running Pipeline Count.
     Collector(Arc<str>),
+    /// Event Gateway Threads.
+    Pool,
+    /// One gateway's part of those.
+    Gateway(Arc<str>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

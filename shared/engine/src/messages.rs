@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use heddle_model::{
-    Cause, CollectorStatus, Config, Element, JobStatus, LogLine, OfJob, Params, Positive, Problem, Repeats, Run, RunId,
+    Cause, CollectorStatus, Config, Element, GatewayStatus, PoolStatus, JobStatus, LogLine, OfJob, Params, Positive, Problem, Repeats, Run, RunId,
     SourceStatus, Time, TriggerStatus, check,
 };
 use serde::{Deserialize, Serialize};
@@ -162,13 +162,15 @@ pub struct Changes {
     /// What to store for each job.
     pub job_states: Vec<(String, Option<JobState>)>,
     pub jobs: Vec<(String, Option<JobStatus>)>,
+    pub gateways: Vec<(String, Option<GatewayStatus>)>,
+    pub pool: Option<PoolStatus>,
 }
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        let Self { runs, firings, triggers, sources, collectors, job_states, jobs } = self;
+        let Self { runs, firings, triggers, sources, collectors, job_states, jobs, gateways, pool } = self;
         [runs.len(), firings.len(), triggers.len(), sources.len(), collectors.len(), job_states.len(), jobs.len()]
-            == [0; 7]
+            == [0; 7] && gateways.is_empty() && pool.is_none()
     }
 }
 

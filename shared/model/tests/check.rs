@@ -40,7 +40,7 @@ fn every_error_is_reported_once_with_its_key() {
             "sources.a.path does not apply to a postgres source",
             "sources.a.threads_per_triger is not a known key; did you mean `threads_per_trigger`?",
             "sources.a.url is required",
-            "sources.b.kind must be one of postgres, mysql, sqlite, http, folder, command",
+            "sources.b.kind must be one of postgres, mysql, sqlite, http, folder, command, mqtt, nats",
             "triggers.t.every must be a length of time with a unit, such as \"30s\", \"15m\" or \"1h 30m\"",
             "triggers.t.max_concurrent_threads must be a whole number of 1 or more, or be left blank",
             "triggers.t.overlap_stages must be true or false",
@@ -141,4 +141,45 @@ fn a_cursor_never_replaces() {
     let mode = |to| Checked::tables(&pipeline(to)).config.pipelines["p"].mode();
     assert_eq!([mode(json!({})), mode(json!({"key": ["id"]}))], [WriteMode::Append, WriteMode::Upsert]);
     assert_eq!(errors(pipeline(json!({"mode": "replace"}))).len(), 1);
+}
+
+#[test]
+fn a_gateway_needs_a_pipeline_without_an_origin_and_the_keys_of_its_kind() {
+    let gateway = |kind: &str, from: Value| json!({"kind": kind, "pipeline": "fed", "from": from});
+    let tables = json!({
+        "sources": {"m": {"kind": "mqtt", "url": "mqtt://broker"}, "n": {"kind": "nats", "url": "nats://broker"}},
+        "pipelines": {
+            "fed": {},
+            "replacing": {"to": {"mode": "replace"}},
+            "door": {"from": {"listen": "http://0.0.0.0:9000", "token": "in-place"}, "to": {"source": "m"}},
+        },
+        "jobs": {"j": {"pipeline": "fed"}},
+        "gateways": {
+            "a": gateway("http", json!({"listen": "0.0.0.0:1"})),
+            "b": gateway("tcp", json!({"listen": "5140"})),
+            "c": gateway("mqtt", json!({"source": "m", "topic": "a/#/b"})),
+            "d": gateway("nats", json!({"source": "m", "stream": "S"})),
+            "e": gateway("directory", json!({})),
+            "f": {"kind": "http", "pipeline": "door"},
+            "fine-1": gateway("mqtt", json!({"source": "m", "topic": "a/+/#", "format": "lines"})),
+            "fine-2": gateway("nats", json!({"source": "n", "stream": "S", "subject": "a.*.>"})),
+        },
+    });
+    let keys: Vec<String> = errors(tables).iter().map(|error| error.split(' ').next().unwrap().to_owned()).collect();
+    let expected = "gateways.a.from.listen gateways.b.from.listen gateways.c.from.topic gateways.d.from.source \
+        gateways.e.from.directory gateways.f.pipeline jobs.j.pipeline pipelines.door.from.token \
+        pipelines.door.to.source pipelines.replacing.to.mode";
+    assert_eq!(keys.join(" "), expected);
+}
+
+#[test]
+fn only_a_cpu_bound_gateway_gets_a_warning_above_five_threads_per_cpu() {
+    let warning = |gateway: Value, threads| {
+        let config = Checked::tables(&json!({"pipelines": {"p": {}}, "gateways": {"g": gateway}})).config;
+        heddle_model::gateway_warning(&config, threads, 4)
+    };
+    let bound = json!({"kind": "http", "pipeline": "p", "workload": "cpu"});
+    assert!(warning(bound.clone(), 40).unwrap().contains("at most 20") && warning(bound, 20).is_none());
+    assert_eq!(warning(json!({"kind": "http", "pipeline": "p"}), 40), None);
+    assert_eq!(warning(json!({"kind": "http", "pipeline": "p", "workload": "cpu", "max_threads": 8}), 40), None);
 }

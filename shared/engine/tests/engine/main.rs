@@ -6,6 +6,7 @@ mod lifecycle;
 mod limits;
 mod oracle;
 mod plant;
+mod pool;
 mod row_threads;
 mod schedules;
 mod simulation;

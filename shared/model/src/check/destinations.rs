@@ -24,7 +24,7 @@ pub(super) fn check(report: &mut Report<'_>, object: &str, name: &str, pipeline:
         );
     }
     if pipeline.is_endless() && to.mode == Some(WriteMode::Replace) {
-        report.error(object, "mode", "cannot be `replace` with an endless origin, which never has all of its rows");
+        report.error(object, "mode", "cannot be `replace` with an endless origin or a gateway, which never has all rows");
     }
     let is_array = to.format.or(to.file.as_deref().and_then(Format::of_file)) == Some(Format::Json);
     if pipeline.is_endless() && is_array {
@@ -55,8 +55,9 @@ pub(super) fn check_step(report: &mut Report<'_>, object: &str, name: &str, writ
 fn source(report: &mut Report<'_>, object: &str, to: &Destination, common_keys: &[&str]) -> Option<SourceKind> {
     report.reference(object, "source", Kind::Sources, to.source());
     let kind = report.config.source_kind(to.source())?;
-    if kind == SourceKind::Command {
-        report.error(object, "source", "names a command, which can only be read");
+    if kind.destination_keys().is_empty() {
+        let noun = if kind == SourceKind::Command { "command" } else { "broker" };
+        report.error(object, "source", format!("names a {noun}, which can only be read"));
         return None;
     }
     report.only_keys(object, to, &[common_keys, kind.destination_keys()], &format!("a {} destination", kind.name()));

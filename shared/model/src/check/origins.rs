@@ -1,11 +1,14 @@
 //! The rules for a pipeline's `from`, and for the keys that steps and destinations share with it.
 
-use super::Report;
+use super::{Report, gateways};
 use crate::{Format, Kind, Origin, Paginate, PaginateKind, SYSTEM, SourceKind, Span};
 
 const SHORTEST_EVERY: Span = Span(200);
 
 pub(super) fn check(report: &mut Report<'_>, object: &str, from: &Origin) {
+    if from.listen.is_some() {
+        return gateways::listen(report, object, from);
+    }
     if from.source == SYSTEM && !report.config.sources.contains_key(SYSTEM) {
         return system(report, object, from);
     }
@@ -30,6 +33,7 @@ pub(super) fn check(report: &mut Report<'_>, object: &str, from: &Origin) {
             report.error(object, "run", "is required: a program and its arguments, as a list");
         }
         SourceKind::Command => {}
+        SourceKind::Mqtt | SourceKind::Nats => gateways::broker(report, object, from, kind),
     }
     if from.cursor.is_some() && is_blank(&from.cursor) {
         report.error(object, "cursor", "must name a column");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Problem, Report, destinations, origins, steps, threads};
+use super::{Problem, Report, destinations, gateways, origins, steps, threads};
 use crate::{ElementType, Kind, Params, Pipeline, SourceKind, WriteMode};
 
 const MAX_RETRIES: u32 = 100;
@@ -23,10 +23,14 @@ pub(super) fn check(report: &mut Report<'_>) {
         }
         report.problems.extend(params(&format!("{object}.params"), &pipeline.params));
         element(report, &object, pipeline);
-        if pipeline.is_endless() {
+        let is_fed = gateways::is_meant_to_be_fed(pipeline);
+        if pipeline.from.is_endless() || is_fed {
             endless(report, &object, pipeline);
         }
-        origins::check(report, &format!("{object}.from"), &pipeline.from);
+        match is_fed {
+            true => gateways::fed(report, &object, name, pipeline),
+            false => origins::check(report, &format!("{object}.from"), &pipeline.from),
+        }
         steps::check(report, &object, name, pipeline);
         destinations::check(report, &format!("{object}.to"), name, pipeline);
         threads::check(report, &object, name, pipeline);
@@ -79,7 +83,7 @@ fn endless(report: &mut Report<'_>, object: &str, pipeline: &Pipeline) {
         report.error(object, "trigger", "cannot collect an endless origin, whose run would never end; use a job");
     }
     if pipeline.element != ElementType::Dataset {
-        report.error(object, "element", "must be `dataset` with an endless origin");
+        report.error(object, "element", "must be `dataset` with an endless origin or a gateway");
     }
 }
 

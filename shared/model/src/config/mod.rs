@@ -2,6 +2,7 @@
 
 mod destination;
 mod edge;
+mod gateway;
 mod limits;
 mod origin;
 mod pipeline;
@@ -16,6 +17,7 @@ use serde_json::Value;
 
 pub use destination::*;
 pub use edge::*;
+pub use gateway::*;
 pub use limits::*;
 pub use origin::*;
 pub use pipeline::*;
@@ -44,6 +46,8 @@ pub struct Config {
     pub collectors: BTreeMap<String, Collector>,
     #[serde(skip_serializing_if = "is_default")]
     pub jobs: BTreeMap<String, Job>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub gateways: BTreeMap<String, Gateway>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -68,6 +72,12 @@ pub struct Settings {
     /// A job that has been queued for longer goes first. Blank: 10 minutes.
     #[serde(skip_serializing_if = "is_default")]
     pub queue_age_limit: Option<AgeLimit>,
+    /// Event Gateway Threads: the pool that all gateways share. Blank: 10.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gateway_threads: Option<Positive>,
+    /// How many events wait in each gateway's queue at most. Blank: 25,000.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gateway_queue_limit: Option<Positive>,
 }
 
 impl Settings {
@@ -77,6 +87,14 @@ impl Settings {
 
     pub fn queue_age_limit(&self) -> Option<Span> {
         self.queue_age_limit.map_or(Some(Span(10 * Span::MINUTE.0)), |limit| limit.0)
+    }
+
+    pub fn gateway_threads(&self) -> u32 {
+        self.gateway_threads.map_or(10, Positive::get)
+    }
+
+    pub fn gateway_queue_limit(&self) -> u32 {
+        self.gateway_queue_limit.map_or(25_000, Positive::get)
     }
 
     pub fn keep_runs(&self) -> u32 {
@@ -96,11 +114,12 @@ pub enum Kind {
     Pipelines,
     Collectors,
     Jobs,
+    Gateways,
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] =
-        [Self::Settings, Self::Sources, Self::Triggers, Self::Pipelines, Self::Collectors, Self::Jobs];
+    pub const ALL: [Self; 7] =
+        [Self::Settings, Self::Sources, Self::Triggers, Self::Pipelines, Self::Collectors, Self::Jobs, Self::Gateways];
 
     pub fn table(self) -> &'static str {
         match self {
@@ -110,6 +129,7 @@ impl Kind {
             Self::Pipelines => "pipelines",
             Self::Collectors => "collectors",
             Self::Jobs => "jobs",
+Self::Gateways => "gateways",
         }
     }
 
@@ -125,6 +145,7 @@ impl Kind {
             Self::Pipelines => "pipeline",
             Self::Collectors => "collector",
             Self::Jobs => "job",
+Self::Gateways => "gateway",
         }
     }
 
@@ -146,6 +167,7 @@ impl Config {
             Kind::Pipelines => self.pipelines.keys().map(String::as_str).collect(),
             Kind::Collectors => self.collectors.keys().map(String::as_str).collect(),
             Kind::Jobs => self.jobs.keys().map(String::as_str).collect(),
+Kind::Gateways => self.gateways.keys().map(String::as_str).collect(),
         }
     }
 
@@ -158,6 +180,7 @@ impl Config {
             Kind::Pipelines => serde_json::to_value(self.pipelines.get(name)?),
             Kind::Collectors => serde_json::to_value(self.collectors.get(name)?),
             Kind::Jobs => serde_json::to_value(self.jobs.get(name)?),
+Kind::Gateways => serde_json::to_value(self.gateways.get(name)?),
         }
         .ok()
     }
@@ -170,6 +193,7 @@ impl Config {
             Kind::Pipelines => drop(self.pipelines.remove(name)),
             Kind::Collectors => drop(self.collectors.remove(name)),
             Kind::Jobs => drop(self.jobs.remove(name)),
+Kind::Gateways => drop(self.gateways.remove(name)),
         }
     }
 
@@ -261,10 +285,16 @@ impl Config {
             _ => false,
         });
         let jobs = self.jobs.iter().filter(|(_, job)| kind == Kind::Pipelines && job.pipeline == name);
+        let gateways = self.gateways.iter().filter(|(_, gateway)| match kind {
+            Kind::Sources => gateway.from.source == name,
+            Kind::Pipelines => gateway.pipeline == name,
+            _ => false,
+        });
         (settings.then_some((Kind::Settings, "")).into_iter())
             .chain(triggers.map(|(user, _)| (Kind::Triggers, user.as_str())))
             .chain(pipelines.map(|(user, _)| (Kind::Pipelines, user.as_str())))
             .chain(jobs.map(|(user, _)| (Kind::Jobs, user.as_str())))
+            .chain(gateways.map(|(user, _)| (Kind::Gateways, user.as_str())))
             .collect()
     }
 }

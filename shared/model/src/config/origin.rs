@@ -13,6 +13,8 @@ pub const SYSTEM: &str = "system";
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Origin {
+    /// Blank with `listen`, and in a pipeline that a gateway feeds.
+    #[serde(skip_serializing_if = "is_default")]
     pub source: String,
     /// SQL, which may bind `:scheduled_time`, `:last_measurement_time` and the pipeline's `params`.
     #[serde(skip_serializing_if = "is_default")]
@@ -48,6 +50,24 @@ pub struct Origin {
     /// For the built-in source `system`: the time between two readings.
     #[serde(skip_serializing_if = "is_default")]
     pub every: Option<Span>,
+    /// An address for TCP lines, such as `0.0.0.0:5140`. With `http://` before it, it takes events by `POST`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub listen: Option<String>,
+    /// The bearer token that senders to an HTTP `listen` need, as a reference to the environment: `${NAME}`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub token: Option<String>,
+    /// A topic filter of an `mqtt` source, such as `plant/+/alarms`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub topic: Option<String>,
+    /// A JetStream stream of a `nats` source.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stream: Option<String>,
+    /// Only these of the stream's subjects, such as `orders.>`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub subject: Option<String>,
+    /// The name under which a broker remembers what it has delivered: an MQTT client ID or a durable NATS consumer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub consumer: Option<String>,
     /// A workbook's sheet. Blank: the only one that has rows.
     #[serde(skip_serializing_if = "is_default")]
     pub sheet: Option<String>,
@@ -82,7 +102,18 @@ pub struct Origin {
 impl Origin {
     /// Whether it gives rows until it is stopped.
     pub fn is_endless(&self) -> bool {
-        self.tail.is_some() || self.directory.is_some() || self.every.is_some()
+        self.tail.is_some() || self.directory.is_some() || self.every.is_some() || self.is_listener()
+    }
+
+    /// Whether its rows are events that others send.
+    pub fn is_listener(&self) -> bool {
+        self.listen.is_some() || self.topic.is_some() || self.stream.is_some()
+    }
+
+    /// The host and port of `listen`, and whether it speaks HTTP.
+    pub fn listen_address(&self) -> Option<(&str, bool)> {
+        let listen = self.listen.as_deref()?.trim_end_matches('/');
+        Some(listen.strip_prefix("http://").map_or((listen.trim_start_matches("tcp://"), false), |rest| (rest, true)))
     }
 
     pub fn settle(&self) -> Span {

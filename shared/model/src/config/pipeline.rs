@@ -56,6 +56,8 @@ pub struct Pipeline {
     /// How often a row's transient failure is retried. Blank: 5.
     #[serde(skip_serializing_if = "is_default")]
     pub row_retries: Option<u32>,
+    /// Blank: a gateway feeds it.
+    #[serde(skip_serializing_if = "is_default")]
     pub from: Origin,
     #[serde(skip_serializing_if = "is_default")]
     pub steps: Vec<Step>,
@@ -73,9 +75,14 @@ impl Pipeline {
         self.to.table.as_deref().unwrap_or(own_name)
     }
 
-    /// Whether it runs until it is stopped.
+    /// Whether it never has all of its rows.
     pub fn is_endless(&self) -> bool {
-        self.from.is_endless()
+        self.from.is_endless() || self.is_fed()
+    }
+
+    /// Whether its rows are a gateway's events.
+    pub fn is_fed(&self) -> bool {
+        self.from.source.is_empty() && self.from.listen.is_none()
     }
 
     /// How a dataset is written. The other element types each have one way.

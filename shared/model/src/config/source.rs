@@ -10,7 +10,7 @@ use super::{Positive, RateLimit, is_default};
 #[serde(deny_unknown_fields)]
 pub struct Source {
     pub kind: SourceKind,
-    /// For `postgres`, `mysql` and `http`.
+    /// For `postgres`, `mysql`, `http`, `mqtt` and `nats`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub url: Option<String>,
     /// The file of a `sqlite` source, the folder of a `folder`, or the working folder of a `command`.
@@ -21,7 +21,7 @@ pub struct Source {
     pub headers: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub auth: Option<Auth>,
-    /// A PEM file with the certificate of a private authority, which an `http` source's TLS then trusts too.
+    /// A PEM file with the certificate of a private authority, for the TLS of an `http` source or a broker.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ca_file: Option<String>,
     /// Threads per Trigger execution: how many elements of one run may read this source at once. Blank: 1.
@@ -62,10 +62,13 @@ pub enum SourceKind {
     Http,
     Folder,
     Command,
+    Mqtt,
+    /// NATS with JetStream.
+    Nats,
 }
 
 impl SourceKind {
-    pub const ALL: [Self; 6] = [Self::Postgres, Self::Mysql, Self::Sqlite, Self::Http, Self::Folder, Self::Command];
+    pub const ALL: [Self; 8] = [Self::Postgres, Self::Mysql, Self::Sqlite, Self::Http, Self::Folder, Self::Command, Self::Mqtt, Self::Nats];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -75,6 +78,8 @@ impl SourceKind {
             Self::Http => "http",
             Self::Folder => "folder",
             Self::Command => "command",
+Self::Mqtt => "mqtt",
+Self::Nats => "nats",
         }
     }
 
@@ -84,7 +89,7 @@ impl SourceKind {
 
     /// Whether a request to it is spent mostly waiting, so that more threads get more done.
     pub fn is_remote(self) -> bool {
-        matches!(self, Self::Postgres | Self::Mysql | Self::Http)
+        matches!(self, Self::Postgres | Self::Mysql | Self::Http | Self::Mqtt | Self::Nats)
     }
 
     /// The connection keys that a source of this kind takes. The limits apply to every kind.
@@ -92,6 +97,7 @@ impl SourceKind {
         match self {
             Self::Postgres | Self::Mysql => &["url"],
             Self::Http => &["url", "headers", "auth", "ca_file"],
+            Self::Mqtt | Self::Nats => &["url", "ca_file"],
             Self::Sqlite | Self::Folder | Self::Command => &["path"],
         }
     }
@@ -101,6 +107,8 @@ impl SourceKind {
         match self {
             Self::Postgres | Self::Mysql | Self::Sqlite => &["query", "table", "cursor", "look_back"],
             Self::Http => &["path", "rows", "paginate", "cursor", "look_back", "decimal", "date_order", "types"],
+            Self::Mqtt => &["topic", "consumer", "format", "decimal", "date_order", "types"],
+            Self::Nats => &["stream", "subject", "consumer", "format", "decimal", "date_order", "types"],
             Self::Folder => &[
                 "file",
                 "tail",
@@ -138,7 +146,7 @@ impl SourceKind {
             Self::Postgres | Self::Mysql | Self::Sqlite => &["table", "mode", "key", "columns"],
             Self::Http => &["method", "path", "body", "batch_size", "columns"],
             Self::Folder => &["file", "format", "mode", "delimiter", "null", "columns"],
-            Self::Command => &[],
+            Self::Command | Self::Mqtt | Self::Nats => &[],
         }
     }
 }

@@ -24,6 +24,10 @@ pub struct Frame {
     pub sources: BTreeMap<String, SourceStatus>,
     pub collectors: BTreeMap<String, CollectorStatus>,
     pub jobs: BTreeMap<String, JobStatus>,
+    pub gateways: BTreeMap<String, crate::GatewayStatus>,
+    /// In a snapshot, and whenever it has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pool: Option<crate::PoolStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watched: Option<Watched>,
 }

@@ -3,6 +3,7 @@
 mod admin;
 mod data;
 mod edge;
+mod gateway;
 mod live;
 mod run;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub use admin::*;
 pub use data::*;
 pub use edge::*;
+pub use gateway::*;
 pub use live::*;
 pub use run::*;
 

@@ -248,6 +248,8 @@ pub enum Reason {
     Paused,
     /// No collector that has its labels has room.
     Collector,
+    /// The gateways' pool, or one gateway's own cap.
+    GatewayThreads,
     /// An earlier group has not ended.
     Stage,
     After,
