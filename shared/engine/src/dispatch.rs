@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use heddle_model::{RunId, Time};
+use heddle_model::{RunId, Time, Tuned};
 
 use crate::edge::Candidates;
 use crate::ledger::{Ledger, Limit, Need, Owner};
@@ -250,6 +250,10 @@ impl Engine {
         let collector = candidates.and_then(|candidates| Some(candidates.best()?.name.to_string()));
         let collector = collector.or_else(|| Some(run.run.job.as_ref()?.collector.clone()));
         run.start(index, collector, &self.config, self.now);
+        if run.elements[index].auto {
+            let of = Tuned::pipeline(&run.elements[index].name, run.collector(index));
+            run.set_row_threads(index, self.auto.limit(&of));
+        }
         run.claim(index, &mut self.ledger);
         self.actions.push(Action::Start(ElementId { run: id, index }));
     }

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use heddle_model::{Config, Element, Level, Run, RunId, Span, Stop, Time, WAREHOUSE};
+use heddle_model::{Config, Element, History, Level, Run, RunId, Span, Stop, Time, WAREHOUSE};
 
+use crate::auto::Auto;
 use crate::dispatch::Turns;
 use crate::edge::{Fleet, JobState, Jobs};
 use crate::errands::Errand;
@@ -33,6 +34,9 @@ pub struct Engine {
     pub(crate) fleet: Fleet,
     pub(crate) jobs: Jobs,
     pub(crate) pool: Pool,
+    pub(crate) auto: Auto,
+    /// By trigger.
+    histories: BTreeMap<String, Arc<History>>,
     pub(crate) actions: Vec<Action>,
     /// Runs whose end has not been reported yet.
     ended: Vec<ActiveRun>,
@@ -56,6 +60,8 @@ impl Engine {
             fleet: Fleet::default(),
             jobs: Jobs::new(BTreeMap::new(), 0),
             pool: Pool::default(),
+            auto: Auto::default(),
+            histories: BTreeMap::new(),
             actions: Vec::new(),
             ended: Vec::new(),
             last_run,
@@ -108,7 +114,16 @@ impl Engine {
         self.fleet.configure(&config, now);
         self.configure_jobs(&config);
         self.config = config;
+        self.histories.retain(|trigger, _| self.config.triggers.contains_key(trigger));
+        self.configure_auto(now);
         self.configure_errands();
+    }
+
+    /// The trigger's later runs are ordered by this.
+    pub fn learn(&mut self, trigger: &str, history: Arc<History>) {
+        if self.config.triggers.contains_key(trigger) {
+            self.histories.insert(trigger.to_owned(), history);
+        }
     }
 
     pub fn config(&self) -> &Arc<Config> {
@@ -185,7 +200,10 @@ impl Engine {
             self.ledger.place(Owner::Instance(run.id), &job.collector);
         }
         let turns = Turns::new(self.ticket());
-        self.runs.insert(run.id, ActiveRun::new(run, elements, turns, &self.config, now));
+        let history = run.trigger.as_ref().and_then(|trigger| self.histories.get(trigger)).cloned().unwrap_or_default();
+        let id = run.id;
+        self.runs.insert(id, ActiveRun::new(run, elements, turns, history, &self.config, now));
+        self.apply_tuning(id, now);
     }
 
     /// Aborts or cancels a run, and says whether it was under way. `why` goes into its log.
@@ -213,6 +231,9 @@ impl Engine {
     /// An element's work has really ended. This, and nothing else, frees its threads.
     pub fn ended(&mut self, id: ElementId, outcome: Outcome, now: Time) {
         let (config, turn) = (self.config.clone(), self.ticket());
+        if self.running(id).is_some_and(|run| !run.is_told_to_stop(id.index) || run.run.stopping.is_none()) {
+            self.tune_for_end(id, &outcome, now);
+        }
         let Some(run) = self.running(id) else { return };
         run.note_turn(id.index, turn);
         run.end_attempt(id.index, outcome, &config, now);
@@ -259,6 +280,11 @@ impl Engine {
             self.jobs.run_ended(&run.run);
             if let Some(trigger) = &run.run.trigger {
                 self.current_runs.remove(trigger);
+                // So that a run which follows at once need not wait for its history to be learnt.
+                for (name, seconds) in run.news_for_history().filter(|_| run.run.failed_rows_of().is_none()) {
+                    let history = Arc::make_mut(self.histories.entry(trigger.clone()).or_default());
+                    history.seconds.entry(name).or_insert(seconds);
+                }
             }
             self.timetable.iter_mut().for_each(|timetable| timetable.run_ended(&run.run, &self.config, self.now));
             self.ended.push(run);
@@ -284,12 +310,14 @@ impl Engine {
 
     pub fn take_changes(&mut self) -> Changes {
         self.explain_runs();
+        self.time_waits();
         let mut ended = std::mem::take(&mut self.ended);
         let runs = ended.iter_mut().chain(self.runs.values_mut()).filter_map(|run| run.take_change(self.now)).collect();
         let mut changes = Changes { runs, sources: self.take_source_statuses(), ..Changes::default() };
         self.take_timetable_changes(&mut changes);
         self.take_edge_changes(&mut changes);
         self.take_pool_changes(&mut changes);
+        self.take_tuning_changes(&mut changes);
         changes
     }
 

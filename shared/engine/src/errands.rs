@@ -77,6 +77,7 @@ impl Engine {
     /// A source has asked for quiet. Until then nothing that reads it starts, and no request to it proceeds.
     pub fn pause(&mut self, source: &str, until: Time) {
         self.rates.pause(self.config.resolve(source), until);
+        self.tune_for_refusal(self.config.clone().resolve(source));
     }
 
     /// An errand or a loan has ended, or it or a request is no longer wanted.

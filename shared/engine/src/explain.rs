@@ -130,7 +130,11 @@ impl Engine {
                 (Reason::MaxConcurrentThreads, None, format!("The trigger's Max Concurrent Threads is {max}"))
             }
             Limit::RunSource(_, source) => {
-                let value = self.config.threads_per_trigger(source).map_or("1 (blank)".into(), |set| set.to_string());
+                let value = match self.config.threads_per_trigger(source) {
+                    None => "1 (blank)".to_owned(),
+                    Some(heddle_model::Threads::Auto) => format!("{max} (auto)"),
+                    Some(_) => max.to_string(),
+                };
                 (Reason::ThreadsPerTrigger, Some(source), format!("{source} has Threads per Trigger execution {value}"))
             }
             Limit::Source(source) => {
@@ -138,7 +142,7 @@ impl Engine {
                     if need.threads > 1 { format!(", of which it needs {}", need.threads) } else { String::new() };
                 (Reason::MaxThreads, Some(source), format!("{source} has Max Threads {max}{wanted}"))
             }
-            Limit::Pool if max < self.config.settings.gateway_threads() => {
+            Limit::Pool if max < self.pool_threads() => {
                 (Reason::GatewayThreads, None, format!("The pool is ramping up, and so far has {max}"))
             }
             Limit::Pool => (Reason::GatewayThreads, None, format!("Event Gateway Threads is {max}")),

@@ -3,6 +3,8 @@
 //! Events and the time go in; actions, changes and the next deadline come out. There is no clock, I/O or unseeded
 //! randomness here, so the server, the browser's predictions and the simulation tests run the same code.
 
+mod advice;
+mod auto;
 mod dispatch;
 mod edge;
 mod engine;
@@ -18,10 +20,12 @@ mod recall;
 mod run;
 mod timetable;
 
+pub use advice::{CLOSE_ENOUGH, Limits, Observed, Prediction, WhatIf, learn, median, threads_for_all, why};
+pub use auto::Tuner;
 pub use edge::{Assignment, Epoch, JobOrder, JobState, RESERVED_AFTER, Report};
 pub use engine::Engine;
 pub use forecast::{Bar, Forecast, forecast, forecast_rest};
 pub use messages::*;
-pub use plan::plan;
+pub use plan::{plan, retune};
 pub use pool::CpuLoad;
 pub use timetable::Firings;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use heddle_model::{
-    Cause, CollectorStatus, Config, Element, GatewayStatus, PoolStatus, JobStatus, LogLine, OfJob, Params, Positive, Problem, Repeats, Run, RunId,
+    Cause, CollectorStatus, Config, Element, GatewayStatus, PoolStatus, JobStatus, LogLine, OfJob, Params, Threads, Tuned, Tuning, Problem, Repeats, Run, RunId,
     SourceStatus, Time, TriggerStatus, check,
 };
 use serde::{Deserialize, Serialize};
@@ -53,7 +53,7 @@ pub struct NewRun {
     /// Blank: now.
     pub scheduled_time: Option<Time>,
     pub params: Params,
-    pub threads: Option<Positive>,
+    pub threads: Option<Threads>,
     pub repeats: Option<Repeats>,
     pub job: Option<OfJob>,
     /// Blank: all of the trigger's elements.
@@ -164,13 +164,15 @@ pub struct Changes {
     pub jobs: Vec<(String, Option<JobStatus>)>,
     pub gateways: Vec<(String, Option<GatewayStatus>)>,
     pub pool: Option<PoolStatus>,
+    /// What to store for each limit that is `auto`.
+    pub tunings: Vec<(Tuned, Option<Tuning>)>,
 }
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        let Self { runs, firings, triggers, sources, collectors, job_states, jobs, gateways, pool } = self;
+        let Self { runs, firings, triggers, sources, collectors, job_states, jobs, gateways, pool, tunings } = self;
         [runs.len(), firings.len(), triggers.len(), sources.len(), collectors.len(), job_states.len(), jobs.len()]
-            == [0; 7] && gateways.is_empty() && pool.is_none()
+            == [0; 7] && gateways.is_empty() && pool.is_none() && tunings.is_empty()
     }
 }
 

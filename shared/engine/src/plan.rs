@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use heddle_model::{Config, Plan, Positive, SourcePlan};
+use heddle_model::{Config, Plan, Positive, SourcePlan, Threads};
 
 /// The limits of a run of this trigger.
 pub fn plan(config: &Config, trigger: &str) -> Plan {
@@ -22,13 +22,23 @@ pub(crate) fn plan_for<'a>(
     let source_plan = |(source, elements): (&str, u32)| SourcePlan {
         source: source.to_owned(),
         elements,
-        threads_per_trigger: config.threads_per_trigger(source),
+        threads_per_trigger: config.threads_per_trigger(source).map(|threads| threads.fixed().unwrap_or(1)),
+        auto: config.threads_per_trigger(source) == Some(Threads::Auto),
         max_threads: config.max_threads(source),
         active: 0,
     };
-    let sources: Vec<SourcePlan> = readers.into_iter().map(source_plan).collect();
-    let total = sources.iter().map(|source| u64::from(source.threads())).sum();
     let max = trigger.and_then(|name| config.triggers.get(name)?.max_concurrent_threads).map(Positive::get);
-    let threads = max.map_or(total, |max| u64::from(max).min(total));
-    Plan { total, max, threads, standby: total - threads, sources }
+    let mut plan = Plan { max, sources: readers.into_iter().map(source_plan).collect(), ..Plan::default() };
+    retune(&mut plan, &BTreeMap::new());
+    plan
+}
+
+/// Gives the sources that are `auto` the threads that have been found for them, and adds up again.
+pub fn retune(plan: &mut Plan, tuned: &BTreeMap<String, u32>) {
+    for source in plan.sources.iter_mut().filter(|source| source.auto) {
+        source.threads_per_trigger = tuned.get(&source.source).copied().or(source.threads_per_trigger);
+    }
+    plan.total = plan.sources.iter().map(|source| u64::from(source.threads())).sum();
+    plan.threads = plan.max.map_or(plan.total, |max| u64::from(max).min(plan.total));
+    plan.standby = plan.total - plan.threads;
 }

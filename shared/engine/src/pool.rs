@@ -115,7 +115,8 @@ impl Engine {
     pub fn measured(&mut self, load: CpuLoad, now: Time) {
         let (size, is_saturated) = (self.pool_size(), load.machine >= SATURATED_PERCENT);
         let is_pressed = self.errands.values().any(|errand| errand.demand.waits_for_pool());
-        let pool = &mut self.pool;
+        self.auto.is_saturated = is_saturated && load.own >= OWN_PERCENT;
+        let (threads, pool) = (self.pool_threads(), &mut self.pool);
         pool.throughput.note(is_pressed.then_some(size), &pool.gateways, now);
         pool.crowding = pool.throughput.crowding(size).filter(|_| is_saturated && is_pressed);
         pool.has_news = true;
@@ -123,13 +124,13 @@ impl Engine {
             && (!is_saturated || load.own < OWN_PERCENT && now - since >= LONGEST_PAUSE)
         {
             let doubled = size.saturating_mul(2);
-            pool.ramp = (doubled < self.config.settings.gateway_threads()).then_some((doubled, now));
+            pool.ramp = (doubled < threads).then_some((doubled, now));
             self.configure_errands();
         }
     }
 
     pub(crate) fn pool_size(&self) -> u32 {
-        self.pool.ramp.map_or(u32::MAX, |(size, _)| size).min(self.config.settings.gateway_threads())
+        self.pool.ramp.map_or(u32::MAX, |(size, _)| size).min(self.pool_threads())
     }
 
     pub(crate) fn add_pool_needs(&self, gateway: &str, demand: &mut Demand) {
@@ -143,7 +144,7 @@ impl Engine {
         if !std::mem::take(&mut self.pool.has_news) {
             return;
         }
-        let (threads, cpus) = (self.config.settings.gateway_threads(), self.pool.cpus);
+        let (threads, cpus) = (self.pool_threads(), self.pool.cpus);
         let status = PoolStatus {
             threads,
             open: self.pool_size(),

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use heddle_model::{Config, Rate, Span, Time};
+use heddle_model::{Config, Rate, RateLimit, Span, Time};
 
 use crate::Ticket;
 
@@ -56,6 +56,16 @@ impl Window {
 }
 
 impl Rates {
+    pub fn of<'a>(limits: impl Iterator<Item = (&'a str, &'a RateLimit)>) -> Self {
+        let window = |limit: &RateLimit| Window { rates: limit.0.clone(), ..Window::default() };
+        Self(limits.filter(|(_, limit)| !limit.is_blank()).map(|(name, limit)| (name.to_owned(), window(limit))).collect())
+    }
+
+    /// What the requests of running work wait for, if any do.
+    pub fn holds_requests(&self, source: &str, now: Time) -> Option<Blocked> {
+        self.0.get(source).filter(|window| window.waiting.iter().any(Option::is_some))?.blocked(now)
+    }
+
     /// An edited limit keeps its log. A removed one lets its waiting requests go at the next [`Self::serve`].
     pub fn configure(&mut self, config: &Config) {
         self.0.values_mut().for_each(|window| window.rates.clear());

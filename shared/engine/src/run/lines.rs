@@ -9,7 +9,7 @@ use super::{ActiveRun, failures};
 use crate::dispatch::Demand;
 use crate::explain::Names;
 use crate::ledger::{Ledger, Limit, Need, Owner};
-use crate::plan::plan_for;
+use crate::plan::{plan_for, retune};
 use crate::{ElementId, Ticket};
 
 /// Elements of one type that need the same threads. If the first cannot start, none of them can.
@@ -63,9 +63,11 @@ impl ActiveRun {
         let mut readers = BTreeMap::new();
         self.elements.iter().for_each(|element| *readers.entry(element.source.as_str()).or_default() += 1);
         self.run.limits = plan_for(config, self.run.trigger.as_deref(), readers);
+        retune(&mut self.run.limits, &self.tuned);
         self.unreported.run = true;
 
-        self.rank();
+        let order = self.order_by_history(&pipelines).unwrap_or_else(|| self.order_by_name());
+        order.into_iter().enumerate().for_each(|(rank, index)| self.slots[index].rank = rank);
         self.form_lines(&pipelines, config);
         self.link_dependencies(&pipelines);
         for index in 0..self.elements.len() {
@@ -76,7 +78,7 @@ impl ActiveRun {
     }
 
     /// By group, then in name order while taking turns among sources. Indexes are in name order already.
-    fn rank(&mut self) {
+    fn order_by_name(&self) -> Vec<usize> {
         let mut taken = BTreeMap::new();
         let mut order = Vec::new();
         for (index, element) in self.elements.iter().enumerate() {
@@ -85,7 +87,7 @@ impl ActiveRun {
             *turn += 1;
         }
         order.sort_unstable();
-        order.into_iter().enumerate().for_each(|(rank, (_, _, index))| self.slots[index].rank = rank);
+        order.into_iter().map(|(.., index)| index).collect()
     }
 
     fn form_lines(&mut self, pipelines: &[Option<&Pipeline>], config: &Config) {
@@ -114,7 +116,8 @@ impl ActiveRun {
 
     fn demand(&self, pipeline: &Pipeline, config: &Config) -> Demand {
         let origin: Arc<str> = config.resolve(&pipeline.from.source).into();
-        let per_trigger = config.threads_per_trigger(&origin).unwrap_or(1);
+        let per_trigger = config.threads_per_trigger(&origin).map_or(Some(1), |threads| threads.fixed());
+        let per_trigger = per_trigger.or(self.tuned.get(&*origin).copied()).unwrap_or(1);
         let own = vec![
             Need { limit: Limit::RunSource(self.run.id, origin.clone()), threads: 1, capacity: Some(per_trigger) },
             Need { limit: Limit::Run(self.run.id), threads: 1, capacity: self.run.limits.max },

@@ -1,15 +1,18 @@
 //! A run that is under way: the life of its elements, from queued to ended.
 
 mod lines;
+mod tuning;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use heddle_model::check::thread_count;
 use heddle_model::{
-    Attempt, Config, Element, ElementStatus, ElementType, Level, LogLine, Run, RunStatus, Span, Stop, Time, Waiting,
+    Attempt, Config, Element, ElementStatus, ElementType, History, Level, LogLine, Run, RunStatus, Span, Stop, Threads, Time, Waiting,
 };
 
 use self::lines::{Line, Slot};
+use crate::advice::Waits;
 use crate::dispatch::Turns;
 use crate::{Action, ElementId, Outcome, RowCounts, RunChange};
 
@@ -20,6 +23,11 @@ pub(crate) struct ActiveRun {
     pub elements: Vec<Element>,
     pub lines: Vec<Line>,
     pub turns: Turns,
+    /// Of its trigger.
+    pub history: Arc<History>,
+    pub waits: Waits,
+    /// The threads of the sources that are `auto`.
+    tuned: BTreeMap<String, u32>,
     /// Beside `elements`.
     slots: Vec<Slot>,
     /// How many elements of each type have not ended.
@@ -48,7 +56,7 @@ struct Unreported {
 }
 
 impl ActiveRun {
-    pub fn new(run: Run, elements: Vec<Element>, turns: Turns, config: &Config, now: Time) -> Self {
+    pub fn new(run: Run, elements: Vec<Element>, turns: Turns, history: Arc<History>, config: &Config, now: Time) -> Self {
         let running = elements.iter().enumerate().filter(|(_, element)| element.status == ElementStatus::Running);
         let lanes = running.filter_map(|(index, element)| Some((element.attempts.last()?.lane, index))).collect();
         let all = (0..elements.len()).collect();
@@ -57,6 +65,9 @@ impl ActiveRun {
             elements,
             lines: Vec::new(),
             turns,
+            history,
+            waits: Waits::default(),
+            tuned: BTreeMap::new(),
             slots: Vec::new(),
             unfinished: [0; 4],
             overlap_stages: false,
@@ -124,7 +135,8 @@ impl ActiveRun {
         });
         element.warnings.clear();
         let pipeline = config.pipelines.get(&element.name);
-        element.row_threads = pipeline.map_or(1, |pipeline| config.row_threads(pipeline, self.run.threads));
+        let threads = pipeline.map_or(Threads::ONE, |pipeline| config.row_threads(pipeline, self.run.threads));
+        (element.row_threads, element.auto) = (threads.fixed().unwrap_or(1), threads == Threads::Auto);
         if let Some(timeout) = pipeline.and_then(|pipeline| pipeline.timeout) {
             self.timeouts.insert(index, now + timeout);
         }
@@ -332,6 +344,7 @@ impl ActiveRun {
         }
         self.run.ended_at = Some(now);
         self.run.waiting.clear();
+        self.waits.replace(Vec::new(), &mut self.run, now);
         self.run.limits.sources.iter_mut().for_each(|source| source.active = 0);
         let level = if self.run.status == RunStatus::Failed { Level::Error } else { Level::Info };
         let message =

@@ -199,7 +199,8 @@ fn a_forecast_matches_a_run_whose_elements_take_their_usual_time() {
     let mut world = World::new(two_sources(json!(3)));
     let usual = |name: &str| f64::from(name.as_bytes()[1] - b'0');
     let seconds = world.engine.config().pipelines.keys().map(|name| (name.clone(), usual(name))).collect();
-    let (config, history) = (world.engine.config().clone(), History { runs: 1, seconds });
+    let (config, history) = (world.engine.config().clone(), History { runs: 1, seconds, ..History::default() });
+    world.engine.learn("t", history.clone().into());
     world.behaviour = Box::new(move |element| (Span::from_seconds(usual(&element.name)), Outcome::Succeeded));
     let run = world.run_trigger("t");
     world.pass(Span(4_500));

@@ -1,5 +1,7 @@
 //! The engine against a modelled world, in which time jumps and nothing sleeps.
 
+mod advice;
+mod auto;
 mod edge_simulation;
 mod jobs;
 mod lifecycle;
@@ -9,5 +11,8 @@ mod plant;
 mod pool;
 mod row_threads;
 mod schedules;
+mod services;
 mod simulation;
+mod tuner;
+mod what_if;
 mod world;

@@ -21,7 +21,7 @@ pub(super) fn check(report: &mut Report<'_>) {
         connection(report, &object, source);
         source.auth.iter().for_each(|own| auth(report, &format!("{object}.auth"), own));
         if let (Some(per_trigger), Some(max)) = (source.threads_per_trigger, source.max_threads)
-            && per_trigger > max
+            && per_trigger.fixed() > Some(max.get())
         {
             let message = format!("is above the source's Max Threads, so a run gets at most {}", max.get());
             report.warning(&object, "threads_per_trigger", message);

@@ -1,7 +1,7 @@
 //! The rules and the advice for row threads.
 
 use super::{Problem, Report};
-use crate::{Config, Destination, Lookup, Pipeline, Positive, SourceKind};
+use crate::{Config, Destination, Lookup, Pipeline, SourceKind, Threads};
 
 /// A good first Thread Count where requests go to another machine.
 pub const SUGGESTED_THREADS: u32 = 8;
@@ -24,24 +24,24 @@ pub fn thread_count(
     config: &Config,
     name: &str,
     pipeline: &Pipeline,
-    count: Option<Positive>,
+    count: Option<Threads>,
     key: &str,
 ) -> Vec<Problem> {
     let threads = config.row_threads(pipeline, count);
     let mut problems = Vec::new();
-    if pipeline.ordered && count.is_some_and(|count| count.get() > 1) {
+    if pipeline.ordered && count.is_some_and(|count| count.most() > 1) {
         let message = "must be 1, since the pipeline is `ordered` and several threads would finish rows out of order; \
             `partition_by` keeps the rows of each key in order while other keys run in parallel";
         problems.push(Problem::error(key, message));
     }
-    if threads > MANY_THREADS {
+    if let Some(threads) = threads.fixed().filter(|threads| *threads > MANY_THREADS) {
         let message = format!(
             "is {threads}: more than {MANY_THREADS} threads are seldom faster, and may overload the destination"
         );
         problems.push(Problem::warning(key, message));
     }
     let mut lookups = pipeline.steps.iter().flat_map(|step| &step.lookup);
-    if threads > 1
+    if threads.most() > 1
         && pipeline.partition().is_empty()
         && let Some(lookup) = lookups.find(|lookup| reads_own_writes(config, name, pipeline, lookup))
     {

@@ -98,7 +98,8 @@ pub fn gateway_warning(config: &Config, threads: u32, cpus: u32) -> Option<Strin
     let bound = config.gateways.iter().filter(is_bound);
     let wanted: u64 = bound.clone().map(|(_, gateway)| u64::from(gateway.max_threads.map_or(threads, Positive::get))).sum();
     let (name, _) = bound.min_by_key(|(_, gateway)| gateway.max_threads.is_some())?;
-    (wanted.min(threads.into()) > most.into()).then(|| {
+    let is_chosen = config.settings.gateway_threads != Some(super::Threads::Auto);
+    (is_chosen && wanted.min(threads.into()) > most.into()).then(|| {
         format!(
             "{threads} threads are too many for {}, since the gateway `{name}` is CPU-bound. Use at most {most}.",
             cpu_count(cpus)

@@ -33,6 +33,65 @@ impl<'de> Deserialize<'de> for Positive {
     }
 }
 
+/// A number of threads, or `"auto"`, for which Heddle finds one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(value_type = Value, example = "auto"))]
+pub enum Threads {
+    Fixed(Positive),
+    Auto,
+}
+
+impl Threads {
+    /// `auto` never goes above this.
+    pub const MOST_AUTO: u32 = 256;
+    pub const ONE: Self = Self::Fixed(Positive(1));
+
+    pub fn new(count: u32) -> Option<Self> {
+        Positive::new(count).map(Self::Fixed)
+    }
+
+    pub fn fixed(self) -> Option<u32> {
+        match self {
+            Self::Fixed(count) => Some(count.get()),
+            Self::Auto => None,
+        }
+    }
+
+    pub fn most(self) -> u32 {
+        self.fixed().unwrap_or(Self::MOST_AUTO)
+    }
+}
+
+impl fmt::Display for Threads {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(count) => count.get().fmt(f),
+            Self::Auto => f.write_str("auto"),
+        }
+    }
+}
+
+impl Serialize for Threads {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Fixed(count) => count.serialize(serializer),
+            Self::Auto => serializer.serialize_str("auto"),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Threads {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Value::deserialize(deserializer)? {
+            Value::String(word) if word.eq_ignore_ascii_case("auto") => Ok(Self::Auto),
+            value if value.as_u64().is_some_and(|count| count > 0) => {
+                Positive::deserialize(value).map(Self::Fixed).map_err(de::Error::custom)
+            }
+            _ => Err(de::Error::custom("must be a whole number of 1 or more, or \"auto\", or be left blank")),
+        }
+    }
+}
+
 /// At most `requests` in any stretch of time that is `per` long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rate {

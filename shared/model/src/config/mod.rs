@@ -59,10 +59,10 @@ pub struct Settings {
     pub warehouse: Option<String>,
     /// Threads per Trigger execution of the embedded warehouse. Blank: 1.
     #[serde(skip_serializing_if = "is_default")]
-    pub warehouse_threads_per_trigger: Option<Positive>,
+    pub warehouse_threads_per_trigger: Option<Threads>,
     /// The row threads of a pipeline that has no `threads`. Blank: 1.
     #[serde(skip_serializing_if = "is_default")]
-    pub row_threads: Option<Positive>,
+    pub row_threads: Option<Threads>,
     /// How many ended runs of each trigger and of each pipeline stay in the history. Blank: 1,000.
     #[serde(skip_serializing_if = "is_default")]
     pub keep_runs: Option<Positive>,
@@ -74,7 +74,7 @@ pub struct Settings {
     pub queue_age_limit: Option<AgeLimit>,
     /// Event Gateway Threads: the pool that all gateways share. Blank: 10.
     #[serde(skip_serializing_if = "is_default")]
-    pub gateway_threads: Option<Positive>,
+    pub gateway_threads: Option<Threads>,
     /// How many events wait in each gateway's queue at most. Blank: 25,000.
     #[serde(skip_serializing_if = "is_default")]
     pub gateway_queue_limit: Option<Positive>,
@@ -89,8 +89,9 @@ impl Settings {
         self.queue_age_limit.map_or(Some(Span(10 * Span::MINUTE.0)), |limit| limit.0)
     }
 
+    /// With `auto`, the most that it may come to.
     pub fn gateway_threads(&self) -> u32 {
-        self.gateway_threads.map_or(10, Positive::get)
+        self.gateway_threads.map_or(10, Threads::most)
     }
 
     pub fn gateway_queue_limit(&self) -> u32 {
@@ -213,12 +214,11 @@ Kind::Gateways => drop(self.gateways.remove(name)),
     }
 
     /// A source's Threads per Trigger execution as it is stored, where `None` is blank.
-    pub fn threads_per_trigger(&self, source: &str) -> Option<u32> {
+    pub fn threads_per_trigger(&self, source: &str) -> Option<Threads> {
         match self.resolve(source) {
             WAREHOUSE => self.settings.warehouse_threads_per_trigger,
             name => self.sources.get(name)?.threads_per_trigger,
         }
-        .map(Positive::get)
     }
 
     pub fn max_threads(&self, source: &str) -> Option<u32> {
@@ -248,9 +248,9 @@ Kind::Gateways => drop(self.gateways.remove(name)),
     }
 
     /// How many row threads a run of the pipeline has, given the Thread Count that was asked for.
-    pub fn row_threads(&self, pipeline: &Pipeline, asked: Option<Positive>) -> u32 {
+    pub fn row_threads(&self, pipeline: &Pipeline, asked: Option<Threads>) -> Threads {
         let chosen = asked.or(pipeline.threads).or(self.settings.row_threads);
-        chosen.filter(|_| !pipeline.ordered).map_or(1, Positive::get)
+        chosen.filter(|_| !pipeline.ordered).unwrap_or(Threads::ONE)
     }
 
     /// Whether two runs at once would spoil each other's result.

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Destination, Origin, Positive, Step, WriteMode, is_default};
+use super::{Destination, Origin, Positive, Step, Threads, WriteMode, is_default};
 use crate::Span;
 
 /// Named values that a query binds as `:name`: text, numbers or booleans.
@@ -43,7 +43,7 @@ pub struct Pipeline {
     pub params: Params,
     /// Row threads. Blank: the setting `row_threads`.
     #[serde(skip_serializing_if = "is_default")]
-    pub threads: Option<Positive>,
+    pub threads: Option<Threads>,
     /// Rows must arrive in the order in which they were read, which rules out more than one thread.
     #[serde(skip_serializing_if = "is_default")]
     pub ordered: bool,

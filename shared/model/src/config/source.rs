@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Positive, RateLimit, is_default};
+use super::{Positive, RateLimit, Threads, is_default};
 
 /// A named connection and its limits.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,7 +26,7 @@ pub struct Source {
     pub ca_file: Option<String>,
     /// Threads per Trigger execution: how many elements of one run may read this source at once. Blank: 1.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub threads_per_trigger: Option<Positive>,
+    pub threads_per_trigger: Option<Threads>,
     /// Max Threads: a cap over everything that uses this source at once. Blank: no cap.
     #[serde(default, skip_serializing_if = "is_default")]
     pub max_threads: Option<Positive>,

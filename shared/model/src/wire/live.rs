@@ -24,6 +24,9 @@ pub struct Frame {
     pub sources: BTreeMap<String, SourceStatus>,
     pub collectors: BTreeMap<String, CollectorStatus>,
     pub jobs: BTreeMap<String, JobStatus>,
+    /// The latest decision for each limit that is `auto`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tuned: Vec<crate::Tuning>,
     pub gateways: BTreeMap<String, crate::GatewayStatus>,
     /// In a snapshot, and whenever it has changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -6,6 +6,7 @@ mod edge;
 mod gateway;
 mod live;
 mod run;
+mod tuning;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,7 @@ pub use edge::*;
 pub use gateway::*;
 pub use live::*;
 pub use run::*;
+pub use tuning::*;
 
 use crate::Problem;
 

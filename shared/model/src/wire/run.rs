@@ -1,10 +1,8 @@
 //! Runs, their elements, and why they wait.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
-use crate::{ElementType, OfJob, Params, Positive, Span, TextRow, Time};
+use crate::{ElementType, OfJob, Params, Span, TextRow, Threads, Time, Wait};
 
 pub type RunId = i64;
 
@@ -41,7 +39,7 @@ pub struct Run {
     #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub params: Params,
     /// The Thread Count that was asked for. Null: each pipeline's own.
-    pub threads: Option<Positive>,
+    pub threads: Option<Threads>,
     /// The run that this one repeats.
     pub repeats: Option<Repeats>,
     pub elements: ElementCounts,
@@ -51,6 +49,9 @@ pub struct Run {
     pub peak_threads: u32,
     /// The queued elements, counted by what they wait for.
     pub waiting: Vec<Queue>,
+    /// How long it has been held up by limits that it shares with other work.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub waits: Vec<Wait>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -186,8 +187,10 @@ pub struct SourcePlan {
     pub source: String,
     /// How many of the run's elements read it.
     pub elements: u32,
-    /// Null is blank, which means 1.
+    /// Null is blank, which means 1. With `auto` it is the number that has been found.
     pub threads_per_trigger: Option<u32>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub auto: bool,
     pub max_threads: Option<u32>,
     /// How many of those elements are running.
     pub active: u32,
@@ -288,6 +291,9 @@ pub struct Element {
     /// How many rows there will be in all, where that is known or can be estimated.
     pub rows_expected: Option<u64>,
     pub row_threads: u32,
+    /// That number is found by `auto`, and changes as the element runs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub auto: bool,
     /// How many of them work on a row now.
     pub busy_threads: u32,
     /// Why it has fewer row threads than it asks for.
@@ -349,7 +355,7 @@ impl Attempt {
 #[serde(default, deny_unknown_fields)]
 pub struct RunRequest {
     /// The Thread Count, for this run only.
-    pub threads: Option<Positive>,
+    pub threads: Option<Threads>,
     /// Overrides the pipelines' `params` for this run.
     #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub params: Params,
@@ -365,7 +371,7 @@ pub struct RerunRequest {
     /// Runs only the rows that failed.
     pub failed_rows: bool,
     /// Blank: the Thread Count of the run that is repeated.
-    pub threads: Option<Positive>,
+    pub threads: Option<Threads>,
 }
 
 /// A row that failed for good, as the origin gave it.
@@ -409,14 +415,4 @@ pub enum Level {
     Info,
     Warning,
     Error,
-}
-
-/// How long a trigger's elements took in its recent runs.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct History {
-    /// How many runs this rests on.
-    pub runs: u32,
-    /// The median of each element's successful attempts.
-    pub seconds: BTreeMap<String, f64>,
 }

@@ -1,0 +1,96 @@
+//! Finds the slowdown under which each element did the same work in each of its runs.
+
+use heddle_model::Slowdown;
+
+/// The seconds that an attempt spent under each load.
+pub(super) type Exposure = Vec<(u32, f64)>;
+
+/// A slowdown must explain this share of the differences between runs.
+const EXPLAINS: f64 = 0.3;
+/// And it must come to this much, or one run on a busier day would pass for a knee.
+const MATERIAL: f64 = 1.1;
+/// Times are known only to the millisecond, so a closer fit is no better.
+const EXACT: f64 = 1e-6;
+
+fn shape(knee: f64, contention: f64, coherency: f64) -> Slowdown {
+    Slowdown { knee, contention, coherency, ..Slowdown::default() }
+}
+
+/// `elements` has the attempts of each element. Without evidence of a slowdown there is none.
+pub(super) fn fit(elements: &[Vec<Exposure>]) -> Slowdown {
+    let flat = shape(1.0, 0.0, 0.0);
+    let peak = elements.iter().flatten().flatten().map(|(load, _)| *load).max().unwrap_or(1);
+    let freedom = elements.iter().map(|attempts| attempts.len() - 1).sum::<usize>() as f64;
+    let unexplained = misfit(elements, peak, &flat);
+    if peak < 2 || freedom < 2.0 || unexplained <= 2.0 * EXACT {
+        return flat;
+    }
+    // Each parameter goes from 0 to 1.
+    let (knee, strength) = (|at: f64| f64::from(peak).powf(at), |at: f64| 2.0 * at.powi(3));
+    let best_of = |shape: &dyn Fn(f64) -> Slowdown| {
+        let (at, misfit) = lowest(|at| misfit(elements, peak, &shape(at)));
+        (shape(at), misfit)
+    };
+    let best_of_two = |shape: &dyn Fn(f64, f64) -> Slowdown| {
+        let (first, _) = lowest(|first| best_of(&|second| shape(first, second)).1);
+        best_of(&|second| shape(first, second))
+    };
+    let candidates = [
+        // A number of workers with a queue before them.
+        (1.0, best_of(&|at| shape(knee(at), 1.0 / knee(at), 0.0))),
+        // Amdahl's law.
+        (1.0, best_of(&|at| shape(1.0, strength(at), 0.0))),
+        // The Universal Scalability Law.
+        (2.0, best_of_two(&|first, second| shape(1.0, strength(first) / 2.0, strength(second) / f64::from(peak)))),
+        // Workers that get less done the more waits for them.
+        (2.0, best_of_two(&|at, second| shape(knee(at), 1.0 / knee(at), strength(second) / knee(at).powi(2)))),
+    ];
+    // The Bayesian information criterion.
+    let score = |parameters: f64, misfit: f64| freedom * misfit.ln() + parameters * freedom.max(8.0).ln();
+    let scored = candidates.map(|(parameters, (slowdown, misfit))| (score(parameters, misfit), slowdown, misfit));
+    let best = scored.into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
+    let convinces = |(own, slowdown, misfit): &(f64, Slowdown, f64)| {
+        *own < score(0.0, unexplained) && *misfit < (1.0 - EXPLAINS) * unexplained && slowdown.factor(peak) >= MATERIAL
+    };
+    best.filter(convinces).map_or(flat, |(_, slowdown, _)| slowdown)
+}
+
+/// How far the attempts of each element differ in their work. It is the Poisson deviance, under which the sums of the
+/// runs agree, and those decide a run's length.
+fn misfit(elements: &[Vec<Exposure>], peak: u32, slowdown: &Slowdown) -> f64 {
+    let speeds: Vec<f64> = (0..=peak).map(|load| 1.0 / slowdown.factor(load)).collect();
+    let (mut deviance, mut all) = (0.0, 0.0);
+    for attempts in elements {
+        let mut sum = 0.0;
+        for exposure in attempts {
+            let mut work = 0.0;
+            for (load, seconds) in exposure {
+                work += seconds * speeds[*load as usize];
+            }
+            deviance += work * f64::ln(work);
+            sum += work;
+        }
+        deviance -= sum * (sum / attempts.len() as f64).ln();
+        all += sum;
+    }
+    (deviance / all).max(0.0) + EXACT
+}
+
+/// Where between 0 and 1 a function is lowest, and its value there: a coarse scan, then a golden-section search.
+fn lowest(value: impl Fn(f64) -> f64) -> (f64, f64) {
+    const SCAN: u32 = 6;
+    const GOLDEN: f64 = 0.381_966;
+    let (point, gap) = (|at: f64| (at, value(at)), 1.0 / f64::from(SCAN));
+    let scanned = (0..=SCAN).map(|nth| point(f64::from(nth) * gap));
+    let mut best = scanned.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
+    let (mut low, mut high) = ((best.0 - gap).max(0.0), (best.0 + gap).min(1.0));
+    for _ in 0..12 {
+        let far = if high - best.0 > best.0 - low { high } else { low };
+        let mut worse = point(best.0 + GOLDEN * (far - best.0));
+        if worse.1 < best.1 {
+            std::mem::swap(&mut best, &mut worse);
+        }
+        if worse.0 < best.0 { low = worse.0 } else { high = worse.0 }
+    }
+    best
+}

@@ -1,0 +1,20 @@
+//! Advice from history: how sources slow down, how long a run would take, and which limit cost a run the most.
+
+mod fit;
+mod learn;
+mod order;
+mod replay;
+mod service;
+mod suggest;
+mod waits;
+mod what_if;
+mod why;
+
+pub use learn::{Observed, learn, median};
+pub(crate) use order::{Order, Piece, Pace, usual};
+pub use replay::Prediction;
+pub(crate) use service::Service;
+pub(crate) use waits::Waits;
+pub use what_if::{Limits, WhatIf};
+pub use suggest::{threads_for_all, CLOSE_ENOUGH};
+pub use why::why;

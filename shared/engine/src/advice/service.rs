@@ -1,0 +1,82 @@
+//! The sources, as history says they behave: they tell when each piece of work that was started ends.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use heddle_model::{Slowdown, Time};
+
+/// Work is counted in these parts of a millisecond.
+const GRAINS: f64 = 1_024.0;
+
+/// Work that all advances at one speed.
+struct Lane {
+    slowdown: Slowdown,
+    /// The work that a piece would have done by now if it had been here from the start.
+    done: f64,
+    /// Each piece by the `done` at which it ends, then by when it came.
+    pieces: BinaryHeap<Reverse<(u64, u32, u32)>>,
+}
+
+impl Lane {
+    fn factor(&self) -> f64 {
+        self.slowdown.factor(self.pieces.len() as u32)
+    }
+
+    /// Milliseconds until the first piece ends.
+    fn rest(&self) -> Option<i64> {
+        let Reverse((end, ..)) = self.pieces.peek()?;
+        Some(((*end as f64 / GRAINS - self.done) * self.factor() + 0.5) as i64)
+    }
+}
+
+pub(crate) struct Service {
+    now: Time,
+    /// The first is shared by all sources that do not slow down.
+    lanes: Vec<Lane>,
+    lane_of: Vec<usize>,
+    started: u32,
+}
+
+impl Service {
+    pub fn new(sources: impl Iterator<Item = Option<Slowdown>>, now: Time) -> Self {
+        let lane = |slowdown| Lane { slowdown, done: 0.0, pieces: BinaryHeap::new() };
+        let mut lanes = vec![lane(Slowdown::default())];
+        let place = |slowdown: Option<Slowdown>| match slowdown.filter(|slowdown| !slowdown.is_flat()) {
+            Some(slowdown) => {
+                lanes.push(lane(slowdown));
+                lanes.len() - 1
+            }
+            None => 0,
+        };
+        let lane_of = sources.map(place).collect();
+        Self { now, lanes, lane_of, started: 0 }
+    }
+
+    /// `work` is in milliseconds.
+    pub fn start(&mut self, source: usize, piece: usize, work: f64) {
+        let lane = &mut self.lanes[self.lane_of[source]];
+        lane.pieces.push(Reverse((((lane.done + work) * GRAINS) as u64, self.started, piece as u32)));
+        self.started += 1;
+    }
+
+    pub fn next_end(&self) -> Option<Time> {
+        let mut soonest = i64::MAX;
+        for lane in &self.lanes {
+            soonest = soonest.min(lane.rest().unwrap_or(i64::MAX));
+        }
+        (soonest != i64::MAX).then(|| Time(self.now.0.saturating_add(soonest.max(0))))
+    }
+
+    /// Moves on to a time that is not past the next end, and adds the pieces that end then.
+    pub fn pass(&mut self, until: Time, ended: &mut Vec<usize>) {
+        let length = (until.0 - std::mem::replace(&mut self.now, until).0) as f64;
+        for lane in &mut self.lanes {
+            lane.done += length / lane.factor();
+            while lane.rest().is_some_and(|rest| rest <= 0)
+                && let Some(Reverse((.., piece))) = lane.pieces.pop()
+            {
+                ended.push(piece as usize);
+            }
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! The latency of the work that finished at one limit, and how exactly that is known.
+
+/// Work of any size is compared by its seconds per unit of size.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Window {
+    pub count: f64,
+    seconds: f64,
+    size: f64,
+    /// The sums of seconds², seconds × size, and size².
+    squares: [f64; 3],
+}
+
+impl Window {
+    pub fn add(&mut self, seconds: f64, size: f64) {
+        let squares = [seconds * seconds, seconds * size, size * size];
+        self.merge(&Self { count: 1.0, seconds, size, squares }, 1.0);
+    }
+
+    /// Adds later work, beside which its own counts only with the weight `kept`.
+    pub fn merge(&mut self, later: &Self, kept: f64) {
+        self.count = self.count * kept + later.count;
+        self.seconds = self.seconds * kept + later.seconds;
+        self.size = self.size * kept + later.size;
+        self.squares = [0, 1, 2].map(|nth| self.squares[nth] * kept + later.squares[nth]);
+    }
+
+    pub fn latency(&self) -> f64 {
+        (self.seconds / self.size).max(f64::MIN_POSITIVE)
+    }
+
+    /// How long one piece took.
+    pub fn mean_seconds(&self) -> Option<f64> {
+        (self.seconds > 0.0).then(|| self.seconds / self.count)
+    }
+
+    /// How long it lasted on so many threads, without the times at which they were not all needed.
+    pub fn length(&self, threads: u32) -> f64 {
+        self.seconds / f64::from(threads)
+    }
+
+    /// How far single latencies lie from their mean, as a share of it.
+    pub fn spread(&self) -> f64 {
+        let ([seconds, both, size], latency) = (self.squares, self.latency());
+        let scatter = (seconds - 2.0 * latency * both + latency * latency * size).max(0.0);
+        self.mean_seconds().map_or(0.0, |mean| (scatter / (self.count - 1.0).max(1.0)).sqrt() / mean)
+    }
+
+    /// The standard error of the logarithm of the ratio of two latencies. A queue hides the spread of the work in it,
+    /// so the larger of the two is taken for both.
+    pub fn error_against(&self, other: &Self) -> f64 {
+        self.spread().max(other.spread()) * (1.0 / self.count + 1.0 / other.count).sqrt()
+    }
+}

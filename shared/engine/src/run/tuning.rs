@@ -1,0 +1,69 @@
+//! What history and `auto` change in a run that is under way.
+
+use std::cmp::Reverse;
+
+use heddle_model::{ElementStatus, Pipeline, SourcePlan};
+
+use super::ActiveRun;
+use crate::advice::{Order, Pace, Piece, usual};
+use crate::dispatch::Refusal;
+use crate::ledger::{Limit, Need};
+
+fn is_of(need: &Need, source: &str) -> bool {
+    matches!(&need.limit, Limit::RunSource(_, own) if **own == *source)
+}
+
+impl ActiveRun {
+    /// The elements' indexes in the order in which they are to start, unless history knows none of them.
+    pub(super) fn order_by_history(&self, pipelines: &[Option<&Pipeline>]) -> Option<Vec<usize>> {
+        self.elements.iter().find(|element| self.history.seconds.contains_key(&element.name))?;
+        let (plan, work_of) = (&self.run.limits, usual(&self.history));
+        let place = |name: &String| self.elements.binary_search_by(|element| element.name.cmp(name)).ok();
+        let pieces = self.elements.iter().zip(pipelines).map(|(element, pipeline)| Piece {
+            stage: element.element,
+            source: plan.sources.partition_point(|source| source.source < element.source),
+            work: work_of(&element.name),
+            after: pipeline.iter().flat_map(|pipeline| &pipeline.after).filter_map(place).collect(),
+        });
+        let pieces: Vec<Piece> = pieces.collect();
+        let pace = |source: &SourcePlan| {
+            let limits = [Some(source.threads()), source.max_threads, plan.max, Some(source.elements)];
+            Pace::new(limits, self.history.sources.get(&source.source))
+        };
+        let (order, paces) = (Order::new(&pieces, plan.sources.len()), plan.sources.iter().map(pace).collect::<Vec<_>>());
+        let mut indexes = order.sequence.clone();
+        indexes.sort_by_key(|&index| {
+            (pieces[index].stage, Reverse(order.urgency(index, paces[pieces[index].source]).to_bits()))
+        });
+        Some(indexes)
+    }
+
+    /// How long each element took that history does not know.
+    pub fn news_for_history(&self) -> impl Iterator<Item = (String, f64)> {
+        let succeeded = self.elements.iter().filter(|element| element.status == ElementStatus::Succeeded);
+        let new = succeeded.filter(|element| !self.history.seconds.contains_key(&element.name));
+        new.filter_map(|element| Some((element.name.clone(), element.attempts.last()?.length()?.seconds())))
+    }
+
+    /// Whether elements were last refused by a source's Threads per Trigger execution.
+    pub fn waits_for_source(&self, source: &str) -> bool {
+        let mut refusals = self.lines.iter().filter(|line| !line.ready.is_empty()).map(|line| &line.demand.refusal);
+        refusals.any(|refusal| matches!(refusal, Some(Refusal::Full(need)) if is_of(need, source)))
+    }
+
+    /// For a source that is `auto`.
+    pub fn set_source_threads(&mut self, source: &str, threads: u32) {
+        if self.tuned.insert(source.to_owned(), threads) == Some(threads) {
+            return;
+        }
+        let needs = self.lines.iter_mut().flat_map(|line| &mut line.demand.own);
+        needs.filter(|need| is_of(need, source)).for_each(|need| need.capacity = Some(threads));
+        crate::plan::retune(&mut self.run.limits, &self.tuned);
+        self.mark_changed();
+    }
+
+    pub fn set_row_threads(&mut self, index: usize, threads: u32) {
+        self.elements[index].row_threads = threads;
+        self.unreported.elements.insert(index);
+    }
+}

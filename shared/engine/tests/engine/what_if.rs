@@ -1,0 +1,194 @@
+//! Predictions: the quick replay against the engine, the order against its lower bound, and what is learnt of load.
+
+use std::ops::Range;
+
+use fastrand::Rng;
+use heddle_engine::{Observed, WhatIf, forecast, learn};
+use heddle_model::{Checked, Config, History, Slowdown, Span, Time};
+use serde_json::{Value, json};
+
+use crate::services::normal;
+use crate::world::{World, config, tables};
+
+/// `HEDDLE_SEEDS=0..500` tries others.
+pub fn seeds(usual: Range<u64>) -> Range<u64> {
+    let chosen = std::env::var("HEDDLE_SEEDS").ok();
+    let bounds = chosen.as_deref().and_then(|seeds| seeds.split_once(".."));
+    bounds.map_or(usual, |(first, end)| first.parse().unwrap()..end.parse().unwrap())
+}
+
+fn random_trigger(rng: &mut Rng) -> (Config, History) {
+    let blank_or = |rng: &mut Rng, chance: f32, range: Range<u32>| (rng.f32() < chance).then(|| rng.u32(range));
+    let trigger = json!({"max_concurrent_threads": blank_or(rng, 0.6, 1..8), "overlap_stages": rng.bool()});
+    let (mut tables, mut history) = (json!({"triggers": {"t": trigger}}), History::default());
+    let sharing = if rng.bool() { 0.5 } else { 0.0 };
+    for source in 0..4 {
+        tables["sources"][format!("s{source}")] = json!({
+            "kind": "sqlite",
+            "path": "any.db",
+            "threads_per_trigger": blank_or(rng, 0.8, 1..6),
+            "max_threads": blank_or(rng, sharing, 2..5),
+            "rate_limit": blank_or(rng, sharing / 2.0, 1..4).map(|requests| format!("{requests}/s")),
+        });
+        let slowdown = Slowdown { knee: 1.5, contention: rng.f64(), coherency: 0.05, ..Slowdown::default() };
+        history.sources.extend(rng.bool().then(|| (format!("s{source}"), slowdown)));
+    }
+    for nth in 0..40 {
+        let (name, source) = (format!("e{nth:02}"), |rng: &mut Rng| format!("s{}", rng.u8(..4)));
+        let mut pipeline = json!({"trigger": "t", "from": {"source": source(rng), "table": "any"}});
+        if nth >= 30 {
+            pipeline["element"] = json!("report");
+        } else if rng.u8(..4) == 0 {
+            pipeline["to"] = json!({"source": source(rng), "table": name});
+        }
+        pipeline["after"] = (0..nth).filter(|_| rng.u8(..60) == 0).map(|before| format!("e{before:02}")).collect();
+        history.seconds.extend((rng.u8(..10) > 0).then(|| (name.clone(), f64::from(rng.u32(0..12)) / 4.0)));
+        tables["pipelines"][name] = pipeline;
+    }
+    let checked = Checked::tables(&tables);
+    assert!(!checked.has_errors(), "{:?}", checked.problems);
+    (checked.config, history)
+}
+
+#[test]
+fn the_quick_replay_ends_at_the_same_millisecond_as_the_engine() {
+    for seed in seeds(0..150) {
+        let (config, history) = random_trigger(&mut Rng::with_seed(seed));
+        let model = WhatIf::new(&config, "t", &history).unwrap();
+        let (by_engine, limits) = (forecast(&config, "t", &history).unwrap(), model.limits(&config));
+        assert_eq!((by_engine.bars.len(), by_engine.length), (40, model.length(&limits)), "seed {seed}");
+    }
+}
+
+pub fn history(seconds: &[(&str, f64)]) -> History {
+    History { runs: 1, seconds: seconds.iter().map(|(name, seconds)| ((*name).to_owned(), *seconds)).collect(), ..History::default() }
+}
+
+fn timeline(tables: Value, seconds: &'static [(&str, f64)]) -> String {
+    let (mut world, history) = (World::new(tables), history(seconds));
+    world.engine.learn("t", history.clone().into());
+    world.behaviour =
+        Box::new(move |element| (Span::from_seconds(history.seconds[&element.name]), heddle_engine::Outcome::Succeeded));
+    world.run_trigger("t");
+    world.drain();
+    world.timeline()
+}
+
+#[test]
+fn long_elements_long_chains_and_the_most_loaded_source_go_first() {
+    let mut one_source = tables(json!({}), &[("s", json!({"threads_per_trigger": 2}), "a b c")]);
+    assert_eq!(timeline(one_source.clone(), &[("a", 1.0), ("b", 1.0), ("c", 2.0)]), "0s: c a | 1s: b");
+
+    one_source["pipelines"]["d"] = json!({"trigger": "t", "after": ["c"], "from": {"source": "s", "table": "any"}});
+    assert_eq!(timeline(one_source, &[("a", 2.0), ("b", 2.0), ("c", 1.0), ("d", 3.0)]), "0s: c a | 1s: d | 2s: b");
+
+    let sources = [("wide", json!({"threads_per_trigger": 2}), "a b"), ("narrow", json!({}), "x y z")];
+    let seconds = &[("a", 1.5), ("b", 1.5), ("x", 1.0), ("y", 1.0), ("z", 1.0)];
+    assert_eq!(
+        timeline(tables(json!({"max_concurrent_threads": 2}), &sources), seconds),
+        "0s: x a | 1s: y | 1.5s: b | 2s: z"
+    );
+}
+
+#[test]
+fn on_skewed_work_the_order_comes_within_five_per_cent_of_the_lower_bound() {
+    let mut ratios = Vec::new();
+    for seed in seeds(0..40) {
+        let mut rng = Rng::with_seed(seed);
+        let (max, threads) = (rng.u32(3..9), [rng.u32(1..5), rng.u32(2..6), rng.u32(2..9)]);
+        let (mut tables, mut history) = (json!({"triggers": {"t": {"max_concurrent_threads": max}}}), History::default());
+        let (mut work, mut chains) = ([0.0; 3], Vec::<f64>::new());
+        for nth in 0..60 {
+            let (source, seconds) = (rng.usize(..3), normal(&mut rng).exp());
+            let before = (nth > 0 && rng.u8(..6) == 0).then(|| rng.usize(..nth));
+            tables["sources"][format!("s{source}")] = json!({"kind": "http", "url": "http://any", "threads_per_trigger": threads[source]});
+            let after: Vec<String> = before.iter().map(|before| format!("e{before}")).collect();
+            tables["pipelines"][format!("e{nth}")] = json!({"trigger": "t", "after": after, "from": {"source": format!("s{source}")}});
+            history.seconds.insert(format!("e{nth}"), seconds);
+            work[source] += seconds;
+            chains.push(seconds + before.map_or(0.0, |before| chains[before]));
+        }
+        let of_sources = (0..3).map(|source| work[source] / f64::from(threads[source]));
+        let bound = of_sources.chain(chains).fold(work.iter().sum::<f64>() / f64::from(max), f64::max);
+        ratios.push(forecast(&config(&tables), "t", &history).unwrap().length.seconds() / bound);
+    }
+    let mean = ratios.iter().sum::<f64>() / ratios.len() as f64;
+    println!("{mean:.3} of the lower bound");
+    assert!(mean < 1.05, "{mean}");
+}
+
+/// A run of this work on one source whose requests all slow down together, a millisecond at a time.
+pub fn observe(run: i64, work: &[f64], threads: usize, factor: impl Fn(f64) -> f64) -> Vec<Observed> {
+    let (mut waiting, mut running, mut observed) = (work.iter().enumerate(), Vec::new(), Vec::new());
+    for now in 0.. {
+        running.extend(waiting.by_ref().take(threads - running.len()).map(|(nth, work)| (nth, Time(now), *work)));
+        if running.is_empty() {
+            break;
+        }
+        let progress = 1.0 / factor(running.len() as f64);
+        running.iter_mut().for_each(|(.., left)| *left -= progress);
+        observed.extend(running.extract_if(.., |(.., left)| *left <= 0.0).map(|(nth, started_at, _)| Observed {
+            run,
+            name: format!("e{nth:02}"),
+            source: "s".to_owned(),
+            started_at,
+            length: Time(now + 1) - started_at,
+        }));
+    }
+    observed
+}
+
+pub fn one_source(elements: usize, threads: usize) -> Value {
+    let names: Vec<String> = (0..elements).map(|nth| format!("e{nth:02}")).collect();
+    tables(json!({}), &[("s", json!({"threads_per_trigger": threads}), &names.join(" "))])
+}
+
+/// The worst error at untried limits, given noisy runs at 2 and at 8 threads.
+fn worst_error(factor: fn(f64) -> f64, seed: u64) -> f64 {
+    let mut rng = Rng::with_seed(seed);
+    let mut work: Vec<f64> = (0..48).map(|_| 200.0 * (0.4 * normal(&mut rng)).exp()).collect();
+    work.sort_by(|a, b| b.total_cmp(a));
+    let mut run = |id, threads| {
+        let noisy: Vec<f64> = work.iter().map(|work| work * (1.0 + 0.02 * normal(&mut rng))).collect();
+        observe(id, &noisy, threads, factor)
+    };
+    let history = learn(&[run(1, 2), run(2, 8)].concat());
+    let error = |threads: usize| {
+        let actual = run(3, threads).iter().map(|one| (one.started_at + one.length).0).max().unwrap();
+        let predicted = forecast(&config(&one_source(48, threads)), "t", &history).unwrap().length;
+        (predicted.0 as f64 / actual as f64 - 1.0).abs()
+    };
+    [1, 4, 6, 12].map(error).into_iter().fold(0.0, f64::max)
+}
+
+#[test]
+fn runs_at_two_settings_predict_others() {
+    let services: [(&str, fn(f64) -> f64, f64); 5] = [
+        ("no slowdown", |_| 1.0, 0.05),
+        ("four cores", |load| (load / 4.0).max(1.0), 0.15),
+        ("contention", |load| 1.0 + 0.15 * (load - 1.0), 0.15),
+        ("coherency", |load| 1.0 + 0.05 * (load - 1.0) + 0.03 * load * (load - 1.0), 0.15),
+        ("collapse", |load| (load / 4.0).max(1.0).powi(2), 0.15),
+    ];
+    let errors = services.map(|(name, factor, allowed)| {
+        (name, seeds(0..3).map(|seed| worst_error(factor, seed)).fold(0.0, f64::max), allowed)
+    });
+    println!("{errors:.3?}");
+    assert!(errors.iter().all(|(_, error, allowed)| error < allowed), "{errors:?}");
+}
+
+#[test]
+fn neither_noise_nor_one_run_nor_a_slightly_busier_day_is_taken_for_a_slowdown() {
+    for seed in seeds(0..10) {
+        let mut rng = Rng::with_seed(seed);
+        let mut run = |id, threads, mean: f64, noise: f64| {
+            let work: Vec<f64> = (0..30).map(|_| mean * (noise * normal(&mut rng)).exp()).collect();
+            observe(id, &work, threads, |_| 1.0)
+        };
+        let noisy = [run(1, 2, 100.0, 0.3), run(2, 8, 100.0, 0.3)].concat();
+        let busier = [run(1, 2, 100.0, 0.01), run(2, 8, 105.0, 0.01)].concat();
+        for observed in [noisy, busier, run(1, 8, 100.0, 0.3)] {
+            assert!(learn(&observed).sources["s"].is_flat(), "seed {seed}");
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! What is learnt from runs, the advice that follows, and the decisions of `auto`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Kind, Reason, Time};
+
+/// What a trigger's recent runs have shown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default)]
+pub struct History {
+    /// How many runs this rests on.
+    pub runs: u32,
+    /// How long each element usually takes while it has its source to itself.
+    pub seconds: BTreeMap<String, f64>,
+    pub sources: BTreeMap<String, Slowdown>,
+    /// By source: the Threads per Trigger execution that `auto` has found.
+    pub tuned: BTreeMap<String, u32>,
+}
+
+/// How a source slows down under load: the Universal Scalability Law, from a knee on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Slowdown {
+    /// Up to this many elements at once, none is slower.
+    pub knee: f64,
+    pub contention: f64,
+    pub coherency: f64,
+    /// The lowest and the highest mean load of a run. Outside them a prediction is extrapolated.
+    pub least_load: f64,
+    pub most_load: f64,
+}
+
+impl Slowdown {
+    /// How many times longer an element takes while so many read the source.
+    pub fn factor(&self, load: u32) -> f64 {
+        let load = f64::from(load);
+        1.0 + (load - self.knee).max(0.0) * (self.contention + self.coherency * load)
+    }
+
+    pub fn is_flat(&self) -> bool {
+        self.contention == 0.0 && self.coherency == 0.0
+    }
+}
+
+/// A limit that held a run up, and for how long in all.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Wait {
+    pub reason: Reason,
+    pub source: Option<String>,
+    /// It held back the rows or the requests of all that was running, and not the start of an element.
+    pub while_running: bool,
+    pub seconds: f64,
+}
+
+/// A limit with another value.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(tag = "key", rename_all = "snake_case")]
+pub enum Change {
+    /// Null is blank.
+    MaxConcurrentThreads { value: Option<u32> },
+    ThreadsPerTrigger { source: String, value: u32 },
+    MaxThreads { source: String, value: u32 },
+    OverlapStages,
+}
+
+impl std::fmt::Display for Change {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::MaxConcurrentThreads { value: None } => write!(f, "Max Concurrent Threads blank"),
+            Self::MaxConcurrentThreads { value: Some(value) } => write!(f, "Max Concurrent Threads {value}"),
+            Self::ThreadsPerTrigger { source, value: 1 } => write!(f, "1 thread on {source}"),
+            Self::ThreadsPerTrigger { source, value } => write!(f, "{value} threads on {source}"),
+            Self::MaxThreads { source, value } => write!(f, "Max Threads {value} on {source}"),
+            Self::OverlapStages => write!(f, "overlapping stages"),
+        }
+    }
+}
+
+/// Changes, and how long a run would take with them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Suggestion {
+    pub changes: Vec<Change>,
+    pub predicted_seconds: f64,
+    /// The sources that would be under a load that no run has tried.
+    pub extrapolated: Vec<String>,
+}
+
+impl Suggestion {
+    /// Such as "4 threads on crm and Max Concurrent Threads 6".
+    pub fn in_words(&self) -> String {
+        let mut changes: Vec<String> = self.changes.iter().map(Change::to_string).collect();
+        let last = changes.pop().unwrap_or_default();
+        if changes.is_empty() { last } else { format!("{} and {last}", changes.join(", ")) }
+    }
+}
+
+/// What cost a finished run the most time.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Advice {
+    /// Null if no limit cost it time, or if that cannot be told.
+    pub limit: Option<Reason>,
+    pub source: Option<String>,
+    pub cost_seconds: Option<f64>,
+    /// Null where no number can be given for the change that would help.
+    pub suggestion: Option<Suggestion>,
+    /// All of that in words.
+    pub message: String,
+}
+
+/// A limit that is `auto`: a pipeline's row threads, a source's Threads per Trigger execution, or the gateways' pool.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Tuned {
+    /// `pipelines`, `sources` or `settings`.
+    pub kind: Kind,
+    pub name: String,
+    /// A source is tuned for each trigger, and a pipeline on each collector. Otherwise empty.
+    pub within: String,
+}
+
+impl Tuned {
+    pub const POOL: Self = Self { kind: Kind::Settings, name: String::new(), within: String::new() };
+
+    pub fn source(source: &str, trigger: &str) -> Self {
+        Self { kind: Kind::Sources, name: source.to_owned(), within: trigger.to_owned() }
+    }
+
+    pub fn pipeline(pipeline: &str, collector: Option<&str>) -> Self {
+        Self { kind: Kind::Pipelines, name: pipeline.to_owned(), within: collector.unwrap_or_default().to_owned() }
+    }
+}
+
+/// What `auto` has decided for one limit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Tuning {
+    #[serde(flatten)]
+    pub of: Tuned,
+    /// Oldest first.
+    pub decisions: Vec<Decision>,
+}
+
+impl Tuning {
+    /// Where the next run starts.
+    pub fn remembered(&self) -> Option<u32> {
+        self.decisions.last().map(|decision| decision.settled)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Decision {
+    #[serde(default)]
+    pub time: Time,
+    /// The limit from then on.
+    pub threads: u32,
+    /// The best number known, to which a trial that gains nothing returns.
+    pub settled: u32,
+    pub cause: Ground,
+    /// Requests, elements or events, as measured at the number before.
+    pub per_second: Option<f64>,
+}
+
+/// Why `auto` chose a number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Ground {
+    Start,
+    Trial,
+    /// Throughput rose with the threads.
+    Throughput,
+    /// More threads only made each take longer.
+    Latency,
+    /// The source answered 429 or 503.
+    Refused,
+    Errors,
+    Cpu,
+    /// A fixed cap was lowered.
+    Cap,
+}
+
+impl Ground {
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Start => "started",
+            Self::Trial => "trying another number",
+            Self::Throughput => "more threads are faster",
+            Self::Latency => "more threads only add latency",
+            Self::Refused => "the source answered 429 or 503",
+            Self::Errors => "many requests failed",
+            Self::Cpu => "the CPU is saturated",
+            Self::Cap => "a fixed cap was lowered",
+        }
+    }
+}
+
+/// How fast a pipeline's recent runs were with one Thread Count.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Speed {
+    pub threads: crate::Threads,
+    pub runs: u32,
+    /// The median.
+    pub rows_per_second: f64,
+}
