@@ -1,6 +1,6 @@
 //! Finds the slowdown under which each element did the same work in each of its runs.
 
-use heddle_model::Slowdown;
+use heddle_model::{Curve, Slowdown};
 
 /// The seconds that an attempt spent under each load.
 pub(super) type Exposure = Vec<(u32, f64)>;
@@ -11,27 +11,28 @@ const EXPLAINS: f64 = 0.3;
 const MATERIAL: f64 = 1.1;
 /// Times are known only to the millisecond, so a closer fit is no better.
 const EXACT: f64 = 1e-6;
+/// A curve that is less likely than this, beside the likeliest, is left out.
+const PLAUSIBLE: f64 = 0.05;
 
-fn shape(knee: f64, contention: f64, coherency: f64) -> Slowdown {
-    Slowdown { knee, contention, coherency, ..Slowdown::default() }
+fn shape(knee: f64, contention: f64, coherency: f64) -> Curve {
+    Curve { weight: 0.0, knee, contention, coherency }
 }
 
 /// `elements` has the attempts of each element. Without evidence of a slowdown there is none.
 pub(super) fn fit(elements: &[Vec<Exposure>]) -> Slowdown {
-    let flat = shape(1.0, 0.0, 0.0);
     let peak = elements.iter().flatten().flatten().map(|(load, _)| *load).max().unwrap_or(1);
     let freedom = elements.iter().map(|attempts| attempts.len() - 1).sum::<usize>() as f64;
-    let unexplained = misfit(elements, peak, &flat);
+    let unexplained = misfit(elements, peak, &Curve::default());
     if peak < 2 || freedom < 2.0 || unexplained <= 2.0 * EXACT {
-        return flat;
+        return Slowdown::default();
     }
     // Each parameter goes from 0 to 1.
     let (knee, strength) = (|at: f64| f64::from(peak).powf(at), |at: f64| 2.0 * at.powi(3));
-    let best_of = |shape: &dyn Fn(f64) -> Slowdown| {
+    let best_of = |shape: &dyn Fn(f64) -> Curve| {
         let (at, misfit) = lowest(|at| misfit(elements, peak, &shape(at)));
         (shape(at), misfit)
     };
-    let best_of_two = |shape: &dyn Fn(f64, f64) -> Slowdown| {
+    let best_of_two = |shape: &dyn Fn(f64, f64) -> Curve| {
         let (first, _) = lowest(|first| best_of(&|second| shape(first, second)).1);
         best_of(&|second| shape(first, second))
     };
@@ -45,20 +46,26 @@ pub(super) fn fit(elements: &[Vec<Exposure>]) -> Slowdown {
         // Workers that get less done the more waits for them.
         (2.0, best_of_two(&|at, second| shape(knee(at), 1.0 / knee(at), strength(second) / knee(at).powi(2)))),
     ];
-    // The Bayesian information criterion.
-    let score = |parameters: f64, misfit: f64| freedom * misfit.ln() + parameters * freedom.max(8.0).ln();
-    let scored = candidates.map(|(parameters, (slowdown, misfit))| (score(parameters, misfit), slowdown, misfit));
-    let best = scored.into_iter().min_by(|a, b| a.0.total_cmp(&b.0));
-    let convinces = |(own, slowdown, misfit): &(f64, Slowdown, f64)| {
-        *own < score(0.0, unexplained) && *misfit < (1.0 - EXPLAINS) * unexplained && slowdown.factor(peak) >= MATERIAL
-    };
-    best.filter(convinces).map_or(flat, |(_, slowdown, _)| slowdown)
+    // Akaike's information criterion.
+    let score = |parameters: f64, misfit: f64| freedom * misfit.ln() + 2.0 * parameters;
+    let (best, least) = candidates.iter().fold((f64::MAX, f64::MAX), |(best, least), (parameters, (_, misfit))| {
+        (score(*parameters, *misfit).min(best), misfit.min(least))
+    });
+    let likelihood = |own: f64| Some(((best - own) / 2.0).exp()).filter(|likelihood| *likelihood >= PLAUSIBLE);
+    let mut curves = candidates.map(|(parameters, (curve, misfit))| {
+        likelihood(score(parameters, misfit)).map_or_else(Curve::default, |weight| Curve { weight, ..curve })
+    });
+    let all: f64 = curves.iter().map(|curve| curve.weight).sum();
+    curves.iter_mut().for_each(|curve| curve.weight /= all);
+    let slowdown = Slowdown { curves, ..Slowdown::default() };
+    let convinces = likelihood(score(0.0, unexplained)).is_none() && least < (1.0 - EXPLAINS) * unexplained;
+    if convinces && slowdown.factor(peak) >= MATERIAL { slowdown } else { Slowdown::default() }
 }
 
 /// How far the attempts of each element differ in their work. It is the Poisson deviance, under which the sums of the
 /// runs agree, and those decide a run's length.
-fn misfit(elements: &[Vec<Exposure>], peak: u32, slowdown: &Slowdown) -> f64 {
-    let speeds: Vec<f64> = (0..=peak).map(|load| 1.0 / slowdown.factor(load)).collect();
+fn misfit(elements: &[Vec<Exposure>], peak: u32, curve: &Curve) -> f64 {
+    let speeds: Vec<f64> = (0..=peak).map(|load| 1.0 / curve.factor(load.into())).collect();
     let (mut deviance, mut all) = (0.0, 0.0);
     for attempts in elements {
         let mut sum = 0.0;

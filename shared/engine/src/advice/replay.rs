@@ -11,9 +11,6 @@ use heddle_model::{Span, Time};
 use super::{Limits, Pace, Service, WhatIf};
 use crate::rate::Rates;
 
-/// A mean load that is this many times beyond those of all runs has not been tried.
-const BEYOND: f64 = 1.2;
-
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prediction {
     pub length: Span,
@@ -71,8 +68,7 @@ impl WhatIf {
         let is_untried = |source: &usize| {
             let (first, second) = replay.uses[*source].sums;
             let load = (second / first).max(1.0);
-            let tried = self.sources[*source].slowdown;
-            tried.is_none_or(|tried| load > tried.most_load * BEYOND || load * BEYOND < tried.least_load)
+            self.sources[*source].slowdown.is_none_or(|slowdown| !slowdown.knows(load))
         };
         let extrapolated = self.origins().filter(is_untried).map(|source| self.sources[source].name.clone()).collect();
         Prediction { length: replay.now - Time(0), extrapolated }

@@ -10,7 +10,9 @@ const GRAINS: f64 = 1_024.0;
 
 /// Work that all advances at one speed.
 struct Lane {
-    slowdown: Slowdown,
+    slowdown: Option<Slowdown>,
+    /// By how many pieces there are, as far as that has come.
+    factors: Vec<f64>,
     /// The work that a piece would have done by now if it had been here from the start.
     done: f64,
     /// Each piece by the `done` at which it ends, then by when it came.
@@ -19,7 +21,7 @@ struct Lane {
 
 impl Lane {
     fn factor(&self) -> f64 {
-        self.slowdown.factor(self.pieces.len() as u32)
+        if self.slowdown.is_some() { self.factors[self.pieces.len()] } else { 1.0 }
     }
 
     /// Milliseconds until the first piece ends.
@@ -39,11 +41,11 @@ pub(crate) struct Service {
 
 impl Service {
     pub fn new(sources: impl Iterator<Item = Option<Slowdown>>, now: Time) -> Self {
-        let lane = |slowdown| Lane { slowdown, done: 0.0, pieces: BinaryHeap::new() };
-        let mut lanes = vec![lane(Slowdown::default())];
+        let lane = |slowdown| Lane { slowdown, factors: vec![1.0], done: 0.0, pieces: BinaryHeap::new() };
+        let mut lanes = vec![lane(None)];
         let place = |slowdown: Option<Slowdown>| match slowdown.filter(|slowdown| !slowdown.is_flat()) {
             Some(slowdown) => {
-                lanes.push(lane(slowdown));
+                lanes.push(lane(Some(slowdown)));
                 lanes.len() - 1
             }
             None => 0,
@@ -56,6 +58,11 @@ impl Service {
     pub fn start(&mut self, source: usize, piece: usize, work: f64) {
         let lane = &mut self.lanes[self.lane_of[source]];
         lane.pieces.push(Reverse((((lane.done + work) * GRAINS) as u64, self.started, piece as u32)));
+        if let Some(slowdown) = &lane.slowdown
+            && lane.factors.len() == lane.pieces.len()
+        {
+            lane.factors.push(slowdown.factor(lane.pieces.len() as u32));
+        }
         self.started += 1;
     }
 

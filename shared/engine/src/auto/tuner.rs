@@ -75,6 +75,8 @@ pub struct Tuner {
     ceiling: Option<(u32, f64)>,
     /// Attempts, and those of them that failed.
     tally: (u32, u32),
+    /// When errors last lowered the limit.
+    cut_at: f64,
     is_saturated: bool,
     decision: Option<Decision>,
 }
@@ -100,6 +102,7 @@ impl Tuner {
             burst: None,
             ceiling: None,
             tally: (0, 0),
+            cut_at: f64::MIN,
             is_saturated: false,
             decision: Some(Decision {
                 time: Time(0),
@@ -158,6 +161,7 @@ impl Tuner {
 
     /// An attempt has failed, in a way that load may have caused.
     pub fn failed(&mut self, now: f64) {
+        self.window.failures += f64::from(self.stale == 0 || self.limit > self.settled);
         self.count_attempt(true, now);
     }
 
@@ -201,14 +205,18 @@ impl Tuner {
     }
 
     fn count_attempt(&mut self, has_failed: bool, now: f64) {
+        // Those that met the limit before a cut are still being retried.
+        if now < self.cut_at + PATIENCE / 3.0 {
+            return;
+        }
         let (attempts, failures) = (self.tally.0 + 1, self.tally.1 + u32::from(has_failed));
         let full = self.limit.max(20) * 2;
         self.tally = if attempts < full { (attempts, failures) } else { (0, 0) };
         if f64::from(failures) > FAILING * f64::from(full) {
             let fewer = if self.limit > self.settled { self.settled } else { (self.limit * 3 / 4).max(1) };
             self.settle(fewer, Ground::Errors, now);
-            self.ways[UP] = Way { step: SMALLEST_STEP, not_before: now + 2.0 * PATIENCE, has_succeeded: false };
-            (self.tally, self.is_climbing) = ((0, 0), false);
+            self.ways[UP] = Way { step: SMALLEST_STEP, not_before: now + PATIENCE, has_succeeded: false };
+            (self.tally, self.cut_at, self.is_climbing) = ((0, 0), now, false);
         }
     }
 
@@ -265,13 +273,16 @@ impl Tuner {
         // What the higher of the two numbers gains over the lower.
         let (gain, step, error) = (faster * step.signum(), step.abs(), window.error_against(&self.baseline));
         let enough = step * if self.is_saturated { WORTHWHILE_WHEN_SATURATED } else { WORTHWHILE };
-        let is_clear = (gain - enough).abs() > 3.0 * error;
+        let (higher, lower) = if way == UP { (&window, &self.baseline) } else { (&self.baseline, &window) };
+        let higher_fails = higher.fails_more_than(lower);
+        let is_clear = higher_fails || (gain - enough).abs() > 3.0 * error;
         if !is_clear && error > self.error_allowed(step) && window.length(self.limit) < PATIENCE {
             return;
         }
-        let higher_wins = gain > (enough + 2.0 * error).min(step / 2.0);
+        let higher_wins = !higher_fails && gain > (enough + 2.0 * error).min(step / 2.0);
         let cause = match (higher_wins, self.is_saturated) {
             (true, _) => Ground::Throughput,
+            _ if higher_fails => Ground::Errors,
             (false, true) => Ground::Cpu,
             (false, false) => Ground::Latency,
         };
@@ -287,7 +298,7 @@ impl Tuner {
         }
         let took = now - self.changed_at;
         if own.step <= SMALLEST_STEP || self.limit.abs_diff(self.settled) == 1 {
-            let cost = took * (1.0 - faster.exp()).max(0.0);
+            let cost = took * if higher_fails { 1.0 } else { (1.0 - faster.exp()).max(0.0) };
             own.not_before = now + (cost / BUDGET).max(8.0 * took).min(LONGEST_WAIT.max(4.0 * took));
         }
         (own.step, own.has_succeeded) = ((own.step.min(step) / 2.0).max(SMALLEST_STEP), false);

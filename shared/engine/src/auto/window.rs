@@ -4,6 +4,8 @@
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Window {
     pub count: f64,
+    /// Attempts that failed.
+    pub failures: f64,
     seconds: f64,
     size: f64,
     /// The sums of seconds², seconds × size, and size².
@@ -13,12 +15,13 @@ pub(super) struct Window {
 impl Window {
     pub fn add(&mut self, seconds: f64, size: f64) {
         let squares = [seconds * seconds, seconds * size, size * size];
-        self.merge(&Self { count: 1.0, seconds, size, squares }, 1.0);
+        self.merge(&Self { count: 1.0, failures: 0.0, seconds, size, squares }, 1.0);
     }
 
     /// Adds later work, beside which its own counts only with the weight `kept`.
     pub fn merge(&mut self, later: &Self, kept: f64) {
         self.count = self.count * kept + later.count;
+        self.failures = self.failures * kept + later.failures;
         self.seconds = self.seconds * kept + later.seconds;
         self.size = self.size * kept + later.size;
         self.squares = [0, 1, 2].map(|nth| self.squares[nth] * kept + later.squares[nth]);
@@ -43,6 +46,12 @@ impl Window {
         let ([seconds, both, size], latency) = (self.squares, self.latency());
         let scatter = (seconds - 2.0 * latency * both + latency * latency * size).max(0.0);
         self.mean_seconds().map_or(0.0, |mean| (scatter / (self.count - 1.0).max(1.0)).sqrt() / mean)
+    }
+
+    /// Whether its share of the failures of both is more than chance would give it.
+    pub fn fails_more_than(&self, other: &Self) -> bool {
+        let (share, failures) = (self.count / (self.count + other.count), self.failures + other.failures);
+        self.failures >= 3.0 && self.failures - share * failures > 2.5 * (failures * share * (1.0 - share)).sqrt()
     }
 
     /// The standard error of the logarithm of the ratio of two latencies. A queue hides the spread of the work in it,

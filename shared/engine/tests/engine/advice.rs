@@ -50,7 +50,7 @@ fn a_suggestion_respects_max_threads_and_says_when_it_extrapolates() {
 
 fn collapsing() -> History {
     let run = |id, threads| observe(id, &Vec::from_iter((0..48).map(|nth| 200.0 - f64::from(nth))), threads, |load| (load / 4.0).max(1.0).powi(2));
-    learn(&[run(1, 2), run(2, 12)].concat())
+    learn(&[run(1, 2), run(2, 12), run(3, 5)].concat())
 }
 
 #[test]

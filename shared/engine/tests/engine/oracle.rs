@@ -151,7 +151,7 @@ impl Oracle {
         if max.is_some_and(|max| of_run().count() as u32 >= max.get()) {
             Some("max concurrent threads")
         } else if of_run().filter(|held| held.origin == *origin).count() as u32
-            >= config.threads_per_trigger(origin).unwrap_or(1)
+            >= config.threads_per_trigger(origin).map_or(1, |threads| threads.most())
         {
             Some("threads per trigger")
         } else if (config.threads_needed(pipeline).iter())

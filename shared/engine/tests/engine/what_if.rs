@@ -30,7 +30,8 @@ fn random_trigger(rng: &mut Rng) -> (Config, History) {
             "max_threads": blank_or(rng, sharing, 2..5),
             "rate_limit": blank_or(rng, sharing / 2.0, 1..4).map(|requests| format!("{requests}/s")),
         });
-        let slowdown = Slowdown { knee: 1.5, contention: rng.f64(), coherency: 0.05, ..Slowdown::default() };
+        let curve = Curve { weight: 0.25, knee: 1.5, contention: rng.f64(), coherency: 0.05 };
+        let slowdown = Slowdown { curves: [curve; 4], ..Slowdown::default() };
         history.sources.extend(rng.bool().then(|| (format!("s{source}"), slowdown)));
     }
     for nth in 0..40 {
@@ -119,9 +120,13 @@ fn on_skewed_work_the_order_comes_within_five_per_cent_of_the_lower_bound() {
 
 /// A run of this work on one source whose requests all slow down together, a millisecond at a time.
 pub fn observe(run: i64, work: &[f64], threads: usize, factor: impl Fn(f64) -> f64) -> Vec<Observed> {
-    let (mut waiting, mut running, mut observed) = (work.iter().enumerate(), Vec::new(), Vec::new());
+    observe_in_order(run, work.iter().copied().enumerate().collect(), threads, factor)
+}
+
+fn observe_in_order(run: i64, work: Vec<(usize, f64)>, threads: usize, factor: impl Fn(f64) -> f64) -> Vec<Observed> {
+    let (mut waiting, mut running, mut observed) = (work.into_iter(), Vec::new(), Vec::new());
     for now in 0.. {
-        running.extend(waiting.by_ref().take(threads - running.len()).map(|(nth, work)| (nth, Time(now), *work)));
+        running.extend(waiting.by_ref().take(threads - running.len()).map(|(nth, work)| (nth, Time(now), work)));
         if running.is_empty() {
             break;
         }
@@ -143,38 +148,56 @@ pub fn one_source(elements: usize, threads: usize) -> Value {
     tables(json!({}), &[("s", json!({"threads_per_trigger": threads}), &names.join(" "))])
 }
 
-/// The worst error at untried limits, given noisy runs at 2 and at 8 threads.
-fn worst_error(factor: fn(f64) -> f64, seed: u64) -> f64 {
+/// The error at each of some untried limits, and whether it is called extrapolated, given runs at 12 and at 2 threads.
+fn errors(factor: fn(f64) -> f64, noise: f64, seed: u64) -> [(f64, bool); 5] {
     let mut rng = Rng::with_seed(seed);
-    let mut work: Vec<f64> = (0..48).map(|_| 200.0 * (0.4 * normal(&mut rng)).exp()).collect();
-    work.sort_by(|a, b| b.total_cmp(a));
+    let work: Vec<f64> = (0..48).map(|_| 200.0 * (0.4 * normal(&mut rng)).exp()).collect();
     let mut run = |id, threads| {
-        let noisy: Vec<f64> = work.iter().map(|work| work * (1.0 + 0.02 * normal(&mut rng))).collect();
-        observe(id, &noisy, threads, factor)
+        let mut noisy: Vec<_> = work.iter().map(|work| work * (1.0 + noise * normal(&mut rng))).enumerate().collect();
+        // Only the first run has no history to be ordered by.
+        if id > 1 {
+            noisy.sort_by(|a, b| work[b.0].total_cmp(&work[a.0]));
+        }
+        observe_in_order(id, noisy, threads, factor)
     };
-    let history = learn(&[run(1, 2), run(2, 8)].concat());
-    let error = |threads: usize| {
+    let history = learn(&[run(1, 12), run(2, 2)].concat());
+    [1, 4, 6, 8, 16].map(|threads| {
         let actual = run(3, threads).iter().map(|one| (one.started_at + one.length).0).max().unwrap();
-        let predicted = forecast(&config(&one_source(48, threads)), "t", &history).unwrap().length;
-        (predicted.0 as f64 / actual as f64 - 1.0).abs()
-    };
-    [1, 4, 6, 12].map(error).into_iter().fold(0.0, f64::max)
+        let config = config(&one_source(48, threads));
+        let model = WhatIf::new(&config, "t", &history).unwrap();
+        let predicted = model.predict(&model.limits(&config));
+        ((predicted.length.0 as f64 / actual as f64 - 1.0).abs(), !predicted.extrapolated.is_empty())
+    })
 }
+
+type Factor = fn(f64) -> f64;
+
+/// Each with the error that is allowed.
+const SERVICES: [(&str, Factor, f64); 5] = [
+    ("no slowdown", |_| 1.0, 0.05),
+    ("four cores", |load| (load / 4.0).max(1.0), 0.15),
+    ("contention", |load| 1.0 + 0.15 * (load - 1.0), 0.15),
+    ("coherency", |load| 1.0 + 0.05 * (load - 1.0) + 0.03 * load * (load - 1.0), 0.15),
+    ("collapse", |load| (load / 4.0).max(1.0).powi(2), 0.15),
+];
 
 #[test]
 fn runs_at_two_settings_predict_others() {
-    let services: [(&str, fn(f64) -> f64, f64); 5] = [
-        ("no slowdown", |_| 1.0, 0.05),
-        ("four cores", |load| (load / 4.0).max(1.0), 0.15),
-        ("contention", |load| 1.0 + 0.15 * (load - 1.0), 0.15),
-        ("coherency", |load| 1.0 + 0.05 * (load - 1.0) + 0.03 * load * (load - 1.0), 0.15),
-        ("collapse", |load| (load / 4.0).max(1.0).powi(2), 0.15),
-    ];
-    let errors = services.map(|(name, factor, allowed)| {
-        (name, seeds(0..3).map(|seed| worst_error(factor, seed)).fold(0.0, f64::max), allowed)
+    let worst = SERVICES.map(|(name, factor, allowed)| {
+        let errors = seeds(0..3).flat_map(|seed| errors(factor, 0.01, seed));
+        (name, errors.map(|(error, _)| error).fold(0.0, f64::max), allowed)
     });
-    println!("{errors:.3?}");
-    assert!(errors.iter().all(|(_, error, allowed)| error < allowed), "{errors:?}");
+    println!("{worst:.3?}");
+    assert!(worst.iter().all(|(_, error, allowed)| error < allowed), "{worst:?}");
+}
+
+#[test]
+fn where_noise_leaves_the_curve_in_doubt_a_prediction_says_that_it_extrapolates() {
+    let all = SERVICES.iter().flat_map(|(_, factor, _)| seeds(0..3).flat_map(|seed| errors(*factor, 0.1, seed)));
+    let (doubted, trusted): (Vec<_>, Vec<_>) = all.partition(|(_, is_extrapolated)| *is_extrapolated);
+    let wrong = |errors: &[(f64, bool)]| errors.iter().filter(|(error, _)| *error > 0.15).count();
+    println!("wrong: {} of {} doubted, {} of {} others", wrong(&doubted), doubted.len(), wrong(&trusted), trusted.len());
+    assert!(wrong(&doubted) > 0 && trusted.len() >= 9 && 10 * wrong(&trusted) <= trusted.len());
 }
 
 #[test]

@@ -20,28 +20,51 @@ pub struct History {
     pub tuned: BTreeMap<String, u32>,
 }
 
-/// How a source slows down under load: the Universal Scalability Law, from a knee on.
+/// How a source slows down under load. Runs at two settings can fit several curves, so this is their weighted mean.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Slowdown {
+    pub curves: [Curve; 4],
+    /// The lowest and the highest mean load of a run.
+    pub least_load: f64,
+    pub most_load: f64,
+}
+
+/// The Universal Scalability Law, from a knee on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Curve {
+    /// They add up to 1, or are all 0 for a source that does not slow down.
+    pub weight: f64,
     /// Up to this many elements at once, none is slower.
     pub knee: f64,
     pub contention: f64,
     pub coherency: f64,
-    /// The lowest and the highest mean load of a run. Outside them a prediction is extrapolated.
-    pub least_load: f64,
-    pub most_load: f64,
+}
+
+impl Curve {
+    pub fn factor(&self, load: f64) -> f64 {
+        1.0 + (load - self.knee).max(0.0) * (self.contention + self.coherency * load)
+    }
 }
 
 impl Slowdown {
     /// How many times longer an element takes while so many read the source.
     pub fn factor(&self, load: u32) -> f64 {
-        let load = f64::from(load);
-        1.0 + (load - self.knee).max(0.0) * (self.contention + self.coherency * load)
+        self.curves.iter().fold(1.0, |sum, curve| sum + curve.weight * (curve.factor(load.into()) - 1.0))
     }
 
     pub fn is_flat(&self) -> bool {
-        self.contention == 0.0 && self.coherency == 0.0
+        self.curves.iter().all(|curve| curve.weight == 0.0)
+    }
+
+    /// Whether a mean load lies among those of the runs, and where the curves that fit them agree.
+    pub fn knows(&self, load: f64) -> bool {
+        const MARGIN: f64 = 1.15;
+        let fitting = self.curves.iter().filter(|curve| curve.weight > 0.0);
+        let relative = fitting.map(|curve| curve.factor(load) / curve.factor(self.most_load));
+        let (least, most) = relative.fold((f64::MAX, 0.0), |(least, most), one| (one.min(least), one.max(most)));
+        load <= self.most_load * MARGIN && load * MARGIN >= self.least_load && most <= least * MARGIN
     }
 }
 
