@@ -45,8 +45,8 @@ impl Database {
     pub async fn read(&self, query: Query, output: Output) -> Result<()> {
         match self {
             Self::Sqlite(file) => file.read(query, output).await,
-            Self::Postgres(server) => server.read(query, output).await,
-            Self::Mysql(server) => server.read(query, output).await,
+            Self::Postgres(server) => Box::pin(server.read(query, output)).await,
+            Self::Mysql(server) => Box::pin(server.read(query, output)).await,
         }
     }
 
@@ -55,8 +55,8 @@ impl Database {
         let place = format!("table `{}`", load.table);
         match self {
             Self::Sqlite(file) => file.load(Arc::new(load), context).await,
-            Self::Postgres(server) => server.load(Arc::new(load), context).await,
-            Self::Mysql(server) => server.load(Arc::new(load), context).await,
+            Self::Postgres(server) => Box::pin(server.load(Arc::new(load), context)).await,
+            Self::Mysql(server) => Box::pin(server.load(Arc::new(load), context)).await,
         }
         .map_err(|error| error.within(place))
     }

@@ -136,7 +136,7 @@ impl<C: Backend> Server<C> {
 
     async fn connect(&self) -> Result<C> {
         let (place, connecting) = C::open(&self.url)?;
-        match timeout(CONNECT_TIMEOUT, connecting).await {
+        match timeout(CONNECT_TIMEOUT, Box::pin(connecting)).await {
             Ok(Ok(connection)) => Ok(connection),
             // A refused certificate, which no retry mends.
             Ok(Err(sqlx::Error::Io(error))) if error.kind() == std::io::ErrorKind::InvalidData => {

@@ -78,7 +78,7 @@ impl Runner {
         }
         match job.pipeline.is_endless() && !job.only_failed_rows {
             true => Box::pin(self.in_rounds(job, host, context)).await,
-            false => self.attempt(job, None, host, context).await,
+            false => Box::pin(self.attempt(job, None, host, context)).await,
         }
     }
 
@@ -107,7 +107,7 @@ impl Attempt<'_> {
         let Self { runner, job, journal, context, .. } = self;
         let thread = self.first_thread().await?;
         *lock(&self.thread) = Some(thread);
-        let bookmark = runner.bookmark(job, context).await?;
+        let bookmark = Box::pin(runner.bookmark(job, context)).await?;
         if let Some(saved) = bookmark.as_ref().and_then(|bookmark| bookmark.saved.as_ref())
             && job.cursor.as_ref().is_some_and(|given| given.memo != saved.memo)
         {
@@ -123,7 +123,7 @@ impl Attempt<'_> {
             });
             return Ok(());
         }
-        let mut start = self.start(bookmark.clone()).await?;
+        let mut start = Box::pin(self.start(bookmark.clone())).await?;
         let end = start.cursor.end.take();
         if job.is_http(job.pipeline.to.source()) {
             if !start.rows.is_shapeless() {
@@ -164,7 +164,7 @@ impl Attempt<'_> {
     async fn with_patience<T, F: Future<Output = Result<T>>>(&self, work: impl Fn() -> F) -> Result<T> {
         let attempt = || async {
             let thread = self.first_thread().await?;
-            let answer = work().await?;
+            let answer = Box::pin(work()).await?;
             *lock(&self.thread) = Some(thread);
             Ok::<_, Setback>(answer)
         };

@@ -94,11 +94,11 @@ impl Lookup {
         match &self.target {
             Target::Http { api, path, pointer } => {
                 let path = path.render(Subject::Row(record)).map_err(|fault| fault.within("`path`"))?;
-                self.cached(&path, self.get(api, &path, pointer, context)).await
+                self.cached(&path, Box::pin(self.get(api, &path, pointer, context))).await
             }
             Target::Sql(sql) => {
                 let cells = sql.columns.iter().map(|(_, slot)| slot.cell(record)).collect::<Result<Vec<_>, _>>()?;
-                self.cached(&cells, self.query(sql, &cells, context)).await
+                self.cached(&cells, Box::pin(self.query(sql, &cells, context))).await
             }
         }
     }
