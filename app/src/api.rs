@@ -2,7 +2,7 @@
 
 use gloo_net::http::{Request, RequestBuilder, Response};
 use heddle_model::{
-    Chart, ConnectionTest, Element, FailedRow, History, Kind, LogLine, Login, Page, PipelineState, Preview,
+    Chart, CollectorSample, ConnectionTest, Element, FailedRow, History, IssuedToken, JobStatus, Kind, Offset, LogLine, Login, Page, PipelineState, Preview,
     ProblemDocument, RerunRequest, Rows, Run, RunId, RunRequest, ScheduleDraft, SchedulePreview, Session, Setup, Stop,
     Table, VersionedConfig,
 };
@@ -60,6 +60,14 @@ async fn post<T: DeserializeOwned>(route: &str, body: &impl Serialize) -> Reply<
     read(send(Request::post(&url(route)).json(body)).await?).await
 }
 
+async fn post_nothing<T: DeserializeOwned>(route: &str) -> Reply<T> {
+    read(send(Request::post(&url(route)).build()).await?).await
+}
+
+async fn remove(route: &str) -> Reply<()> {
+    send(Request::delete(&url(route)).build()).await.map(drop)
+}
+
 fn if_version(request: RequestBuilder, version: Option<i64>) -> RequestBuilder {
     match version {
         Some(version) => request.header("If-Match", &format!("\"{version}\"")),
@@ -76,7 +84,7 @@ pub async fn sign_in(login: Login) -> Reply<Session> {
 }
 
 pub async fn sign_out() -> Reply<()> {
-    send(Request::delete(&url("session")).build()).await.map(drop)
+    remove("session").await
 }
 
 pub async fn set_up(setup: Setup) -> Reply<Session> {
@@ -104,7 +112,7 @@ pub async fn save(kind: Kind, name: String, object: Value, version: Option<i64>)
 }
 
 pub async fn delete(kind: Kind, name: String) -> Reply<()> {
-    send(Request::delete(&url(&object_route(kind, &name))).build()).await.map(drop)
+    remove(&object_route(kind, &name)).await
 }
 
 pub async fn preview_schedule(draft: ScheduleDraft) -> Reply<SchedulePreview> {
@@ -140,7 +148,7 @@ pub async fn stop_run(id: RunId, stop: Stop) -> Reply<Run> {
         Stop::Abort => "abort",
         Stop::Cancel => "cancel",
     };
-    read(send(Request::post(&url(&format!("runs/{id}/{action}"))).build()).await?).await
+    post_nothing(&format!("runs/{id}/{action}")).await
 }
 
 pub async fn rerun(id: RunId, request: RerunRequest) -> Reply<Run> {
@@ -175,7 +183,7 @@ pub async fn set_cursor(pipeline: String, cursor: String) -> Reply<()> {
 }
 
 pub async fn reset_cursor(pipeline: String) -> Reply<()> {
-    send(Request::delete(&url(&state_route(&pipeline))).build()).await.map(drop)
+    remove(&state_route(&pipeline)).await
 }
 
 pub async fn history(trigger: String) -> Reply<History> {
@@ -199,7 +207,7 @@ pub async fn rows(table: String, filter: Filter) -> Reply<Rows> {
 }
 
 pub async fn drop_table(table: String) -> Reply<()> {
-    send(Request::delete(&url(&format!("warehouse/tables/{}", encode(&table)))).build()).await.map(drop)
+    remove(&format!("warehouse/tables/{}", encode(&table))).await
 }
 
 pub async fn chart(table: String) -> Reply<Chart> {
@@ -209,4 +217,28 @@ pub async fn chart(table: String) -> Reply<Chart> {
 pub fn download_url(table: &str, format: &str, mut filter: Filter) -> String {
     filter.push(("format", format.to_owned()));
     url(&with_query(&format!("warehouse/tables/{}/download", encode(table)), &filter))
+}
+
+pub async fn issue_token(kind: Kind, name: String) -> Reply<IssuedToken> {
+    post_nothing(&format!("{}/token", object_route(kind, &name))).await
+}
+
+pub async fn revoke_token(kind: Kind, name: String) -> Reply<()> {
+    remove(&format!("{}/token", object_route(kind, &name))).await
+}
+
+pub async fn collector_history(name: String) -> Reply<Vec<CollectorSample>> {
+    get(&format!("collectors/{}/history", encode(&name))).await
+}
+
+pub async fn order_job(name: String, order: &'static str) -> Reply<JobStatus> {
+    post_nothing(&format!("jobs/{}/{order}", encode(&name))).await
+}
+
+pub async fn offsets(job: String, filter: Filter) -> Reply<Page<Offset>> {
+    get(&with_query(&format!("jobs/{}/offsets", encode(&job)), &filter)).await
+}
+
+pub async fn reset_offsets(job: String) -> Reply<()> {
+    remove(&format!("jobs/{}/offsets", encode(&job))).await
 }

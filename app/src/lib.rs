@@ -7,6 +7,7 @@ mod format;
 mod live;
 mod navigation;
 mod pages;
+mod palette;
 mod session;
 mod shell;
 mod timing;

@@ -15,10 +15,26 @@ use web_sys::{Element, HtmlAnchorElement, UrlSearchParams};
 /// Stands in an editor's address for the name of an object that is yet to be created. No name holds a `~`.
 pub const NEW: &str = "~new";
 
+/// The groups of the menu, each with the addresses and the names of its pages.
+pub const MENU: &[(&str, &[(&str, &str)])] = &[
+    ("", &[("", "Overview"), ("runs", "Runs")]),
+    (
+        "Collect",
+        &[("triggers", "Triggers"), ("sources", "Data Sources"), ("pipelines", "Pipelines"), ("warehouse", "Warehouse")],
+    ),
+    ("Execute", &[("jobs", "Jobs"), ("collectors", "Edge Data Collectors")]),
+    ("Admin", &[("settings", "Settings")]),
+];
+
 /// The path under which the app is served, with a slash at both ends.
 pub fn base_path() -> String {
     let base = document().base_uri().ok().flatten().and_then(|base| web_sys::Url::new(&base).ok());
     base.map_or_else(|| "/".to_owned(), |base| base.pathname())
+}
+
+/// The URL by which this browser knows the server, without a slash at the end.
+pub fn server_url() -> String {
+    format!("{}{}", location().origin().unwrap_or_default(), base_path().trim_end_matches('/'))
 }
 
 pub fn encode(text: &str) -> String {
@@ -81,6 +97,12 @@ impl Navigator {
         self.open(href, true, true);
     }
 
+    /// To another part of the same page, which keeps its search and stays where it is scrolled to.
+    pub fn shift(self, href: &str) {
+        let search = self.search.get_untracked();
+        self.open(&format!("{href}{}{search}", if search.is_empty() { "" } else { "?" }), false, false);
+    }
+
     fn open(self, href: &str, replace: bool, scroll: bool) {
         let options = NavigateOptions { resolve: false, replace, scroll, ..NavigateOptions::default() };
         self.navigate.run((format!("{}{href}", base_path()), options));
@@ -136,6 +158,11 @@ impl Query {
     /// Changes what is listed, and so goes back to the first page.
     pub fn filter(self, key: &'static str, value: &str) {
         self.set(&[(key, value), ("page", "")]);
+    }
+
+    /// The `limit` and `offset` of the current page, for a list that the server pages.
+    pub fn paging(self, page_rows: u64) -> Vec<(&'static str, String)> {
+        vec![("limit", page_rows.to_string()), ("offset", (self.page() * page_rows).to_string())]
     }
 
     /// Counted from 0.

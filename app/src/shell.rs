@@ -1,6 +1,5 @@
 //! The frame around the pages: the door, the menu and the routes.
 
-use heddle_model::Kind;
 use leptos::html::Main;
 use leptos::prelude::*;
 use leptos_router::components::{FlatRoutes, Route, Router};
@@ -10,8 +9,9 @@ use leptos_router::path;
 use crate::api;
 use crate::components::{Failure, Loading, Logo, Missing, Prompts, Task, fetch, keyed};
 use crate::live::{Connection, Live};
-use crate::navigation::{LeaveGuard, Navigator, base_path};
-use crate::pages::{door, overview, pipelines, runs, settings, sources, triggers, warehouse};
+use crate::navigation::{LeaveGuard, MENU, Navigator, base_path};
+use crate::palette::Palette;
+use crate::pages::{collectors, door, jobs, overview, pipelines, runs, settings, sources, triggers, warehouse};
 use crate::session::{self, Access};
 
 #[component]
@@ -109,6 +109,9 @@ fn Pages() -> impl IntoView {
             <Route path=path!("/pipelines/:name") view=|| named(pipelines::pipeline_page)/>
             <Route path=path!("/warehouse") view=warehouse::WarehousePage/>
             <Route path=path!("/warehouse/:name") view=|| named(warehouse::table_page)/>
+            <Route path=path!("/jobs") view=jobs::JobsPage/>
+            <Route path=path!("/jobs/:name") view=|| named(jobs::job_page)/>
+            <Route path=path!("/collectors/:name?") view=collectors::CollectorsPage/>
             <Route path=path!("/settings") view=settings::SettingsPage/>
         </FlatRoutes>
     }
@@ -122,6 +125,10 @@ fn Menu(skip: Callback<()>) -> impl IntoView {
         let current = move || (navigator.path().split('/').next() == Some(section)).then_some("page");
         let href = if section.is_empty() { "./" } else { section };
         view! { <a href=href aria-current=current on:click=move |_| unfolded.set(false)>{label}</a> }
+    };
+    let group = move |(title, entries): &(&'static str, &'static [(&'static str, &'static str)])| {
+        let title = (!title.is_empty()).then(|| view! { <p class="menu-group">{*title}</p> });
+        view! { {title}{entries.iter().map(|(section, label)| entry(section, label)).collect_view()} }
     };
     let user = || match session::access() {
         Access::SignedIn(user) => user,
@@ -145,15 +152,8 @@ fn Menu(skip: Callback<()>) -> impl IntoView {
                 >"Menu"</button>
             </div>
             <div class="menu-entries">
-                {entry("", "Overview")}
-                {entry("runs", "Runs")}
-                <p class="menu-group">"Collect"</p>
-                {entry(Kind::Triggers.table(), "Triggers")}
-                {entry(Kind::Sources.table(), "Data Sources")}
-                {entry(Kind::Pipelines.table(), "Pipelines")}
-                {entry("warehouse", "Warehouse")}
-                <p class="menu-group">"Admin"</p>
-                {entry(Kind::Settings.table(), "Settings")}
+                <Palette/>
+                {MENU.iter().map(group).collect_view()}
                 <div class="menu-user">
                     <span>{user}</span>
                     <button class="quiet" on:click=sign_out>"Sign out"</button>

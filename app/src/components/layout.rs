@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use heddle_model::{Kind, Run};
+use heddle_model::{Kind, Run, SYSTEM};
 use leptos::prelude::*;
 
 use crate::navigation::{Navigator, Query, object_href, run_href};
@@ -155,6 +155,9 @@ pub fn move_button(
 }
 
 pub fn link(kind: Kind, name: &str) -> AnyView {
+    if kind == Kind::Sources && name == SYSTEM {
+        return SYSTEM.into_any();
+    }
     let text = if kind == Kind::Settings { "Settings" } else { name };
     view! { <a href=object_href(kind, name)>{text.to_owned()}</a> }.into_any()
 }

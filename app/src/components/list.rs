@@ -70,6 +70,13 @@ impl Column {
     }
 }
 
+/// The one row that is unfolded, and what shows under it.
+#[derive(Clone, Copy)]
+pub struct Details {
+    pub of: Memo<String>,
+    pub view: Callback<String, AnyView>,
+}
+
 fn arrange(mut rows: Vec<String>, columns: &[Column], query: Query) -> Vec<String> {
     let search = query.get("search").trim().to_lowercase();
     if !search.is_empty() {
@@ -97,6 +104,7 @@ pub fn List(
     none: &'static str,
     #[prop(optional)] query: Query,
     #[prop(default = PAGE_ROWS)] page_rows: u64,
+    #[prop(optional)] details: Option<Details>,
 ) -> impl IntoView {
     let columns = StoredValue::new(columns);
     let rows = Memo::new(move |_| rows());
@@ -104,11 +112,17 @@ pub fn List(
     let total = Memo::new(move |_| found.read().len() as u64);
     let shown = move || {
         let page = query.page().min(total.get().saturating_sub(1) / page_rows);
-        found.read().iter().skip((page * page_rows) as usize).take(page_rows as usize).cloned().collect::<Vec<_>>()
+        let mut shown: Vec<String> =
+            found.read().iter().skip((page * page_rows) as usize).take(page_rows as usize).cloned().collect();
+        // An unfolded row stays in sight, whatever the search and the page.
+        let unfolded = details.map(|details| details.of.get()).filter(|name| !shown.contains(name));
+        shown.splice(..0, unfolded.filter(|name| rows.read().contains(name)));
+        shown
     };
+    let shown = Memo::new(move |_| shown());
     let heading = move |column: &Column| match column.key {
         Some(_) => sort_heading(query, column.title.to_owned(), column.class, None),
-        None if column.is_fixed => view! { <th><span class="unseen">{column.title}</span></th> }.into_any(),
+        None if column.class == "action" => view! { <th><span class="unseen">{column.title}</span></th> }.into_any(),
         None => view! { <th class=column.class>{column.title}</th> }.into_any(),
     };
     let row = move |name: String| {
@@ -117,7 +131,17 @@ pub fn List(
             let content = if column.is_fixed { draw(&name) } else { (move || draw(&name)).into_any() };
             view! { <td class=column.class>{content}</td> }
         };
-        view! { <tr>{columns.read_value().iter().map(cell).collect_view()}</tr> }
+        let cells = columns.read_value().iter().map(cell).collect_view();
+        let (name, span) = (StoredValue::new(name), columns.read_value().len());
+        let under = details.map(|Details { of, view }| {
+            let content = move || untrack(|| view.run(name.get_value()));
+            view! {
+                <Show when=move || *of.read() == *name.read_value()>
+                    <tr class="details"><td colspan=span><div>{content()}</div></td></tr>
+                </Show>
+            }
+        });
+        view! { <tr>{cells}</tr>{under} }
     };
     let is_long = move || rows.read().len() > SHORT_LIST || !query.get("search").is_empty();
     let nothing = move || move || empty(if rows.read().is_empty() { none } else { "Nothing matches the search." });
@@ -125,10 +149,10 @@ pub fn List(
         <Show when=is_long>
             <div class="toolbar"><Search query label=format!("Search {}", label.to_lowercase())/></div>
         </Show>
-        <Show when=move || total.get() != 0 fallback=nothing>
+        <Show when=move || !shown.read().is_empty() fallback=nothing>
             <Scroll label>
                 <thead><tr>{move || columns.read_value().iter().map(heading).collect_view()}</tr></thead>
-                <tbody><For each=shown key=String::clone children=row/></tbody>
+                <tbody><For each=move || shown.get() key=String::clone children=row/></tbody>
             </Scroll>
         </Show>
         <Pager query total page_rows/>

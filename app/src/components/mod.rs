@@ -6,6 +6,8 @@ mod list;
 mod prompts;
 mod remote;
 mod status;
+mod token;
+mod trend;
 
 pub use grid::*;
 pub use layout::*;
@@ -13,3 +15,5 @@ pub use list::*;
 pub use prompts::*;
 pub use remote::*;
 pub use status::*;
+pub use token::*;
+pub use trend::*;

@@ -96,7 +96,7 @@ impl Editor {
         let inputs = move || {
             self.object.track();
             self.name.track();
-            self.live.config(|config| config.sources.len() + config.triggers.len() + config.pipelines.len())
+            self.live.config(|config| Kind::ALL.into_iter().map(|kind| config.names(kind).len()).sum::<usize>())
         };
         let check = move |objects: &usize, _: Option<&usize>, _: Option<()>| match *objects {
             ..=CHECKED_AT_ONCE => untrack(|| self.check()),
@@ -189,6 +189,7 @@ impl Editor {
                 self.live.changed(self.kind, &name, Some(&stored));
                 self.prompts.tell(format!("Saved {}.", if name.is_empty() { "the settings" } else { &name }));
                 if self.is_new {
+                    then();
                     return self.navigator.replace(&object_href(self.kind, &name));
                 }
                 // What was typed while the request was under way stays.
@@ -211,6 +212,8 @@ impl Editor {
         let name = self.name.get();
         let consequence = match self.kind {
             Kind::Sources => "Its stored secrets are deleted with it. The data at the source is not touched.",
+            Kind::Collectors => "Its token ends, and it is disconnected. Jobs lose the instances that it runs.",
+            Kind::Jobs => "Its instances stop. The data that they have written stays.",
             _ => "This cannot be undone. The data that it has collected stays.",
         };
         let title = format!("Delete the {} {name}?", self.kind.noun());

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::format::count;
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Entry {
     /// Without the spaces around it.
@@ -13,6 +15,8 @@ pub enum Entry {
     Symbol,
     /// A whole number, perhaps with its thousands marked.
     Number,
+    /// The same, in a field that also takes a word, and so needs the whole keyboard.
+    NumberOrWord,
     /// A list with commas.
     Words,
     /// A list with one item on each line.
@@ -34,7 +38,7 @@ impl Entry {
             Self::Verbatim | Self::Symbol => typed.into(),
             _ if trimmed.is_empty() => Value::Null,
             Self::Text => trimmed.into(),
-            Self::Number => whole_number(trimmed).map_or_else(|| trimmed.into(), Value::from),
+            Self::Number | Self::NumberOrWord => whole_number(trimmed).map_or_else(|| trimmed.into(), Value::from),
             Self::Words => typed.split(',').map(str::trim).filter(|word| !word.is_empty()).collect(),
             Self::Lines => trimmed.lines().collect(),
             Self::Rates => rates(trimmed),
@@ -46,6 +50,7 @@ impl Entry {
             (Self::Scalar, Value::String(text)) if scalar(text.trim()).is_none() => text.clone(),
             (Self::Scalar, _) => value.to_string(),
             (_, Value::Null) => String::new(),
+            (Self::Number, _) if let Some(large @ 100_000..) = value.as_u64() => count(large),
             (Self::Symbol, Value::String(text)) if text.is_empty() || text == "\t" => {
                 if text.is_empty() { "\"\"" } else { "\\t" }.to_owned()
             }

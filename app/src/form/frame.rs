@@ -31,31 +31,54 @@ pub fn EditorFrame(
         event.prevent_default();
         editor.save_and(|| ());
     };
-    let delete = Callback::new(move |()| editor.delete());
-    let is_stored = move || editor.current.read().is_some();
-    // A 412 is explained by the notice of what the other person did.
-    let failure = move || editor.failure.get().filter(|problem| problem.status != 412 || !editor.is_outdated());
     view! {
         <form class="page" novalidate on:submit=save>
             <Header title>
                 {status.run()}
                 <div class="actions">
-                    <Show when=move || editor.unsaved.get()><span class="soft">"Unsaved changes"</span></Show>
-                    <Show when=move || editor.unsaved.get() && is_stored()>
-                        <button type="button" class="quiet" on:click=move |_| editor.discard()>"Discard"</button>
-                    </Show>
-                    <Show when=move || editor.kind != Kind::Settings && is_stored()>
-                        <button type="button" on:click=move |_| editor.ask_to_delete(delete)>"Delete"</button>
-                    </Show>
-                    {actions.run()}
-                    <button type="submit" class="primary" aria-disabled=move || editor.task.aria_busy()>"Save"</button>
+                    <Unsaved editor/><DeleteButton editor/>{actions.run()}<SaveButton editor/>
                 </div>
             </Header>
-            <Show when=move || editor.is_outdated()><Conflict editor/></Show>
-            {move || failure().map(|problem| view! { <Failure problem/> })}
-            {move || errors(editor)}
+            <Obstacles editor/>
             {children()}
         </form>
+    }
+}
+
+#[component]
+pub fn Unsaved(editor: Editor) -> impl IntoView {
+    view! {
+        <Show when=move || editor.unsaved.get()><span class="soft">"Unsaved changes"</span></Show>
+        <Show when=move || editor.unsaved.get() && editor.current.read().is_some()>
+            <button type="button" class="quiet" on:click=move |_| editor.discard()>"Discard"</button>
+        </Show>
+    }
+}
+
+#[component]
+pub fn DeleteButton(editor: Editor) -> impl IntoView {
+    let delete = Callback::new(move |()| editor.delete());
+    view! {
+        <Show when=move || editor.kind != Kind::Settings && editor.current.read().is_some()>
+            <button type="button" on:click=move |_| editor.ask_to_delete(delete)>"Delete"</button>
+        </Show>
+    }
+}
+
+#[component]
+pub fn SaveButton(editor: Editor, #[prop(default = "Save")] label: &'static str) -> impl IntoView {
+    view! { <button type="submit" class="primary" aria-disabled=move || editor.task.aria_busy()>{label}</button> }
+}
+
+/// What stands in the way of saving.
+#[component]
+pub fn Obstacles(editor: Editor) -> impl IntoView {
+    // A 412 is explained by the notice of what the other person did.
+    let failure = move || editor.failure.get().filter(|problem| problem.status != 412 || !editor.is_outdated());
+    view! {
+        <Show when=move || editor.is_outdated()><Conflict editor/></Show>
+        {move || failure().map(|problem| view! { <Failure problem/> })}
+        {move || errors(editor)}
     }
 }
 

@@ -5,7 +5,7 @@ mod socket;
 use std::collections::BTreeMap;
 
 use heddle_model::{
-    Checked, Config, Element, Frame, FrameKind, Kind, ProblemDocument, Run, RunId, SourceStatus, Time, TriggerStatus,
+    Checked, CollectorStatus, Config, Element, Frame, FrameKind, JobStatus, Kind, ProblemDocument, Run, RunId, SourceStatus, Time, TriggerStatus,
     VersionedConfig,
 };
 use leptos::prelude::*;
@@ -37,6 +37,8 @@ pub struct Live {
     pub run_statuses: Trigger,
     pub triggers: RwSignal<BTreeMap<String, TriggerStatus>>,
     pub sources: RwSignal<BTreeMap<String, SourceStatus>>,
+    pub collectors: RwSignal<BTreeMap<String, CollectorStatus>>,
+    pub jobs: RwSignal<BTreeMap<String, JobStatus>>,
     watched: RwSignal<Option<Watched>>,
     second: Trigger,
     /// How far the server's clock is ahead of the browser's, in milliseconds.
@@ -44,6 +46,7 @@ pub struct Live {
     announced_version: StoredValue<i64>,
     /// Counts requests for the configuration and changes to it, so that a late answer undoes nothing.
     config_turn: StoredValue<u64>,
+    is_fetching_config: StoredValue<bool>,
 }
 
 /// The elements of a run by name; `None` until they have arrived.
@@ -66,11 +69,14 @@ impl Live {
             run_statuses: Trigger::new(),
             triggers: RwSignal::default(),
             sources: RwSignal::default(),
+            collectors: RwSignal::default(),
+            jobs: RwSignal::default(),
             watched: RwSignal::new(None),
             second: Trigger::new(),
             skew: StoredValue::new(0),
             announced_version: StoredValue::new(0),
             config_turn: StoredValue::new(0),
+            is_fetching_config: StoredValue::new(false),
         };
         provide_context(live);
         live.fetch_config();
@@ -105,6 +111,14 @@ impl Live {
         self.sources.read().get(name).cloned().unwrap_or_default()
     }
 
+    pub fn collector(self, name: &str) -> CollectorStatus {
+        self.collectors.read().get(name).cloned().unwrap_or_default()
+    }
+
+    pub fn job(self, name: &str) -> JobStatus {
+        self.jobs.read().get(name).cloned().unwrap_or_default()
+    }
+
     /// The server's time. What reads it is redrawn every second.
     pub fn now(self) -> Time {
         self.second.track();
@@ -126,12 +140,14 @@ impl Live {
 
     pub fn fetch_config(self) {
         self.config_turn.update_value(|turn| *turn += 1);
+        self.is_fetching_config.set_value(true);
         let turn = self.config_turn.get_value();
         spawn_local(async move {
             let reply = api::config().await;
             if self.config_turn.try_get_value() != Some(turn) {
                 return;
             }
+            self.is_fetching_config.set_value(false);
             let loaded = reply.map(|stored| self.stored.set(stored));
             if self.config_loaded.get_untracked() != Some(Ok(())) {
                 self.config_loaded.set(Some(loaded));
@@ -161,27 +177,24 @@ impl Live {
         let is_snapshot = frame.kind == FrameKind::Snapshot;
         if is_snapshot {
             self.runs.write().retain(|id, _| Some(*id) == watched.map(|watched| watched.run));
-            self.triggers.write().clear();
-            self.sources.write().clear();
             if self.connection.get_untracked() == Connection::Lost {
                 self.reconnected.notify();
             }
             self.connection.set(Connection::Open);
         }
-        // A heartbeat also makes up for a request that failed.
+        // A frame without news of runs, such as a heartbeat, also makes up for a request that failed.
         let is_heartbeat = frame.runs.is_empty() && frame.triggers.is_empty() && frame.sources.is_empty();
         let is_news = self.announced_version.get_value() != frame.config_version;
         let is_behind = self.stored.read_untracked().version != frame.config_version;
-        if is_snapshot || (is_behind && (is_news || is_heartbeat)) {
+        let is_idle = !self.is_fetching_config.get_value();
+        if is_snapshot || (is_behind && (is_news || (is_heartbeat && is_idle))) {
             self.announced_version.set_value(frame.config_version);
             self.fetch_config();
         }
-        if !frame.triggers.is_empty() {
-            self.triggers.write().extend(frame.triggers);
-        }
-        if !frame.sources.is_empty() {
-            self.sources.write().extend(frame.sources);
-        }
+        take_statuses(self.triggers, frame.triggers, is_snapshot);
+        take_statuses(self.sources, frame.sources, is_snapshot);
+        take_statuses(self.collectors, frame.collectors, is_snapshot);
+        take_statuses(self.jobs, frame.jobs, is_snapshot);
         if !frame.runs.is_empty() {
             self.apply_runs(frame.runs, watched.map(|watched| watched.run));
         }
@@ -205,5 +218,17 @@ impl Live {
         for id in ended.skip(ENDED_RUNS_KEPT).map(|run| run.id).collect::<Vec<_>>() {
             runs.remove(&id);
         }
+    }
+}
+
+fn take_statuses<T: Send + Sync + 'static>(
+    known: RwSignal<BTreeMap<String, T>>,
+    sent: BTreeMap<String, T>,
+    is_snapshot: bool,
+) {
+    if is_snapshot {
+        known.set(sent);
+    } else if !sent.is_empty() {
+        known.write().extend(sent);
     }
 }

@@ -1,6 +1,8 @@
 //! One module for each entry of the menu.
 
+pub mod collectors;
 pub mod door;
+pub mod jobs;
 pub mod overview;
 pub mod pipelines;
 pub mod runs;

@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use heddle_model::{Kind, Queue, Run, RunStatus, Time};
+use heddle_model::{Color, Kind, Queue, Run, RunStatus, Time};
 use leptos::prelude::*;
 
+use super::collectors::{collector_pill, cpu_gauge};
+use super::jobs::job_pill;
 use super::runs::{StartButton, run_length};
 use crate::components::*;
 use crate::format::{count, counted};
@@ -20,6 +22,7 @@ pub fn OverviewPage() -> impl IntoView {
     let live = Live::get();
     let has_run = Memo::new(move |_| {
         live.triggers.read().values().any(|status| status.last_run.is_some() || status.current_run.is_some())
+            || live.config(|config| !config.jobs.is_empty())
     });
     view! {
         <div class="page">
@@ -28,7 +31,7 @@ pub fn OverviewPage() -> impl IntoView {
                 <Show when=move || !has_run.get()>
                     <FirstSteps/>
                 </Show>
-                <Show when=move || live.config(|config| !config.triggers.is_empty()) || !live.runs.read().is_empty()>
+                <Show when=move || live.config(|config| config.triggers.len() + config.collectors.len() + config.jobs.len() != 0) || !live.runs.read().is_empty()>
                     <Activity/>
                 </Show>
             </Show>
@@ -90,7 +93,7 @@ fn FirstSteps() -> impl IntoView {
 fn Activity() -> impl IntoView {
     let live = Live::get();
     let active = Memo::new(move |_| {
-        live.runs.read().values().filter(|run| !run.status.has_ended()).cloned().collect::<Vec<_>>()
+        live.runs.read().values().filter(|run| !run.status.has_ended() && run.job.is_none()).cloned().collect::<Vec<_>>()
     });
     let sum = move |part: fn(&Run) -> u64| active.read().iter().map(part).sum::<u64>();
     let troubles = Memo::new(move |_| troubles(live));
@@ -117,9 +120,9 @@ fn Activity() -> impl IntoView {
         latest.sort_by_key(|run| Reverse(run.ended_at));
         lines(latest.into_iter().map(ended), "No run has ended yet.", "runs")
     };
-    let under_way = move || lines(active.read().iter().map(|run| running(run, live)), "Nothing is running.", "runs");
+    let under_way = move || lines(active.read().iter().map(|run| running(run, live)), "No trigger or pipeline is running.", "runs");
     let attention = move || {
-        let none = "Nothing has failed, and nothing is overdue.";
+        let none = "No run has failed, and no trigger is overdue.";
         lines(troubles.read().iter().map(|trouble| trouble.view(live.now())), none, "triggers")
     };
     let next = move || lines(firings.read().iter().map(firing), "No trigger is scheduled.", "triggers");
@@ -139,17 +142,26 @@ fn Activity() -> impl IntoView {
             />
             <Stat
                 label="Trouble" figure=move || format!("{} failed", troubles.read().len() - overdue())
-                detail=move || format!("{} overdue", overdue())
+                detail=move || match red_jobs(live) {
+                    0 => format!("{} overdue", overdue()),
+                    red => format!("{} overdue, {}", overdue(), counted(red, "red job")),
+                }
             />
         </div>
         <div class="columns wide-first">
             <div class="stack">
                 <Card title="Running now">{under_way}</Card>
                 <Card title="Needs attention">{attention}</Card>
+                <Show when=move || live.config(|config| !config.jobs.is_empty())>
+                    <Card title="Jobs">{move || job_lines(live)}</Card>
+                </Show>
                 <Card title="Latest runs">{latest}</Card>
             </div>
             <div class="stack">
                 <Card title="Threads in use">{move || source_lines(live)}</Card>
+                <Show when=move || live.config(|config| !config.collectors.is_empty())>
+                    <Card title="Collectors">{move || collector_lines(live)}</Card>
+                </Show>
                 <Card title="Next firings">{next}</Card>
             </div>
         </div>
@@ -217,6 +229,45 @@ fn source_lines(live: Live) -> AnyView {
     lines(names.into_iter().map(line), "There is no data source.", "sources")
 }
 
+fn red_jobs(live: Live) -> u64 {
+    let statuses = live.jobs.read();
+    let is_red = |name: &&String| statuses.get(*name).is_some_and(|status| status.color == Color::Red);
+    live.config(|config| config.jobs.keys().filter(is_red).count() as u64)
+}
+
+/// The red ones first.
+fn job_lines(live: Live) -> AnyView {
+    let mut names = live.names(Kind::Jobs);
+    names.sort_by_cached_key(|name| live.jobs.read().get(name).is_none_or(|status| status.color != Color::Red));
+    let line = |name: &String| {
+        let status = live.job(name);
+        let warning = status.warning.as_deref().map(|text| view! { <p class="detail soft brief">{sentence(text)}</p> });
+        view! {
+            <li>
+                {job_pill(&status)}{link(Kind::Jobs, name)}
+                <span class="end soft">{counted(status.instances.len() as u64, "instance")}</span>{warning}
+            </li>
+        }
+        .into_any()
+    };
+    lines(names.iter().map(line), "There is no job.", "jobs")
+}
+
+/// In name order; but where not all fit, those with room give way.
+fn collector_lines(live: Live) -> AnyView {
+    let mut names = live.names(Kind::Collectors);
+    if names.len() > LINES {
+        let statuses = live.collectors.read();
+        names.sort_by_key(|name| statuses.get(name).is_some_and(|status| status.online && status.over.is_empty()));
+    }
+    let line = |name: &String| {
+        let status = live.collector(name);
+        let gauge = status.online.then(|| view! { <span class="end">{cpu_gauge(live, name)}</span> });
+        view! { <li>{link(Kind::Collectors, name)}{collector_pill(&status, live.now())}{gauge}</li> }.into_any()
+    };
+    lines(names.iter().map(line), "There is no collector.", "collectors")
+}
+
 #[derive(PartialEq)]
 struct Trouble {
     is_overdue: bool,
@@ -262,7 +313,7 @@ fn troubles(live: Live) -> Vec<Trouble> {
         let last = status.last_run.filter(|last| last.status == RunStatus::Failed);
         troubles.extend(last.map(|last| failed(name, last.id, last.ended_at)));
     }
-    let direct = runs.values().filter_map(|run| Some((run.pipeline.as_ref()?, (run, run.ended_at?))));
+    let direct = runs.values().filter(|run| run.job.is_none()).filter_map(|run| Some((run.pipeline.as_ref()?, (run, run.ended_at?))));
     for (name, (run, ended_at)) in direct.collect::<BTreeMap<_, _>>() {
         if run.status == RunStatus::Failed && stored.config.pipelines.contains_key(name) {
             troubles.push(failed(name, run.id, ended_at));

@@ -41,6 +41,17 @@ pub fn SettingsPage() -> impl IntoView {
                                       Blank means 1."
                             />
                         </Card>
+                        <Card title="Edge Data Collectors">
+                            <Text
+                                at=draft.at("collector_timeout", "Collector Timeout") placeholder="30s"
+                                hint="A collector that is silent for so long is offline, and its failover jobs move."
+                            />
+                            <Text
+                                at=draft.at("queue_age_limit", "Queue Age Limit") placeholder="10m"
+                                hint="Queued jobs are drawn at random, but one that has waited longer goes first. \
+                                      `off` leaves it all to chance."
+                            />
+                        </Card>
                         <Card title="History">
                             <Text
                                 at=draft.at("keep_runs", "Runs to Keep") entry=Entry::Number placeholder="1,000"

@@ -67,14 +67,18 @@ pub fn CursorCard(name: Memo<String>, #[prop(into)] column: Signal<String>) -> i
         }
         None => "None is saved, so the next run reads all rows.".into_any(),
     });
+    // The place in a tailed file or a directory can only be reset.
+    let has_column = move || !column.read().is_empty();
     let is_saved = move || state.with(|state| state.cursor.is_some()) == Some(true);
     view! {
         <Card title="Cursor" aside=column>
             <div class="saved-cursor">{saved}</div>
             <div on:keydown=on_enter(ask_to_set)>
-                <Text at code=true hint="As the column has it, such as `1042` or `2026-01-31 02:00:00`."/>
+                <Show when=has_column>
+                    <Text at code=true hint="As the column has it, such as `1042` or `2026-01-31 02:00:00`."/>
+                </Show>
                 <div class="buttons">
-                    <button type="button" on:click=move |_| ask_to_set()>"Set"</button>
+                    <Show when=has_column><button type="button" on:click=move |_| ask_to_set()>"Set"</button></Show>
                     <Show when=is_saved><button type="button" on:click=ask_to_reset>"Reset"</button></Show>
                 </div>
             </div>

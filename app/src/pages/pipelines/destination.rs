@@ -6,7 +6,7 @@ use leptos::prelude::*;
 use super::mapping::MappingCard;
 use super::preview::Previewer;
 use super::target::{Target, Usage};
-use super::{source_kind, warehouse_table};
+use super::{is_endless, source_kind, warehouse_table};
 use crate::components::Card;
 use crate::form::{Editor, Entry, Select, Text, named_choices};
 use crate::format;
@@ -46,8 +46,9 @@ pub fn Destination(editor: Editor, previewer: Previewer) -> impl IntoView {
     let kind = source_kind(to, WAREHOUSE);
     let is_table = move || kind.get().is_none_or(SourceKind::is_sql);
     let columns = previewer.columns_before(usize::MAX);
-    let has_cursor = Signal::derive(move || !editor.object.read()["from"]["cursor"].is_null());
-    let usage = Usage::Destination { name: editor.name, has_cursor, element };
+    let is_endless = is_endless(editor);
+    let is_incremental = Signal::derive(move || is_endless.get() || !editor.object.read()["from"]["cursor"].is_null());
+    let usage = Usage::Destination { name: editor.name, is_incremental, element };
     let collected = move || {
         let (stored, name) = (live.stored.read(), editor.name.read());
         let table =
@@ -61,7 +62,7 @@ pub fn Destination(editor: Editor, previewer: Previewer) -> impl IntoView {
                     at=to.at("source", "Write To") blank="The warehouse" default=WAREHOUSE
                     choices=move || source_choices(live, |kind| !kind.destination_keys().is_empty())
                 />
-                <Show when=move || is_table() || element.get() != ElementType::Dataset>
+                <Show when=move || (is_table() && !is_endless.get()) || element.get() != ElementType::Dataset>
                     <Select at=draft.at("element", "Type") blank="Dataset" choices=types hint=meaning/>
                 </Show>
                 <Target to usage columns/>

@@ -1,8 +1,9 @@
 //! Where a pipeline's rows come from. Which fields show depends on the kind of its source.
 
-use heddle_model::{Format, Kind, PaginateKind, SourceKind, WAREHOUSE};
+use heddle_model::{Format, Kind, PaginateKind, SYSTEM, SourceKind, WAREHOUSE};
 use leptos::prelude::*;
 
+use super::files::{Files, format_of_files};
 use super::preview::Previewer;
 use super::source_kind;
 use crate::components::Card;
@@ -49,7 +50,11 @@ pub fn Origin(editor: Editor, previewer: Previewer) -> impl IntoView {
     let (live, draft) = (Live::get(), editor.draft);
     let kind = source_kind(draft.inside("from"), "");
     let takes = move |key: &'static str| move || kind.get().is_some_and(|kind| kind.origin_keys().contains(&key));
-    let sources = move || [source_choices(live, |_| true), built_in_warehouse()].concat();
+    let sources = move || {
+        let is_hidden = live.config(|config| config.sources.contains_key(SYSTEM));
+        let system = if is_hidden { Vec::new() } else { choices(&[(SYSTEM, "system (CPU, memory and disk)")]) };
+        [source_choices(live, |_| true), built_in_warehouse(), system].concat()
+    };
     let has_params = move || takes("query")() || takes("path")() || !draft.get("steps").is_null();
     view! {
         <Card>
@@ -75,10 +80,11 @@ pub fn Origin(editor: Editor, previewer: Previewer) -> impl IntoView {
                 />
                 <Paging draft/>
             </Show>
-            <Show when=takes("file")>
+            <Show when=takes("file")><Files draft/></Show>
+            <Show when=move || kind.get().is_none() && draft.text("from.source") == SYSTEM>
                 <Text
-                    at=draft.at("from.file", "File") code=true placeholder="people.csv"
-                    hint="Inside the source's folder. A pattern such as `sales-*.csv` reads several."
+                    at=draft.at("from.every", "Every") placeholder="10s"
+                    hint="Gives a row with the readings of the machine that runs the pipeline, until it is stopped."
                 />
             </Show>
             <Show when=takes("run")>
@@ -155,7 +161,7 @@ fn Reading(draft: Draft, kind: Memo<Option<SourceKind>>) -> impl IntoView {
     let format = Memo::new(move |_| {
         let chosen = serde_json::from_value(draft.get("from.format")).ok();
         match kind.get() {
-            Some(SourceKind::Folder) => chosen.or(Format::of_file(&draft.text("from.file"))),
+            Some(SourceKind::Folder) => chosen.or(format_of_files(draft)),
             Some(SourceKind::Command) => chosen.or(Some(Format::Jsonl)),
             _ => Some(Format::Json),
         }

@@ -6,28 +6,35 @@ use leptos::prelude::*;
 use super::cursor::CursorCard;
 use super::next_run::{NextRun, NextRunCard};
 use super::preview::Previewer;
-use crate::components::Card;
-use crate::form::{Checkbox, Draft, Editor, Entry, Insertable, Names, Select, Syntax, Text, choices, named_choices};
+use super::is_endless;
+use crate::components::{Card, link};
+use crate::form::{Checkbox, Editor, Entry, Insertable, Names, Select, Syntax, Text, choices, named_choices};
 use crate::format::count;
 use crate::live::Live;
+use crate::navigation::{NEW, object_href, with_query};
+use crate::pages::collectors::known_labels;
+use crate::pages::jobs::job_pill;
 use crate::pages::runs::PipelineRuns;
 
 #[component]
 pub fn RunTab(editor: Editor, previewer: Previewer, next_run: NextRun) -> impl IntoView {
-    let (live, Editor { draft, name, .. }) = (Live::get(), editor);
-    let settings = move || view! { <RowThreads editor previewer/><Failures draft/><Membership editor/> };
+    let (live, Editor { name, .. }) = (Live::get(), editor);
+    let settings = move || view! { <RowThreads editor previewer/><Failures editor/><Membership editor/><Placement editor/> };
     if editor.is_new {
         return view! { <div class="columns halves">{settings()}</div> }.into_any();
     }
     let cursor = Memo::new(move |_| {
         live.config(|config| config.pipelines.get(&*name.read())?.from.cursor.clone()).unwrap_or_default()
     });
+    let has_offset = move || {
+        live.config(|config| config.pipelines.get(&*name.read()).is_some_and(|own| own.from.tail.is_some() || own.from.directory.is_some()))
+    };
     view! {
         <div class="columns run-tab">
             <NextRunCard next_run/>
             <div class="stack runs"><PipelineRuns editor/></div>
             <div class="stack">
-                <Show when=move || !cursor.read().is_empty()><CursorCard name column=cursor/></Show>
+                <Show when=move || has_offset() || !cursor.read().is_empty()><CursorCard name column=cursor/></Show>
                 {settings()}
             </div>
         </div>
@@ -61,14 +68,23 @@ fn RowThreads(editor: Editor, previewer: Previewer) -> impl IntoView {
 }
 
 #[component]
-fn Failures(draft: Draft) -> impl IntoView {
+fn Failures(editor: Editor) -> impl IntoView {
+    let (draft, is_endless) = (editor.draft, is_endless(editor));
+    let at = draft.at("on_error", "After a Failed Row");
     view! {
         <Card title="When it fails">
-            <Select
-                at=draft.at("on_error", "After a Failed Row") blank="Halt" default="halt"
-                choices=|| choices(&[("continue", "Continue with the others")])
-                hint="Either way the row is kept, and the run ends failed."
-            />
+            <Show when=move || !is_endless.get()>
+                <Select
+                    at blank="Halt" default="halt" choices=|| choices(&[("continue", "Continue with the others")])
+                    hint="Either way the row is kept, and the run ends failed."
+                />
+            </Show>
+            <Show when=move || is_endless.get()>
+                <Select
+                    at blank="Continue with the others" default="continue" choices=|| choices(&[("halt", "Halt")])
+                    hint="Either way the row is kept."
+                />
+            </Show>
             <div class="fields">
                 <Text
                     at=draft.at("row_retries", "Row Retries") entry=Entry::Number placeholder="5"
@@ -94,7 +110,8 @@ fn Membership(editor: Editor) -> impl IntoView {
             .filter(|sibling| *sibling != *name.read())
             .collect()
     };
-    view! {
+    let is_endless = is_endless(editor);
+    let card = move || view! {
         <Card title="As an element">
             <Select
                 at=draft.at("trigger", "Trigger") blank="None: on request only"
@@ -105,6 +122,32 @@ fn Membership(editor: Editor) -> impl IntoView {
                     at=draft.at("after", "After") among=siblings
                     hint="Elements of the same trigger that must have succeeded first."
                 />
+            </Show>
+        </Card>
+    };
+    view! { <Show when=move || !is_endless.get() || !draft.get("trigger").is_null()>{card()}</Show> }
+}
+
+#[component]
+fn Placement(editor: Editor) -> impl IntoView {
+    let (live, Editor { draft, name, .. }) = (Live::get(), editor);
+    let jobs = move || {
+        let stored = live.stored.read();
+        let jobs = stored.config.jobs.iter().filter(|(_, job)| job.pipeline == *name.read());
+        let line = |(job, _): (&String, _)| view! { <li>{link(Kind::Jobs, job)}{job_pill(&live.job(job))}</li> };
+        jobs.map(line).collect_view()
+    };
+    let new_job = move || with_query(&object_href(Kind::Jobs, NEW), &[("pipeline", name.get())]);
+    view! {
+        <Card title="On collectors">
+            <Insertable columns=known_labels(live) syntax=Syntax::List>
+                <Text
+                    at=draft.at("labels", "Labels") entry=Entry::Words code=true placeholder="None: on the server"
+                    hint="Its runs go to a collector that has all of them. A job has labels of its own."
+                />
+            </Insertable>
+            <Show when=move || !editor.is_new>
+                <ul class="lines">{jobs}<li><a href=new_job>"New job with this pipeline"</a></li></ul>
             </Show>
         </Card>
     }

@@ -19,7 +19,7 @@ const METHODS: &[(&str, &str)] = &[("PUT", "PUT"), ("PATCH", "PATCH"), ("DELETE"
 
 #[derive(Clone, Copy)]
 pub enum Usage {
-    Destination { name: Memo<String>, has_cursor: Signal<bool>, element: Memo<ElementType> },
+    Destination { name: Memo<String>, is_incremental: Signal<bool>, element: Memo<ElementType> },
     Step,
 }
 
@@ -27,7 +27,7 @@ impl Usage {
     /// Whether only a part of the origin is written at a time, which rules out `replace`.
     fn is_incremental(self) -> bool {
         match self {
-            Self::Destination { has_cursor, .. } => has_cursor.get(),
+            Self::Destination { is_incremental, .. } => is_incremental.get(),
             Self::Step => true,
         }
     }
@@ -97,7 +97,7 @@ fn File(to: Draft, usage: Usage) -> impl IntoView {
             at=to.at("file", "File") code=true placeholder="orders.csv"
             hint="Inside the source's folder. A name that ends in `.gz` is gzipped."
         />
-        <Mode to usage automatic="Automatic: append, since there is a cursor" modes=&MODES[..1]/>
+        <Mode to usage automatic="Automatic: append, since rows come in parts" modes=&MODES[..1]/>
         <Select at=to.at("format", "Format") blank="By the file's name" choices=formats/>
         <div class="fields">
             <Text at=to.at("delimiter", "Delimiter") entry=Entry::Symbol placeholder="," hint="For CSV. `\\t` is a tab."/>

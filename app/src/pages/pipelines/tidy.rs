@@ -1,6 +1,6 @@
 //! Takes out of a pipeline the keys that its other keys make meaningless.
 
-use heddle_model::{Config, PaginateKind, SourceKind, WAREHOUSE, WriteMode};
+use heddle_model::{Config, PaginateKind, SYSTEM, SourceKind, WAREHOUSE, WriteMode};
 use serde_json::Value;
 
 use crate::form::set_key;
@@ -8,8 +8,10 @@ use crate::form::set_key;
 pub fn tidy(config: &Config, pipeline: &mut Value) {
     let element = pipeline["element"].as_str().unwrap_or("dataset");
     let from = &pipeline["from"];
-    let origin_keys = kind_of(config, from, "").map(SourceKind::origin_keys);
-    let has_cursor = !from["cursor"].is_null() && origin_keys.is_none_or(|keys| keys.contains(&"cursor"));
+    let is_system = from["source"] == SYSTEM && !config.sources.contains_key(SYSTEM);
+    let origin_keys = kind_of(config, from, "").map(SourceKind::origin_keys).or(is_system.then_some(&[]));
+    let takes = |key: &str| !from[key].is_null() && origin_keys.is_none_or(|keys| keys.contains(&key));
+    let is_incremental = is_system || ["cursor", "tail", "directory"].into_iter().any(takes);
     let paging = serde_json::from_value(from["paginate"]["kind"].clone()).map(PaginateKind::keys).unwrap_or_default();
     let conditional = [
         ("keep", element == "report"),
@@ -17,13 +19,15 @@ pub fn tidy(config: &Config, pipeline: &mut Value) {
         ("to.mode", element == "dataset"),
         ("to.key", element == "dataset"),
         ("after", !pipeline["trigger"].is_null()),
-        ("from.look_back", has_cursor),
+        ("from.look_back", takes("cursor")),
+        ("from.settle", takes("directory")),
+        ("from.every", is_system),
     ];
     let mut meaningless: Vec<String> =
         conditional.iter().filter(|(_, applies)| !applies).map(|(key, _)| key.to_string()).collect();
     meaningless.extend(others("from", origin_keys, SourceKind::ALL.map(SourceKind::origin_keys)));
     meaningless.extend(others("from.paginate", Some(paging), PaginateKind::ALL.map(PaginateKind::keys)));
-    meaningless.extend(in_destination(config, "to", &pipeline["to"], has_cursor));
+    meaningless.extend(in_destination(config, "to", &pipeline["to"], is_incremental));
     for (index, step) in pipeline["steps"].as_array().into_iter().flatten().enumerate() {
         if let Some(write) = step.get("write") {
             meaningless.extend(in_destination(config, &format!("steps.{index}.write"), write, true));

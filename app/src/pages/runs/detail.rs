@@ -59,7 +59,7 @@ fn Loaded(followed: Followed, is_page: bool, editor: Option<Editor>) -> impl Int
             (Some((_, forecast)), _) => format!("about {} left", format::rough_length(forecast.length)),
             (None, _) => format!("{} so far", run_length(&run, live)),
         };
-        format!("started {} by {}, {rest}", format::instant(run.created_at), cause(run.cause))
+        format!("started {} by {}, {rest}", format::instant(run.created_at), cause(&run))
     };
     let notes = move || {
         let run = run.read();
@@ -73,6 +73,14 @@ fn Loaded(followed: Followed, is_page: bool, editor: Option<Editor>) -> impl Int
         let what = if repeats.failed_rows { "Repeats the failed rows of " } else { "Repeats " };
         view! { <p class="note info">{what}<a href=run_href(repeats.run)>"run #"{repeats.run}</a>"."</p> }
     });
+    let job = run.read_untracked().job.clone().map(|job| {
+        view! {
+            <p class="note info">
+                "Instance "{job.instance}" of the job "{link(Kind::Jobs, &job.name)}", on the collector "
+                {link(Kind::Collectors, &job.collector)}". The job starts and stops it."
+            </p>
+        }
+    });
     let figures = match run.read_untracked().pipeline.clone() {
         Some(element) => view! { <RowProgress followed element/> }.into_any(),
         None => view! { <Summary followed/> }.into_any(),
@@ -83,10 +91,11 @@ fn Loaded(followed: Followed, is_page: bool, editor: Option<Editor>) -> impl Int
             {title}
             <span role="status">{move || run_pill(&run.read())}</span>
             <span class="soft">{timing}</span>
-            <RunActions followed editor/>
+            {job.is_none().then(|| view! { <RunActions followed editor/> })}
         </header>
         {notes}
         {repeated}
+        {job}
         {figures}
         <Show when=has_failed_rows><FailedRows followed editor/></Show>
         {editor.is_none().then(|| view! { <Course followed/> })}

@@ -104,6 +104,8 @@ fn notes(element: &Element) -> AnyView {
     let tone = if element.status == ElementStatus::Failed { "error" } else { "soft" };
     let note = |tone: &'static str, text: &str| view! { <p class=tone>{sentence(text)}</p> };
     let attempts = (element.attempts.len() > 1).then(|| note("soft", &format!("{} attempts", element.attempts.len())));
+    let collector = element.attempts.last().and_then(|attempt| attempt.collector.as_ref());
+    let collector = collector.map(|collector| note("soft", &format!("On the collector {collector}")));
     let failed = (element.rows_failed != 0)
         .then(|| note("error", &format!("{} failed", format::counted(element.rows_failed, "row"))));
     let is_threaded = element.status == ElementStatus::Running && element.row_threads > 1;
@@ -120,6 +122,7 @@ fn notes(element: &Element) -> AnyView {
         .chain(threads)
         .chain(held_back)
         .chain(warnings)
+        .chain(collector)
         .chain(attempts)
         .collect_view()
         .into_any()

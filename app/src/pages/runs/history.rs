@@ -38,11 +38,12 @@ pub fn RunsPage() -> impl IntoView {
     }
 }
 
+/// The runs of one `trigger` or `job`.
 #[component]
-pub fn TriggerRuns(name: String) -> impl IntoView {
+pub fn RecentRuns(of: &'static str, name: String) -> impl IntoView {
     view! {
         <Card title="Recent runs">
-            <RunList query=Query::default() filter=move || vec![("trigger", name.clone())] page_rows=20/>
+            <RunList query=Query::default() filter=move || vec![(of, name.clone())] page_rows=20/>
         </Card>
     }
 }
@@ -51,9 +52,7 @@ pub fn TriggerRuns(name: String) -> impl IntoView {
 fn RunList(query: Query, filter: impl Fn() -> api::Filter + Send + Sync + 'static, page_rows: u64) -> impl IntoView {
     let live = Live::get();
     let changed = throttled(300, move || live.run_statuses.track());
-    let request = Memo::new(move |_| {
-        [filter(), vec![("limit", page_rows.to_string()), ("offset", (query.page() * page_rows).to_string())]].concat()
-    });
+    let request = Memo::new(move |_| [filter(), query.paging(page_rows)].concat());
     let page = fetch(move || {
         changed.track();
         api::runs(request.get())
@@ -89,7 +88,7 @@ fn row(run: &Run, live: Live) -> AnyView {
             <td>{run_link(run)}</td>
             <td title=run.error.clone()>{run_pill(run)}</td>
             <td>{format::instant(run.created_at)}</td>
-            <td>{format::capitalised(cause(run.cause))}</td>
+            <td>{format::capitalised(&cause(run))}</td>
             <td>{progress(run.elements)}" "{count(run.elements.succeeded)}" of "{count(run.elements.total)}{failed}</td>
             <td class="number">{count(run.rows_written)}</td>
             <td class="number">{run_length(run, live)}</td>
@@ -98,12 +97,13 @@ fn row(run: &Run, live: Live) -> AnyView {
     .into_any()
 }
 
-pub(super) fn cause(cause: Cause) -> &'static str {
-    match cause {
-        Cause::Request => "request",
-        Cause::Schedule => "schedule",
-        Cause::Upstream => "another trigger",
-        Cause::Rerun => "rerun",
+pub(super) fn cause(run: &Run) -> String {
+    match (&run.job, run.cause) {
+        (Some(job), _) => format!("job {} on {}", job.name, job.collector),
+        (None, Cause::Request) => "request".to_owned(),
+        (None, Cause::Schedule) => "schedule".to_owned(),
+        (None, Cause::Upstream) => "another trigger".to_owned(),
+        (None, Cause::Rerun) => "rerun".to_owned(),
     }
 }
 

@@ -14,5 +14,5 @@ mod timeline;
 
 pub use actions::StartButton;
 pub use detail::{RunView, run_page};
-pub use history::{RunsPage, TriggerRuns, run_length};
+pub use history::{RecentRuns, RunsPage, run_length};
 pub use of_pipeline::PipelineRuns;

@@ -47,7 +47,7 @@ pub fn PipelineRuns(editor: Editor) -> impl IntoView {
         runs_with_threads([("pipeline", editor.name.get())].into_iter().chain(paging).collect(), threads)
     });
     let latest = Memo::new(move |shown: Option<&Option<RunId>>| {
-        let is_own = |run: &&Run| run.pipeline.as_ref() == Some(&editor.name.read());
+        let is_own = |run: &&Run| run.job.is_none() && run.pipeline.as_ref() == Some(&editor.name.read());
         let announced = live.runs.read().values().rev().find(is_own).map(|run| run.id);
         let listed = page.with(|page| page.items.first().map(|run| run.id)).flatten();
         announced.max(listed).max(shown.copied().flatten())
@@ -76,7 +76,7 @@ pub fn PipelineRuns(editor: Editor) -> impl IntoView {
     let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
     view! {
         {keyed(move || latest.get(), move |id| id.map(|id| view! { <RunView id editor/> }).into_any())}
-        <Card title="Recent runs" aside="of this pipeline by itself, outside a trigger">
+        <Card title="Recent runs" aside="of this pipeline by itself, outside a trigger or a job">
             {table}<Pager query total page_rows=PAGE_ROWS/>
         </Card>
     }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use heddle_model::{Element, ElementStatus, Run, Span, Time, Waiting};
+use heddle_model::{Element, ElementStatus, Pipeline, Run, Span, Time, Waiting};
 use leptos::prelude::*;
 
 use super::followed::Followed;
@@ -54,12 +54,14 @@ pub fn RowProgress(followed: Followed, element: String) -> impl IntoView {
         let rate = if is_over.get() { written_per_second(&run.read()) } else { live_rate.get() };
         rate.map_or_else(|| "–".to_owned(), format::rate)
     };
+    let is_endless = move || live.config(|config| config.pipelines.get(run.read().name()).is_some_and(Pipeline::is_endless));
     let time_left = move || {
         let element = element.read();
         let left = element.rows_expected.map(|expected| expected.saturating_sub(element.rows_done));
         match (left, live_rate.get().filter(|rate| *rate > 0.0)) {
             _ if is_over.get() => "written, over the whole run".to_owned(),
             _ if element.status == ElementStatus::Queued => "waiting to start".to_owned(),
+            _ if is_endless() => "runs until it is stopped".to_owned(),
             (Some(left), Some(rate)) => {
                 format!("about {} left", format::rough_length(Span::from_seconds(left as f64 / rate)))
             }

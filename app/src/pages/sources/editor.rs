@@ -99,12 +99,12 @@ fn Connection(editor: Editor) -> impl IntoView {
             />
         </Show>
         <Show when=is(SourceKind::Sqlite)>
-            <Text at=draft.at("path", "Database File") code=true placeholder="local.db" hint="On the server."/>
+            <Text at=draft.at("path", "Database File") code=true placeholder="local.db" hint="On the machine that runs the pipeline: the server, or a collector."/>
         </Show>
         <Show when=is(SourceKind::Folder)>
             <Text
                 at=draft.at("path", "Folder") code=true placeholder="data"
-                hint="On the server. Pipelines read and write only files inside it."
+                hint="On the machine that runs the pipeline: the server, or a collector. Pipelines read and write only files inside it."
             />
         </Show>
         <Show when=is(SourceKind::Command)>

@@ -13,7 +13,7 @@ use crate::form::{Editor, EditorFrame, set_key};
 use crate::format::{count, relative};
 use crate::live::Live;
 use crate::navigation::Navigator;
-use crate::pages::runs::{RunView, TriggerRuns};
+use crate::pages::runs::{RecentRuns, RunView};
 
 fn tidy(_: &Config, trigger: &mut Value) {
     if trigger["when"]["source"].is_null() {
@@ -88,7 +88,7 @@ pub fn trigger_page(name: String) -> impl IntoView {
                     None => view! { <Card>{empty("This trigger has not run yet.")}</Card> }.into_any(),
                 })}
             </Show>
-            <Show when=move || tabs.is("recent")><TriggerRuns name=name.get_untracked()/></Show>
+            <Show when=move || tabs.is("recent")><RecentRuns of="trigger" name=name.get_untracked()/></Show>
         </EditorFrame>
     }
     .into_any()

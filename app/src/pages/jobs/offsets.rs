@@ -1,0 +1,64 @@
+//! How far a job's instances have read.
+
+use heddle_model::{JobPhase, JobStatus, Offset};
+use leptos::prelude::*;
+
+use crate::api;
+use crate::components::{Card, Pager, Prompts, Question, Scroll, Task, ago, datum, empty, fetch, headings};
+use crate::format::capitalised;
+use crate::live::Live;
+use crate::navigation::Query;
+use crate::timing::throttled;
+
+const PAGE_ROWS: u64 = 10;
+
+#[component]
+pub fn Offsets(name: Memo<String>, status: Memo<JobStatus>) -> impl IntoView {
+    let (live, prompts, task, query) = (Live::get(), Prompts::get(), Task::new(), Query::default());
+    // An offset is saved a little after its rows are counted, and the feed does not announce it.
+    let moved = throttled(2_000, move || {
+        if status.read().status != JobPhase::Inactive {
+            live.now();
+        }
+    });
+    let page = fetch(move || {
+        moved.track();
+        api::offsets(name.get(), query.paging(PAGE_ROWS))
+    });
+    let line = move |Offset { owner, value, saved_at }: &Offset| {
+        let saved_at = *saved_at;
+        view! {
+            <tr>
+                <td>{capitalised(owner)}</td>{datum("datum code", Some(value))}
+                <td>{move || ago(saved_at, live.now())}</td>
+            </tr>
+        }
+    };
+    let table = page.view(move |page| {
+        if page.items.is_empty() {
+            return empty("None is saved, so a start reads from the beginning.");
+        }
+        let lines = page.items.iter().map(line).collect_view();
+        view! { <Scroll label="Offsets">{headings(&["Of", "Offset", "Saved"])}<tbody>{lines}</tbody></Scroll> }.into_any()
+    });
+    let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
+    let reset = Callback::new(move |()| task.attempt(api::reset_offsets(name.get()), move |()| page.refresh()));
+    let ask = move |_| {
+        prompts.ask(Question {
+            title: format!("Reset the offsets of {}?", name.get()),
+            consequence: "The next start reads from the beginning. A destination that appends gets the rows twice.",
+            yes: "Reset the offsets",
+            no: "Keep them",
+            on_yes: reset,
+        });
+    };
+    view! {
+        <Card title="Offsets">
+            {table}
+            <Pager query total page_rows=PAGE_ROWS/>
+            <Show when=move || total.get() != 0 && status.read().status == JobPhase::Inactive>
+                <button type="button" on:click=ask>"Reset"</button>
+            </Show>
+        </Card>
+    }
+}
