@@ -6,6 +6,7 @@ use super::{Action, Load, Record, RowChange, SNAPSHOT_TIME, State, Write};
 use crate::collect::{ColumnReader, Incoming};
 use crate::connector::{mysql, postgres, sqlite};
 use crate::error::{Error, Result, excerpt, listed};
+use crate::rows::Typing;
 use crate::rows::position;
 use crate::sql::{Dialect, joined, quoted, quoted_list};
 use crate::values::{Capacity, noun};
@@ -153,6 +154,8 @@ impl Plan {
         let wider = match (was, now) {
             _ if was == now => None,
             _ if was_untyped => Some(now),
+            // By chance this run's values fit a hint that earlier ones did not.
+            (ColumnType::Integer | ColumnType::Text, _) if incoming.field.typing == Typing::Hinted(now) => None,
             _ if is_stated => {
                 let (name, now, was) = (excerpt(&column.name), noun(now), noun(was));
                 return Err(Error::new(format!("the column {name} is now {now}, but was {was}; {WAY_OUT}")));
