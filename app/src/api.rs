@@ -2,9 +2,9 @@
 
 use gloo_net::http::{Request, RequestBuilder, Response};
 use heddle_model::{
-    Chart, CollectorSample, ConnectionTest, Element, FailedRow, History, IssuedToken, JobStatus, Kind, Offset, LogLine, Login, Page, PipelineState, Preview,
-    ProblemDocument, RerunRequest, Rows, Run, RunId, RunRequest, ScheduleDraft, SchedulePreview, Session, Setup, Stop,
-    Table, VersionedConfig,
+    Chart, CollectorSample, ConnectionTest, Element, FailedRow, History, IssuedToken, JobStatus, Kind, LogLine, Login,
+    Offset, Page, PipelineState, Preview, ProblemDocument, RerunRequest, Rows, Run, RunId, RunRequest, ScheduleDraft,
+    SchedulePreview, Session, Setup, Stop, Table, VersionedConfig,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;

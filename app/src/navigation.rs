@@ -20,7 +20,12 @@ pub const MENU: &[(&str, &[(&str, &str)])] = &[
     ("", &[("", "Overview"), ("runs", "Runs")]),
     (
         "Collect",
-        &[("triggers", "Triggers"), ("sources", "Data Sources"), ("pipelines", "Pipelines"), ("warehouse", "Warehouse")],
+        &[
+            ("triggers", "Triggers"),
+            ("sources", "Data Sources"),
+            ("pipelines", "Pipelines"),
+            ("warehouse", "Warehouse"),
+        ],
     ),
     ("Execute", &[("jobs", "Jobs"), ("collectors", "Edge Data Collectors")]),
     ("Admin", &[("settings", "Settings")]),

@@ -10,8 +10,8 @@ use crate::api;
 use crate::components::{Failure, Loading, Logo, Missing, Prompts, Task, fetch, keyed};
 use crate::live::{Connection, Live};
 use crate::navigation::{LeaveGuard, MENU, Navigator, base_path};
-use crate::palette::Palette;
 use crate::pages::{collectors, door, jobs, overview, pipelines, runs, settings, sources, triggers, warehouse};
+use crate::palette::Palette;
 use crate::session::{self, Access};
 
 #[component]

@@ -1,5 +1,6 @@
 // What every test gets: a server of its own, and a page that must raise no error and ask no other origin.
 import { type Locator, type Page, test as base, expect } from "@playwright/test";
+import { Collectors } from "./collectors";
 import { GatedApi, GatedPostgres } from "./far-ends";
 import { ADMIN, Server } from "./server";
 
@@ -12,6 +13,7 @@ interface Fixtures {
   app: Page;
   api: GatedApi;
   postgres: GatedPostgres;
+  collectors: Collectors;
 }
 
 export const test = base.extend<Fixtures>({
@@ -53,6 +55,11 @@ export const test = base.extend<Fixtures>({
     const postgres = await GatedPostgres.create();
     await use(postgres);
     await postgres.stop();
+  },
+  collectors: async ({ server }, use) => {
+    const collectors = new Collectors(server);
+    await use(collectors);
+    await collectors.stop();
   },
 });
 
@@ -98,4 +105,17 @@ export async function runToEnd(server: Server, name: string, kind = "triggers"):
   const { id } = await server.api<{ id: number }>("POST", `${kind}/${name}/runs`);
   await expect.poll(async () => (await server.api("GET", `runs/${id}`)).ended_at, { intervals: [100] }).toBeTruthy();
   return id;
+}
+
+/** A job `ship` that sends each line of `app.log`, on a collector with the label `west`, to the source `crm`. */
+export function shipping(api: GatedApi, job: object = {}): Record<string, object> {
+  return {
+    "sources/crm": { kind: "http", url: api.url },
+    "sources/logs": { kind: "folder", path: "." },
+    "pipelines/ship_logs": {
+      from: { source: "logs", tail: "app.log", format: "jsonl" },
+      to: { source: "crm", path: "/{{ id }}" },
+    },
+    "jobs/ship": { pipeline: "ship_logs", labels: ["west"], ...job },
+  };
 }

@@ -5,7 +5,7 @@ import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 
-const BINARY = process.env.HEDDLE_BIN ?? resolve(import.meta.dirname, "../../target/debug/heddle");
+export const BINARY = process.env.HEDDLE_BIN ?? resolve(import.meta.dirname, "../../target/debug/heddle");
 const TOKEN = "a-token-for-the-browser-tests-only";
 
 export const ADMIN = { user: "admin", password: "correct horse battery" };

@@ -1,7 +1,9 @@
 import { AxeBuilder } from "@axe-core/playwright";
 import type { Page } from "@playwright/test";
 import type { GatedApi } from "../support/far-ends";
-import { button, choose, expect, field, figure, link, menu, nightly, rows, runToEnd, test, title } from "../support/fixtures";
+import {
+  button, choose, expect, field, figure, link, menu, nightly, rows, runToEnd, shipping, test, title,
+} from "../support/fixtures";
 import type { Server } from "../support/server";
 
 const LOOKS = {
@@ -95,6 +97,15 @@ async function visit(page: Page, href: string): Promise<void> {
   }, href);
 }
 
+async function auditAll(page: Page, server: Server, screens: Record<string, string>): Promise<void> {
+  for (const [href, text] of Object.entries(screens)) {
+    await visit(page, href);
+    await expect(page).toHaveURL(new URL(href, server.url).href);
+    await expect(page.getByRole("main").getByText(text).filter({ visible: true }).first()).toBeVisible();
+    await audit(page, href);
+  }
+}
+
 for (const [look, options] of Object.entries(LOOKS)) {
   test.describe(look, () => {
     test.use(options);
@@ -116,12 +127,7 @@ for (const [look, options] of Object.entries(LOOKS)) {
       await audit(app, "empty overview");
       await furnish(server, api);
       await expect(app.getByText("2 elements at work")).toBeVisible();
-      for (const [href, text] of Object.entries(SCREENS)) {
-        await visit(app, href);
-        await expect(app).toHaveURL(new URL(href, server.url).href);
-        await expect(app.getByRole("main").getByText(text).filter({ visible: true }).first()).toBeVisible();
-        await audit(app, href);
-      }
+      await auditAll(app, server, SCREENS);
       await visit(app, "sources/crm");
       await field(app, "Max Threads").fill("0");
       await button(app, "Save").click();
@@ -159,6 +165,31 @@ for (const [look, options] of Object.entries(LOOKS)) {
       await visit(app, "sources/~new");
       await choose(app, { Kind: "http", Login: "oauth" });
       await audit(app, "login");
+    });
+
+    test("collectors and jobs pass axe", async ({ app, server, api, collectors }) => {
+      test.slow();
+      await server.seed({ ...shipping(api, { instances: 2, failover: true }), "collectors/kiosk": {} });
+      await collectors.start("plant-1", "west");
+      await collectors.start("plant-2", "west", { max_memory: 0 });
+      await server.api("POST", "jobs/ship/start");
+      await app.goto("./");
+      await auditAll(app, server, {
+        "./": "JOBRUNNER_72",
+        jobs: "1 of 2",
+        "jobs/ship": "is above its maximum",
+        "runs/1": "of the job",
+        "pipelines/ship_logs": "Rotation",
+        "collectors/~new": "New collector",
+        "collectors/plant-2": "limit 0%",
+      });
+      await button(app, "New token").click();
+      await button(app, "Make a new token").click();
+      await expect(field(app, "Command")).toBeVisible();
+      await audit(app, "a command to paste");
+      await app.keyboard.press("Control+k");
+      await expect(app.getByRole("option").first()).toBeVisible();
+      await audit(app, "the palette");
     });
   });
 }

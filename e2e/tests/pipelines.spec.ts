@@ -198,3 +198,21 @@ test("a cursor is seen, set and reset", async ({ app, server, api }) => {
   await expect(cursor).toContainText("None is saved");
   expect(await run(4)).toEqual(["/1", "/2", "/3"]);
 });
+
+test("failed rows are not offered again where the pipeline stopped short", async ({ app, server }) => {
+  await server.addFile("contacts.csv", "id\n1\ntwo\n3\n");
+  await server.seed({ "pipelines/load": { from: { source: "files", file: "contacts.csv", types: { id: "integer" } } } });
+  const again = button(app, "Run failed rows again");
+  await app.goto("pipelines/load?tab=run");
+  await button(app, "Run now").click();
+  await expect(app.getByText("It stopped short and wrote nothing")).toBeVisible();
+  await expect(again).toBeHidden();
+
+  await choose(app, { "After a Failed Row": "continue" });
+  await button(app, "Save and run").click();
+  await again.click();
+  await expect(rows(app, "Runs")).toHaveCount(3);
+  await app.goto("runs/2");
+  await again.click();
+  await expect(app.getByText(/were run again in run 3/)).toBeVisible();
+});

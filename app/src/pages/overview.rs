@@ -93,7 +93,12 @@ fn FirstSteps() -> impl IntoView {
 fn Activity() -> impl IntoView {
     let live = Live::get();
     let active = Memo::new(move |_| {
-        live.runs.read().values().filter(|run| !run.status.has_ended() && run.job.is_none()).cloned().collect::<Vec<_>>()
+        live.runs
+            .read()
+            .values()
+            .filter(|run| !run.status.has_ended() && run.job.is_none())
+            .cloned()
+            .collect::<Vec<_>>()
     });
     let sum = move |part: fn(&Run) -> u64| active.read().iter().map(part).sum::<u64>();
     let troubles = Memo::new(move |_| troubles(live));
@@ -120,7 +125,8 @@ fn Activity() -> impl IntoView {
         latest.sort_by_key(|run| Reverse(run.ended_at));
         lines(latest.into_iter().map(ended), "No run has ended yet.", "runs")
     };
-    let under_way = move || lines(active.read().iter().map(|run| running(run, live)), "No trigger or pipeline is running.", "runs");
+    let under_way =
+        move || lines(active.read().iter().map(|run| running(run, live)), "No trigger or pipeline is running.", "runs");
     let attention = move || {
         let none = "No run has failed, and no trigger is overdue.";
         lines(troubles.read().iter().map(|trouble| trouble.view(live.now())), none, "triggers")
@@ -313,7 +319,10 @@ fn troubles(live: Live) -> Vec<Trouble> {
         let last = status.last_run.filter(|last| last.status == RunStatus::Failed);
         troubles.extend(last.map(|last| failed(name, last.id, last.ended_at)));
     }
-    let direct = runs.values().filter(|run| run.job.is_none()).filter_map(|run| Some((run.pipeline.as_ref()?, (run, run.ended_at?))));
+    let direct = runs
+        .values()
+        .filter(|run| run.job.is_none())
+        .filter_map(|run| Some((run.pipeline.as_ref()?, (run, run.ended_at?))));
     for (name, (run, ended_at)) in direct.collect::<BTreeMap<_, _>>() {
         if run.status == RunStatus::Failed && stored.config.pipelines.contains_key(name) {
             troubles.push(failed(name, run.id, ended_at));

@@ -18,7 +18,11 @@ fn open(name: String) -> Option<Editor> {
 fn command(name: &str, token: &str) -> String {
     // A name that starts with a dash would be taken for a flag.
     let joint = if name.starts_with('-') { '=' } else { ' ' };
-    format!("HEDDLE_TOKEN={} heddle collector --server {} --name{joint}{name}", shell_word(token), shell_word(&server_url()))
+    format!(
+        "HEDDLE_TOKEN={} heddle collector --server {} --name{joint}{name}",
+        shell_word(token),
+        shell_word(&server_url())
+    )
 }
 
 pub fn details(name: String, tokens: Tokens) -> Option<impl IntoView> {

@@ -67,17 +67,18 @@ pub fn History(name: Memo<String>) -> impl IntoView {
             });
         }
     });
-    let trend = move |label: &'static str, read: fn(&CollectorSample) -> Option<f32>, most: fn(&Collector) -> Percent| {
-        move || {
-            let mut samples = earlier.with(Vec::clone).unwrap_or_default();
-            let last = samples.last().map(|sample| sample.time);
-            samples.extend(recent.read().iter().filter(|sample| Some(sample.time) > last));
-            let points = samples.iter().filter_map(|sample| Some((sample.time, read(sample)?.into()))).collect();
-            let limit = Some(most(&thresholds(live, &name.read()))).filter(|most| *most < Percent::ALL);
-            let limit = limit.map(|most| most.get().into());
-            Trend { label, unit: "%", points, now: live.now(), window: WINDOW, top: 100.0, limit }.view()
-        }
-    };
+    let trend =
+        move |label: &'static str, read: fn(&CollectorSample) -> Option<f32>, most: fn(&Collector) -> Percent| {
+            move || {
+                let mut samples = earlier.with(Vec::clone).unwrap_or_default();
+                let last = samples.last().map(|sample| sample.time);
+                samples.extend(recent.read().iter().filter(|sample| Some(sample.time) > last));
+                let points = samples.iter().filter_map(|sample| Some((sample.time, read(sample)?.into()))).collect();
+                let limit = Some(most(&thresholds(live, &name.read()))).filter(|most| *most < Percent::ALL);
+                let limit = limit.map(|most| most.get().into());
+                Trend { label, unit: "%", points, now: live.now(), window: WINDOW, top: 100.0, limit }.view()
+            }
+        };
     view! {
         <div class="trends">
             {trend("CPU load", |sample| Some(sample.cpu_load), |own| own.max_cpu_load)}

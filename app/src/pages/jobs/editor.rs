@@ -9,7 +9,9 @@ use super::offsets::Offsets;
 use super::orders::Orders;
 use super::status::{job_pill, warning};
 use crate::components::{Card, Missing, link};
-use crate::form::{Checkbox, Editor, EditorFrame, Entry, Insertable, NameField, Select, Syntax, Text, named_choices, set_key};
+use crate::form::{
+    Checkbox, Editor, EditorFrame, Entry, Insertable, NameField, Select, Syntax, Text, named_choices, set_key,
+};
 use crate::format;
 use crate::live::Live;
 use crate::navigation::Query;
@@ -28,7 +30,8 @@ pub fn job_page(name: String) -> impl IntoView {
         let since = status.read().queued_since?;
         Some(view! { <span class="soft">"queued for "{format::rough_length(live.now() - since)}</span> })
     };
-    let headline = move || (!is_new).then(|| view! { <span role="status">{move || job_pill(&status.read())}</span>{queued} });
+    let headline =
+        move || (!is_new).then(|| view! { <span role="status">{move || job_pill(&status.read())}</span>{queued} });
     let activity = move || {
         view! { <Offsets name status/><RecentRuns of="job" name=name.get_untracked()/> }
     };

@@ -39,7 +39,8 @@ pub fn Offsets(name: Memo<String>, status: Memo<JobStatus>) -> impl IntoView {
             return empty("None is saved, so a start reads from the beginning.");
         }
         let lines = page.items.iter().map(line).collect_view();
-        view! { <Scroll label="Offsets">{headings(&["Of", "Offset", "Saved"])}<tbody>{lines}</tbody></Scroll> }.into_any()
+        view! { <Scroll label="Offsets">{headings(&["Of", "Offset", "Saved"])}<tbody>{lines}</tbody></Scroll> }
+            .into_any()
     });
     let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
     let reset = Callback::new(move |()| task.attempt(api::reset_offsets(name.get()), move |()| page.refresh()));

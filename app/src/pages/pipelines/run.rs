@@ -4,9 +4,9 @@ use heddle_model::{Kind, check};
 use leptos::prelude::*;
 
 use super::cursor::CursorCard;
+use super::is_endless;
 use super::next_run::{NextRun, NextRunCard};
 use super::preview::Previewer;
-use super::is_endless;
 use crate::components::{Card, link};
 use crate::form::{Checkbox, Editor, Entry, Insertable, Names, Select, Syntax, Text, choices, named_choices};
 use crate::format::count;
@@ -19,7 +19,8 @@ use crate::pages::runs::PipelineRuns;
 #[component]
 pub fn RunTab(editor: Editor, previewer: Previewer, next_run: NextRun) -> impl IntoView {
     let (live, Editor { name, .. }) = (Live::get(), editor);
-    let settings = move || view! { <RowThreads editor previewer/><Failures editor/><Membership editor/><Placement editor/> };
+    let settings =
+        move || view! { <RowThreads editor previewer/><Failures editor/><Membership editor/><Placement editor/> };
     if editor.is_new {
         return view! { <div class="columns halves">{settings()}</div> }.into_any();
     }
@@ -27,7 +28,12 @@ pub fn RunTab(editor: Editor, previewer: Previewer, next_run: NextRun) -> impl I
         live.config(|config| config.pipelines.get(&*name.read())?.from.cursor.clone()).unwrap_or_default()
     });
     let has_offset = move || {
-        live.config(|config| config.pipelines.get(&*name.read()).is_some_and(|own| own.from.tail.is_some() || own.from.directory.is_some()))
+        live.config(|config| {
+            config
+                .pipelines
+                .get(&*name.read())
+                .is_some_and(|own| own.from.tail.is_some() || own.from.directory.is_some())
+        })
     };
     view! {
         <div class="columns run-tab">
@@ -111,19 +117,21 @@ fn Membership(editor: Editor) -> impl IntoView {
             .collect()
     };
     let is_endless = is_endless(editor);
-    let card = move || view! {
-        <Card title="As an element">
-            <Select
-                at=draft.at("trigger", "Trigger") blank="None: on request only"
-                choices=move || named_choices(live.names(Kind::Triggers))
-            />
-            <Show when=move || !draft.get("trigger").is_null()>
-                <Names
-                    at=draft.at("after", "After") among=siblings
-                    hint="Elements of the same trigger that must have succeeded first."
+    let card = move || {
+        view! {
+            <Card title="As an element">
+                <Select
+                    at=draft.at("trigger", "Trigger") blank="None: on request only"
+                    choices=move || named_choices(live.names(Kind::Triggers))
                 />
-            </Show>
-        </Card>
+                <Show when=move || !draft.get("trigger").is_null()>
+                    <Names
+                        at=draft.at("after", "After") among=siblings
+                        hint="Elements of the same trigger that must have succeeded first."
+                    />
+                </Show>
+            </Card>
+        }
     };
     view! { <Show when=move || !is_endless.get() || !draft.get("trigger").is_null()>{card()}</Show> }
 }

@@ -1,6 +1,6 @@
 //! The rows of a run that failed for good: reading them, downloading them and running them again.
 
-use heddle_model::{FailedRow, RerunRequest};
+use heddle_model::{Element, FailedRow, RerunRequest, SourceKind};
 use leptos::prelude::*;
 
 use super::actions::repeater;
@@ -16,14 +16,13 @@ const PAGE_ROWS: u64 = 10;
 
 #[component]
 pub fn FailedRows(followed: Followed, editor: Option<Editor>) -> impl IntoView {
-    let (Followed { id, run, is_over, .. }, query) = (followed, Query::default());
+    let (Followed { id, run, is_over, live, .. }, query) = (followed, Query::default());
     // Rows are counted before they are stored, so any news of the run may have brought more.
     let changed = throttled(1_000, move || run.track());
     let page = fetch(move || {
         changed.track();
         is_over.track();
-        let paging = [("limit", PAGE_ROWS), ("offset", query.page() * PAGE_ROWS)].map(|(key, n)| (key, n.to_string()));
-        api::failed_rows(id, [("element", query.get("element"))].into_iter().chain(paging).collect())
+        api::failed_rows(id, [vec![("element", query.get("element"))], query.paging(PAGE_ROWS)].concat())
     });
     let elements = Memo::new(move |_| {
         followed.elements(|all| {
@@ -41,12 +40,30 @@ pub fn FailedRows(followed: Followed, editor: Option<Editor>) -> impl IntoView {
         let href = move || api::failed_rows_url(id, query.get("element"), format);
         view! { <a class="button" download="" href=href>{label}</a> }
     };
+    // A table or a file gets nothing from an element that stopped short, so its failed rows are not all that it lacks.
+    let stopped_short = Memo::new(move |_| {
+        let is_row_by_row = |element: &Element| {
+            live.config(|config| {
+                let pipeline = config.pipelines.get(&element.name);
+                pipeline.is_some_and(|own| {
+                    own.is_endless() || config.source_kind(own.to.source()) == Some(SourceKind::Http)
+                })
+            })
+        };
+        followed.elements(|all| {
+            let mut failing = all.values().filter(|element| element.rows_failed != 0).peekable();
+            failing.peek().is_some() && failing.all(|element| !element.reached_end && !is_row_by_row(element))
+        })
+    });
     let repeat = repeater(followed, editor);
     let rerun = move |_| repeat(RerunRequest { failed_rows: true, ..RerunRequest::default() });
     view! {
         <Card title="Failed rows" aside=Signal::derive(move || count(run.read().rows_failed))>
             <div class="toolbar" hidden=move || total.get() == 0 && query.get("element").is_empty()>
-                <Show when=move || is_over.get()>
+                <Show when=move || is_over.get() && stopped_short.get()>
+                    <span class="soft">"It stopped short and wrote nothing. Mend the cause, then run all of it again."</span>
+                </Show>
+                <Show when=move || is_over.get() && !stopped_short.get()>
                     <button type="button" title="Takes them through the pipeline as it is now" on:click=rerun>
                         "Run failed rows again"
                     </button>

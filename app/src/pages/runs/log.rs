@@ -16,11 +16,7 @@ pub fn Log(followed: Followed, query: Query) -> impl IntoView {
     let changed = throttled(1_000, move || followed.run.track());
     let lines = fetch(move || {
         changed.track();
-        let offset = query.page() * PAGE_ROWS;
-        api::log(
-            followed.id,
-            vec![("element", query.get("element")), ("limit", PAGE_ROWS.to_string()), ("offset", offset.to_string())],
-        )
+        api::log(followed.id, [vec![("element", query.get("element"))], query.paging(PAGE_ROWS)].concat())
     });
     let table = lines.view(|page| {
         if page.items.is_empty() {

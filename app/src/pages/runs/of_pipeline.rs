@@ -43,8 +43,7 @@ pub fn PipelineRuns(editor: Editor) -> impl IntoView {
     let changed = throttled(300, move || live.run_statuses.track());
     let page = fetch(move || {
         changed.track();
-        let paging = [("limit", PAGE_ROWS), ("offset", query.page() * PAGE_ROWS)].map(|(key, n)| (key, n.to_string()));
-        runs_with_threads([("pipeline", editor.name.get())].into_iter().chain(paging).collect(), threads)
+        runs_with_threads([vec![("pipeline", editor.name.get())], query.paging(PAGE_ROWS)].concat(), threads)
     });
     let latest = Memo::new(move |shown: Option<&Option<RunId>>| {
         let is_own = |run: &&Run| run.job.is_none() && run.pipeline.as_ref() == Some(&editor.name.read());

@@ -54,7 +54,8 @@ pub fn RowProgress(followed: Followed, element: String) -> impl IntoView {
         let rate = if is_over.get() { written_per_second(&run.read()) } else { live_rate.get() };
         rate.map_or_else(|| "–".to_owned(), format::rate)
     };
-    let is_endless = move || live.config(|config| config.pipelines.get(run.read().name()).is_some_and(Pipeline::is_endless));
+    let is_endless =
+        move || live.config(|config| config.pipelines.get(run.read().name()).is_some_and(Pipeline::is_endless));
     let time_left = move || {
         let element = element.read();
         let left = element.rows_expected.map(|expected| expected.saturating_sub(element.rows_done));

@@ -46,6 +46,7 @@ fn excerpt(config: &Config, trigger: &str) -> Config {
             .into_iter()
             .collect(),
         pipelines: config.elements(trigger).map(|(name, pipeline)| (name.clone(), pipeline.clone())).collect(),
+        ..Config::default()
     }
 }
 

@@ -85,10 +85,7 @@ fn Rows(table: Memo<Option<Table>>) -> impl IntoView {
     let query = Query::url();
     let name = move || table.get().map(|table| table.name).unwrap_or_default();
     let filter = move || ["search", "sort", "descending", "snapshot"].map(|key| (key, query.get(key))).to_vec();
-    let rows = fetch(move || {
-        let paging = vec![("limit", PAGE_ROWS.to_string()), ("offset", (query.page() * PAGE_ROWS).to_string())];
-        api::rows(name(), [filter(), paging].concat())
-    });
+    let rows = fetch(move || api::rows(name(), [filter(), query.paging(PAGE_ROWS)].concat()));
     let snapshots = move || {
         let labelled = |snapshot: &String| {
             (snapshot.clone(), snapshot.parse::<Time>().map_or_else(|_| snapshot.clone(), format::instant))
