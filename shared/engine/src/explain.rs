@@ -44,6 +44,14 @@ impl fmt::Display for Names {
     }
 }
 
+fn explain_rate(source: &str, Blocked { by, until }: Blocked) -> Waiting {
+    let waiting = match by {
+        Some(rate) => Waiting::new(Reason::RateLimit, format!("{source} has used up its Rate Limit of {rate}")),
+        None => Waiting::new(Reason::Paused, format!("{source} has asked for a pause")),
+    };
+    Waiting { source: Some(source.to_owned()), limit: by.map(|rate| rate.requests), until: Some(until), ..waiting }
+}
+
 impl Engine {
     /// Brings each run's waiting reasons and busy threads up to date.
     pub(crate) fn explain_runs(&mut self) {
@@ -55,6 +63,7 @@ impl Engine {
             .into_iter()
             .filter_map(|(element, demand)| Some((element, self.explain_demand(demand)?)))
             .collect();
+        held_back.extend(self.throttled_elements());
         for (id, queues) in explained {
             let Some(run) = self.runs.get_mut(&id) else { continue };
             for index in run.running().collect::<Vec<_>>() {
@@ -70,6 +79,22 @@ impl Engine {
                 run.mark_changed();
             }
         }
+    }
+
+    /// The running elements that use a source which holds requests up. More threads would not help those.
+    fn throttled_elements(&self) -> Vec<(ElementId, Waiting)> {
+        let awaited = self.rates.awaited(self.now);
+        let explain = |name: &str| {
+            let pipeline = self.config.pipelines.get(name)?;
+            let mut sources = pipeline.row_sources().chain([pipeline.from.source.as_str()]);
+            let (source, blocked) = sources.find_map(|source| awaited.get_key_value(self.config.resolve(source)))?;
+            // Under a Rate Limit the end of the wait moves with each request, which is no news.
+            Some(Waiting { until: blocked.by.is_none().then_some(blocked.until), ..explain_rate(source, *blocked) })
+        };
+        let runs = self.runs.iter().filter(|_| !awaited.is_empty());
+        let running =
+            runs.flat_map(|(id, run)| run.running().map(|index| (ElementId { run: *id, index }, &run.elements[index])));
+        running.filter_map(|(id, element)| Some((id, explain(&element.name)?))).collect()
     }
 
     fn queues(&self, run: &ActiveRun) -> Vec<Queue> {
@@ -101,16 +126,7 @@ impl Engine {
                 Some(Waiting { source: Some(source.to_string()), limit: *capacity, holders: vec![first], ..waiting })
             }
             Refusal::Reserved(..) => None,
-            Refusal::Rate(source, Blocked { by, until }) => {
-                let waiting = match by {
-                    Some(rate) => {
-                        Waiting::new(Reason::RateLimit, format!("{source} has used up its Rate Limit of {rate}"))
-                    }
-                    None => Waiting::new(Reason::Paused, format!("{source} has asked for a pause")),
-                };
-                let limit = by.map(|rate| rate.requests);
-                Some(Waiting { source: Some(source.to_string()), limit, until: Some(*until), ..waiting })
-            }
+            Refusal::Rate(source, blocked) => Some(explain_rate(source, *blocked)),
         }
     }
 

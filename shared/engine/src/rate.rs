@@ -71,6 +71,12 @@ impl Rates {
         self.0.get(source)?.blocked(now)
     }
 
+    /// The sources that are paused or for which requests of running work wait, and why.
+    pub fn awaited(&self, now: Time) -> BTreeMap<&str, Blocked> {
+        let awaited = self.0.iter().filter(|(_, window)| !window.waiting.is_empty() || window.paused_until > Some(now));
+        awaited.filter_map(|(source, window)| Some((source.as_str(), window.blocked(now)?))).collect()
+    }
+
     pub fn record(&mut self, source: &str, now: Time) {
         if let Some(window) = self.0.get_mut(source) {
             window.record(now);

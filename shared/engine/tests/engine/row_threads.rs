@@ -68,3 +68,15 @@ fn a_pause_holds_requests_and_starts_alike() {
     world.drain();
     assert_eq!((world.proceeded.as_slice(), world.timeline().as_str()), (&[(Time(3_000), request)][..], "3s: a"));
 }
+
+#[test]
+fn a_pause_is_the_reason_while_it_lasts() {
+    let mut world = pushing(json!({"max_threads": 6}), "");
+    let run = world.run_pipeline("push");
+    world.engine.pause("api", Time(3_000));
+    for (seconds, reason) in [(1, Reason::Paused), (3, Reason::MaxThreads)] {
+        world.pass(Span(seconds * 1_000));
+        assert_eq!(world.element(run, "push").held_back.as_ref().unwrap().reason, reason);
+    }
+    world.drain();
+}
