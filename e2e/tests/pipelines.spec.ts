@@ -128,6 +128,7 @@ test("steps are added, previewed, moved and removed", async ({ app, server, api 
   await add("Filter");
   await expect(field(app, "Condition")).toBeFocused();
   await field(app, "Condition").fill("id >");
+  await preview();
   await expect(field(app, "Condition")).toHaveAttribute("aria-invalid", "true");
   await field(app, "Condition").clear();
   await field(app, "Condition").fill("id > 1");
@@ -142,7 +143,7 @@ test("steps are added, previewed, moved and removed", async ({ app, server, api 
   await preview();
   await expect(rows(app, "Previewed rows")).toHaveCount(3);
   await expect(rows(app, "After step 1")).toHaveText(["2Contact 2", "3Contact 3"]);
-  await expect(rows(app, "After step 2")).toHaveText([/39\.98$/, /59\.97$/]);
+  await expect(rows(app, "After step 2")).toHaveText(["39.982Contact 2", "59.973Contact 3"]);
   await expect(rows(app, "After step 3")).toHaveText([/"tier": ?20/, /"tier": ?30/]);
   expect(api.asked).toEqual([]);
 

@@ -76,8 +76,7 @@ impl Previewer {
             return columns;
         }
         for step in steps {
-            let set = step["set"].as_object().into_iter().flatten().map(|(column, _)| column.as_str());
-            for column in set.chain(["lookup", "write"].iter().filter_map(|kind| step[kind]["into"].as_str())) {
+            for column in outputs(step) {
                 if !column.is_empty() && !columns.iter().any(|known| known.eq_ignore_ascii_case(column)) {
                     columns.push(column.to_owned());
                 }
@@ -156,6 +155,19 @@ fn narrowed(preview: &Preview, chosen: &[String]) -> Preview {
     }
 }
 
+/// The columns that a step sets or fills.
+fn outputs(step: &Value) -> impl Iterator<Item = &str> {
+    let set = step["set"].as_object().into_iter().flatten().map(|(column, _)| column.as_str());
+    set.chain(["lookup", "write"].iter().filter_map(|kind| step[kind]["into"].as_str()))
+}
+
+/// A step's own columns first, since at the end of a wide row they would be out of sight.
+fn outputs_first(preview: &Preview, step: &Value) -> Vec<String> {
+    let mut columns: Vec<String> = preview.columns.iter().map(|column| column.name.clone()).collect();
+    columns.sort_by_key(|column| !outputs(step).any(|own| own.eq_ignore_ascii_case(column)));
+    columns
+}
+
 #[component]
 pub fn PreviewCard(previewer: Previewer, stage: Stage) -> impl IntoView {
     let chosen = Memo::new(move |_| match stage {
@@ -170,8 +182,11 @@ pub fn PreviewCard(previewer: Previewer, stage: Stage) -> impl IntoView {
     let content = move || match &*previewer.latest.read() {
         None => invitation(),
         Some((_, Err(problem))) => view! { <Failure problem=problem.clone()/> }.into_any(),
-        Some((_, Ok(preview))) => stage.rows(preview).map_or_else(invitation, |here| {
-            let here = narrowed(here, &chosen.read());
+        Some((tried, Ok(preview))) => stage.rows(preview).map_or_else(invitation, |here| {
+            let here = match stage {
+                Stage::AfterStep(index) => narrowed(here, &outputs_first(here, &tried["steps"][index])),
+                _ => narrowed(here, &chosen.read()),
+            };
             let warning = |warning: &String| view! { <p class="note warn">{sentence(warning)}</p> };
             let label = if stage == Stage::Origin { "Previewed rows".to_owned() } else { stage.title() };
             let rows = (!here.columns.is_empty()).then(|| grid(&label, &here.columns, &here.rows, None));

@@ -18,7 +18,7 @@ use crate::pages::sources::source_choices;
 const KINDS: [(&str, &str); 4] = [
     ("set", "Adds or changes columns"),
     ("filter", "Drops the rows that do not match"),
-    ("lookup", "Fetches more from a database or an API"),
+    ("lookup", "Asks a database or an API for more"),
     ("write", "Writes to one more table or API"),
 ];
 
@@ -141,6 +141,10 @@ fn Filter(step: Draft, columns: Memo<Vec<String>>) -> impl IntoView {
 fn Lookup(lookup: Draft, columns: Memo<Vec<String>>) -> impl IntoView {
     let (live, kind) = (Live::get(), source_kind(lookup, ""));
     let sources = move || [source_choices(live, takes_rows), built_in_warehouse()].concat();
+    let into_hint = Signal::derive(move || {
+        let into = Some(lookup.text("into")).filter(|into| !into.is_empty()).unwrap_or_else(|| "found".to_owned());
+        format!("Gets what is found, or NULL. Later steps read its parts as in `{into}.name`.")
+    });
     view! {
         <Select at=lookup.at("source", "Look In") blank="Choose…" choices=sources/>
         <Show when=move || kind.get().is_some_and(SourceKind::is_sql)>
@@ -162,7 +166,7 @@ fn Lookup(lookup: Draft, columns: Memo<Vec<String>>) -> impl IntoView {
         </Show>
         <Text
             at=lookup.at("into", "Into Column") code=true
-            hint="Gets what is found, or NULL. Later steps read it as in `account.tier`."
+            hint=into_hint
         />
         <Checkbox at=lookup.at("cache", "Cache") hint="Asks only once in a run for the same values."/>
     }

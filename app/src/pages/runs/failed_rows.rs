@@ -79,12 +79,17 @@ fn table(rows: &[FailedRow], names_elements: bool) -> AnyView {
             Some((_, value)) => datum("datum", value.as_deref()),
             None => view! { <td></td> }.into_any(),
         };
-        let column = row.column.clone().map(|column| view! { <strong><code>{column}</code></strong>": " });
+        // The number has a column of its own.
+        let place = format!("row {}", row.number);
+        let error =
+            row.error.strip_prefix(&place).and_then(|rest| rest.strip_prefix([':', ',', ' '])).unwrap_or(&row.error);
+        let column = row.column.clone().filter(|column| !error.contains(&format!("`{column}`")));
+        let column = column.map(|column| view! { <strong><code>{column}</code></strong>": " });
         view! {
             <tr>
                 {names_elements.then(|| view! { <td>{row.element.clone()}</td> })}
                 <td class="number">{count(row.number)}</td>
-                <td class="prose">{column}{sentence(&row.error)}</td>
+                <td class="prose">{column}{sentence(error)}</td>
                 {columns.iter().map(cell).collect_view()}
             </tr>
         }
