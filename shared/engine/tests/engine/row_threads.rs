@@ -76,6 +76,7 @@ fn a_pause_is_the_reason_while_it_lasts() {
     world.engine.pause("api", Time(3_000));
     for (seconds, reason) in [(1, Reason::Paused), (3, Reason::MaxThreads)] {
         world.pass(Span(seconds * 1_000));
+        world.settle();
         assert_eq!(world.element(run, "push").held_back.as_ref().unwrap().reason, reason);
     }
     world.drain();
