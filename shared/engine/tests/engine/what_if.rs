@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use heddle_engine::{Observed, WhatIf, forecast, learn};
-use heddle_model::{Checked, Config, History, Slowdown, Span, Time};
+use heddle_model::{Checked, Config, Curve, History, Slowdown, Span, Time};
 use serde_json::{Value, json};
 
 use crate::services::normal;
