@@ -168,10 +168,10 @@ impl Plan {
         let wider = match (was, now) {
             _ if was == now => None,
             _ if was_untyped => Some(now),
-            // An endless job cannot start over with a new table, and text holds whatever was there.
-            (_, ColumnType::Text) if is_stated && load.is_round && was != ColumnType::Bytes => Some(now),
             // By chance this run's values fit a hint that earlier ones did not.
             (ColumnType::Integer | ColumnType::Text, _) if incoming.field.typing == Typing::Hinted(now) => None,
+            // An endless job cannot start over with a new table, and text holds whatever was there.
+            (_, ColumnType::Text) if is_stated && load.is_round && was != ColumnType::Bytes => Some(now),
             _ if is_stated && !load.is_round => {
                 let (name, now, was) = (excerpt(&column.name), noun(now), noun(was));
                 return Err(Error::new(format!("the column {name} is now {now}, but was {was}; {WAY_OUT}")));
