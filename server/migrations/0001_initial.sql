@@ -109,3 +109,41 @@ create table sessions (
     user_name text not null,
     expires_at bigint not null
 );
+
+-- accepted is also the ID of its last event. Like its events, it outlasts the gateway's deletion.
+create table gateways (
+    name text primary key,
+    accepted bigint not null,
+    processed bigint not null
+);
+
+-- Where a gateway's listener goes on from.
+create table listeners (
+    gateway text primary key,
+    state text not null
+);
+
+-- The queue. The events of a batch that has begun have its load ID as their turn.
+create table events (
+    gateway text not null,
+    id bigint not null,
+    received_at bigint not null,
+    bytes bigint not null,
+    turn text,
+    place text not null,
+    body text not null,
+    primary key (gateway, id)
+);
+
+-- bytes is null for one that could not be read, and so cannot be replayed.
+create table failed_events (
+    gateway text not null,
+    id bigint not null,
+    received_at bigint not null,
+    failed_at bigint not null,
+    bytes bigint,
+    error text not null,
+    place text not null,
+    body text not null,
+    primary key (gateway, id)
+);

@@ -7,6 +7,7 @@ mod collector;
 mod config_file;
 mod data_dir;
 mod demo;
+mod gateway;
 mod rerun;
 mod runtime;
 mod store;

@@ -189,6 +189,14 @@ impl Collected {
         Error::new(format!("{needed_by} the column `{name}`, which the origin does not give; its columns are {names}"))
     }
 
+    /// For events, which are read without their origin at hand.
+    pub fn settle_notation(&mut self, origin: &heddle_model::Origin) {
+        for Incoming { notation, .. } in &mut self.columns {
+            notation.decimal = origin.decimal.or(notation.decimal);
+            notation.date_order = origin.date_order.or(notation.date_order);
+        }
+    }
+
     /// Applies the origin's `types`.
     pub fn request_types(&mut self, types: &BTreeMap<String, ColumnType>) -> Result<()> {
         for (name, kind) in types {

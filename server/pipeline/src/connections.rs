@@ -18,6 +18,7 @@ impl Runner {
         let path = || self.environment.source_path(source);
         match source.kind {
             SourceKind::Http => self.api("", source)?.test(context).await,
+            SourceKind::Mqtt | SourceKind::Nats => self.test_broker(source, context).await,
             SourceKind::Folder => folder::test(path()?).await,
             SourceKind::Command if !self.environment.allow_commands => Err(command::refusal()),
             SourceKind::Command => {

@@ -25,6 +25,13 @@ impl Job {
             .with(SCHEDULED_TIME, self.scheduled_time)
     }
 
+    pub(crate) fn check_origin(&self) -> Result<()> {
+        match self.pipeline.is_fed() {
+            true => Err(Error::new("the pipeline has no `from`; its rows are the events of a gateway")),
+            false => Ok(()),
+        }
+    }
+
     /// Sets the mode of a job that has only a part of the destination's rows.
     pub(crate) fn settle_mode(&mut self) {
         let to = &mut self.pipeline.to;
@@ -92,7 +99,7 @@ impl Runner {
                 output.context.request(name).await?;
                 command::read(self.environment.source_path(source)?, origin, config, &bindings, output).await
             }
-            Some((SourceKind::Postgres | SourceKind::Mysql | SourceKind::Sqlite, _)) | None => {
+            _ => {
                 let database = self.database(config, name)?;
                 let whole_table =
                     origin.table.as_ref().map(|table| format!("SELECT * FROM {}", database.dialect().table(table)));

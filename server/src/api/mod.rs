@@ -9,6 +9,7 @@ mod download;
 mod error;
 mod extract;
 mod failed_rows;
+mod gateways;
 mod jobs;
 mod live;
 mod monitoring;
@@ -48,6 +49,7 @@ pub struct Api {
     pub vault: Vault,
     pub door: Door,
     pub hub: Hub,
+    pub gateways: Arc<crate::gateway::Gateways>,
     /// For files that live no longer than a request.
     pub spool_folder: PathBuf,
     /// Empty, or a path such as `/ops`.
@@ -80,9 +82,10 @@ pub fn router(api: Shared) -> Router {
         .merge(warehouse::routes())
         .merge(collectors::routes())
         .merge(jobs::routes())
+        .merge(gateways::routes())
         .merge(live::routes())
         .split_for_parts();
-    let (open, sessions) = session::routes().merge(collectors::own_routes()).split_for_parts();
+    let (open, sessions) = session::routes().merge(collectors::own_routes()).merge(gateways::own_routes()).split_for_parts();
     document.merge(sessions);
     let base = &api.base_path;
     let document = Arc::new(completed(document, base));

@@ -31,6 +31,10 @@ pub async fn metrics(api: State) -> impl IntoResponse {
     let online =
         frame.collectors.iter().map(|(name, status)| (format!("{{collector=\"{name}\"}}"), status.online.into()));
     let red = frame.jobs.iter().map(|(name, status)| (format!("{{job=\"{name}\"}}"), status.warning.is_some().into()));
+    let by_gateway = |value: fn(&heddle_model::GatewayStatus) -> u64| {
+        let sample = |(name, status)| (format!("{{gateway=\"{name}\"}}"), value(status).try_into().unwrap_or(u32::MAX));
+        frame.gateways.iter().map(sample).collect()
+    };
     let gauges: [(&str, &str, Samples); _] = [
         ("runs_under_way", "Runs that are queued or running", vec![(String::new(), under_way().count() as u32)]),
         (
@@ -43,6 +47,10 @@ pub async fn metrics(api: State) -> impl IntoResponse {
         ("trigger_overdue", "1 while a firing is due and has not started", overdue.collect()),
         ("collector_online", "1 while a collector reports", online.collect()),
         ("job_red", "1 while a job has a warning", red.collect()),
+        ("gateway_events_queued", "Events that wait", by_gateway(|status| status.queued)),
+        ("gateway_events_failed", "Events that are kept as failed", by_gateway(|status| status.failed)),
+        ("gateway_threads_in_use", "Threads that a gateway holds", by_gateway(|status| status.active)),
+        ("gateway_error", "1 while a gateway has failed or cannot listen", by_gateway(|status| status.error.is_some().into())),
     ];
     let mut text = String::new();
     for (name, help, samples) in gauges {

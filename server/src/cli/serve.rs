@@ -128,8 +128,17 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
         _ = runtime.request_run(Target::Trigger((*trigger).to_owned()).into()).await?;
     }
 
+    if guest == Guest::Demo {
+        demo::leave_backlog(&store).await?;
+    }
+    let gateways = crate::gateway::Gateways::start(runtime.clone(), store.clone()).await?;
+    if guest == Guest::Demo {
+        demo::keep_ordering(gateways.clone());
+    }
+
     let (base_path, closing) = (arguments.base_path.clone(), CancellationToken::new());
     let api = Arc::new(Api {
+        gateways,
         runtime,
         store,
         vault,

@@ -1,6 +1,7 @@
 //! The demo's company, an outdoor shop: generated databases and files, and slow services on loopback.
 //! Only the data is made up. Heddle collects it as it would any other.
 
+mod events;
 mod services;
 mod stores;
 
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+pub use events::{keep_ordering, leave_backlog};
 use jiff::ToSpan;
 use rusqlite::Connection;
 pub use stores::Stores;

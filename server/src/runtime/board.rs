@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use heddle_engine::Changes;
 use heddle_model::{
-    CollectorSample, CollectorStatus, Element, Frame, JobStatus, Run, RunId, SourceStatus, TriggerStatus,
+    CollectorSample, CollectorStatus, Element, Frame, GatewayStatus, PoolStatus, JobStatus, Run, RunId, SourceStatus, TriggerStatus,
 };
 
 use crate::catalog::Catalog;
@@ -38,6 +38,8 @@ pub struct Board {
     /// Each collector's latest readings, oldest first.
     samples: BTreeMap<String, VecDeque<CollectorSample>>,
     jobs: BTreeMap<String, Versioned<JobStatus>>,
+    gateways: BTreeMap<String, Versioned<GatewayStatus>>,
+    pool: Option<Versioned<PoolStatus>>,
 }
 
 impl Board {
@@ -59,6 +61,8 @@ impl Board {
             collectors: BTreeMap::new(),
             samples: BTreeMap::new(),
             jobs: BTreeMap::new(),
+            gateways: BTreeMap::new(),
+            pool: None,
         }
     }
 
@@ -89,6 +93,8 @@ impl Board {
         changes.collectors.iter().for_each(|(name, status)| self.sample(name, status.as_ref()));
         put(&mut self.collectors, changes.collectors, version);
         put(&mut self.jobs, changes.jobs, version);
+        put(&mut self.gateways, changes.gateways, version);
+        self.pool = changes.pool.map(|value| Versioned { version, value }).or(self.pool.take());
         true
     }
 
@@ -116,6 +122,10 @@ impl Board {
         self.jobs.get(name).map(|entry| &entry.value)
     }
 
+    pub fn gateway(&self, name: &str) -> Option<&GatewayStatus> {
+        self.gateways.get(name).map(|entry| &entry.value)
+    }
+
     pub fn run(&self, id: RunId) -> Option<&Run> {
         self.runs.get(&id).map(|entry| &entry.value)
     }
@@ -139,6 +149,8 @@ impl Board {
             sources: newer(&self.sources, seen),
             collectors: newer(&self.collectors, seen),
             jobs: newer(&self.jobs, seen),
+            gateways: newer(&self.gateways, seen),
+            pool: self.pool.as_ref().filter(|pool| pool.version > seen).map(|pool| pool.value.clone()),
             ..Frame::default()
         }
     }

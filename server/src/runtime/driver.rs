@@ -83,7 +83,7 @@ impl Driver {
         let mut commands = Vec::new();
         loop {
             let is_stored = self.turn(&mut commands);
-            if self.workshop.draining.is_cancelled() && self.work.is_empty() && is_stored {
+            if self.workshop.draining.is_cancelled() && self.work.is_empty() && self.workshop.gateways.is_empty() && is_stored {
                 return;
             }
             let patience = if self.work.is_empty() { LONGEST_SLEEP } else { PROGRESS_INTERVAL };
@@ -163,6 +163,13 @@ impl Driver {
                 self.fleet.owe_orders_to_users_of(&source);
             }
             Command::Fleet(news) => self.fleet.hear(news, &mut self.engine, &mut self.decided, now),
+            Command::EventThread { gateway, sources, granted } => {
+                self.waiters.insert(self.engine.event_thread(gateway, sources), Waiter::Loan(granted));
+            }
+            Command::Gateways(statuses, load) => {
+                self.engine.report_gateways(statuses);
+                load.into_iter().for_each(|load| self.engine.measured(load, now));
+            }
             Command::Release(ticket) => {
                 self.loans.remove(&ticket);
                 self.engine.release(ticket);

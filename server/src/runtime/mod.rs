@@ -3,6 +3,7 @@
 mod board;
 mod committer;
 mod driver;
+mod events;
 mod fleet;
 mod host;
 mod recovery;
@@ -24,7 +25,7 @@ pub use board::Board;
 pub use fleet::{Assigned, News, Orders};
 pub use host::{row_counts, shortened};
 pub use remote::RemoteWork;
-pub use work::attempt;
+pub use work::{attempt, within};
 
 use self::committer::{Committer, Decided};
 use self::work::Workshop;
@@ -82,6 +83,12 @@ enum Command {
     Ended(ElementId, Outcome),
     Answered(Ticket, Result<bool, String>),
     Fleet(News),
+    EventThread {
+        gateway: String,
+        sources: Vec<String>,
+        granted: oneshot::Sender<Permit>,
+    },
+    Gateways(std::collections::BTreeMap<String, heddle_model::GatewayStatus>, Option<heddle_engine::CpuLoad>),
     /// Start nothing more, and end once running work has.
     Drain,
 }
@@ -154,6 +161,7 @@ impl Runtime {
             pauses: Arc::default(),
             interrupt: CancellationToken::new(),
             draining: CancellationToken::new(),
+            gateways: Default::default(),
         };
         let standalone = !matches!(role, Role::Server);
         tokio::spawn(Committer { store, board, standalone, log_places, committed }.run(decided));

@@ -15,6 +15,7 @@ pub(super) async fn recover(role: &Role, catalog: Arc<Catalog>, store: &Store) -
     let mut engine = Engine::new(catalog.config.clone(), store.last_run_id().await?, now());
     if matches!(role, Role::Server) {
         engine.keep_time(store.firings().await?, now());
+        engine.open_pool(crate::gateway::cpus(), now());
         engine.keep_jobs(store.jobs().await?, fastrand::u64(..));
     }
 

@@ -30,6 +30,8 @@ pub(super) struct Workshop {
     pub interrupt: CancellationToken,
     /// Stops what is not worth waiting for when the server shuts down: `when` queries and endless work.
     pub draining: CancellationToken,
+    /// The gateways that have not stopped yet.
+    pub gateways: tokio_util::task::TaskTracker,
 }
 
 /// The attempt that the engine has started last at an element, or `None` if its pipeline is gone.
@@ -159,7 +161,7 @@ pub(super) fn ask(
 }
 
 /// The work's result, or `None` if it had to be stopped. Either way it has really ended.
-pub(super) async fn within<T>(limit: Duration, stop: CancellationToken, work: impl Future<Output = T>) -> Option<T> {
+pub async fn within<T>(limit: Duration, stop: CancellationToken, work: impl Future<Output = T>) -> Option<T> {
     tokio::pin!(work);
     if let Ok(result) = tokio::time::timeout(limit, &mut work).await {
         return Some(result);

@@ -1,6 +1,7 @@
 //! What Heddle remembers, in SQLite or PostgreSQL. Each statement here runs unchanged on both.
 
 mod edge;
+mod events;
 mod objects;
 mod people;
 mod rows;
@@ -17,6 +18,7 @@ use sqlx::any::{AnyArguments, AnyPoolOptions};
 use sqlx::migrate::{Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, AnyPool, Arguments, AssertSqlSafe, SqlStr};
 
+pub use events::{Entry, Queued, Totals};
 pub use objects::ObjectRows;
 pub use rows::{CursorKey, SavedCursor};
 pub use runs::{LogPlaces, RunFilter};

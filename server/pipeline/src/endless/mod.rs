@@ -21,6 +21,7 @@ use self::tail::Tail;
 use self::watch::Watching;
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::listener::Listening;
 use crate::rows::Output;
 use crate::thread::on_thread;
 use crate::{Job, Runner};
@@ -41,6 +42,11 @@ pub(crate) trait Inlet: Send {
     fn advance(&mut self);
     /// How far it has come, and what it has claimed.
     fn offsets(&self) -> Result<Offsets>;
+
+    /// Returns once nothing of it is left running.
+    fn close(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
+    }
 }
 
 /// The rows of one round.
@@ -91,6 +97,7 @@ pub(crate) fn kind(origin: &Origin) -> &'static str {
     match (&origin.tail, &origin.directory) {
         (Some(_), _) => "tail",
         (_, Some(_)) => "directory",
+        _ if origin.is_listener() => "events",
         _ => "system",
     }
 }
@@ -98,6 +105,9 @@ pub(crate) fn kind(origin: &Origin) -> &'static str {
 impl Runner {
     pub(crate) async fn inlet(&self, job: &Job, start: Start, context: &Context) -> Result<Box<dyn Inlet>> {
         let origin = job.pipeline.from.clone();
+        if origin.is_listener() {
+            return Ok(Box::new(Listening::start(self, job, context)));
+        }
         let waits = !matches!(start, Start::Preview);
         let Some(pattern) = origin.tail.as_ref().or(origin.directory.as_ref()).cloned() else {
             let readings = on_thread(move || Readings::new(origin.every.unwrap_or_default(), &start)).await?;

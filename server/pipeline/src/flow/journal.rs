@@ -27,6 +27,8 @@ pub(crate) struct Journal {
     element: String,
     /// An origin with a cursor would give a row that cannot be read on every run.
     keeps_unreadable: bool,
+    /// A load that fails for a while is tried again within this attempt.
+    repeats_loads: bool,
     folder: PathBuf,
     runtime: Handle,
     layout: OnceLock<Layout>,
@@ -64,6 +66,7 @@ impl Journal {
             halts: job.pipeline.on_error() == OnError::Halt,
             element: job.name.clone(),
             keeps_unreadable: job.pipeline.from.cursor.is_none(),
+            repeats_loads: job.pipeline.is_endless(),
             folder,
             runtime: Handle::current(),
             layout: OnceLock::new(),
@@ -106,6 +109,13 @@ impl Journal {
         Ok(count)
     }
 
+    /// For rows that are read, and go no further here.
+    pub async fn save_unreadable(self: &Arc<Self>) -> Result<()> {
+        let journal = self.clone();
+        crate::thread::on_thread(move || journal.start_at(Position::default())).await?;
+        self.save().await
+    }
+
     pub(super) fn has_rows_aside(&self) -> bool {
         lock(&self.aside).is_some()
     }
@@ -144,7 +154,7 @@ impl Journal {
 
     /// Keeps a row, and fails if the pipeline halts on that. It blocks.
     pub fn reject(self: &Arc<Self>, row: Row<'_>, fault: &Fault, context: &Context) -> Result<()> {
-        if context.is_patient && !lock(&self.state).rejected.insert(row.number()) {
+        if self.repeats_loads && !lock(&self.state).rejected.insert(row.number()) {
             return Ok(());
         }
         self.keep(self.failed_row(row, fault, context));

@@ -4,6 +4,7 @@
 //! they pass through those in batches. A lookup, a `write` step or an API as the destination takes row threads.
 //! An endless origin goes the same ways, with an attempt for each of its [`rounds`].
 
+mod events;
 mod feed;
 mod journal;
 mod kept;
@@ -19,13 +20,14 @@ mod unit;
 use std::sync::{Arc, Mutex};
 
 use heddle_model::{ElementType, WAREHOUSE, WriteMode};
+pub(crate) use events::{Catcher, Events};
 pub(crate) use journal::Journal;
+pub(crate) use rounds::Round;
 use tokio::sync::mpsc;
 
 use self::feed::Feed;
 use self::outlet::Outlet;
 use self::position::{Position, Totals};
-use self::rounds::Round;
 use self::start::Start;
 use self::threads::FirstThread;
 use self::unit::Route;
@@ -59,6 +61,7 @@ impl Runner {
             let element = job.pipeline.element.name();
             return Err(Error::new(format!("a {element} is written whole, so run all of its rows again")));
         }
+        job.check_origin()?;
         job.settle_mode();
         job.pipeline.from.cursor.take_if(|_| job.only_failed_rows);
         if let Some(collector) = &job.collector {

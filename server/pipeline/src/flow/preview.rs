@@ -18,6 +18,7 @@ const MAX_ROW_WARNINGS: usize = 5;
 
 impl Runner {
     pub(crate) async fn preview_flow(&self, mut job: Job, rows: usize, context: &Context) -> Result<Preview> {
+        job.check_origin()?;
         // Someone is waiting, and wants to see the origin from its start.
         (job.pipeline.row_retries, job.cursor) = (Some(0), None);
         let is_local = job.config.source_kind(&job.pipeline.from.source) == Some(SourceKind::Folder);

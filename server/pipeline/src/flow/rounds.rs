@@ -18,7 +18,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::position::{Position, Totals};
 use crate::collect::{Collected, Collector};
 use crate::context::Context;
-use crate::endless::{self, Arrival, Offsets, Start};
+use crate::endless::{self, Arrival, Inlet, Offsets, Start};
 use crate::error::{Cause, Error, Result};
 use crate::host::{Checkpoint, Cursor, Host, KeptRow, Loan, Progress};
 use crate::runner::job_context;
@@ -46,7 +46,7 @@ struct Begun {
     position: Option<String>,
 }
 
-pub(super) struct Round {
+pub(crate) struct Round {
     arrival: Arc<dyn Arrival>,
     /// That of the row before its first.
     number: u64,
@@ -56,6 +56,11 @@ pub(super) struct Round {
 impl Round {
     fn new(arrival: Arc<dyn Arrival>, number: u64, last_number: u64) -> Self {
         Self { arrival, number, last_number: Arc::new(last_number.max(number).into()) }
+    }
+
+    /// One that follows no other.
+    pub fn of(arrival: Arc<dyn Arrival>) -> Self {
+        Self::new(arrival, 0, 0)
     }
 
     pub async fn collect(
@@ -99,15 +104,27 @@ impl Runner {
         relay.progress(Progress::default());
         let watching = job_context(&job, relay.clone(), context.stop.clone());
         let mut inlet = self.inlet(&job, start, &watching).await?;
+        let ended = self.take_rounds(job, &mut *inlet, memo.begun, &relay, &watching).await;
+        inlet.close().await;
+        ended
+    }
 
+    async fn take_rounds(
+        &self,
+        job: Job,
+        inlet: &mut dyn Inlet,
+        mut interrupted: Option<Begun>,
+        relay: &Arc<Relay>,
+        watching: &Context,
+    ) -> Result<()> {
         // New for each start, so that a cursor which was set back meets no receipts of other rows.
         let stream = format!(
             "{:x}",
             xxh3_128(format!("{}{:?}{}", job.load_id, job.collector, jiff::Timestamp::now()).as_bytes())
         );
-        let (job, mut interrupted) = (Job { cursor: None, ..job }, memo.begun);
+        let (job, mut totals) = (Job { cursor: None, ..job }, lock(&relay.state).totals);
         for count in 0.. {
-            let arrival = if interrupted.is_some() { inlet.again(&watching) } else { inlet.next(&watching) }.await?;
+            let arrival = if interrupted.is_some() { inlet.again(watching) } else { inlet.next(watching) }.await?;
             let is_repeat = interrupted.is_some();
             let begun = interrupted.take().unwrap_or_else(|| Begun {
                 load_id: round_id(&stream, count),
@@ -126,7 +143,7 @@ impl Runner {
             };
             lock(&relay.state).open = Some(open);
 
-            let context = job_context(&job, relay.clone(), context.stop.clone()).patient();
+            let context = job_context(&job, relay.clone(), watching.stop.clone()).patient();
             if !round.arrival.is_empty() {
                 match Box::pin(self.attempt(job, Some(&round), relay.clone(), &context)).await {
                     Err(error) if error.is_final() => {
@@ -146,11 +163,14 @@ impl Runner {
 
     /// What an endless origin has now, from its start.
     pub(super) async fn sample(&self, job: &Job, max_rows: usize, context: &Context) -> Result<Collected> {
+        if job.pipeline.from.is_listener() {
+            return Err(Error::new("a listener has no preview, which would take events that are meant for its job"));
+        }
         let arrival = self.inlet(job, Start::Preview, context).await?.next(context).await?;
         if arrival.is_empty() {
             context.warn("nothing has arrived yet");
         }
-        let rows = Round::new(arrival, 0, 0).collect(self.spool_folder(), Some(max_rows), context).await?;
+        let rows = Round::of(arrival).collect(self.spool_folder(), Some(max_rows), context).await?;
         Ok(Collected { from_json: true, ..rows })
     }
 }

@@ -34,6 +34,9 @@ impl Start {
         context: &Context,
     ) -> Result<Self> {
         let pipeline = &job.pipeline;
+        if pipeline.is_fed() || pipeline.from.is_listener() {
+            rows.settle_notation(&pipeline.from);
+        }
         context.origin().get_or_init(|| rows.columns.iter().map(Incoming::settled).collect());
         // Other rounds may have other columns, whatever the format.
         rows.from_json |= pipeline.is_endless();

@@ -99,6 +99,10 @@ impl<'a> Rows<'a> {
         }
     }
 
+    pub fn read_object(&mut self, text: &str) -> Result<()> {
+        self.write_item(serde_json::from_str(text).map_err(|error| self.row_error("", &error))?)
+    }
+
     fn read<'de, D: Deserializer<'de, Error = serde_json::Error>>(&mut self, document: D) -> Result<()> {
         self.renew_allowance();
         Seek { rows: self, depth: 0 }.deserialize(document).map_err(|error| self.explain(error))

@@ -1,6 +1,7 @@
 //! Turns bytes into rows, whether they come from a file, a command or an HTTP reply.
 
 mod delimited;
+mod events;
 mod growing;
 mod json;
 mod layout;
@@ -18,6 +19,7 @@ use heddle_model::{ColumnType, Format, Origin};
 use tokio_util::bytes::Bytes;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
+pub(crate) use self::events::read_events;
 pub(crate) use self::growing::{Cutter, HEAD_BYTES, MAX_LINE_BYTES, Spot, Stretch};
 pub(crate) use self::json::compact;
 use self::lines::{Line, Lines};

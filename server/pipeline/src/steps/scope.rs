@@ -254,7 +254,7 @@ impl Formula {
             (Input::Meta(collector), subject) => {
                 let file = if let Subject::Row(record) = subject { record.row.whence().file } else { "" };
                 let file = Some(file).filter(|file| !file.is_empty());
-                Ok(Value::from_pairs([("collector", collector.clone()), ("file", file.into())]))
+                Ok(Value::from_pairs([("collector", collector.clone()), ("file", file.into()), ("topic", file.into())]))
             }
             (Input::Constant(value), _) => Ok(value.clone()),
             _ => Ok(Value::UNDEFINED),

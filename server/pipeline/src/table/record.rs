@@ -12,8 +12,8 @@ pub(super) const ROW_RECEIPT_MILLIS: i64 = 2 * 24 * 3_600_000;
 pub(super) const ROUND_RECEIPTS: u64 = 1_000;
 pub(super) const ROUND_MARK: &str = "/round-";
 
-/// The load ID of one round of an endless job.
-pub(crate) fn round_id(stream: &str, round: u64) -> String {
+/// The load ID of one round of an endless job or a gateway. Its receipt outlasts the stream's next thousand.
+pub fn round_id(stream: &str, round: u64) -> String {
     format!("{stream}{ROUND_MARK}{round}")
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use heddle_model::Reading;
 use sysinfo::{MemoryRefreshKind, Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 
-pub(super) struct Meter {
+pub struct Meter {
     system: System,
     pid: Pid,
     quota: Option<Quota>,

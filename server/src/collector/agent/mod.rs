@@ -6,7 +6,7 @@ mod host;
 mod line;
 mod loans;
 mod local_limits;
-mod meter;
+pub mod meter;
 mod outbox;
 mod work;
 

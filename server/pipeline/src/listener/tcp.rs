@@ -1,0 +1,127 @@
+//! Lines over TCP. Nothing acknowledges them, so all that a full queue can do is stop reading.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use heddle_model::{Format, MAX_EVENT_BYTES, Origin};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::{JoinSet, unconstrained};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::{BATCH_EVENTS, Condition, Event, Post, bind};
+use crate::error::Result;
+
+const MAX_CONNECTIONS: usize = 10_000;
+const READ_BYTES: usize = 16 << 10;
+/// Lines that are longer than one read take turns, which bounds the memory of many connections.
+const MAX_LONG_LINES: usize = 32;
+const LONG_LINE_SILENCE: Duration = Duration::from_secs(30);
+const READS_AHEAD: usize = 16;
+/// After a stop, what has arrived already is still taken, for so long and while there is room.
+const LAST_LINES: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+struct Reader {
+    format: Option<Format>,
+    lines: mpsc::Sender<Vec<Event>>,
+    long_lines: Arc<Semaphore>,
+    stop: CancellationToken,
+}
+
+pub(super) async fn listen(address: &str, from: &Origin, post: &Post) -> Result<()> {
+    let listener = bind(address).await?;
+    post.intake.report(Condition::Listening(Some(listener.local_addr()?.to_string())));
+    let (lines, read) = mpsc::channel(READS_AHEAD);
+    let stop = post.context.stop.child_token();
+    let reader = Reader { format: from.format, lines, long_lines: Semaphore::new(MAX_LONG_LINES).into(), stop: stop.clone() };
+    tokio::join!(accept(listener, reader), store(read, post).inspect(|_| stop.cancel())).1
+}
+
+async fn accept(listener: TcpListener, reader: Reader) {
+    let mut connections = JoinSet::new();
+    loop {
+        tokio::select! {
+            () = reader.stop.cancelled() => break,
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
+                Ok((stream, _)) => _ = connections.spawn(reader.clone().read(stream)),
+                // Such as too many open files, which passes.
+                Err(_) => sleep(Duration::from_millis(100)).await,
+            },
+        }
+    }
+    drop(listener);
+    _ = timeout(LAST_LINES, connections.join_all()).await;
+}
+
+/// Ends when every connection has.
+async fn store(mut read: mpsc::Receiver<Vec<Event>>, post: &Post) -> Result<()> {
+    let mut waiting = VecDeque::new();
+    loop {
+        if waiting.is_empty() {
+            let Some(events) = read.recv().await else { return Ok(()) };
+            waiting.extend(events);
+        }
+        let room = match post.room().await {
+            Ok(room) => room,
+            Err(stopped) => unconstrained(post.intake.room()).now_or_never().ok_or(stopped)?,
+        };
+        for _ in 0..READS_AHEAD {
+            if waiting.len() < BATCH_EVENTS {
+                waiting.extend(read.try_recv().unwrap_or_default());
+            }
+        }
+        post.store(waiting.drain(..room.min(waiting.len())).collect(), None).await?;
+    }
+}
+
+impl Reader {
+    async fn read(self, stream: TcpStream) -> Option<()> {
+        let (mut line, mut is_skipping, mut long_line) = (Vec::new(), false, None);
+        loop {
+            let readable = async {
+                if line.len() > READ_BYTES && long_line.is_none() {
+                    long_line = self.long_lines.acquire().await.ok();
+                }
+                let patience = if long_line.is_some() { LONG_LINE_SILENCE } else { Duration::MAX };
+                timeout(patience, stream.readable()).await.is_ok()
+            };
+            let is_stopping = match self.stop.run_until_cancelled(readable).await {
+                Some(false) => {
+                    let flaw = format!("its sender fell silent for {} s in a long line", LONG_LINE_SILENCE.as_secs());
+                    return self.lines.send(vec![Event::flawed(&line, "", &flaw)]).await.ok();
+                }
+                waited => waited.is_none(),
+            };
+            let mut bytes = Vec::with_capacity(READ_BYTES);
+            match stream.try_read_buf(&mut bytes) {
+                // The last line needs no line break.
+                Ok(0) => return self.lines.send(Event::of_message(&line, "", self.format)).await.ok(),
+                Ok(_) => {}
+                Err(error) if error.kind() == std::io::ErrorKind::WouldBlock && !is_stopping => continue,
+                Err(_) => return None,
+            }
+            let mut events = Vec::new();
+            for part in bytes.split_inclusive(|byte| *byte == b'\n') {
+                let whole = part.strip_suffix(b"\n");
+                if !is_skipping {
+                    line.extend_from_slice(whole.unwrap_or(part));
+                }
+                let is_long = line.len() > MAX_EVENT_BYTES;
+                if whole.is_some() || is_long {
+                    events.extend(Event::of_message(&std::mem::take(&mut line), "", self.format));
+                    is_skipping = whole.is_none();
+                }
+            }
+            drop(bytes);
+            if !events.is_empty() {
+                self.lines.send(events).await.ok()?;
+            }
+            long_line.take_if(|_| line.len() <= READ_BYTES);
+        }
+    }
+}

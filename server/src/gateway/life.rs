@@ -1,0 +1,345 @@
+//! One gateway: its state, the orders that users give, and the task that runs it.
+
+use std::collections::VecDeque;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use heddle_model::{
+    Config, GatewayKind, GatewaySample, GatewayState, GatewayStatus, Kind, Origin, Source, Startup, Time,
+};
+use heddle_pipeline::{Condition, Event, Intake, Subscription};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::queue::Queue;
+use super::{Commons, dispatch};
+use crate::runtime::shortened;
+use crate::store::Entry;
+use crate::{lock, now};
+
+/// Between two automatic gateways, after the first has started or has had its patience.
+const STAGGER: Duration = Duration::from_millis(250);
+const START_PATIENCE: Duration = Duration::from_secs(2);
+const SAMPLES_KEPT: usize = 300;
+const IDS_PER_ENTRY: usize = 1_000;
+/// A gateway whose events all fail stops here, before they fill the disk.
+const MAX_FAILED_EVENTS: u64 = 250_000;
+
+pub enum Refusal {
+    NotRunning(GatewayState),
+    Full,
+    NotStored,
+}
+
+#[derive(Default)]
+struct Life {
+    /// Never `Stopping`, which follows from `stop`.
+    state: GatewayState,
+    stop: CancellationToken,
+    failure: Option<String>,
+    /// Why it cannot listen at present.
+    trouble: Option<String>,
+    address: Option<String>,
+    events_left: Option<u64>,
+    /// Nothing while it is not in the configuration.
+    startup: Option<Startup>,
+    /// A change of these takes a restart.
+    listener: (GatewayKind, Origin, Option<Source>),
+    starts_again: bool,
+}
+
+impl Life {
+    fn is_under_way(&self) -> bool {
+        matches!(self.state, GatewayState::Starting | GatewayState::Running)
+    }
+
+    fn state(&self) -> GatewayState {
+        if self.is_under_way() && self.stop.is_cancelled() { GatewayState::Stopping } else { self.state }
+    }
+}
+
+#[derive(Default)]
+struct History {
+    samples: VecDeque<GatewaySample>,
+    /// When how many events had been accepted and processed.
+    last: Option<(Time, u64, u64)>,
+}
+
+pub struct Gateway {
+    pub(super) queue: Arc<Queue>,
+    pub(super) commons: Arc<Commons>,
+    life: watch::Sender<Life>,
+    history: Mutex<History>,
+    /// Its digest, as of a version of the catalog. Each request needs it.
+    token: tokio::sync::Mutex<Option<(i64, Option<String>)>>,
+}
+
+impl Gateway {
+    pub(super) fn new(queue: Arc<Queue>, commons: Arc<Commons>) -> Arc<Self> {
+        let (life, history, token) = Default::default();
+        Arc::new(Self { queue, commons, life, history, token })
+    }
+
+    pub(super) fn is_under_way(&self) -> bool {
+        self.life.borrow().is_under_way()
+    }
+
+    pub fn kind(&self) -> GatewayKind {
+        self.life.borrow().listener.0
+    }
+
+    pub fn queue_limit(&self) -> usize {
+        self.queue.counts().limit as usize
+    }
+
+    pub fn status(&self) -> GatewayStatus {
+        let (counts, life) = (self.queue.counts(), self.life.borrow());
+        GatewayStatus {
+            state: life.state(),
+            accepted: counts.totals.accepted,
+            queued: counts.queued(),
+            active: counts.active,
+            processed: counts.totals.processed,
+            failed: counts.totals.failed,
+            rejected: counts.rejected,
+            error: life.failure.clone().or(life.trouble.clone()),
+            waiting: None,
+            events_left: life.events_left,
+            address: life.address.clone(),
+        }
+    }
+
+    pub(super) fn sample(&self) {
+        let (GatewayStatus { accepted, processed, queued, active, .. }, time) = (self.status(), now());
+        let History { samples, last } = &mut *lock(&self.history);
+        let Some((then, were_accepted, were_processed)) = last.replace((time, accepted, processed)) else { return };
+        let rate = |events: u64| events as f64 * 1_000.0 / (time - then).0.max(1) as f64;
+        let (accepted_per_second, processed_per_second) = (rate(accepted - were_accepted), rate(processed - were_processed));
+        samples.drain(..samples.len().saturating_sub(SAMPLES_KEPT - 1));
+        samples.push_back(GatewaySample { time, queued, active, accepted_per_second, processed_per_second });
+    }
+
+    pub fn history(&self) -> Vec<GatewaySample> {
+        lock(&self.history).samples.iter().copied().collect()
+    }
+
+    /// Starts, stops or restarts, as an edit asks.
+    pub(super) fn follow(self: &Arc<Self>, config: &Config) {
+        self.queue.count(|counts| counts.limit = config.settings.gateway_queue_limit().into());
+        let own = config.gateways.get(&self.queue.name);
+        self.life.send_modify(|life| {
+            let before = std::mem::replace(&mut life.startup, own.map(|own| own.startup));
+            let listener = own.map(|own| (own.kind, own.from.clone(), config.sources.get(&own.from.source).cloned()));
+            let has_moved = listener.is_some_and(|new| std::mem::replace(&mut life.listener, new.clone()) != new);
+            let is_automatic = life.startup == Some(Startup::Automatic);
+            let is_due = is_automatic && (before != life.startup || has_moved && life.state == GatewayState::Failed);
+            match life.state() {
+                _ if matches!(life.startup, None | Some(Startup::Disabled)) => {
+                    life.starts_again = false;
+                    life.stop.cancel();
+                }
+                GatewayState::Starting | GatewayState::Running if has_moved => {
+                    life.starts_again = true;
+                    life.stop.cancel();
+                }
+                GatewayState::Stopping => life.starts_again |= is_due,
+                GatewayState::Stopped | GatewayState::Failed if is_due => self.begin(life, true),
+                _ => {}
+            }
+        });
+    }
+
+    /// A gateway that is running only takes the new number of events.
+    pub async fn start(self: &Arc<Self>, events: Option<u64>) -> Result<(), &'static str> {
+        let mut answer = Ok(());
+        self.life.send_modify(|life| {
+            match life.state() {
+                _ if life.startup == Some(Startup::Disabled) => return answer = Err("The gateway is disabled; change its `startup` first"),
+                GatewayState::Stopping => return answer = Err("The gateway is stopping; start it once it has stopped"),
+                GatewayState::Stopped | GatewayState::Failed => self.begin(life, false),
+                GatewayState::Starting | GatewayState::Running => {}
+            }
+            life.events_left = events;
+        });
+        self.until_started().await;
+        answer
+    }
+
+    pub async fn stop(&self) {
+        self.life.send_modify(|life| {
+            life.starts_again = false;
+            life.stop.cancel();
+            if life.state == GatewayState::Failed {
+                (life.state, life.failure) = (GatewayState::Stopped, None);
+            }
+        });
+        // So that the answer for an idle one says that it has stopped.
+        _ = timeout(Duration::from_millis(100), self.life.subscribe().wait_for(|life| !life.is_under_way())).await;
+    }
+
+    pub(super) fn fail(&self, why: String) {
+        self.life.send_modify(|life| {
+            life.failure.get_or_insert(shortened(why));
+            life.stop.cancel();
+        });
+    }
+
+    /// Fails a gateway that keeps too many failed events.
+    pub(super) fn check_failed_events(&self) {
+        if self.queue.counts().totals.failed >= MAX_FAILED_EVENTS {
+            self.fail(format!("it keeps {MAX_FAILED_EVENTS} failed events, which is the limit; replay or discard them"));
+        }
+    }
+
+    /// Takes up to so many from the events that it has left, and stops it with the last.
+    pub(super) fn spend(&self, wanted: usize) -> usize {
+        let mut granted = wanted;
+        self.life.send_if_modified(|life| {
+            let Some(left) = &mut life.events_left else { return false };
+            granted = wanted.min(*left as usize);
+            *left -= granted as u64;
+            if *left == 0 {
+                life.stop.cancel();
+            }
+            true
+        });
+        granted
+    }
+
+    async fn until_started(&self) {
+        if self.life.borrow().state == GatewayState::Starting {
+            _ = timeout(START_PATIENCE, self.life.subscribe().wait_for(|life| life.state != GatewayState::Starting)).await;
+        }
+    }
+
+    /// Resolves once all of a request's events are durable.
+    pub async fn offer(&self, events: Vec<Event>) -> Result<u64, Refusal> {
+        self.until_started().await;
+        let (count, state) = (events.len(), self.life.borrow().state());
+        let answer = match state {
+            GatewayState::Running => self.queue.enter_if_room(Entry::Accept(events, None)).await.ok_or(Refusal::Full),
+            state => Err(Refusal::NotRunning(state)),
+        };
+        answer.and_then(|stored| stored.map_err(|_| Refusal::NotStored)).inspect_err(|_| self.reject(count))
+    }
+
+    pub fn reject(&self, events: usize) {
+        self.queue.reject(events);
+    }
+
+    /// Puts failed events back in their old places in the queue, or else drops them. Blank `ids` mean all.
+    pub async fn resolve(&self, ids: Option<Vec<u64>>, replays: bool) -> Result<u64> {
+        let ids = match ids {
+            Some(ids) => ids,
+            None => self.commons.store.failed_event_ids(&self.queue.name).await?,
+        };
+        let mut count = 0;
+        for ids in ids.chunks(IDS_PER_ENTRY).map(<[u64]>::to_vec) {
+            let entered = self.queue.enter_if_room(if replays { Entry::Replay(ids) } else { Entry::Discard(ids) }).await;
+            count += entered.unwrap_or(Ok(0)).map_err(|error| anyhow!(error))?;
+        }
+        Ok(count)
+    }
+
+    pub async fn has_token(&self, digest: &str) -> Result<bool> {
+        let (mut token, version) = (self.token.lock().await, self.commons.runtime.board.borrow().catalog.version);
+        if token.as_ref().is_none_or(|(read_at, _)| *read_at != version) {
+            *token = Some((version, self.commons.store.token(Kind::Gateways, &self.queue.name).await?));
+        }
+        Ok(token.as_ref().is_some_and(|(_, own)| own.as_deref() == Some(digest)))
+    }
+
+    pub async fn set_token(&self, digest: Option<String>) -> Result<()> {
+        let mut token = self.token.lock().await;
+        *token = None;
+        self.commons.store.set_token(Kind::Gateways, &self.queue.name, digest).await
+    }
+
+    fn begin(self: &Arc<Self>, life: &mut Life, is_staggered: bool) {
+        (life.state, life.stop, life.failure) = (GatewayState::Starting, self.commons.runtime.until_draining(), None);
+        self.commons.runtime.spawn_gateway(self.clone().run(life.stop.clone(), is_staggered));
+    }
+
+    fn run(self: Arc<Self>, stop: CancellationToken, is_staggered: bool) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let turn = if is_staggered { stop.run_until_cancelled(self.commons.starting.lock()).await } else { None };
+            let pass_turn = stop.run_until_cancelled(async {
+                self.until_started().await;
+                sleep(STAGGER).await;
+                drop(turn);
+            });
+            let work = async { tokio::join!(pass_turn, self.listen(&stop), dispatch::run(&self, &stop)) };
+            if !stop.is_cancelled() && AssertUnwindSafe(work).catch_unwind().await.is_err() {
+                self.fail("Heddle met an internal error; its log has the details".to_owned());
+            }
+            self.life.send_modify(|life| {
+                life.state = if life.failure.is_some() { GatewayState::Failed } else { GatewayState::Stopped };
+                (life.trouble, life.address) = (None, None);
+                match &life.failure {
+                    Some(why) => tracing::warn!("The gateway {} has failed: {why}", self.queue.name),
+                    None => tracing::info!("The gateway {} has stopped", self.queue.name),
+                }
+                match std::mem::take(&mut life.starts_again) && life.events_left != Some(0) {
+                    true => self.begin(life, false),
+                    false => life.events_left = None,
+                }
+            });
+        })
+    }
+
+    async fn listen(self: &Arc<Self>, stop: &CancellationToken) {
+        let (Commons { runtime, store, .. }, name) = (&*self.commons, &self.queue.name);
+        let (kind, from, _) = self.life.borrow().listener.clone();
+        let door = Arc::new(Door(self.clone(), stop.clone()));
+        if kind == GatewayKind::Http {
+            return door.report(Condition::Listening(None));
+        }
+        let listen = async {
+            let (config, state) = (runtime.catalog().config.clone(), store.listener_state(name).await?);
+            let subscription = Subscription { from, config, name: format!("heddle-{}-{name}", &store.id[..8]), state };
+            anyhow::Ok(runtime.runner.listen(subscription, door, stop.clone()).await?)
+        };
+        if let Err(error) = listen.await {
+            self.fail(format!("{error:#}"));
+        }
+    }
+}
+
+/// A gateway as its listener sees it, until it is stopped.
+struct Door(Arc<Gateway>, CancellationToken);
+
+impl Intake for Door {
+    fn room(&self) -> BoxFuture<'_, usize> {
+        Box::pin(self.0.queue.room())
+    }
+
+    fn store(&self, events: Vec<Event>, state: Option<String>) -> BoxFuture<'_, Result<(), String>> {
+        Box::pin(async move {
+            self.0.queue.enter(Entry::Accept(events, state), &self.1).await?;
+            self.0.check_failed_events();
+            Ok(())
+        })
+    }
+
+    fn report(&self, condition: Condition) {
+        let name = &self.0.queue.name;
+        self.0.life.send_modify(|life| {
+            if std::mem::replace(&mut life.state, GatewayState::Running) != GatewayState::Running {
+                tracing::info!("The gateway {name} is running");
+            }
+            match condition {
+                Condition::Listening(address) => (life.address, life.trouble) = (address, None),
+                Condition::Down(why) => {
+                    if life.trouble.replace(shortened(why.clone())).is_none() {
+                        tracing::warn!("The gateway {name} cannot listen, and keeps trying: {why}");
+                    }
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,190 @@
+//! A gateway's durable queue, and the one task that commits for all of them. What comes during one commit makes the next.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::store::{Entry, Store, Totals};
+use crate::{lock, now};
+
+const MAX_ENTRIES_PER_COMMIT: usize = 1_000;
+/// The engine's commits wait for the same connection.
+const MAX_EVENTS_PER_COMMIT: usize = 2_000;
+const RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Counts {
+    pub totals: Totals,
+    /// On their way to the store.
+    incoming: u64,
+    pub active: u64,
+    pub rejected: u64,
+    /// How often failed events have come back.
+    pub replays: u64,
+    pub limit: u64,
+}
+
+impl Counts {
+    pub fn queued(&self) -> u64 {
+        self.totals.stored.saturating_sub(self.active)
+    }
+
+    fn room(&self) -> u64 {
+        self.limit.saturating_sub(self.queued() + self.incoming)
+    }
+}
+
+pub(super) struct Queue {
+    pub name: String,
+    counts: Mutex<Counts>,
+    /// Fires after each commit, and when room has been made.
+    pub changed: watch::Sender<()>,
+    clerk: Clerk,
+}
+
+/// How many events an entry has met, once it is durable.
+type Answer = Result<u64, String>;
+
+struct Order {
+    queue: Arc<Queue>,
+    entry: Entry,
+    /// A failure gives the entry back.
+    answer: oneshot::Sender<Result<u64, (Entry, String)>>,
+}
+
+fn size(entry: &Entry) -> usize {
+    match entry {
+        Entry::Accept(events, _) => events.len(),
+        Entry::Fail(failures) => failures.len(),
+        Entry::Claim(ids, _) | Entry::Finish(ids) | Entry::Replay(ids) | Entry::Discard(ids) => ids.len(),
+    }
+}
+
+impl Queue {
+    pub fn new(name: &str, totals: Totals, clerk: Clerk) -> Arc<Self> {
+        let counts = Mutex::new(Counts { totals, ..Counts::default() });
+        Arc::new(Self { name: name.to_owned(), counts, changed: watch::Sender::new(()), clerk })
+    }
+
+    pub fn counts(&self) -> Counts {
+        *lock(&self.counts)
+    }
+
+    pub fn count(&self, change: impl FnOnce(&mut Counts)) {
+        change(&mut lock(&self.counts));
+        self.changed.send_replace(());
+    }
+
+    pub fn reject(&self, events: usize) {
+        lock(&self.counts).rejected += events as u64;
+    }
+
+    pub async fn room(&self) -> usize {
+        let mut room = 0;
+        let has_room = |_: &()| {
+            room = self.counts().room();
+            room > 0
+        };
+        _ = self.changed.subscribe().wait_for(has_room).await;
+        room as usize
+    }
+
+    /// Nothing if the entry has new events that do not all fit.
+    pub async fn enter_if_room(self: &Arc<Self>, entry: Entry) -> Option<Answer> {
+        let answer = self.order(entry, true)?.await.ok()?;
+        Some(answer.map_err(|(_, error)| error))
+    }
+
+    /// Tries until it succeeds, or until `patience` ends.
+    pub async fn enter(self: &Arc<Self>, mut entry: Entry, patience: &CancellationToken) -> Answer {
+        loop {
+            let gone = || "the server is shutting down".to_owned();
+            let error;
+            (entry, error) = match self.order(entry, false).ok_or_else(gone)?.await.map_err(|_| gone())? {
+                Ok(count) => return Ok(count),
+                Err(failure) => failure,
+            };
+            patience.run_until_cancelled(tokio::time::sleep(RETRY)).await.ok_or(error)?;
+        }
+    }
+
+    fn order(self: &Arc<Self>, entry: Entry, needs_room: bool) -> Option<oneshot::Receiver<Result<u64, (Entry, String)>>> {
+        if let Entry::Accept(events, _) = &entry {
+            let mut counts = lock(&self.counts);
+            if needs_room && counts.room() < events.len() as u64 {
+                return None;
+            }
+            counts.incoming += events.len() as u64;
+        }
+        let (answer, answered) = oneshot::channel();
+        self.clerk.0.send(Order { queue: self.clone(), entry, answer }).ok().map(|()| answered)
+    }
+
+    /// `met` is nothing if the commit has failed.
+    fn book(&self, entry: &Entry, met: Option<u64>) {
+        let (counts, size) = (&mut *lock(&self.counts), size(entry) as u64);
+        counts.incoming -= if matches!(entry, Entry::Accept(..)) { size } else { 0 };
+        let (Some(met), Totals { accepted, processed, stored, failed }) = (met, &mut counts.totals) else { return };
+        match entry {
+            Entry::Accept(events, _) => {
+                let flawed = events.iter().filter(|event| event.flaw.is_some()).count() as u64;
+                (*accepted, *stored, *failed) = (*accepted + size, *stored + size - flawed, *failed + flawed);
+            }
+            Entry::Claim(..) => {}
+            Entry::Finish(_) => (*stored, *processed) = (stored.saturating_sub(size), *processed + size),
+            Entry::Fail(_) => (*stored, *failed) = (stored.saturating_sub(size), *failed + size),
+            Entry::Replay(_) => {
+                (*stored, *failed) = (*stored + met, failed.saturating_sub(met));
+                counts.replays += 1;
+            }
+            Entry::Discard(_) => *failed = failed.saturating_sub(met),
+        }
+    }
+}
+
+/// Each sender waits for its answer, or has room in a queue, so few orders pile up.
+#[derive(Clone)]
+pub(super) struct Clerk(mpsc::UnboundedSender<Order>);
+
+impl Clerk {
+    pub fn start(store: Store) -> Self {
+        let (orders, inbox) = mpsc::unbounded_channel();
+        tokio::spawn(commit_in_groups(store, inbox));
+        Self(orders)
+    }
+}
+
+async fn commit_in_groups(store: Store, mut inbox: mpsc::UnboundedReceiver<Order>) {
+    let mut last_error = None;
+    while let Some(first) = inbox.recv().await {
+        let (mut events, mut group) = (size(&first.entry), vec![first]);
+        while group.len() < MAX_ENTRIES_PER_COMMIT
+            && events < MAX_EVENTS_PER_COMMIT
+            && let Ok(order) = inbox.try_recv()
+        {
+            events += size(&order.entry);
+            group.push(order);
+        }
+        let entries: Vec<_> = group.iter().map(|order| (order.queue.name.as_str(), &order.entry)).collect();
+        let entered = store.enter(&entries, now()).await.map_err(|error| format!("{error:#}"));
+        if let Err(error) = &entered
+            && last_error.as_ref() != Some(error)
+        {
+            tracing::error!("Cannot write the gateways' queues: {error}");
+        }
+        last_error = entered.as_ref().err().cloned();
+
+        let mut queues: Vec<Arc<Queue>> = Vec::new();
+        for (index, Order { queue, entry, answer }) in group.into_iter().enumerate() {
+            let met = entered.as_ref().map(|counts| counts[index]);
+            queue.book(&entry, met.ok());
+            _ = answer.send(met.map_err(|error| (entry, error.clone())));
+            if !queues.iter().any(|known| Arc::ptr_eq(known, &queue)) {
+                queues.push(queue);
+            }
+        }
+        queues.iter().for_each(|queue| queue.changed.send_replace(()));
+    }
+}

@@ -1,0 +1,203 @@
+//! One event, or one batch of them, on one thread of the pool.
+
+use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use heddle_model::{Level, Span};
+use heddle_pipeline::{Checkpoint, Host, Job, KeptRow, Loan, Progress};
+use tokio_util::sync::CancellationToken;
+
+use super::Gateway;
+use super::plan::Plan;
+use super::queue::Queue;
+use crate::lock;
+use crate::runtime::{shortened, within};
+use crate::store::{Entry, Queued};
+
+pub(super) struct Ended {
+    pub ids: Vec<u64>,
+    pub took: Duration,
+    /// Why the first failed, if any did.
+    pub failure: Option<String>,
+}
+
+/// It counts as active for as long as it is held.
+struct Thread(Arc<Queue>, #[expect(dead_code)] Box<dyn Loan>);
+
+impl Thread {
+    fn new(queue: &Arc<Queue>, loan: Box<dyn Loan>) -> Self {
+        queue.count(|counts| counts.active += 1);
+        Self(queue.clone(), loan)
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        self.0.count(|counts| counts.active -= 1);
+    }
+}
+
+pub(super) struct Turn {
+    gateway: Arc<Gateway>,
+    plan: Arc<Plan>,
+    thread: Mutex<Option<Thread>>,
+    limits: Arc<dyn Host>,
+    interrupt: CancellationToken,
+    /// Those that are on record as failed.
+    failed: Mutex<BTreeMap<u64, String>>,
+}
+
+enum Setback {
+    /// The events stay in the queue.
+    Interrupted,
+    /// It may be the fault of one event.
+    Refused(String),
+    Failed(String),
+}
+
+impl Turn {
+    pub fn new(gateway: Arc<Gateway>, plan: Arc<Plan>, thread: Box<dyn Loan>) -> Arc<Self> {
+        let runtime = &gateway.commons.runtime;
+        let (limits, interrupt) = (runtime.limits_for_events(plan.sources[0].clone()), runtime.until_interrupted());
+        let thread = Mutex::new(Some(Thread::new(&gateway.queue, thread)));
+        Arc::new(Self { gateway, plan, thread, limits, interrupt, failed: Mutex::default() })
+    }
+
+    /// `claim` is the load ID of a batch. It goes on record first, so that a crash adds no row twice.
+    pub async fn run(self: Arc<Self>, events: Vec<Queued>, claim: Option<String>) -> Ended {
+        let (ids, queue): (Vec<u64>, _) = (events.iter().map(|queued| queued.id).collect(), &self.gateway.queue);
+        let earlier = events.first().and_then(|queued| queued.turn.clone());
+        let is_on_record = match claim.clone().filter(|_| earlier.is_none()) {
+            Some(claim) => queue.enter(Entry::Claim(ids.clone(), claim), &self.interrupt).await.is_ok(),
+            None => true,
+        };
+        let (began, mut done) = (Instant::now(), Vec::new());
+        if is_on_record {
+            match self.attempt(&events, earlier.or(claim)).await {
+                Err(Setback::Refused(_)) if events.len() > 1 => self.singly(&events).await,
+                outcome => done = self.conclude(&events, outcome).await,
+            }
+        }
+        let took = began.elapsed();
+        lock(&self.thread).take();
+        self.finish(done).await;
+        Ended { ids, took, failure: lock(&self.failed).values().next().cloned() }
+    }
+
+    async fn singly(self: &Arc<Self>, events: &[Queued]) {
+        for event in events.chunks(1) {
+            if !lock(&self.failed).contains_key(&event[0].id) {
+                let outcome = self.attempt(event, None).await;
+                self.finish(self.conclude(event, outcome).await).await;
+            }
+        }
+    }
+
+    async fn attempt(self: &Arc<Self>, events: &[Queued], claim: Option<String>) -> Result<(), Setback> {
+        let (Some(first), job) = (events.first(), &self.plan.job) else { return Ok(()) };
+        let load_id = claim.unwrap_or_else(|| format!("{}-{}-{}", job.key_base, first.id, first.received_at.0));
+        let job = Job { load_id, scheduled_time: first.received_at, ..job.clone() };
+        let (timeout, stop) = (job.pipeline.timeout, self.interrupt.child_token());
+        let events = events.iter().map(|queued| (queued.id, queued.event.clone())).collect();
+        let mut outcome = None;
+        let work = self.gateway.commons.runtime.runner.handle(job, events, self.clone(), stop.clone());
+        let work = AssertUnwindSafe(work).catch_unwind().map(|ended| outcome = ended.ok());
+        // What has been done although its time ran out counts as done.
+        within(timeout.map_or(Duration::MAX, Span::duration), stop, work).await;
+        match outcome {
+            Some(Ok(())) => Ok(()),
+            Some(Err(_)) if self.interrupt.is_cancelled() => Err(Setback::Interrupted),
+            Some(Err(error)) if error.is_stopped() => Err(Setback::Failed(format!("timed out after {}", timeout.unwrap_or_default()))),
+            Some(Err(error)) if error.is_transient() => Err(Setback::Failed(error.to_string())),
+            Some(Err(error)) => Err(Setback::Refused(error.to_string())),
+            None => Err(Setback::Refused("Heddle met an internal error; its log has the details".to_owned())),
+        }
+    }
+
+    /// Keeps the events that a setback has failed, or else returns those that are done.
+    async fn conclude(&self, events: &[Queued], outcome: Result<(), Setback>) -> Vec<u64> {
+        let rest: Vec<u64> = events.iter().map(|queued| queued.id).filter(|id| !lock(&self.failed).contains_key(id)).collect();
+        match outcome {
+            Ok(()) => return rest,
+            Err(Setback::Interrupted) => {}
+            Err(Setback::Refused(why) | Setback::Failed(why)) => _ = self.keep(rest.into_iter().map(|id| (id, why.clone())).collect()).await,
+        }
+        Vec::new()
+    }
+
+    async fn finish(&self, ids: Vec<u64>) {
+        if !ids.is_empty() {
+            _ = self.gateway.queue.enter(Entry::Finish(ids), &self.interrupt).await;
+        }
+    }
+
+    async fn keep(&self, failures: Vec<(u64, String)>) -> Result<(), String> {
+        let fresh = failures.into_iter().filter(|(id, _)| !lock(&self.failed).contains_key(id));
+        let failures: BTreeMap<u64, String> = fresh.map(|(id, why)| (id, shortened(why))).collect();
+        if !failures.is_empty() {
+            self.gateway.queue.enter(Entry::Fail(failures.clone().into_iter().collect()), &self.interrupt).await?;
+            lock(&self.failed).extend(failures);
+        }
+        Ok(())
+    }
+}
+
+/// The turn's own thread, as the runner borrows it.
+struct AtHand;
+
+impl Loan for AtHand {
+    fn is_recalled(&self) -> bool {
+        false
+    }
+}
+
+impl Host for Turn {
+    /// A pause may last for minutes, during which other gateways have the thread.
+    fn request<'a>(&'a self, source: &'a str) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let (runtime, queue) = (&self.gateway.commons.runtime, &self.gateway.queue);
+            if !runtime.is_paused(source) {
+                return self.limits.request(source).await;
+            }
+            lock(&self.thread).take();
+            let sources = [source.to_owned()].into_iter().chain(self.plan.sources.clone()).collect();
+            let thread = Thread::new(queue, runtime.event_thread(queue.name.clone(), sources).await);
+            *lock(&self.thread) = Some(thread);
+            if runtime.is_paused(source) {
+                self.request(source).await;
+            }
+        })
+    }
+
+    fn pause(&self, source: &str, length: Duration) {
+        self.limits.pause(source, length);
+    }
+
+    fn borrow_thread(&self) -> BoxFuture<'_, Box<dyn Loan>> {
+        Box::pin(async { Box::new(AtHand) as Box<dyn Loan> })
+    }
+
+    fn save(&self, checkpoint: Checkpoint) -> BoxFuture<'_, Result<(), String>> {
+        Box::pin(self.keep(checkpoint.failed.into_iter().map(|row| (row.shown.number, row.shown.error)).collect()))
+    }
+
+    fn failed_rows(&self, after: u64) -> BoxFuture<'_, Result<Vec<KeptRow>, String>> {
+        self.limits.failed_rows(after)
+    }
+
+    fn forward(&self, parcel: std::fs::File) -> BoxFuture<'_, Result<(), String>> {
+        self.limits.forward(parcel)
+    }
+
+    fn progress(&self, _: Progress) {}
+
+    fn log(&self, level: Level, message: String) {
+        if level != Level::Info {
+            self.plan.warn_once(&self.gateway.queue.name, shortened(message));
+        }
+    }
+}

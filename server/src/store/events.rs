@@ -1,0 +1,190 @@
+//! The gateways' queues and failed events.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use heddle_model::{FailedEvent, Page, Time};
+use heddle_pipeline::Event;
+use sqlx::{AnyConnection, AssertSqlSafe};
+
+use super::{Cell, Store, insert};
+
+const SHOWN_CHARS: u32 = 4_000;
+
+/// A change to one gateway's queue. Only `Accept` does harm if it is made twice.
+pub enum Entry {
+    /// With the listener's new state, if it has one.
+    Accept(Vec<Event>, Option<String>),
+    /// These events go to their destination together, under this load ID.
+    Claim(Vec<u64>, String),
+    Finish(Vec<u64>),
+    /// With why.
+    Fail(Vec<(u64, String)>),
+    Replay(Vec<u64>),
+    Discard(Vec<u64>),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub accepted: u64,
+    pub processed: u64,
+    pub stored: u64,
+    pub failed: u64,
+}
+
+pub struct Queued {
+    pub id: u64,
+    pub received_at: Time,
+    pub turn: Option<String>,
+    pub event: Event,
+}
+
+type QueuedRow = (i64, i64, Option<String>, String, String);
+
+fn queued((id, received_at, turn, place, body): QueuedRow) -> Queued {
+    Queued { id: id as u64, received_at: Time(received_at), turn, event: Event { body, place, flaw: None } }
+}
+
+/// For `in (...)`. No ID is 0, which keeps the list from being empty.
+fn listed(ids: &[u64]) -> String {
+    ids.iter().fold("0".to_owned(), |list, id| format!("{list},{}", *id as i64))
+}
+
+/// Runs a statement that ends in `where gateway = $1`, for some of the events. Returns how many it met.
+async fn for_ids(connection: &mut AnyConnection, sql: &str, gateway: &str, ids: &[u64], text: Option<&str>) -> Result<u64> {
+    let query = sqlx::query(AssertSqlSafe(format!("{sql} and id in ({})", listed(ids)))).persistent(false).bind(gateway);
+    Ok(if let Some(text) = text { query.bind(text) } else { query }.execute(connection).await?.rows_affected())
+}
+
+async fn change(connection: &mut AnyConnection, gateway: &str, entry: &Entry, now: Time) -> Result<u64> {
+    const DELETE: &str = "delete from events where gateway = $1";
+    const DISCARD: &str = "delete from failed_events where gateway = $1";
+    match entry {
+        Entry::Accept(events, state) => {
+            if let Some(state) = state {
+                insert(connection, "listeners", ["gateway", "state"], 1, vec![[gateway.into(), state.as_str().into()]]).await?;
+            }
+            Ok(events.len() as u64)
+        }
+        Entry::Claim(ids, turn) => for_ids(connection, "update events set turn = $2 where gateway = $1", gateway, ids, Some(turn)).await,
+        Entry::Finish(ids) => for_ids(connection, DELETE, gateway, ids, None).await,
+        Entry::Fail(failures) => {
+            let keep = "insert into failed_events select gateway, id, received_at, $2, bytes, $3, place, body from events \
+                where gateway = $1 and id = $4";
+            for (id, error) in failures {
+                let keep = sqlx::query(keep).bind(gateway).bind(now.0).bind(error.replace('\0', "\\0")).bind(*id as i64);
+                keep.execute(&mut *connection).await?;
+            }
+            for_ids(connection, DELETE, gateway, &Vec::from_iter(failures.iter().map(|(id, _)| *id)), None).await
+        }
+        Entry::Replay(ids) => {
+            let requeue = format!(
+                "insert into events select gateway, id, {}, bytes, null, place, body from failed_events \
+                 where gateway = $1 and bytes is not null",
+                now.0
+            );
+            for_ids(connection, &requeue, gateway, ids, None).await?;
+            for_ids(connection, &format!("{DISCARD} and bytes is not null"), gateway, ids, None).await
+        }
+        Entry::Discard(ids) => for_ids(connection, DISCARD, gateway, ids, None).await,
+    }
+}
+
+/// Numbers a gateway's new events, and stores them.
+async fn accept(connection: &mut AnyConnection, gateway: &str, events: &[&Event], processed: u64, now: Time) -> Result<()> {
+    let count = sqlx::query_scalar(
+        "insert into gateways values ($1, $2, $3) on conflict (name) do update \
+         set accepted = gateways.accepted + $2, processed = gateways.processed + $3 returning accepted",
+    );
+    let last: Vec<i64> = count.bind(gateway).bind(events.len() as i64).bind(processed as i64).fetch_all(&mut *connection).await?;
+    let (mut sound, mut flawed) = (Vec::new(), Vec::new());
+    for (id, Event { body, place, flaw }) in (last.iter().sum::<i64>() - events.len() as i64 + 1..).zip(events) {
+        let [gateway, id, now, place]: [Cell; 4] = [gateway.into(), id.into(), now.0.into(), place.as_str().into()];
+        match flaw {
+            None => sound.push([gateway, id, now, (body.len() as i64).into(), place, body.as_str().into()]),
+            Some(flaw) => flawed.push([gateway, id, now.clone(), now, flaw.as_str().into(), place, body.as_str().into()]),
+        }
+    }
+    insert(connection, "events", ["gateway", "id", "received_at", "bytes", "place", "body"], 2, sound).await?;
+    insert(connection, "failed_events", ["gateway", "id", "received_at", "failed_at", "error", "place", "body"], 2, flawed).await
+}
+
+impl Store {
+    /// Makes all entries in one transaction, and returns how many events each has met.
+    pub async fn enter(&self, entries: &[(&str, &Entry)], now: Time) -> Result<Vec<u64>> {
+        let mut transaction = self.writer.begin().await?;
+        let (mut counts, mut by_gateway) = (Vec::new(), BTreeMap::<&str, (Vec<&Event>, u64)>::new());
+        for (gateway, entry) in entries {
+            let count = change(&mut transaction, gateway, entry, now).await?;
+            match entry {
+                Entry::Accept(events, _) => by_gateway.entry(gateway).or_default().0.extend(events),
+                Entry::Finish(_) => by_gateway.entry(gateway).or_default().1 += count,
+                _ => {}
+            }
+            counts.push(count);
+        }
+        for (gateway, (events, processed)) in by_gateway {
+            accept(&mut transaction, gateway, &events, processed, now).await?;
+        }
+        transaction.commit().await?;
+        Ok(counts)
+    }
+
+    pub async fn event_totals(&self, gateway: &str) -> Result<Totals> {
+        let select = sqlx::query_as(
+            "select accepted, processed, (select count(*) from events where gateway = $1), \
+             (select count(*) from failed_events where gateway = $1) from gateways where name = $1",
+        );
+        let row: Option<(i64, i64, i64, i64)> = select.bind(gateway).fetch_optional(&self.readers).await?;
+        let [accepted, processed, stored, failed] = <[i64; 4]>::from(row.unwrap_or_default()).map(i64::unsigned_abs);
+        Ok(Totals { accepted, processed, stored, failed })
+    }
+
+    pub async fn listener_state(&self, gateway: &str) -> Result<Option<String>> {
+        let select = sqlx::query_scalar("select state from listeners where gateway = $1");
+        Ok(select.bind(gateway).fetch_optional(&self.readers).await?)
+    }
+
+    /// The next unclaimed events: so many at most, and no more once they have so many bytes.
+    pub async fn queued_events(&self, gateway: &str, after: u64, most: usize, bytes: usize) -> Result<Vec<Queued>> {
+        let select = sqlx::query_as(
+            "select id, received_at, turn, place, body from events where gateway = $1 and turn is null and id > $2 and id <= (
+                 select max(id) from (
+                     select id, sum(bytes) over (order by id) - bytes as earlier from (
+                         select id, bytes from events where gateway = $1 and turn is null and id > $2 order by id limit $3
+                     ) as page
+                 ) as summed where earlier < $4
+             ) order by id",
+        );
+        let select = select.bind(gateway).bind(after as i64).bind(most as i64).bind(bytes as i64);
+        Ok(select.fetch_all(&self.readers).await?.into_iter().map(queued).collect())
+    }
+
+    /// Those of the batches that were under way when the gateway last ended.
+    pub async fn claimed_events(&self, gateway: &str) -> Result<Vec<Queued>> {
+        let select = sqlx::query_as(
+            "select id, received_at, turn, place, body from events where gateway = $1 and turn is not null order by id",
+        );
+        Ok(select.bind(gateway).fetch_all(&self.readers).await?.into_iter().map(queued).collect())
+    }
+
+    pub async fn failed_event_ids(&self, gateway: &str) -> Result<Vec<u64>> {
+        let select = sqlx::query_scalar("select id from failed_events where gateway = $1 order by id");
+        Ok(select.bind(gateway).fetch_all(&self.readers).await?.into_iter().map(i64::unsigned_abs).collect())
+    }
+
+    /// Oldest first.
+    pub async fn failed_events(&self, gateway: &str, offset: u64, limit: u64) -> Result<Page<FailedEvent>> {
+        let select = sqlx::query_as(AssertSqlSafe(format!(
+            "select id, received_at, failed_at, bytes, error, place, substr(body, 1, {SHOWN_CHARS}) from failed_events \
+             where gateway = $1 order by id limit $2 offset $3"
+        )));
+        let select = select.bind(gateway).bind(limit as i64).bind(i64::try_from(offset).unwrap_or(i64::MAX));
+        let event = |(id, received_at, failed_at, bytes, error, place, body): (i64, i64, i64, Option<i64>, _, _, _)| {
+            let (received_at, failed_at) = (Time(received_at), Time(failed_at));
+            FailedEvent { id: id as u64, received_at, failed_at, place, error, body, replayable: bytes.is_some() }
+        };
+        let events = select.fetch_all(&self.readers).await?.into_iter().map(event).collect();
+        Ok(Page::new(events, offset, self.event_totals(gateway).await?.failed))
+    }
+}
