@@ -1,6 +1,7 @@
 //! Measures the release binary. Run it with `scripts/bench`, or `scripts/bench NAME` for one benchmark.
 
 mod fleet;
+mod gateways;
 mod growth;
 mod memory;
 mod row_threads;
@@ -23,6 +24,12 @@ async fn main() {
     }
     if wanted("memory") {
         memory::measure().await;
+    }
+    if wanted("backlog") {
+        gateways::backlog().await;
+    }
+    if wanted("intake") {
+        gateways::intake().await;
     }
     if wanted("fleet") {
         fleet::measure().await;

@@ -87,7 +87,14 @@ pub fn routes() -> OpenApiRouter<Shared> {
             [list_collectors, get_collector, put_collector, delete_collector]
         ))
         .merge(routes_of_kind!(jobs, Jobs, Job, "/jobs", "/jobs/{name}", [list_jobs, get_job, put_job, delete_job]))
-        .merge(routes_of_kind!(gateways, Gateways, Gateway, "/gateways", "/gateways/{name}", [list_gateways, get_gateway, put_gateway, delete_gateway]))
+        .merge(routes_of_kind!(
+            gateways,
+            Gateways,
+            Gateway,
+            "/gateways",
+            "/gateways/{name}",
+            [list_gateways, get_gateway, put_gateway, delete_gateway]
+        ))
         .routes(routes!(get_settings, put_settings))
         .routes(routes!(get_config))
         .routes(routes!(apply_config).layer(DefaultBodyLimit::max(MAX_APPLY_BYTES)))

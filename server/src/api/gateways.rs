@@ -7,7 +7,8 @@ use axum::Json;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use heddle_model::{
-    ChosenEvents, EventCount, FailedEvent, GatewayKind, GatewaySample, GatewayStatus, IssuedToken, Kind, Page, StartGateway,
+    ChosenEvents, EventCount, FailedEvent, GatewayKind, GatewaySample, GatewayStatus, IssuedToken, Kind, Page,
+    StartGateway,
 };
 use heddle_pipeline::{Event, MAX_REQUEST_BYTES};
 use utoipa_axum::router::OpenApiRouter;
@@ -124,7 +125,12 @@ async fn revoke_gateway_token(api: State, Path(name): Path<String>) -> Result<St
 /// administrator's. The answer is 503 unless the gateway is running, and 429 while its queue is full.
 #[utoipa::path(post, path = "/gateways/{name}/events", tag = "gateways", params(("name" = String, Path)),
     request_body = Object, responses((status = 202, body = EventCount)))]
-async fn post_events(api: State, Path(name): Path<String>, headers: HeaderMap, body: axum::body::Body) -> Result<Response> {
+async fn post_events(
+    api: State,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    body: axum::body::Body,
+) -> Result<Response> {
     let gateway = api.gateways.get(&name).await?;
     match (&gateway, bearer(&headers)) {
         (Some(gateway), Some(token)) if gateway.has_token(&digest(token)).await? => {}
@@ -137,17 +143,27 @@ async fn post_events(api: State, Path(name): Path<String>, headers: HeaderMap, b
     let events = read_events(body, gateway.queue_limit()).await.inspect_err(|_| gateway.reject(1))?;
     let (status, detail) = match gateway.offer(events).await {
         Ok(events) => return Ok((StatusCode::ACCEPTED, Json(EventCount { events })).into_response()),
-        Err(Refusal::Full) => (StatusCode::TOO_MANY_REQUESTS, "The gateway's queue has no room for these events".to_owned()),
-        Err(Refusal::NotRunning(state)) => (StatusCode::SERVICE_UNAVAILABLE, format!("The gateway is not running, but {}", state.name())),
-        Err(Refusal::NotStored) => (StatusCode::SERVICE_UNAVAILABLE, "The store takes no writes; the log says why".to_owned()),
+        Err(Refusal::Full) => {
+            (StatusCode::TOO_MANY_REQUESTS, "The gateway's queue has no room for these events".to_owned())
+        }
+        Err(Refusal::NotRunning(state)) => {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("The gateway is not running, but {}", state.name()))
+        }
+        Err(Refusal::NotStored) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "The store takes no writes; the log says why".to_owned())
+        }
     };
     Ok(([(header::RETRY_AFTER, "1")], ApiError::new(status, detail)).into_response())
 }
 
 async fn read_events(body: axum::body::Body, most: usize) -> Result<Vec<Event>> {
-    let too_slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("The body took more than {} s", BODY_TIMEOUT.as_secs()));
+    let too_slow =
+        |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, format!("The body took more than {} s", BODY_TIMEOUT.as_secs()));
     let too_large = |_| {
-        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, format!("The body must be whole, and at most {} MiB", MAX_REQUEST_BYTES >> 20))
+        ApiError::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("The body must be whole, and at most {} MiB", MAX_REQUEST_BYTES >> 20),
+        )
     };
     let bytes = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, MAX_REQUEST_BYTES)).await;
     let bytes = bytes.map_err(too_slow)?.map_err(too_large)?;

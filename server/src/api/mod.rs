@@ -85,7 +85,8 @@ pub fn router(api: Shared) -> Router {
         .merge(gateways::routes())
         .merge(live::routes())
         .split_for_parts();
-    let (open, sessions) = session::routes().merge(collectors::own_routes()).merge(gateways::own_routes()).split_for_parts();
+    let (open, sessions) =
+        session::routes().merge(collectors::own_routes()).merge(gateways::own_routes()).split_for_parts();
     document.merge(sessions);
     let base = &api.base_path;
     let document = Arc::new(completed(document, base));

@@ -50,7 +50,11 @@ pub async fn metrics(api: State) -> impl IntoResponse {
         ("gateway_events_queued", "Events that wait", by_gateway(|status| status.queued)),
         ("gateway_events_failed", "Events that are kept as failed", by_gateway(|status| status.failed)),
         ("gateway_threads_in_use", "Threads that a gateway holds", by_gateway(|status| status.active)),
-        ("gateway_error", "1 while a gateway has failed or cannot listen", by_gateway(|status| status.error.is_some().into())),
+        (
+            "gateway_error",
+            "1 while a gateway has failed or cannot listen",
+            by_gateway(|status| status.error.is_some().into()),
+        ),
     ];
     let mut text = String::new();
     for (name, help, samples) in gauges {

@@ -46,7 +46,8 @@ pub(super) async fn run(gateway: &Arc<Gateway>, stop: &CancellationToken) {
     let Some(plan) = Plan::new(name, &runtime.catalog(), &gateway.commons.store.id) else { return stop.cancel() };
     let (line, interrupted, turns, replays) = Default::default();
     let (plan, stream) = (Arc::new(plan), (random_token(), 0));
-    let mut own = Dispatcher { gateway, plan, line, interrupted, is_recovering: false, turns, batch: 1, replays, stream };
+    let mut own =
+        Dispatcher { gateway, plan, line, interrupted, is_recovering: false, turns, batch: 1, replays, stream };
     let (mut changed, mut asked) = (gateway.queue.changed.subscribe(), None::<BoxFuture<'_, Box<dyn Loan>>>);
     while !stop.is_cancelled() {
         changed.mark_unchanged();
@@ -89,7 +90,9 @@ impl Dispatcher<'_> {
             self.line.rewind();
         }
         let catalog = Some(commons.runtime.catalog()).filter(|catalog| catalog.version != self.plan.version);
-        let Some(plan) = catalog.and_then(|catalog| Plan::new(&queue.name, &catalog, &commons.store.id)) else { return false };
+        let Some(plan) = catalog.and_then(|catalog| Plan::new(&queue.name, &catalog, &commons.store.id)) else {
+            return false;
+        };
         if plan.job.pipeline != self.plan.job.pipeline {
             self.line.rewind();
             self.batch = 1;

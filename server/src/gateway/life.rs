@@ -119,7 +119,8 @@ impl Gateway {
         let History { samples, last } = &mut *lock(&self.history);
         let Some((then, were_accepted, were_processed)) = last.replace((time, accepted, processed)) else { return };
         let rate = |events: u64| events as f64 * 1_000.0 / (time - then).0.max(1) as f64;
-        let (accepted_per_second, processed_per_second) = (rate(accepted - were_accepted), rate(processed - were_processed));
+        let (accepted_per_second, processed_per_second) =
+            (rate(accepted - were_accepted), rate(processed - were_processed));
         samples.drain(..samples.len().saturating_sub(SAMPLES_KEPT - 1));
         samples.push_back(GatewaySample { time, queued, active, accepted_per_second, processed_per_second });
     }
@@ -159,7 +160,9 @@ impl Gateway {
         let mut answer = Ok(());
         self.life.send_modify(|life| {
             match life.state() {
-                _ if life.startup == Some(Startup::Disabled) => return answer = Err("The gateway is disabled; change its `startup` first"),
+                _ if life.startup == Some(Startup::Disabled) => {
+                    return answer = Err("The gateway is disabled; change its `startup` first");
+                }
                 GatewayState::Stopping => return answer = Err("The gateway is stopping; start it once it has stopped"),
                 GatewayState::Stopped | GatewayState::Failed => self.begin(life, false),
                 GatewayState::Starting | GatewayState::Running => {}
@@ -192,7 +195,9 @@ impl Gateway {
     /// Fails a gateway that keeps too many failed events.
     pub(super) fn check_failed_events(&self) {
         if self.queue.counts().totals.failed >= MAX_FAILED_EVENTS {
-            self.fail(format!("it keeps {MAX_FAILED_EVENTS} failed events, which is the limit; replay or discard them"));
+            self.fail(format!(
+                "it keeps {MAX_FAILED_EVENTS} failed events, which is the limit; replay or discard them"
+            ));
         }
     }
 
@@ -213,7 +218,8 @@ impl Gateway {
 
     async fn until_started(&self) {
         if self.life.borrow().state == GatewayState::Starting {
-            _ = timeout(START_PATIENCE, self.life.subscribe().wait_for(|life| life.state != GatewayState::Starting)).await;
+            _ = timeout(START_PATIENCE, self.life.subscribe().wait_for(|life| life.state != GatewayState::Starting))
+                .await;
         }
     }
 
@@ -240,7 +246,8 @@ impl Gateway {
         };
         let mut count = 0;
         for ids in ids.chunks(IDS_PER_ENTRY).map(<[u64]>::to_vec) {
-            let entered = self.queue.enter_if_room(if replays { Entry::Replay(ids) } else { Entry::Discard(ids) }).await;
+            let entered =
+                self.queue.enter_if_room(if replays { Entry::Replay(ids) } else { Entry::Discard(ids) }).await;
             count += entered.unwrap_or(Ok(0)).map_err(|error| anyhow!(error))?;
         }
         Ok(count)

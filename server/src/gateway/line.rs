@@ -47,7 +47,12 @@ impl Line {
 
     /// The places of the events for a turn. Those with one key may share it, since it takes them in order.
     fn next(&self, most: usize) -> impl Iterator<Item = usize> {
-        let free = self.waiting.iter().take(if self.busy_keys.contains(&ORDERED) { 0 } else { usize::MAX }).enumerate().filter(|(_, (key, _))| key.is_none_or(|key| !self.busy_keys.contains(&key)));
+        let free = self
+            .waiting
+            .iter()
+            .take(if self.busy_keys.contains(&ORDERED) { 0 } else { usize::MAX })
+            .enumerate()
+            .filter(|(_, (key, _))| key.is_none_or(|key| !self.busy_keys.contains(&key)));
         let fits = |bytes: &mut usize, (place, (_, queued)): (usize, &(Key, Queued))| {
             (std::mem::replace(bytes, *bytes + queued.event.body.len()) < TURN_BYTES).then_some(place)
         };

@@ -60,7 +60,8 @@ impl Gateways {
     /// The automatic ones begin to start.
     pub async fn start(runtime: Runtime, store: Store) -> Result<Arc<Self>> {
         let (clerk, (known, following, starting)) = (Clerk::start(store.clone()), Default::default());
-        let gateways = Arc::new(Self { commons: Arc::new(Commons { runtime, store, starting }), clerk, known, following });
+        let gateways =
+            Arc::new(Self { commons: Arc::new(Commons { runtime, store, starting }), clerk, known, following });
         gateways.follow_catalog().await?;
         tokio::spawn(gateways.clone().tend());
         Ok(gateways)
@@ -80,7 +81,8 @@ impl Gateways {
         let _following = self.following.lock().await;
         let (catalog, mut configured) = (self.commons.runtime.catalog(), BTreeMap::new());
         for name in catalog.config.gateways.keys() {
-            let known = Some(lock(&self.known)).and_then(|known| known.configured.get(name).or(known.leaving.get(name)).cloned());
+            let known = Some(lock(&self.known))
+                .and_then(|known| known.configured.get(name).or(known.leaving.get(name)).cloned());
             let gateway = match known {
                 Some(gateway) => gateway,
                 None => {
@@ -107,7 +109,8 @@ impl Gateways {
             if let Err(error) = self.follow_catalog().await {
                 tracing::error!("Cannot read the gateways' queues: {error:#}");
             }
-            let (gateways, version) = Some(lock(&self.known)).map(|known| (known.configured.clone(), known.version)).unwrap_or_default();
+            let (gateways, version) =
+                Some(lock(&self.known)).map(|known| (known.configured.clone(), known.version)).unwrap_or_default();
             if std::mem::replace(&mut reported, version) == version && gateways.is_empty() {
                 continue;
             }
@@ -142,8 +145,13 @@ impl Gauge {
 
     fn own_load(&mut self) -> Option<f32> {
         let ((_, system), pid) = (self.meters.as_mut()?, Pid::from_u32(std::process::id()));
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, ProcessRefreshKind::nothing().with_cpu());
-        let (then, before) = std::mem::replace(&mut self.last, (Instant::now(), system.process(pid)?.accumulated_cpu_time()));
+        system.refresh_processes_specifics(
+            ProcessesToUpdate::Some(&[pid]),
+            false,
+            ProcessRefreshKind::nothing().with_cpu(),
+        );
+        let (then, before) =
+            std::mem::replace(&mut self.last, (Instant::now(), system.process(pid)?.accumulated_cpu_time()));
         Some(self.last.1.saturating_sub(before) as f32 / 10.0 / then.elapsed().as_secs_f32() / cpus() as f32)
     }
 

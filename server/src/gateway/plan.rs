@@ -39,7 +39,8 @@ impl Plan {
         let mut pipeline = config.pipelines.get(&gateway.pipeline)?.clone();
         let from = &mut pipeline.from;
         from.types.extend(gateway.from.types.clone());
-        (from.decimal, from.date_order) = (gateway.from.decimal.or(from.decimal), gateway.from.date_order.or(from.date_order));
+        (from.decimal, from.date_order) =
+            (gateway.from.decimal.or(from.decimal), gateway.from.date_order.or(from.date_order));
 
         let mut sources: Vec<String> = pipeline.row_sources().map(|source| config.resolve(source).to_owned()).collect();
         sources.sort_by_key(|name| config.sources.get(name).is_none_or(|source| source.rate_limit.is_blank()));
@@ -50,7 +51,10 @@ impl Plan {
             None if halts || is_api || sources.len() > 1 => Batching::None,
             None => Batching::ByTime,
         };
-        let job = Job { key_base: format!("{store_id}-{name}"), ..Job::of_events(&gateway.pipeline, pipeline, config.clone()) };
+        let job = Job {
+            key_base: format!("{store_id}-{name}"),
+            ..Job::of_events(&gateway.pipeline, pipeline, config.clone())
+        };
         Some(Self { version: catalog.version, job, sources, batching, halts, warnings: Mutex::default() })
     }
 

@@ -110,7 +110,11 @@ impl Queue {
         }
     }
 
-    fn order(self: &Arc<Self>, entry: Entry, needs_room: bool) -> Option<oneshot::Receiver<Result<u64, (Entry, String)>>> {
+    fn order(
+        self: &Arc<Self>,
+        entry: Entry,
+        needs_room: bool,
+    ) -> Option<oneshot::Receiver<Result<u64, (Entry, String)>>> {
         if let Entry::Accept(events, _) = &entry {
             let mut counts = lock(&self.counts);
             if needs_room && counts.room() < events.len() as u64 {

@@ -111,7 +111,9 @@ impl Turn {
         match outcome {
             Some(Ok(())) => Ok(()),
             Some(Err(_)) if self.interrupt.is_cancelled() => Err(Setback::Interrupted),
-            Some(Err(error)) if error.is_stopped() => Err(Setback::Failed(format!("timed out after {}", timeout.unwrap_or_default()))),
+            Some(Err(error)) if error.is_stopped() => {
+                Err(Setback::Failed(format!("timed out after {}", timeout.unwrap_or_default())))
+            }
             Some(Err(error)) if error.is_transient() => Err(Setback::Failed(error.to_string())),
             Some(Err(error)) => Err(Setback::Refused(error.to_string())),
             None => Err(Setback::Refused("Heddle met an internal error; its log has the details".to_owned())),
@@ -120,11 +122,14 @@ impl Turn {
 
     /// Keeps the events that a setback has failed, or else returns those that are done.
     async fn conclude(&self, events: &[Queued], outcome: Result<(), Setback>) -> Vec<u64> {
-        let rest: Vec<u64> = events.iter().map(|queued| queued.id).filter(|id| !lock(&self.failed).contains_key(id)).collect();
+        let rest: Vec<u64> =
+            events.iter().map(|queued| queued.id).filter(|id| !lock(&self.failed).contains_key(id)).collect();
         match outcome {
             Ok(()) => return rest,
             Err(Setback::Interrupted) => {}
-            Err(Setback::Refused(why) | Setback::Failed(why)) => _ = self.keep(rest.into_iter().map(|id| (id, why.clone())).collect()).await,
+            Err(Setback::Refused(why) | Setback::Failed(why)) => {
+                _ = self.keep(rest.into_iter().map(|id| (id, why.clone())).collect()).await
+            }
         }
         Vec::new()
     }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use heddle_engine::Changes;
 use heddle_model::{
-    CollectorSample, CollectorStatus, Element, Frame, GatewayStatus, PoolStatus, JobStatus, Run, RunId, SourceStatus, TriggerStatus,
+    CollectorSample, CollectorStatus, Element, Frame, GatewayStatus, JobStatus, PoolStatus, Run, RunId, SourceStatus,
+    TriggerStatus,
 };
 
 use crate::catalog::Catalog;

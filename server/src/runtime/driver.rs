@@ -83,7 +83,11 @@ impl Driver {
         let mut commands = Vec::new();
         loop {
             let is_stored = self.turn(&mut commands);
-            if self.workshop.draining.is_cancelled() && self.work.is_empty() && self.workshop.gateways.is_empty() && is_stored {
+            if self.workshop.draining.is_cancelled()
+                && self.work.is_empty()
+                && self.workshop.gateways.is_empty()
+                && is_stored
+            {
                 return;
             }
             let patience = if self.work.is_empty() { LONGEST_SLEEP } else { PROGRESS_INTERVAL };

@@ -51,8 +51,15 @@ fn listed(ids: &[u64]) -> String {
 }
 
 /// Runs a statement that ends in `where gateway = $1`, for some of the events. Returns how many it met.
-async fn for_ids(connection: &mut AnyConnection, sql: &str, gateway: &str, ids: &[u64], text: Option<&str>) -> Result<u64> {
-    let query = sqlx::query(AssertSqlSafe(format!("{sql} and id in ({})", listed(ids)))).persistent(false).bind(gateway);
+async fn for_ids(
+    connection: &mut AnyConnection,
+    sql: &str,
+    gateway: &str,
+    ids: &[u64],
+    text: Option<&str>,
+) -> Result<u64> {
+    let query =
+        sqlx::query(AssertSqlSafe(format!("{sql} and id in ({})", listed(ids)))).persistent(false).bind(gateway);
     Ok(if let Some(text) = text { query.bind(text) } else { query }.execute(connection).await?.rows_affected())
 }
 
@@ -62,17 +69,21 @@ async fn change(connection: &mut AnyConnection, gateway: &str, entry: &Entry, no
     match entry {
         Entry::Accept(events, state) => {
             if let Some(state) = state {
-                insert(connection, "listeners", ["gateway", "state"], 1, vec![[gateway.into(), state.as_str().into()]]).await?;
+                insert(connection, "listeners", ["gateway", "state"], 1, vec![[gateway.into(), state.as_str().into()]])
+                    .await?;
             }
             Ok(events.len() as u64)
         }
-        Entry::Claim(ids, turn) => for_ids(connection, "update events set turn = $2 where gateway = $1", gateway, ids, Some(turn)).await,
+        Entry::Claim(ids, turn) => {
+            for_ids(connection, "update events set turn = $2 where gateway = $1", gateway, ids, Some(turn)).await
+        }
         Entry::Finish(ids) => for_ids(connection, DELETE, gateway, ids, None).await,
         Entry::Fail(failures) => {
             let keep = "insert into failed_events select gateway, id, received_at, $2, bytes, $3, place, body from events \
                 where gateway = $1 and id = $4";
             for (id, error) in failures {
-                let keep = sqlx::query(keep).bind(gateway).bind(now.0).bind(error.replace('\0', "\\0")).bind(*id as i64);
+                let keep =
+                    sqlx::query(keep).bind(gateway).bind(now.0).bind(error.replace('\0', "\\0")).bind(*id as i64);
                 keep.execute(&mut *connection).await?;
             }
             for_ids(connection, DELETE, gateway, &Vec::from_iter(failures.iter().map(|(id, _)| *id)), None).await
@@ -91,22 +102,38 @@ async fn change(connection: &mut AnyConnection, gateway: &str, entry: &Entry, no
 }
 
 /// Numbers a gateway's new events, and stores them.
-async fn accept(connection: &mut AnyConnection, gateway: &str, events: &[&Event], processed: u64, now: Time) -> Result<()> {
+async fn accept(
+    connection: &mut AnyConnection,
+    gateway: &str,
+    events: &[&Event],
+    processed: u64,
+    now: Time,
+) -> Result<()> {
     let count = sqlx::query_scalar(
         "insert into gateways values ($1, $2, $3) on conflict (name) do update \
          set accepted = gateways.accepted + $2, processed = gateways.processed + $3 returning accepted",
     );
-    let last: Vec<i64> = count.bind(gateway).bind(events.len() as i64).bind(processed as i64).fetch_all(&mut *connection).await?;
+    let last: Vec<i64> =
+        count.bind(gateway).bind(events.len() as i64).bind(processed as i64).fetch_all(&mut *connection).await?;
     let (mut sound, mut flawed) = (Vec::new(), Vec::new());
     for (id, Event { body, place, flaw }) in (last.iter().sum::<i64>() - events.len() as i64 + 1..).zip(events) {
         let [gateway, id, now, place]: [Cell; 4] = [gateway.into(), id.into(), now.0.into(), place.as_str().into()];
         match flaw {
             None => sound.push([gateway, id, now, (body.len() as i64).into(), place, body.as_str().into()]),
-            Some(flaw) => flawed.push([gateway, id, now.clone(), now, flaw.as_str().into(), place, body.as_str().into()]),
+            Some(flaw) => {
+                flawed.push([gateway, id, now.clone(), now, flaw.as_str().into(), place, body.as_str().into()])
+            }
         }
     }
     insert(connection, "events", ["gateway", "id", "received_at", "bytes", "place", "body"], 2, sound).await?;
-    insert(connection, "failed_events", ["gateway", "id", "received_at", "failed_at", "error", "place", "body"], 2, flawed).await
+    insert(
+        connection,
+        "failed_events",
+        ["gateway", "id", "received_at", "failed_at", "error", "place", "body"],
+        2,
+        flawed,
+    )
+    .await
 }
 
 impl Store {

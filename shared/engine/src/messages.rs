@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use heddle_model::{
-    Cause, CollectorStatus, Config, Element, GatewayStatus, PoolStatus, JobStatus, LogLine, OfJob, Params, Positive, Problem, Repeats, Run, RunId,
-    SourceStatus, Time, TriggerStatus, check,
+    Cause, CollectorStatus, Config, Element, GatewayStatus, JobStatus, LogLine, OfJob, Params, PoolStatus, Positive,
+    Problem, Repeats, Run, RunId, SourceStatus, Time, TriggerStatus, check,
 };
 use serde::{Deserialize, Serialize};
 
@@ -170,7 +170,9 @@ impl Changes {
     pub fn is_empty(&self) -> bool {
         let Self { runs, firings, triggers, sources, collectors, job_states, jobs, gateways, pool } = self;
         [runs.len(), firings.len(), triggers.len(), sources.len(), collectors.len(), job_states.len(), jobs.len()]
-            == [0; 7] && gateways.is_empty() && pool.is_none()
+            == [0; 7]
+            && gateways.is_empty()
+            && pool.is_none()
     }
 }
 

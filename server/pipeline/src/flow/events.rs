@@ -126,7 +126,8 @@ impl Runner {
         host: Arc<dyn Host>,
         stop: CancellationToken,
     ) -> Result<(), Error> {
-        let (context, round) = (job_context(&job, host.clone(), stop), Round::of(Arc::new(Events { events, are_numbered: true })));
+        let (context, round) =
+            (job_context(&job, host.clone(), stop), Round::of(Arc::new(Events { events, are_numbered: true })));
         match Box::pin(self.attempt(job, Some(&round), host, &context)).await {
             Err(error) if !error.is_final() => Err(context.scrubbed(error)),
             _ => Ok(()),
@@ -158,7 +159,9 @@ impl Runner {
                     }
                     // A column that only a request will make is NULL here, so such events all keep their order.
                     let cell = |name: &String| known.find(name)?.cell(Record { row, made: &made }).ok();
-                    let hash = |hash, name| xxh3_64_with_seed(cell(name).map(|cell| cell.text).unwrap_or_default().as_bytes(), hash);
+                    let hash = |hash, name| {
+                        xxh3_64_with_seed(cell(name).map(|cell| cell.text).unwrap_or_default().as_bytes(), hash)
+                    };
                     partitions.insert(row.number(), names.iter().fold(0, hash));
                 }
             }

@@ -19,8 +19,8 @@ mod unit;
 
 use std::sync::{Arc, Mutex};
 
-use heddle_model::{ElementType, WAREHOUSE, WriteMode};
 pub(crate) use events::{Catcher, Events};
+use heddle_model::{ElementType, WAREHOUSE, WriteMode};
 pub(crate) use journal::Journal;
 pub(crate) use rounds::Round;
 use tokio::sync::mpsc;

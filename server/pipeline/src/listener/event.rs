@@ -102,7 +102,10 @@ impl Event {
             return Vec::new();
         }
         if format == Some(Format::Lines) {
-            return vec![Self::new(serde_json::json!({"line": text.trim_end_matches(['\r', '\n'])}).to_string(), place)];
+            return vec![Self::new(
+                serde_json::json!({"line": text.trim_end_matches(['\r', '\n'])}).to_string(),
+                place,
+            )];
         }
         let mut events = Vec::new();
         let read = for_each_item(bytes, |item| {
@@ -111,7 +114,10 @@ impl Event {
             true
         });
         let advice = "for plain text, set `format` to \"lines\"";
-        read.map_or_else(|why| vec![Self::flawed(bytes, place, &format!("it is not JSON: {why}; {advice}"))], |()| events)
+        read.map_or_else(
+            |why| vec![Self::flawed(bytes, place, &format!("it is not JSON: {why}; {advice}"))],
+            |()| events,
+        )
     }
 }
 
@@ -121,10 +127,13 @@ mod tests {
 
     #[test]
     fn each_item_of_a_message_is_an_event() {
-        let bodies = |text: &str| Vec::from_iter(Event::of_message(text.as_bytes(), "", None).into_iter().map(|event| event.body));
-        assert_eq!(bodies(" [ 1,{\"a\": [2]} ,\n\"x\",true, 2.50] "), [
-            "{\"value\":1}", "{\"a\": [2]}", "{\"value\":\"x\"}", "{\"value\":true}", "{\"value\":2.50}"
-        ]);
+        let bodies = |text: &str| {
+            Vec::from_iter(Event::of_message(text.as_bytes(), "", None).into_iter().map(|event| event.body))
+        };
+        assert_eq!(
+            bodies(" [ 1,{\"a\": [2]} ,\n\"x\",true, 2.50] "),
+            ["{\"value\":1}", "{\"a\": [2]}", "{\"value\":\"x\"}", "{\"value\":true}", "{\"value\":2.50}"]
+        );
         assert!(bodies("[]").is_empty() && bodies("\r").is_empty());
     }
 }

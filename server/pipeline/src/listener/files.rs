@@ -55,7 +55,8 @@ impl Runner {
         let mut job = Job::of_events("", Default::default(), subscription.config.clone());
         job.pipeline.from = subscription.from.clone();
         let start = state.offsets.take().map_or(Start::Beginning, Start::Saved);
-        let watching = Context::new(Some(Catcher::warning(post.intake.clone())), Secrets::of([]), post.context.stop.clone());
+        let watching =
+            Context::new(Some(Catcher::warning(post.intake.clone())), Secrets::of([]), post.context.stop.clone());
         let mut inlet = self.inlet(&job, start, &watching).await?;
         post.intake.report(Condition::Listening(None));
         loop {
@@ -78,7 +79,8 @@ impl Runner {
             Box::pin(async move { intake.store(events, None).await })
         });
         let journal = Arc::new(Journal::new(job, catcher, self.spool_folder()));
-        let rows = Round::of(arrival).collect(self.spool_folder(), None, &post.context.keeping(journal.clone())).await?;
+        let rows =
+            Round::of(arrival).collect(self.spool_folder(), None, &post.context.keeping(journal.clone())).await?;
         journal.save_unreadable().await?;
 
         let Collected { spool, columns, .. } = rows;

@@ -49,7 +49,8 @@ pub(super) async fn listen(address: &str, from: &Origin, post: &Post) -> Result<
 fn refusal((status, detail): (u16, String)) -> Response {
     let code = StatusCode::from_u16(status).unwrap_or_default();
     let problem = serde_json::json!({"title": code.canonical_reason(), "status": status, "detail": detail});
-    let mut response = (code, [(header::CONTENT_TYPE, "application/problem+json")], problem.to_string()).into_response();
+    let mut response =
+        (code, [(header::CONTENT_TYPE, "application/problem+json")], problem.to_string()).into_response();
     if code == StatusCode::TOO_MANY_REQUESTS {
         response.headers_mut().insert(header::RETRY_AFTER, 1.into());
     }
@@ -65,7 +66,8 @@ impl Door {
         }
         let body = timeout(BODY_TIMEOUT, to_bytes(body, MAX_REQUEST_BYTES)).await;
         let body = body.map_err(|_| (408, "The body came too slowly".to_owned()))?;
-        let body = body.map_err(|_| (413, format!("The body must be whole, and at most {} MiB", MAX_REQUEST_BYTES >> 20)))?;
+        let body =
+            body.map_err(|_| (413, format!("The body must be whole, and at most {} MiB", MAX_REQUEST_BYTES >> 20)))?;
         let room = self.waiting_bytes.try_acquire_many(body.len().max(16 << 10) as u32);
         let _room = room.map_err(|_| (429, "Too many events wait to be written".to_owned()))?;
         let events = Event::of_request(&body, MAX_EVENTS).map_err(|why| (why.status(), why.to_string()))?;

@@ -55,11 +55,14 @@ impl Intake for Slot {
 impl Listening {
     pub fn start(runner: &Runner, job: &Job, context: &Context) -> Self {
         // An instance that moves to another collector goes on where it was; one of several has a place of its own.
-        let own = job.collector.as_deref().filter(|_| job.instances_share_destination && job.pipeline.from.topic.is_some());
+        let own =
+            job.collector.as_deref().filter(|_| job.instances_share_destination && job.pipeline.from.topic.is_some());
         let name = ["heddle", &job.name].into_iter().chain(own).collect::<Vec<_>>().join("-");
         let identity = xxh3_64(format!("{name}{}", jiff::Timestamp::now()).as_bytes()) >> 2;
-        let subscription = Subscription { from: job.pipeline.from.clone(), config: job.config.clone(), name, state: None };
-        let ((sender, deliveries), stop, runner) = (mpsc::unbounded_channel(), context.stop.child_token(), runner.clone());
+        let subscription =
+            Subscription { from: job.pipeline.from.clone(), config: job.config.clone(), name, state: None };
+        let ((sender, deliveries), stop, runner) =
+            (mpsc::unbounded_channel(), context.stop.child_token(), runner.clone());
         let (slot, own_stop) = (Arc::new(Slot { deliveries: sender, context: context.clone() }), stop.clone());
         let task = tokio::spawn(async move { runner.listen(subscription, slot, own_stop).await });
         Self { deliveries, answers: Vec::new(), identity, stop, task: Some(task) }

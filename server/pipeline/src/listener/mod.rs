@@ -88,7 +88,9 @@ impl Runner {
         let listened = match (from.listen_address(), config.sources.get(&from.source)) {
             (Some((address, true)), _) => Box::pin(http::listen(address, from, &post)).await,
             (Some((address, false)), _) => Box::pin(tcp::listen(address, from, &post)).await,
-            (None, Some(source)) if source.kind == SourceKind::Folder => Box::pin(self.watch(&subscription, &post)).await,
+            (None, Some(source)) if source.kind == SourceKind::Folder => {
+                Box::pin(self.watch(&subscription, &post)).await
+            }
             (None, Some(source)) => Box::pin(self.subscribe(source, &subscription, &post)).await,
             (None, None) => Err(Error::new(format!("there is no data source `{}`", from.source))),
         };

@@ -1,6 +1,5 @@
 //! MQTT 3.1.1 at QoS 1, in a session that the broker keeps while Heddle is away.
 
-use futures_util::FutureExt;
 use heddle_model::Origin;
 use rumqttc::{
     AckMode, AsyncClient, EventLoop, ManualAck, MqttOptions, Outgoing, Packet, QoS, SubscribeReasonCode, Transport,
@@ -12,6 +11,7 @@ use super::broker::{ANSWER_TIMEOUT, Broker};
 use super::{BATCH_BYTES, BATCH_EVENTS, Condition, Event, Post};
 use crate::error::Result;
 
+const NO_TOPIC: &str = "heddle/no-topic";
 const KEEP_ALIVE_SECONDS: u16 = 30;
 /// The protocol's own limit. A message that the client refused would come again for ever, and block those behind it.
 const MAX_PACKET_BYTES: usize = 256 << 20;
@@ -81,6 +81,7 @@ pub(super) async fn session(broker: &Broker, name: &str, from: &Origin, post: &P
                     };
                     line.context.stop.run_until_cancelled(pass_on).await;
                 }
+                rumqttc::Event::Incoming(Packet::UnsubAck(_)) => _ = client.try_disconnect(),
                 rumqttc::Event::Outgoing(Outgoing::Disconnect) => return Ok(()),
                 _ => {}
             }
@@ -88,7 +89,7 @@ pub(super) async fn session(broker: &Broker, name: &str, from: &Origin, post: &P
     };
     let store = async {
         loop {
-            let first = line.context.until_stopped(messages.recv().map(Ok)).await?;
+            let first = line.context.until_stopped(async { Ok(messages.recv().await) }).await?;
             let (room, mut next) = (line.room().await?, first);
             let (mut events, mut acks) = (Vec::new(), Vec::new());
             while let Some(Message(own, ack, _)) = next {
@@ -110,7 +111,8 @@ pub(super) async fn session(broker: &Broker, name: &str, from: &Origin, post: &P
         ended = &mut store => ended,
     };
     line.context.stop.cancel();
-    _ = client.try_disconnect();
+    // The answer to this shows that the broker has read all acknowledgements, which a mere goodbye could overtake.
+    _ = client.try_unsubscribe(NO_TOPIC);
     _ = timeout(ANSWER_TIMEOUT, &mut read).await;
     drop(read);
     ended

@@ -22,7 +22,8 @@ const REQUEST_LIFE: Duration = Duration::from_millis(500);
 const BATCH_MESSAGES: usize = 250;
 
 async fn connect(broker: &Broker) -> Result<Client> {
-    let mut options = ConnectOptions::new().name("heddle").require_tls(broker.has_tls).connection_timeout(ANSWER_TIMEOUT);
+    let mut options =
+        ConnectOptions::new().name("heddle").require_tls(broker.has_tls).connection_timeout(ANSWER_TIMEOUT);
     options = match (broker.user.clone(), broker.password.clone()) {
         (Some(user), Some(password)) => options.user_and_password(user, password),
         (None, Some(token)) | (Some(token), None) => options.token(token),
@@ -74,10 +75,11 @@ pub(super) async fn session(
         let messages = puller.pull(most, is_idle).await?;
         is_idle = messages.is_empty();
         if !is_idle {
-            let events = messages.iter().flat_map(|message| Event::of_message(&message.payload, &message.subject, from.format));
+            let events = |message: &Message| Event::of_message(&message.payload, &message.subject, from.format);
+            let events = messages.iter().flat_map(events).collect();
             let acks: Vec<&str> = messages.iter().filter_map(|message| message.reply.as_deref()).collect();
             let acks = acks.join(" ");
-            post.store(events.collect(), Some(acks.clone())).await?;
+            post.store(events, Some(acks.clone())).await?;
             acknowledge(broker, &client, state.insert(acks)).await?;
         }
     }
@@ -86,7 +88,8 @@ pub(super) async fn session(
 async fn consumer(broker: &Broker, client: &Client, name: &str, from: &Origin) -> Result<PullConsumer> {
     let (stream_name, subject) = (from.stream.as_deref().unwrap_or_default(), from.subject.clone().unwrap_or_default());
     let within = |error: &dyn std::fmt::Display| broker.error(format!("stream {stream_name}: {error}"));
-    let stream = async_nats::jetstream::new(client.clone()).get_stream(stream_name).await.map_err(|error| within(&error))?;
+    let stream =
+        async_nats::jetstream::new(client.clone()).get_stream(stream_name).await.map_err(|error| within(&error))?;
     let config = pull::Config {
         durable_name: Some(name.to_owned()),
         ack_policy: AckPolicy::Explicit,
@@ -100,15 +103,17 @@ async fn consumer(broker: &Broker, client: &Client, name: &str, from: &Origin) -
         return Err(within(&format!("the consumer {name} takes no acknowledgements, so events could be lost")));
     }
     if from.subject.is_some() && found.filter_subject != subject {
-        return Err(within(&format!("the consumer {name} is for other subjects; delete it, or set another `consumer`")));
+        return Err(within(&format!(
+            "the consumer {name} is for other subjects; delete it, or set another `consumer`"
+        )));
     }
     Ok(consumer)
 }
 
 /// Takes the subjects with spaces between them, and returns once the broker has dealt with the last.
 async fn acknowledge(broker: &Broker, client: &Client, subjects: &str) -> Result<()> {
-    let mut subjects = subjects.split(' ').filter(|subject| subject.starts_with("$JS.ACK.")).map(str::to_owned);
-    let Some(last) = subjects.next_back() else { return Ok(()) };
+    let mut subjects: Vec<_> = subjects.split(' ').filter(|subject| subject.starts_with("$JS.ACK.")).map(str::to_owned).collect();
+    let Some(last) = subjects.pop() else { return Ok(()) };
     for subject in subjects {
         client.publish(subject, "+ACK".into()).await.map_err(|error| broker.error(error))?;
     }

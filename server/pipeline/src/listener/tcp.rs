@@ -37,8 +37,13 @@ pub(super) async fn listen(address: &str, from: &Origin, post: &Post) -> Result<
     post.intake.report(Condition::Listening(Some(listener.local_addr()?.to_string())));
     let (lines, read) = mpsc::channel(READS_AHEAD);
     let stop = post.context.stop.child_token();
-    let reader = Reader { format: from.format, lines, long_lines: Semaphore::new(MAX_LONG_LINES).into(), stop: stop.clone() };
-    tokio::join!(accept(listener, reader), store(read, post).inspect(|_| stop.cancel())).1
+    let reader =
+        Reader { format: from.format, lines, long_lines: Semaphore::new(MAX_LONG_LINES).into(), stop: stop.clone() };
+    let store = async {
+        let _stop_with_it = stop.drop_guard();
+        store(read, post).await
+    };
+    tokio::join!(accept(listener, reader), store).1
 }
 
 async fn accept(listener: TcpListener, reader: Reader) {

@@ -8,8 +8,8 @@ mod record;
 pub(crate) use element::{DIMENSION, Period, SNAPSHOT_TIME, TIME, VALUE, periods};
 pub(crate) use encode::{Encoded, Encoder, Encoding, Feed};
 pub(crate) use plan::{Existing, Plan, TableColumn};
-pub(crate) use record::{LOADS, RECEIPT_MILLIS, Record, State, TABLES, bookkeeping_sql};
 pub use record::round_id;
+pub(crate) use record::{LOADS, RECEIPT_MILLIS, Record, State, TABLES, bookkeeping_sql};
 
 use heddle_model::ElementType;
 

@@ -1,8 +1,10 @@
 //! What the tests and the benchmarks share.
 #![allow(dead_code, unused_imports, reason = "each uses a part")]
 
+mod broker;
 mod collector;
 mod far_end;
+mod gateway;
 mod inbox;
 mod postgres;
 mod process;
@@ -13,8 +15,10 @@ use std::path::Path;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
+pub use broker::{Broker, BrokerKind};
 pub use collector::{Collector, RawCollector};
 pub use far_end::FarEnd;
+pub use gateway::events;
 pub use inbox::{Delivery, Inbox};
 pub use postgres::Postgres;
 pub use process::Usage;

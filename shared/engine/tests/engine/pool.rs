@@ -109,7 +109,10 @@ fn a_gateway_that_waits_for_its_cap_or_its_source_leaves_the_pool_to_others() {
     assert_eq!(flood.holders(), "aaccs");
     flood.resize(6);
     assert_eq!(flood.holders(), "aaaccs");
-    assert_eq!(flood.measure(IDLE, 0).unwrap(), "Event Gateway Threads is 6, held by gateway a, gateway c and gateway s");
+    assert_eq!(
+        flood.measure(IDLE, 0).unwrap(),
+        "Event Gateway Threads is 6, held by gateway a, gateway c and gateway s"
+    );
 }
 
 #[test]

@@ -24,7 +24,11 @@ pub(super) fn check(report: &mut Report<'_>, object: &str, name: &str, pipeline:
         );
     }
     if pipeline.is_endless() && to.mode == Some(WriteMode::Replace) {
-        report.error(object, "mode", "cannot be `replace` with an endless origin or a gateway, which never has all rows");
+        report.error(
+            object,
+            "mode",
+            "cannot be `replace` with an endless origin or a gateway, which never has all rows",
+        );
     }
     let is_array = to.format.or(to.file.as_deref().and_then(Format::of_file)) == Some(Format::Json);
     if pipeline.is_endless() && is_array {

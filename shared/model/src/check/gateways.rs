@@ -76,7 +76,8 @@ pub(super) fn listen(report: &mut Report<'_>, object: &str, from: &Origin) {
     if !address.rsplit_once(':').is_some_and(|(host, port)| is_host(host) && port.parse::<u16>().is_ok()) {
         report.error(object, "listen", "must be a host and a port, such as 0.0.0.0:5140");
     }
-    if is_http && !matches!(from.token.as_deref().map(split).and_then(Result::ok).as_deref(), Some([Part::Variable(_)])) {
+    if is_http && !matches!(from.token.as_deref().map(split).and_then(Result::ok).as_deref(), Some([Part::Variable(_)]))
+    {
         report.error(object, "token", "must name the environment variable that holds the senders' token: ${NAME}");
     }
     format(report, object, from);
@@ -87,7 +88,11 @@ pub(super) fn broker(report: &mut Report<'_>, object: &str, from: &Origin, kind:
         (1..=200).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-')
     };
     if kind == SourceKind::Mqtt && !is_filter(from.topic.as_deref().unwrap_or_default(), '/', '+', '#') {
-        report.error(object, "topic", "must be a topic, in which `+` may stand for one level and a last `#` for the rest");
+        report.error(
+            object,
+            "topic",
+            "must be a topic, in which `+` may stand for one level and a last `#` for the rest",
+        );
     }
     if kind == SourceKind::Nats && !from.stream.as_deref().is_some_and(is_name) {
         report.error(object, "stream", "must be the name of a stream: letters, digits, `_` and `-`");
@@ -96,7 +101,11 @@ pub(super) fn broker(report: &mut Report<'_>, object: &str, from: &Origin, kind:
         is_filter(subject, '.', '*', '>') && !subject.contains(' ') && !subject.split('.').any(str::is_empty)
     };
     if from.subject.as_deref().is_some_and(|subject| !is_subject(subject)) {
-        report.error(object, "subject", "must be a subject, in which `*` may stand for one word and a last `>` for the rest");
+        report.error(
+            object,
+            "subject",
+            "must be a subject, in which `*` may stand for one word and a last `>` for the rest",
+        );
     }
     if from.consumer.as_deref().is_some_and(|name| !is_name(name)) {
         report.error(object, "consumer", "must be a name of letters, digits, `_` and `-`");

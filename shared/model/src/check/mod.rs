@@ -135,7 +135,7 @@ impl Checked {
             Kind::Pipelines => decode(&key, object, problems).map(|read| drop(config.pipelines.insert(name, read))),
             Kind::Collectors => decode(&key, object, problems).map(|read| drop(config.collectors.insert(name, read))),
             Kind::Jobs => decode(&key, object, problems).map(|read| drop(config.jobs.insert(name, read))),
-Kind::Gateways => decode(&key, object, problems).map(|read| drop(config.gateways.insert(name, read))),
+            Kind::Gateways => decode(&key, object, problems).map(|read| drop(config.gateways.insert(name, read))),
         };
         if read.is_none() {
             self.unreadable.insert(key);
@@ -201,7 +201,7 @@ impl Report<'_> {
             Kind::Pipelines => self.config.pipelines.contains_key(name),
             Kind::Collectors => self.config.collectors.contains_key(name),
             Kind::Jobs => self.config.jobs.contains_key(name),
-Kind::Gateways => self.config.gateways.contains_key(name),
+            Kind::Gateways => self.config.gateways.contains_key(name),
         };
         if name.is_empty() {
             self.error(object, key, "is required");

@@ -94,9 +94,11 @@ pub fn gateway_advice(cpus: u32) -> String {
 /// Why a pool of so many threads is too large for this configuration's gateways, if it is.
 pub fn gateway_warning(config: &Config, threads: u32, cpus: u32) -> Option<String> {
     let most = ADVISED_THREADS[1] * cpus;
-    let is_bound = |(_, gateway): &(_, &Gateway)| gateway.workload == Workload::Cpu && gateway.startup != Startup::Disabled;
+    let is_bound =
+        |(_, gateway): &(_, &Gateway)| gateway.workload == Workload::Cpu && gateway.startup != Startup::Disabled;
     let bound = config.gateways.iter().filter(is_bound);
-    let wanted: u64 = bound.clone().map(|(_, gateway)| u64::from(gateway.max_threads.map_or(threads, Positive::get))).sum();
+    let wanted: u64 =
+        bound.clone().map(|(_, gateway)| u64::from(gateway.max_threads.map_or(threads, Positive::get))).sum();
     let (name, _) = bound.min_by_key(|(_, gateway)| gateway.max_threads.is_some())?;
     (wanted.min(threads.into()) > most.into()).then(|| {
         format!(

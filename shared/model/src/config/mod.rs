@@ -129,7 +129,7 @@ impl Kind {
             Self::Pipelines => "pipelines",
             Self::Collectors => "collectors",
             Self::Jobs => "jobs",
-Self::Gateways => "gateways",
+            Self::Gateways => "gateways",
         }
     }
 
@@ -145,7 +145,7 @@ Self::Gateways => "gateways",
             Self::Pipelines => "pipeline",
             Self::Collectors => "collector",
             Self::Jobs => "job",
-Self::Gateways => "gateway",
+            Self::Gateways => "gateway",
         }
     }
 
@@ -167,7 +167,7 @@ impl Config {
             Kind::Pipelines => self.pipelines.keys().map(String::as_str).collect(),
             Kind::Collectors => self.collectors.keys().map(String::as_str).collect(),
             Kind::Jobs => self.jobs.keys().map(String::as_str).collect(),
-Kind::Gateways => self.gateways.keys().map(String::as_str).collect(),
+            Kind::Gateways => self.gateways.keys().map(String::as_str).collect(),
         }
     }
 
@@ -180,7 +180,7 @@ Kind::Gateways => self.gateways.keys().map(String::as_str).collect(),
             Kind::Pipelines => serde_json::to_value(self.pipelines.get(name)?),
             Kind::Collectors => serde_json::to_value(self.collectors.get(name)?),
             Kind::Jobs => serde_json::to_value(self.jobs.get(name)?),
-Kind::Gateways => serde_json::to_value(self.gateways.get(name)?),
+            Kind::Gateways => serde_json::to_value(self.gateways.get(name)?),
         }
         .ok()
     }
@@ -193,7 +193,7 @@ Kind::Gateways => serde_json::to_value(self.gateways.get(name)?),
             Kind::Pipelines => drop(self.pipelines.remove(name)),
             Kind::Collectors => drop(self.collectors.remove(name)),
             Kind::Jobs => drop(self.jobs.remove(name)),
-Kind::Gateways => drop(self.gateways.remove(name)),
+            Kind::Gateways => drop(self.gateways.remove(name)),
         }
     }
 

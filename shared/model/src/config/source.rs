@@ -68,7 +68,8 @@ pub enum SourceKind {
 }
 
 impl SourceKind {
-    pub const ALL: [Self; 8] = [Self::Postgres, Self::Mysql, Self::Sqlite, Self::Http, Self::Folder, Self::Command, Self::Mqtt, Self::Nats];
+    pub const ALL: [Self; 8] =
+        [Self::Postgres, Self::Mysql, Self::Sqlite, Self::Http, Self::Folder, Self::Command, Self::Mqtt, Self::Nats];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -78,8 +79,8 @@ impl SourceKind {
             Self::Http => "http",
             Self::Folder => "folder",
             Self::Command => "command",
-Self::Mqtt => "mqtt",
-Self::Nats => "nats",
+            Self::Mqtt => "mqtt",
+            Self::Nats => "nats",
         }
     }
 
