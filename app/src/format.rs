@@ -157,5 +157,7 @@ pub fn source_kind(kind: SourceKind) -> &'static str {
         SourceKind::Http => "HTTP API",
         SourceKind::Folder => "Folder",
         SourceKind::Command => "Command",
+        SourceKind::Mqtt => "MQTT broker",
+        SourceKind::Nats => "NATS JetStream",
     }
 }

@@ -27,7 +27,7 @@ pub const MENU: &[(&str, &[(&str, &str)])] = &[
             ("warehouse", "Warehouse"),
         ],
     ),
-    ("Execute", &[("jobs", "Jobs"), ("collectors", "Edge Data Collectors")]),
+    ("Execute", &[("jobs", "Jobs"), ("collectors", "Edge Data Collectors"), ("gateways", "Event Gateways")]),
     ("Admin", &[("settings", "Settings")]),
 ];
 

@@ -10,7 +10,7 @@ use crate::api;
 use crate::components::{Failure, Loading, Logo, Missing, Prompts, Task, fetch, keyed};
 use crate::live::{Connection, Live};
 use crate::navigation::{LeaveGuard, MENU, Navigator, base_path};
-use crate::pages::{collectors, door, jobs, overview, pipelines, runs, settings, sources, triggers, warehouse};
+use crate::pages::{collectors, door, gateways, jobs, overview, pipelines, runs, settings, sources, triggers, warehouse};
 use crate::palette::Palette;
 use crate::session::{self, Access};
 
@@ -109,6 +109,8 @@ fn Pages() -> impl IntoView {
             <Route path=path!("/pipelines/:name") view=|| named(pipelines::pipeline_page)/>
             <Route path=path!("/warehouse") view=warehouse::WarehousePage/>
             <Route path=path!("/warehouse/:name") view=|| named(warehouse::table_page)/>
+            <Route path=path!("/gateways") view=gateways::GatewaysPage/>
+            <Route path=path!("/gateways/:name") view=|| named(gateways::gateway_page)/>
             <Route path=path!("/jobs") view=jobs::JobsPage/>
             <Route path=path!("/jobs/:name") view=|| named(jobs::job_page)/>
             <Route path=path!("/collectors/:name?") view=collectors::CollectorsPage/>

@@ -119,3 +119,12 @@ export function shipping(api: GatedApi, job: object = {}): Record<string, object
     "jobs/ship": { pipeline: "ship_logs", labels: ["west"], ...job },
   };
 }
+
+/** An HTTP gateway `intake` that sends each event to the source `crm`. */
+export function intake(api: GatedApi, gateway: object = {}): Record<string, object> {
+  return {
+    "sources/crm": { kind: "http", url: api.url },
+    "pipelines/forward": { to: { source: "crm", path: "/{{ id }}" } },
+    "gateways/intake": { kind: "http", pipeline: "forward", ...gateway },
+  };
+}

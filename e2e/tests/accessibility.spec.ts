@@ -2,7 +2,7 @@ import { AxeBuilder } from "@axe-core/playwright";
 import type { Page } from "@playwright/test";
 import type { GatedApi } from "../support/far-ends";
 import {
-  button, choose, expect, field, figure, link, menu, nightly, rows, runToEnd, shipping, test, title,
+  button, choose, expect, field, figure, intake, link, menu, nightly, rows, runToEnd, shipping, test, title,
 } from "../support/fixtures";
 import type { Server } from "../support/server";
 
@@ -165,6 +165,26 @@ for (const [look, options] of Object.entries(LOOKS)) {
       await visit(app, "sources/~new");
       await choose(app, { Kind: "http", Login: "oauth" });
       await audit(app, "login");
+    });
+
+    test("gateways pass axe", async ({ app, server, api }) => {
+      test.slow();
+      await server.seed({ ...intake(api, { workload: "cpu" }), settings: { gateway_threads: 10_000 } });
+      api.replies.set("/1", null);
+      api.open();
+      await app.goto("gateways");
+      await expect(rows(app, "Gateways")).toContainText("Running");
+      await server.api("POST", "gateways/intake/events", { id: 1 });
+      await expect(figure(app, "Failed")).toContainText("1 event");
+      await button(app, "Stop: intake").click();
+      await auditAll(app, server, {
+        "./": "0 queued, 1 failed",
+        gateways: "Stopped",
+        "gateways/intake": "404",
+        "gateways/intake?tab=settings": "Revoke token",
+        "pipelines/forward?tab=run": "whose events",
+        settings: "too many",
+      });
     });
 
     test("collectors and jobs pass axe", async ({ app, server, api, collectors }) => {

@@ -212,6 +212,7 @@ impl Editor {
         let name = self.name.get();
         let consequence = match self.kind {
             Kind::Sources => "Its stored secrets are deleted with it. The data at the source is not touched.",
+            Kind::Gateways => "It stops, and its queued and failed events are deleted with it.",
             Kind::Collectors => "Its token ends, and it is disconnected. Jobs lose the instances that it runs.",
             Kind::Jobs => "Its instances stop. The data that they have written stays.",
             _ => "This cannot be undone. The data that it has collected stays.",

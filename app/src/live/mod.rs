@@ -5,7 +5,7 @@ mod socket;
 use std::collections::BTreeMap;
 
 use heddle_model::{
-    Checked, CollectorStatus, Config, Element, Frame, FrameKind, JobStatus, Kind, ProblemDocument, Run, RunId,
+    Checked, CollectorStatus, Config, Element, Frame, FrameKind, GatewayStatus, JobStatus, Kind, PoolStatus, ProblemDocument, Run, RunId,
     SourceStatus, Time, TriggerStatus, VersionedConfig,
 };
 use leptos::prelude::*;
@@ -37,6 +37,8 @@ pub struct Live {
     pub run_statuses: Trigger,
     pub triggers: RwSignal<BTreeMap<String, TriggerStatus>>,
     pub sources: RwSignal<BTreeMap<String, SourceStatus>>,
+    pub gateways: RwSignal<BTreeMap<String, GatewayStatus>>,
+    pub pool: RwSignal<PoolStatus>,
     pub collectors: RwSignal<BTreeMap<String, CollectorStatus>>,
     pub jobs: RwSignal<BTreeMap<String, JobStatus>>,
     watched: RwSignal<Option<Watched>>,
@@ -69,6 +71,8 @@ impl Live {
             run_statuses: Trigger::new(),
             triggers: RwSignal::default(),
             sources: RwSignal::default(),
+            gateways: RwSignal::default(),
+            pool: RwSignal::default(),
             collectors: RwSignal::default(),
             jobs: RwSignal::default(),
             watched: RwSignal::new(None),
@@ -113,6 +117,10 @@ impl Live {
 
     pub fn collector(self, name: &str) -> CollectorStatus {
         self.collectors.read().get(name).cloned().unwrap_or_default()
+    }
+
+    pub fn gateway(self, name: &str) -> GatewayStatus {
+        self.gateways.read().get(name).cloned().unwrap_or_default()
     }
 
     pub fn job(self, name: &str) -> JobStatus {
@@ -193,6 +201,10 @@ impl Live {
         }
         take_statuses(self.triggers, frame.triggers, is_snapshot);
         take_statuses(self.sources, frame.sources, is_snapshot);
+        take_statuses(self.gateways, frame.gateways, is_snapshot);
+        if let Some(pool) = frame.pool {
+            self.pool.set(pool);
+        }
         take_statuses(self.collectors, frame.collectors, is_snapshot);
         take_statuses(self.jobs, frame.jobs, is_snapshot);
         if !frame.runs.is_empty() {

@@ -2,6 +2,7 @@
 
 pub mod collectors;
 pub mod door;
+pub mod gateways;
 pub mod jobs;
 pub mod overview;
 pub mod pipelines;

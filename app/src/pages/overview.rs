@@ -7,6 +7,7 @@ use heddle_model::{Color, Kind, Queue, Run, RunStatus, Time};
 use leptos::prelude::*;
 
 use super::collectors::{collector_pill, cpu_gauge};
+use super::gateways::gateway_pill;
 use super::jobs::job_pill;
 use super::runs::{StartButton, run_length};
 use crate::components::*;
@@ -22,7 +23,7 @@ pub fn OverviewPage() -> impl IntoView {
     let live = Live::get();
     let has_run = Memo::new(move |_| {
         live.triggers.read().values().any(|status| status.last_run.is_some() || status.current_run.is_some())
-            || live.config(|config| !config.jobs.is_empty())
+            || live.config(|config| config.jobs.len() + config.gateways.len() != 0)
     });
     view! {
         <div class="page">
@@ -31,7 +32,7 @@ pub fn OverviewPage() -> impl IntoView {
                 <Show when=move || !has_run.get()>
                     <FirstSteps/>
                 </Show>
-                <Show when=move || live.config(|config| config.triggers.len() + config.collectors.len() + config.jobs.len() != 0) || !live.runs.read().is_empty()>
+                <Show when=move || live.config(|config| config.triggers.len() + config.collectors.len() + config.jobs.len() + config.gateways.len() != 0) || !live.runs.read().is_empty()>
                     <Activity/>
                 </Show>
             </Show>
@@ -168,6 +169,9 @@ fn Activity() -> impl IntoView {
                 <Show when=move || live.config(|config| !config.collectors.is_empty())>
                     <Card title="Collectors">{move || collector_lines(live)}</Card>
                 </Show>
+                <Show when=move || live.config(|config| !config.gateways.is_empty())>
+                    <Card title="Gateway queues">{move || gateway_lines(live)}</Card>
+                </Show>
                 <Card title="Next firings">{next}</Card>
             </div>
         </div>
@@ -272,6 +276,26 @@ fn collector_lines(live: Live) -> AnyView {
         view! { <li>{link(Kind::Collectors, name)}{collector_pill(&status, live.now())}{gauge}</li> }.into_any()
     };
     lines(names.iter().map(line), "There is no collector.", "collectors")
+}
+
+/// Those with an error first.
+fn gateway_lines(live: Live) -> AnyView {
+    let mut names = live.names(Kind::Gateways);
+    names.sort_by_cached_key(|name| live.gateway(name).error.is_none());
+    let line = |name: &String| {
+        let status = live.gateway(name);
+        let failed = (status.failed != 0).then(|| format!(", {} failed", count(status.failed)));
+        let error = status.error.as_deref().map(|text| view! { <p class="detail soft brief">{sentence(text)}</p> });
+        view! {
+            <li>
+                {link(Kind::Gateways, name)}{gateway_pill(&status)}
+                <span class="end soft">{format!("{} queued{}", count(status.queued), failed.unwrap_or_default())}</span>
+                {error}
+            </li>
+        }
+        .into_any()
+    };
+    lines(names.iter().map(line), "There is no gateway.", "gateways")
 }
 
 #[derive(PartialEq)]

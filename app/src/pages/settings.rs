@@ -4,6 +4,7 @@ use heddle_model::{Kind, WAREHOUSE};
 use leptos::prelude::*;
 use serde_json::json;
 
+use super::gateways::PoolSettings;
 use super::sources::sql_sources;
 use crate::components::Card;
 use crate::form::{Editor, EditorFrame, Entry, Select, Text};
@@ -21,18 +22,21 @@ pub fn SettingsPage() -> impl IntoView {
         view! {
             <EditorFrame editor>
                 <div class="columns halves">
-                    <Card title="Warehouse">
-                        <Select
-                            at=draft.at("warehouse", "Collect Into") blank="The embedded SQLite file" default=WAREHOUSE
-                            choices=move || sql_sources(live)
-                            hint="Choose a SQL source to let BI tools reach the data. \
-                                  What is collected already is not moved."
-                        />
-                        <Text
-                            at=draft.at("warehouse_threads_per_trigger", "Threads per Trigger execution")
-                            entry=Entry::Number placeholder="1" hint=per_trigger_hint
-                        />
-                    </Card>
+                    <div class="stack">
+                        <PoolSettings editor/>
+                        <Card title="Warehouse">
+                            <Select
+                                at=draft.at("warehouse", "Collect Into") blank="The embedded SQLite file" default=WAREHOUSE
+                                choices=move || sql_sources(live)
+                                hint="Choose a SQL source to let BI tools reach the data. \
+                                      What is collected already is not moved."
+                            />
+                            <Text
+                                at=draft.at("warehouse_threads_per_trigger", "Threads per Trigger execution")
+                                entry=Entry::Number placeholder="1" hint=per_trigger_hint
+                            />
+                        </Card>
+                    </div>
                     <div class="stack">
                         <Card title="Pipelines">
                             <Text

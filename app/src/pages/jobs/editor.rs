@@ -54,6 +54,10 @@ pub fn job_page(name: String) -> impl IntoView {
 #[component]
 fn Keys(editor: Editor) -> impl IntoView {
     let (live, draft) = (Live::get(), editor.draft);
+    let pipelines = move || {
+        let stored = live.stored.read();
+        named_choices(stored.config.pipelines.iter().filter(|(_, one)| !one.is_fed()).map(|(name, _)| name.clone()))
+    };
     let pipeline = move || {
         let pipeline = Some(draft.text("pipeline")).filter(|name| !name.is_empty())?;
         Some(view! { <p class="aside">"Open "{link(Kind::Pipelines, &pipeline)}</p> })
@@ -63,7 +67,7 @@ fn Keys(editor: Editor) -> impl IntoView {
             <NameField editor/>
             <Select
                 at=draft.at("pipeline", "Pipeline") blank="Choose…"
-                choices=move || named_choices(live.names(Kind::Pipelines))
+                choices=pipelines
             />
             {pipeline}
             <Insertable columns=known_labels(live) syntax=Syntax::List>

@@ -5,6 +5,7 @@ use leptos::prelude::*;
 use serde_json::{Value, json};
 
 use super::destination::Destination;
+use super::is_fed;
 use super::next_run::NextRun;
 use super::origin::Origin;
 use super::preview::{PreviewCard, Previewer, Stage};
@@ -48,9 +49,10 @@ pub fn pipeline_page(name: String) -> impl IntoView {
     };
     let (draft, tabs) = (editor.draft, Tabs::new(&["origin", "steps", "destination", "run"]));
     let (previewer, next_run) = (Previewer::new(editor), NextRun::new(editor, tabs));
+    let is_fed = is_fed(editor);
     let actions = move || {
         let label = move || if editor.unsaved.get() { "Save and run" } else { "Run now" };
-        (!editor.is_new).then(|| next_run.button(label, false))
+        view! { <Show when=move || !editor.is_new && !is_fed.get()>{next_run.button(label, false)}</Show> }
     };
     let steps_label = Signal::derive(move || match draft.get("steps").as_array() {
         Some(steps) => format!("Steps ({})", steps.len()),

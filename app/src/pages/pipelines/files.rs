@@ -57,17 +57,22 @@ pub fn Files(draft: Draft) -> impl IntoView {
                 hint="Inside the source's folder. A pattern such as `*.log` follows several. Rotation is followed too."
             />
         </Show>
-        <Show when=move || way.get() == "directory">
-            <div class="fields">
-                <Text
-                    at=from.at("directory", "Files") code=true placeholder="inbox/*.csv"
-                    hint="Each file that matches is read once."
-                />
-                <Text
-                    at=from.at("settle", "Settle") placeholder="2s"
-                    hint="A file counts as complete once it has stayed the same for so long."
-                />
-            </div>
-        </Show>
+        <Show when=move || way.get() == "directory"><Directory from/></Show>
+    }
+}
+
+#[component]
+pub fn Directory(from: Draft) -> impl IntoView {
+    view! {
+        <div class="fields">
+            <Text
+                at=from.at("directory", "Files") code=true placeholder="inbox/*.csv"
+                hint="Each file that matches is read once."
+            />
+            <Text
+                at=from.at("settle", "Settle") placeholder="2s"
+                hint="A file counts as complete once it has stayed the same for so long."
+            />
+        </div>
     }
 }

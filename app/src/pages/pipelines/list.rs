@@ -3,7 +3,7 @@
 use heddle_model::{Kind, Pipeline, SourceKind};
 use leptos::prelude::*;
 
-use crate::components::{Card, Column, Header, List, link, links};
+use crate::components::{Card, Column, Header, List, link, links, soft};
 use crate::format;
 use crate::live::Live;
 use crate::navigation::{NEW, Query, object_href};
@@ -16,7 +16,8 @@ pub fn PipelinesPage() -> impl IntoView {
         live.config(|config| part(name, config.pipelines.get(name)?))
     };
     let trigger = move |name: &str| read(name, |_, pipeline| pipeline.trigger.clone());
-    let origin = move |name: &str| read(name, |_, pipeline| Some(pipeline.from.source.clone()));
+    let origin = move |name: &str| read(name, |_, pipeline| Some(pipeline.from.source.clone()).filter(|source| !source.is_empty()));
+    let is_fed = move |name: &str| live.config(|config| config.pipelines.get(name).is_some_and(Pipeline::is_fed));
     let destination = move |name: &str| {
         live.config(|config| {
             let pipeline = config.pipelines.get(name)?;
@@ -36,10 +37,14 @@ pub fn PipelinesPage() -> impl IntoView {
         }),
         Column::new("Trigger", move |name| links(Kind::Triggers, &trigger(name)))
             .by_text(move |name| trigger(name).unwrap_or_default()),
-        Column::new("Origin", move |name| links(Kind::Sources, &origin(name)))
+        Column::new("Origin", move |name| origin(name).map_or_else(|| soft("Events"), |source| link(Kind::Sources, &source)))
             .by_text(move |name| origin(name).unwrap_or_default()),
         Column::text("Destination", move |name| destination(name).unwrap_or_default()),
-        Column::fixed("Run", |name| view! { <StartButton kind=Kind::Pipelines name=name.to_owned()/> }.into_any()),
+        Column::fixed("Run", move |name| {
+            let name = StoredValue::new(name.to_owned());
+            let button = move || view! { <StartButton kind=Kind::Pipelines name=name.get_value()/> };
+            view! { <Show when=move || !is_fed(&name.read_value())>{button()}</Show> }.into_any()
+        }),
     ];
     view! {
         <div class="page">

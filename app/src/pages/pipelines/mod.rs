@@ -5,6 +5,7 @@ mod destination;
 mod editor;
 mod files;
 mod list;
+mod listeners;
 mod mapping;
 mod next_run;
 mod origin;
@@ -15,9 +16,12 @@ mod target;
 mod tidy;
 
 pub use editor::pipeline_page;
-use heddle_model::{Config, Pipeline, SYSTEM, SourceKind, WAREHOUSE};
+use heddle_model::{Config, Pipeline, SourceKind, WAREHOUSE};
 use leptos::prelude::*;
+pub use files::Directory;
 pub use list::PipelinesPage;
+pub use listeners::{Broker, EventFormat, VALUE_KEYS};
+pub use origin::{Reading, Values};
 
 use crate::form::{Draft, Editor};
 use crate::live::Live;
@@ -33,10 +37,13 @@ pub fn warehouse_table<'a>(config: &Config, name: &'a str, pipeline: &'a Pipelin
     (config.resolve(pipeline.destination_source()) == config.resolve(WAREHOUSE)).then(|| pipeline.table(name))
 }
 
-/// Whether the origin, as it would be saved, gives rows until it is stopped.
+/// Whether the origin, as it would be saved, never has all of its rows.
 fn is_endless(editor: Editor) -> Memo<bool> {
-    Memo::new(move |_| {
-        let from = &editor.object.read()["from"];
-        from["source"] == SYSTEM || ["tail", "directory"].iter().any(|key| !from[key].is_null())
-    })
+    let live = Live::get();
+    Memo::new(move |_| live.config(|config| tidy::is_endless(config, &editor.object.read()["from"])))
+}
+
+/// Whether its rows, as it would be saved, are a gateway's events.
+fn is_fed(editor: Editor) -> Memo<bool> {
+    Memo::new(move |_| ["source", "listen"].iter().all(|key| editor.object.read()["from"][key].is_null()))
 }

@@ -4,6 +4,7 @@ use heddle_model::{Format, Kind, PaginateKind, SYSTEM, SourceKind, WAREHOUSE};
 use leptos::prelude::*;
 
 use super::files::{Files, format_of_files};
+use super::listeners::{Broker, Port};
 use super::preview::Previewer;
 use super::source_kind;
 use crate::components::Card;
@@ -55,11 +56,12 @@ pub fn Origin(editor: Editor, previewer: Previewer) -> impl IntoView {
         let system = if is_hidden { Vec::new() } else { choices(&[(SYSTEM, "system (CPU, memory and disk)")]) };
         [source_choices(live, |_| true), built_in_warehouse(), system].concat()
     };
+    let takes_events = move || takes("consumer")() || draft.get("from.source").is_null();
     let has_params = move || takes("query")() || takes("path")() || !draft.get("steps").is_null();
     view! {
         <Card>
             <NameField editor hint="Letters, digits, `_` and `-`. The warehouse table gets the same name."/>
-            <Select at=draft.at("from.source", "Data Source") blank="Choose…" choices=sources/>
+            <Select at=draft.at("from.source", "Data Source") blank="Choose, or leave blank for events" choices=sources/>
             <Show when=move || live.config(|config| config.sources.is_empty())>
                 <p class="note info">
                     "There is no data source yet. "<a href=object_href(Kind::Sources, NEW)>"Connect one"</a>
@@ -108,7 +110,10 @@ pub fn Origin(editor: Editor, previewer: Previewer) -> impl IntoView {
                     </Show>
                 </div>
             </Show>
-            <Show when=takes("types")><Reading draft kind/></Show>
+            <Show when=move || draft.get("from.source").is_null()><Port from=draft.inside("from")/></Show>
+            <Broker from=draft.inside("from") kind/>
+            <Show when=takes_events><Values draft/></Show>
+            <Show when=move || takes("types")() && !takes_events()><Reading draft kind/></Show>
             <Show when=move || has_params() || !draft.get("params").is_null()>
                 <Pairs
                     at=draft.at("params", "Parameters") noun="parameter" entry=Entry::Scalar
@@ -157,7 +162,7 @@ fn Paging(draft: Draft) -> impl IntoView {
 
 /// How text becomes rows.
 #[component]
-fn Reading(draft: Draft, kind: Memo<Option<SourceKind>>) -> impl IntoView {
+pub fn Reading(draft: Draft, kind: Memo<Option<SourceKind>>) -> impl IntoView {
     let format = Memo::new(move |_| {
         let chosen = serde_json::from_value(draft.get("from.format")).ok();
         match kind.get() {
@@ -215,6 +220,14 @@ fn Reading(draft: Draft, kind: Memo<Option<SourceKind>>) -> impl IntoView {
                 <Text at=draft.at("from.header_row", "Header Row") entry=Entry::Number placeholder="Detected"/>
             </div>
         </Show>
+        <Values draft/>
+    }
+}
+
+/// How text becomes values.
+#[component]
+pub fn Values(draft: Draft) -> impl IntoView {
+    view! {
         <div class="fields">
             <Select
                 at=draft.at("from.decimal", "Decimal Mark") blank="Automatic"

@@ -4,6 +4,7 @@ use heddle_model::{Preview, Problem};
 use leptos::prelude::*;
 use serde_json::Value;
 
+use super::is_fed;
 use super::steps::steps_of;
 use crate::api::{self, Reply};
 use crate::components::{Failure, Task, empty, grid, sentence};
@@ -163,7 +164,9 @@ pub fn PreviewCard(previewer: Previewer, stage: Stage) -> impl IntoView {
         _ => Vec::new(),
     });
     let is_outdated = Memo::new(move |_| previewer.is_outdated(stage));
+    let is_fed = is_fed(previewer.editor);
     let invitation = move || match stage {
+        _ if is_fed.get() => empty("Without a data source its rows are a gateway's events, which cannot be previewed."),
         Stage::AfterStep(_) => empty("See the first rows as this step leaves them."),
         _ => empty("See the first rows. Nothing is saved or written."),
     };
@@ -185,7 +188,7 @@ pub fn PreviewCard(previewer: Previewer, stage: Stage) -> impl IntoView {
                 <span class=move || if is_outdated.get() { "warning" } else { "soft" } role="status">
                     {move || previewer.status(stage)}
                 </span>
-                <div class="actions">
+                <div class="actions" hidden=is_fed>
                     <button
                         type="button" aria-disabled=move || previewer.task.aria_busy()
                         on:click=move |_| previewer.ask()

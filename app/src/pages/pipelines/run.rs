@@ -4,7 +4,7 @@ use heddle_model::{Kind, check};
 use leptos::prelude::*;
 
 use super::cursor::CursorCard;
-use super::is_endless;
+use super::{is_endless, is_fed};
 use super::next_run::{NextRun, NextRunCard};
 use super::preview::Previewer;
 use crate::components::{Card, link};
@@ -13,6 +13,7 @@ use crate::format::count;
 use crate::live::Live;
 use crate::navigation::{NEW, object_href, with_query};
 use crate::pages::collectors::known_labels;
+use crate::pages::gateways::gateway_pill;
 use crate::pages::jobs::job_pill;
 use crate::pages::runs::PipelineRuns;
 
@@ -21,6 +22,7 @@ pub fn RunTab(editor: Editor, previewer: Previewer, next_run: NextRun) -> impl I
     let (live, Editor { name, .. }) = (Live::get(), editor);
     let settings =
         move || view! { <RowThreads editor previewer/><Failures editor/><Membership editor/><Placement editor/> };
+    let is_fed = is_fed(editor);
     if editor.is_new {
         return view! { <div class="columns halves">{settings()}</div> }.into_any();
     }
@@ -36,14 +38,16 @@ pub fn RunTab(editor: Editor, previewer: Previewer, next_run: NextRun) -> impl I
         })
     };
     view! {
-        <div class="columns run-tab">
-            <NextRunCard next_run/>
-            <div class="stack runs"><PipelineRuns editor/></div>
-            <div class="stack">
-                <Show when=move || has_offset() || !cursor.read().is_empty()><CursorCard name column=cursor/></Show>
-                {settings()}
+        <Show when=move || !is_fed.get() fallback=move || view! { <div class="columns halves"><Feeders name/>{settings()}</div> }>
+            <div class="columns run-tab">
+                <NextRunCard next_run/>
+                <div class="stack runs"><PipelineRuns editor/></div>
+                <div class="stack">
+                    <Show when=move || has_offset() || !cursor.read().is_empty()><CursorCard name column=cursor/></Show>
+                    {settings()}
+                </div>
             </div>
-        </div>
+        </Show>
     }
     .into_any()
 }
@@ -146,7 +150,8 @@ fn Placement(editor: Editor) -> impl IntoView {
         jobs.map(line).collect_view()
     };
     let new_job = move || with_query(&object_href(Kind::Jobs, NEW), &[("pipeline", name.get())]);
-    view! {
+    let is_fed = is_fed(editor);
+    let card = move || view! {
         <Card title="On collectors">
             <Insertable columns=known_labels(live) syntax=Syntax::List>
                 <Text
@@ -157,6 +162,29 @@ fn Placement(editor: Editor) -> impl IntoView {
             <Show when=move || !editor.is_new>
                 <ul class="lines">{jobs}<li><a href=new_job>"New job with this pipeline"</a></li></ul>
             </Show>
+        </Card>
+    };
+    view! { <Show when=move || !is_fed.get() || !draft.get("labels").is_null()>{card()}</Show> }
+}
+
+#[component]
+fn Feeders(name: Memo<String>) -> impl IntoView {
+    let live = Live::get();
+    let gateways = Memo::new(move |_| {
+        let stored = live.stored.read();
+        let own = stored.config.gateways.iter().filter(|(_, gateway)| gateway.pipeline == *name.read());
+        own.map(|(gateway, _)| gateway.clone()).collect::<Vec<_>>()
+    });
+    let line = move |gateway: String| {
+        view! { <li>{link(Kind::Gateways, &gateway)}{move || gateway_pill(&live.gateway(&gateway))}</li> }
+    };
+    let new_gateway = move || with_query(&object_href(Kind::Gateways, NEW), &[("pipeline", name.get())]);
+    view! {
+        <Card title="Gateways" aside="whose events are its rows">
+            <ul class="lines">
+                {move || gateways.get().into_iter().map(line).collect_view()}
+                <li><a href=new_gateway>"New gateway with this pipeline"</a></li>
+            </ul>
         </Card>
     }
 }

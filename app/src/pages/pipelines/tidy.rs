@@ -3,6 +3,7 @@
 use heddle_model::{Config, PaginateKind, SYSTEM, SourceKind, WAREHOUSE, WriteMode};
 use serde_json::Value;
 
+use super::listeners::VALUE_KEYS;
 use crate::form::set_key;
 
 pub fn tidy(config: &Config, pipeline: &mut Value) {
@@ -10,8 +11,15 @@ pub fn tidy(config: &Config, pipeline: &mut Value) {
     let from = &pipeline["from"];
     let is_system = from["source"] == SYSTEM && !config.sources.contains_key(SYSTEM);
     let origin_keys = kind_of(config, from, "").map(SourceKind::origin_keys).or(is_system.then_some(&[]));
+    let listen = from["listen"].as_str().filter(|_| from["source"].is_null());
+    let takes_posts = listen.is_some_and(|listen| listen.starts_with("http://"));
+    let origin_keys = match listen {
+        Some(_) if !takes_posts => Some(&["format", "decimal", "date_order", "types"][..]),
+        _ if from["source"].is_null() => Some(&VALUE_KEYS[..]),
+        _ => origin_keys,
+    };
     let takes = |key: &str| !from[key].is_null() && origin_keys.is_none_or(|keys| keys.contains(&key));
-    let is_incremental = is_system || ["cursor", "tail", "directory"].into_iter().any(takes);
+    let is_incremental = is_endless(config, from) || takes("cursor");
     let paging = serde_json::from_value(from["paginate"]["kind"].clone()).map(PaginateKind::keys).unwrap_or_default();
     let conditional = [
         ("keep", element == "report"),
@@ -19,6 +27,8 @@ pub fn tidy(config: &Config, pipeline: &mut Value) {
         ("to.mode", element == "dataset"),
         ("to.key", element == "dataset"),
         ("after", !pipeline["trigger"].is_null()),
+        ("from.listen", listen.is_some()),
+        ("from.token", takes_posts),
         ("from.look_back", takes("cursor")),
         ("from.settle", takes("directory")),
         ("from.every", is_system),
@@ -38,6 +48,15 @@ pub fn tidy(config: &Config, pipeline: &mut Value) {
         }
     }
     meaningless.iter().for_each(|key| set_key(pipeline, key, Value::Null));
+}
+
+/// By the keys that apply to the origin's source, since a draft may still hold those of another.
+pub fn is_endless(config: &Config, from: &Value) -> bool {
+    match kind_of(config, from, "") {
+        Some(SourceKind::Folder) => !from["tail"].is_null() || !from["directory"].is_null(),
+        Some(kind) => matches!(kind, SourceKind::Mqtt | SourceKind::Nats),
+        None => from["source"].is_null() || from["source"] == SYSTEM,
+    }
 }
 
 /// Whether a key means anything in this mode. A blank mode follows the key where rows are written in parts.

@@ -93,9 +93,19 @@ fn Connection(editor: Editor) -> impl IntoView {
                 hint="Values are stored encrypted and never shown again. \
                       `Bearer ${NAME}` reads the server's environment instead."
             />
+        </Show>
+        <Show when=move || is(SourceKind::Mqtt)() || is(SourceKind::Nats)()>
+            <Text
+                at=draft.at("url", "URL") code=true
+                placeholder=Signal::derive(move || format!("{}://user:password@host", draft.text("kind")))
+                hint="For TLS, MQTT takes `mqtts://` and NATS `tls://`. A password is stored encrypted and never \
+                      shown again. `${NAME}` reads the environment instead."
+            />
+        </Show>
+        <Show when=move || kind.get().is_some_and(|kind| kind.connection_keys().contains(&"ca_file"))>
             <Text
                 at=draft.at("ca_file", "CA File") code=true
-                hint="Optional. A PEM file on the server with a private authority, trusted beside the system's."
+                hint="Optional. A PEM file with a private authority, trusted beside the system's."
             />
         </Show>
         <Show when=is(SourceKind::Sqlite)>

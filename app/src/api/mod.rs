@@ -1,5 +1,8 @@
 //! The one client of the HTTP API.
 
+mod gateways;
+
+pub use gateways::*;
 use gloo_net::http::{Request, RequestBuilder, Response};
 use heddle_model::{
     Chart, CollectorSample, ConnectionTest, Element, FailedRow, History, IssuedToken, JobStatus, Kind, LogLine, Login,

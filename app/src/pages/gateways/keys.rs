@@ -1,0 +1,146 @@
+//! The keys of a gateway. Which of them show depends on its kind.
+
+use heddle_model::{Config, GatewayKind, Kind, SourceKind};
+use leptos::prelude::*;
+use serde_json::Value;
+
+use crate::components::{Card, Command, Tokens, link, shell_word};
+use crate::form::{Editor, Entry, NameField, Select, Text, choices, named_choices, set_key};
+use crate::live::Live;
+use crate::navigation::{NEW, object_href, server_url};
+use crate::pages::pipelines::{Broker, Directory, EventFormat, Reading, VALUE_KEYS, Values};
+use crate::pages::sources::source_choices;
+
+pub fn kind_name(kind: GatewayKind) -> &'static str {
+    match kind {
+        GatewayKind::Http => "HTTP",
+        GatewayKind::Directory => "Directory watcher",
+        GatewayKind::Tcp => "TCP lines",
+        GatewayKind::Mqtt => "MQTT",
+        GatewayKind::Nats => "NATS JetStream",
+    }
+}
+
+fn kind_of(gateway: &Value) -> GatewayKind {
+    serde_json::from_value(gateway["kind"].clone()).unwrap_or_default()
+}
+
+fn source_kind(kind: GatewayKind) -> Option<SourceKind> {
+    match kind {
+        GatewayKind::Http | GatewayKind::Tcp => None,
+        GatewayKind::Directory => Some(SourceKind::Folder),
+        GatewayKind::Mqtt => Some(SourceKind::Mqtt),
+        GatewayKind::Nats => Some(SourceKind::Nats),
+    }
+}
+
+pub fn tidy(_: &Config, gateway: &mut Value) {
+    let kind = kind_of(gateway);
+    let applies = |key: &str| match source_kind(kind) {
+        Some(source) => key == "source" || source.origin_keys().contains(&key),
+        None => VALUE_KEYS.contains(&key) || (kind == GatewayKind::Tcp && ["listen", "format"].contains(&key)),
+    };
+    let mut from = gateway["from"].as_object().cloned().unwrap_or_default();
+    from.retain(|key, _| applies(key) && (key != "format" || kind == GatewayKind::Directory || is_event_format(gateway)));
+    set_key(gateway, "from", from.into());
+}
+
+fn is_event_format(gateway: &Value) -> bool {
+    ["json", "jsonl", "lines"].iter().any(|format| gateway["from"]["format"] == *format)
+}
+
+#[component]
+pub fn Keys(editor: Editor, tokens: Tokens) -> impl IntoView {
+    let (live, draft) = (Live::get(), editor.draft);
+    let fed = move || {
+        let stored = live.stored.read();
+        named_choices(stored.config.pipelines.iter().filter(|(_, one)| one.is_fed()).map(|(name, _)| name.clone()))
+    };
+    let pipeline = move || match draft.text("pipeline") {
+        name if name.is_empty() => view! { <a href=object_href(Kind::Pipelines, NEW)>"New pipeline"</a> }.into_any(),
+        name => view! { "Open "{link(Kind::Pipelines, &name)} }.into_any(),
+    };
+    let takes_posts = move || {
+        live.config(|config| config.gateways.get(&*editor.name.read()).is_some_and(|own| own.kind == GatewayKind::Http))
+    };
+    view! {
+        <div class="columns halves">
+            <Listener editor/>
+            <div class="stack">
+                <Card title="Work">
+                    <Select
+                        at=draft.at("pipeline", "Pipeline") blank="Choose…" choices=fed
+                        hint="One without a data source: each event is a row for it."
+                    />
+                    <p class="aside">{pipeline}</p>
+                    <Select
+                        at=draft.at("startup", "Startup Mode") blank="Automatic: with the server" default="automatic"
+                        choices=|| choices(&[("manual", "Manual"), ("disabled", "Disabled")])
+                    />
+                    <Select
+                        at=draft.at("workload", "Workload") blank="Mostly waits" default="io"
+                        choices=|| choices(&[("cpu", "CPU-bound")])
+                        hint="Only the advice on Event Gateway Threads depends on this."
+                    />
+                    <Text
+                        at=draft.at("max_threads", "Max Threads") entry=Entry::Number placeholder="The whole pool"
+                        hint="The most that it takes of the pool that all gateways share."
+                    />
+                </Card>
+                <Show when=move || !editor.is_new && takes_posts()><Senders name=editor.name tokens/></Show>
+            </div>
+        </div>
+    }
+}
+
+#[component]
+fn Listener(editor: Editor) -> impl IntoView {
+    let (live, draft) = (Live::get(), editor.draft);
+    let (from, kind) = (draft.inside("from"), Memo::new(move |_| kind_of(&draft.value.read())));
+    let source = Memo::new(move |_| source_kind(kind.get()));
+    let is = move |wanted| move || kind.get() == wanted;
+    let kinds = || GatewayKind::ALL.map(|kind| (kind.name().to_owned(), kind_name(kind).to_owned())).to_vec();
+    let sources = move || source_choices(live, |kind| source.get() == Some(kind));
+    view! {
+        <Card title="Events">
+            <NameField editor/>
+            <Select at=draft.at("kind", "Kind") choices=kinds/>
+            <Show when=move || source.get().is_some()>
+                <Select at=from.at("source", "Data Source") blank="Choose…" choices=sources/>
+                <Show when=move || sources().is_empty()>
+                    <p class="note info">
+                        "There is no data source of that kind yet. "<a href=object_href(Kind::Sources, NEW)>"Connect one"</a>
+                    </p>
+                </Show>
+            </Show>
+            <Show when=is(GatewayKind::Tcp)>
+                <Text at=from.at("listen", "Listen On") code=true placeholder="0.0.0.0:5140" hint="Each line is an event."/>
+                <EventFormat from/>
+            </Show>
+            <Broker from kind=source/>
+            <Show when=is(GatewayKind::Directory) fallback=move || view! { <Values draft/> }>
+                <Directory from/><Reading draft kind=source/>
+            </Show>
+        </Card>
+    }
+}
+
+#[component]
+fn Senders(name: Memo<String>, tokens: Tokens) -> impl IntoView {
+    let url = move || format!("{}/api/v1/gateways/{}/events", server_url(), name.read());
+    let command = move || {
+        let header = shell_word(&format!("Authorization: Bearer {}", tokens.of(&name.read())?));
+        let text = format!(r#"curl -H {header} -H 'Content-Type: application/json' -d '{{"id": 1}}' {}"#, shell_word(&url()));
+        Some(view! { <Command text purpose="This sends one event."/> })
+    };
+    view! {
+        <Card title="Senders">
+            <p class="senders">
+                "They POST a JSON object, or an array of them, to "<code>{url}</code>
+                ", with a token that works for this gateway only."
+            </p>
+            {command}
+            <div class="buttons">{tokens.buttons(name, "Senders that use the token it has now are refused from then on.")}</div>
+        </Card>
+    }
+}

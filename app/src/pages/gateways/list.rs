@@ -1,0 +1,59 @@
+//! The list of gateways, under their pool.
+
+use heddle_model::{GatewayStatus, Kind};
+use leptos::prelude::*;
+
+use super::controls::{StartOrStop, gateway_pill, is_disabled};
+use super::keys::kind_name;
+use super::pool::{PoolFigures, PoolWarnings};
+use crate::components::{Card, Column, Header, List, link, soft};
+use crate::format::count;
+use crate::live::Live;
+use crate::navigation::{NEW, Query, object_href};
+
+#[component]
+pub fn GatewaysPage() -> impl IntoView {
+    let live = Live::get();
+    let gateway = move |name: &str| live.config(|config| config.gateways.get(name).cloned().unwrap_or_default());
+    let state = move |name: &str| {
+        let status = live.gateway(name);
+        let disabled = is_disabled(live, name).then(|| soft(" disabled"));
+        view! { <span title=status.error.clone()>{gateway_pill(&status)}</span>{disabled} }.into_any()
+    };
+    // The order is that of the moment when it was chosen, so that rows do not jump with each event.
+    let counter = move |title: &'static str, read: fn(GatewayStatus) -> u64| {
+        Column::new(title, move |name| count(read(live.gateway(name))).into_any())
+            .by_number(move |name| read(untrack(|| live.gateway(name))) as i64)
+            .class("number")
+    };
+    let columns = vec![
+        Column::new("Name", |name| link(Kind::Gateways, name)).by_name(),
+        Column::new("State", state).by_text(move |name| untrack(|| live.gateway(name)).state.name().to_owned()),
+        Column::text("Kind", move |name| kind_name(gateway(name).kind).to_owned()),
+        Column::new("Pipeline", move |name| link(Kind::Pipelines, &gateway(name).pipeline))
+            .by_text(move |name| gateway(name).pipeline),
+        counter("Queued", |status| status.queued),
+        counter("Active", |status| status.active),
+        counter("Processed", |status| status.processed),
+        counter("Failed", |status| status.failed),
+        counter("Rejected", |status| status.rejected),
+        Column::fixed("Start or stop", |name| view! { <StartOrStop name=name.to_owned()/> }.into_any()),
+    ];
+    view! {
+        <div class="page">
+            <Header title="Event Gateways">
+                <div class="actions">
+                    <a class="button primary" href=object_href(Kind::Gateways, NEW)>"New gateway"</a>
+                </div>
+            </Header>
+            <PoolWarnings/>
+            <PoolFigures/>
+            <Card>
+                <List
+                    label="Gateways" rows=move || live.names(Kind::Gateways) columns query=Query::url()
+                    none="There is no gateway yet. A gateway listens for events, and runs a pipeline for each."
+                />
+            </Card>
+        </div>
+    }
+}
