@@ -121,6 +121,7 @@ fn Pages() -> impl IntoView {
 fn Menu(skip: Callback<()>) -> impl IntoView {
     let (navigator, guard, task) = (Navigator::get(), expect_context::<LeaveGuard>(), Task::new());
     let unfolded = RwSignal::new(false);
+    Effect::watch(move || navigator.path(), move |_, _, _| unfolded.set(false), false);
     let entry = move |section: &'static str, label: &'static str| {
         let current = move || (navigator.path().split('/').next() == Some(section)).then_some("page");
         let href = if section.is_empty() { "./" } else { section };
@@ -151,8 +152,8 @@ fn Menu(skip: Callback<()>) -> impl IntoView {
                     on:click=move |_| unfolded.set(!unfolded.get())
                 >"Menu"</button>
             </div>
+            <Palette/>
             <div class="menu-entries">
-                <Palette/>
                 {MENU.iter().map(group).collect_view()}
                 <div class="menu-user">
                     <span>{user}</span>

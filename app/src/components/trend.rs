@@ -25,6 +25,9 @@ impl Trend {
     pub fn view(mut self) -> AnyView {
         let Self { label, unit, now, window, limit, .. } = self;
         self.points.retain(|(time, _)| now - *time <= window);
+        // A short history fills the plot, which grows a minute at a time.
+        let known = self.points.first().map_or(0, |(first, _)| (now - *first).0);
+        let window = Span(known.div_ceil(Span::MINUTE.0).max(1) * Span::MINUTE.0).min(window);
         let highest = self.points.iter().map(|(_, value)| *value).fold(0.0, f64::max);
         let top = self.top.max(highest);
         let y = |value: f64| 100.0 - 100.0 * value / top;

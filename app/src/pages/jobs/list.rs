@@ -18,7 +18,7 @@ pub fn JobsPage() -> impl IntoView {
         move |name: &str| live.job(name).instances.iter().filter(|one| one.state == InstanceState::Running).count();
     let instances = move |name: &str| match job(name).instances {
         Instances::Count(wanted) => format!("{} of {}", count(running(name) as u64), count(wanted)),
-        Instances::All => format!("{} of all", count(running(name) as u64)),
+        Instances::All => count(running(name) as u64),
     };
     let warning = move |name: &str| {
         live.job(name).warning.map(|warning| view! { <p class="error brief">{sentence(&warning)}</p> }).into_any()

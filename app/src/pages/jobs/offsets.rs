@@ -8,21 +8,23 @@ use crate::components::{Card, Pager, Prompts, Question, Scroll, Task, ago, datum
 use crate::format::capitalised;
 use crate::live::Live;
 use crate::navigation::Query;
-use crate::timing::throttled;
+use crate::timing::{settled, throttled};
 
 const PAGE_ROWS: u64 = 10;
 
 #[component]
 pub fn Offsets(name: Memo<String>, status: Memo<JobStatus>) -> impl IntoView {
     let (live, prompts, task, query) = (Live::get(), Prompts::get(), Task::new(), Query::default());
-    // An offset is saved a little after its rows are counted, and the feed does not announce it.
-    let moved = throttled(2_000, move || {
-        if status.read().status != JobPhase::Inactive {
-            live.now();
-        }
+    // An offset is saved a little after its rows are counted, so it is asked for once more when they have stopped.
+    let progress = Memo::new(move |_| {
+        let (status, runs) = (status.read(), live.runs.read());
+        let rows = status.instances.iter().map(|one| runs.get(&one.run).map(|run| (run.rows_written, run.rows_failed)));
+        (status.status, rows.collect::<Vec<_>>())
     });
+    let (moving, stood_still) = (throttled(2_000, move || progress.track()), settled(5_000, move || progress.get()));
     let page = fetch(move || {
-        moved.track();
+        moving.track();
+        stood_still.track();
         api::offsets(name.get(), query.paging(PAGE_ROWS))
     });
     let line = move |Offset { owner, value, saved_at }: &Offset| {

@@ -43,13 +43,18 @@ pub fn RunsPage() -> impl IntoView {
 pub fn RecentRuns(of: &'static str, name: String) -> impl IntoView {
     view! {
         <Card title="Recent runs">
-            <RunList query=Query::default() filter=move || vec![(of, name.clone())] page_rows=20/>
+            <RunList query=Query::default() filter=move || vec![(of, name.clone())] page_rows=20 of_job={of == "job"}/>
         </Card>
     }
 }
 
 #[component]
-fn RunList(query: Query, filter: impl Fn() -> api::Filter + Send + Sync + 'static, page_rows: u64) -> impl IntoView {
+fn RunList(
+    query: Query,
+    filter: impl Fn() -> api::Filter + Send + Sync + 'static,
+    page_rows: u64,
+    #[prop(optional)] of_job: bool,
+) -> impl IntoView {
     let live = Live::get();
     let changed = throttled(300, move || live.run_statuses.track());
     let request = Memo::new(move |_| [filter(), query.paging(page_rows)].concat());
@@ -57,18 +62,20 @@ fn RunList(query: Query, filter: impl Fn() -> api::Filter + Send + Sync + 'stati
         changed.track();
         api::runs(request.get())
     });
+    let middle: &[&str] = if of_job { &["Collector"] } else { &["By", "Elements"] };
     let table = page.view(move |page| {
         if page.items.is_empty() {
             let is_narrowed = !(query.get("search") + &query.get("status") + &query.get("trigger")).is_empty();
             return empty(if is_narrowed { "No run matches." } else { "There are no runs to show." });
         }
         let under_way = live.runs.read();
-        let rows = page.items.iter().map(|run| row(under_way.get(&run.id).unwrap_or(run), live)).collect_view();
+        let rows = page.items.iter().map(|run| row(under_way.get(&run.id).unwrap_or(run), of_job, live)).collect_view();
         view! {
             <Scroll label="Runs">
                 <thead>
                     <tr>
-                        <th>"Run"</th><th>"Status"</th><th>"Started"</th><th>"By"</th><th>"Elements"</th>
+                        <th>"Run"</th><th>"Status"</th><th>"Started"</th>
+                        {middle.iter().map(|title| view! { <th>{*title}</th> }).collect_view()}
                         <th class="number">"Rows"</th><th class="number">"Length"</th>
                     </tr>
                 </thead>
@@ -81,15 +88,22 @@ fn RunList(query: Query, filter: impl Fn() -> api::Filter + Send + Sync + 'stati
     view! { {table}<Pager query total page_rows/> }
 }
 
-fn row(run: &Run, live: Live) -> AnyView {
+fn row(run: &Run, of_job: bool, live: Live) -> AnyView {
     let failed = (run.elements.failed != 0).then(|| format!(", {} failed", count(run.elements.failed)));
+    let middle = match run.job.as_ref().filter(|_| of_job) {
+        Some(job) => view! { <td>{link(Kind::Collectors, &job.collector)}</td> }.into_any(),
+        None => view! {
+            <td>{format::capitalised(&cause(run))}</td>
+            <td>{progress(run.elements)}" "{count(run.elements.succeeded)}" of "{count(run.elements.total)}{failed}</td>
+        }
+        .into_any(),
+    };
     view! {
         <tr>
             <td>{run_link(run)}</td>
             <td title=run.error.clone()>{run_pill(run)}</td>
             <td>{format::instant(run.created_at)}</td>
-            <td>{format::capitalised(&cause(run))}</td>
-            <td>{progress(run.elements)}" "{count(run.elements.succeeded)}" of "{count(run.elements.total)}{failed}</td>
+            {middle}
             <td class="number">{count(run.rows_written)}</td>
             <td class="number">{run_length(run, live)}</td>
         </tr>
