@@ -4,6 +4,7 @@
 //! they pass through those in batches. A lookup, a `write` step or an API as the destination takes row threads.
 //! An endless origin goes the same ways, with an attempt for each of its [`rounds`].
 
+mod events;
 mod feed;
 mod journal;
 mod kept;
@@ -19,13 +20,14 @@ mod unit;
 use std::sync::{Arc, Mutex};
 
 use heddle_model::{ElementType, WAREHOUSE, WriteMode};
+pub(crate) use events::{Catcher, Events};
 pub(crate) use journal::Journal;
+pub(crate) use rounds::Round;
 use tokio::sync::mpsc;
 
 use self::feed::Feed;
 use self::outlet::Outlet;
 use self::position::{Position, Totals};
-use self::rounds::Round;
 use self::start::Start;
 use self::threads::FirstThread;
 use self::unit::Route;
@@ -59,6 +61,7 @@ impl Runner {
             let element = job.pipeline.element.name();
             return Err(Error::new(format!("a {element} is written whole, so run all of its rows again")));
         }
+        job.check_origin()?;
         job.settle_mode();
         job.pipeline.from.cursor.take_if(|_| job.only_failed_rows);
         if let Some(collector) = &job.collector {
@@ -78,7 +81,7 @@ impl Runner {
         }
         match job.pipeline.is_endless() && !job.only_failed_rows {
             true => Box::pin(self.in_rounds(job, host, context)).await,
-            false => self.attempt(job, None, host, context).await,
+            false => Box::pin(self.attempt(job, None, host, context)).await,
         }
     }
 
@@ -107,7 +110,7 @@ impl Attempt<'_> {
         let Self { runner, job, journal, context, .. } = self;
         let thread = self.first_thread().await?;
         *lock(&self.thread) = Some(thread);
-        let bookmark = runner.bookmark(job, context).await?;
+        let bookmark = Box::pin(runner.bookmark(job, context)).await?;
         if let Some(saved) = bookmark.as_ref().and_then(|bookmark| bookmark.saved.as_ref())
             && job.cursor.as_ref().is_some_and(|given| given.memo != saved.memo)
         {
@@ -123,7 +126,7 @@ impl Attempt<'_> {
             });
             return Ok(());
         }
-        let mut start = self.start(bookmark.clone()).await?;
+        let mut start = Box::pin(self.start(bookmark.clone())).await?;
         let end = start.cursor.end.take();
         if job.is_http(job.pipeline.to.source()) {
             if !start.rows.is_shapeless() {
@@ -164,7 +167,7 @@ impl Attempt<'_> {
     async fn with_patience<T, F: Future<Output = Result<T>>>(&self, work: impl Fn() -> F) -> Result<T> {
         let attempt = || async {
             let thread = self.first_thread().await?;
-            let answer = work().await?;
+            let answer = Box::pin(work()).await?;
             *lock(&self.thread) = Some(thread);
             Ok::<_, Setback>(answer)
         };
