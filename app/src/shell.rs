@@ -10,7 +10,7 @@ use crate::api;
 use crate::components::{Failure, Loading, Logo, Missing, Prompts, Task, fetch, keyed};
 use crate::live::{Connection, Live};
 use crate::navigation::{LeaveGuard, MENU, Navigator, base_path};
-use crate::pages::{collectors, door, jobs, overview, pipelines, runs, settings, sources, triggers, warehouse};
+use crate::pages::{collectors, door, gateways, jobs, overview, pipelines, runs, settings, sources, triggers, warehouse};
 use crate::palette::Palette;
 use crate::session::{self, Access};
 
@@ -109,6 +109,8 @@ fn Pages() -> impl IntoView {
             <Route path=path!("/pipelines/:name") view=|| named(pipelines::pipeline_page)/>
             <Route path=path!("/warehouse") view=warehouse::WarehousePage/>
             <Route path=path!("/warehouse/:name") view=|| named(warehouse::table_page)/>
+            <Route path=path!("/gateways") view=gateways::GatewaysPage/>
+            <Route path=path!("/gateways/:name") view=|| named(gateways::gateway_page)/>
             <Route path=path!("/jobs") view=jobs::JobsPage/>
             <Route path=path!("/jobs/:name") view=|| named(jobs::job_page)/>
             <Route path=path!("/collectors/:name?") view=collectors::CollectorsPage/>
@@ -121,6 +123,7 @@ fn Pages() -> impl IntoView {
 fn Menu(skip: Callback<()>) -> impl IntoView {
     let (navigator, guard, task) = (Navigator::get(), expect_context::<LeaveGuard>(), Task::new());
     let unfolded = RwSignal::new(false);
+    Effect::watch(move || navigator.path(), move |_, _, _| unfolded.set(false), false);
     let entry = move |section: &'static str, label: &'static str| {
         let current = move || (navigator.path().split('/').next() == Some(section)).then_some("page");
         let href = if section.is_empty() { "./" } else { section };
@@ -151,8 +154,8 @@ fn Menu(skip: Callback<()>) -> impl IntoView {
                     on:click=move |_| unfolded.set(!unfolded.get())
                 >"Menu"</button>
             </div>
+            <Palette/>
             <div class="menu-entries">
-                <Palette/>
                 {MENU.iter().map(group).collect_view()}
                 <div class="menu-user">
                     <span>{user}</span>
