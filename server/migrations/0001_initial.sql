@@ -50,14 +50,25 @@ create table runs (
 create index runs_by_name on runs (kind, name, id);
 create index runs_by_status on runs (status, id);
 
--- milliseconds is the length of the attempt that succeeded.
+-- started_at and milliseconds are those of the attempt that succeeded, unless it only ran failed rows again.
 create table elements (
     run_id bigint not null references runs (id) on delete cascade,
     place bigint not null,
     name text not null,
+    source text not null,
+    started_at bigint,
     milliseconds bigint,
     body text not null,
     primary key (run_id, place)
+);
+
+-- The latest decisions for each limit that is "auto". within_name is a source's trigger, or a pipeline's collector.
+create table tunings (
+    kind text not null,
+    name text not null,
+    within_name text not null,
+    body text not null,
+    primary key (kind, name, within_name)
 );
 
 create table log_lines (

@@ -1,5 +1,6 @@
 //! The `heddle` program.
 
+mod advice;
 mod api;
 mod catalog;
 mod cli;

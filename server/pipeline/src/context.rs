@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use heddle_model::Level;
+use heddle_model::{Fared, Level};
 use tokio_util::sync::CancellationToken;
 
 use crate::collect::Settled;
@@ -93,6 +93,10 @@ impl Context {
             host.pause(source, length);
         }
         self.warn(&format!("{source} asked for a pause with 429 or 503; a Rate Limit on it would spare it that"));
+    }
+
+    pub fn setback(&self, fared: Fared) {
+        self.shared.host.iter().for_each(|host| host.setback(fared));
     }
 
     /// Hands rows for the warehouse to the collector.

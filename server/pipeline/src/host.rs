@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use heddle_model::{FailedRow, Level};
+use heddle_model::{FailedRow, Fared, Level};
 use serde::{Deserialize, Serialize};
 
 /// The totals of an element. After a resume they include the rows of earlier attempts.
@@ -40,12 +40,22 @@ pub trait Host: Send + Sync {
     /// Cheap enough to call for each row.
     fn progress(&self, progress: Progress);
     fn log(&self, level: Level, message: String);
+    /// How many of the job's `threads` it may have now. Only with `auto` is that fewer, and are the next two heeded.
+    fn row_limit(&self) -> usize {
+        usize::MAX
+    }
+    /// A row thread has finished a row or a batch. It was pressed if it was one of `row_limit`, and more rows waited.
+    fn row_finished(&self, _took: Duration, _was_pressed: bool) {}
+    /// A request has failed in a way that may pass.
+    fn setback(&self, _: Fared) {}
 }
 
 /// A row thread, which goes back when this is dropped. Keep it from row to row while there are rows to work on.
 pub trait Loan: Send + Sync {
     /// Whether it must go back before the next row.
     fn is_recalled(&self) -> bool;
+    /// Tells whoever lent it how its work went.
+    fn fared(&self, _: Fared) {}
 }
 
 #[derive(Clone, Debug, Default)]

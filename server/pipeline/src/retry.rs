@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use heddle_model::{Pipeline, Span};
+use heddle_model::{Fared, Pipeline, Span};
 
 use crate::context::Context;
 use crate::error::{Cause, Error, Result};
@@ -55,6 +55,10 @@ impl Retries {
                 }
                 Err(setback) => setback,
             };
+            if error.is_transient() {
+                let is_refusal = matches!(error.cause, Cause::Http(429 | 503));
+                context.setback(if is_refusal { Fared::Refused } else { Fared::Failed });
+            }
             if !error.is_transient() || self.limit == 0 && !context.is_patient {
                 return Err(error);
             }

@@ -16,6 +16,7 @@ mod monitoring;
 mod runs;
 mod session;
 mod trials;
+mod tuning;
 mod warehouse;
 
 use std::path::PathBuf;
@@ -79,6 +80,7 @@ pub fn router(api: Shared) -> Router {
         .merge(failed_rows::routes())
         .merge(cursors::routes())
         .merge(trials::routes())
+        .merge(tuning::routes())
         .merge(warehouse::routes())
         .merge(collectors::routes())
         .merge(jobs::routes())

@@ -3,7 +3,7 @@
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use heddle_engine::{NewRun, Target};
-use heddle_model::{Element, History, Kind, LogLine, Page, RerunRequest, Run, RunId, RunRequest, RunStatus, Stop};
+use heddle_model::{Element, LogLine, Page, RerunRequest, Run, RunId, RunRequest, RunStatus, Stop};
 use serde::Deserialize;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -27,7 +27,6 @@ pub fn routes() -> OpenApiRouter<Shared> {
         .routes(routes!(abort_run))
         .routes(routes!(cancel_run))
         .routes(routes!(rerun))
-        .routes(routes!(get_history))
 }
 
 impl Api {
@@ -156,14 +155,4 @@ async fn stop(api: &Api, id: RunId, stop: Stop, why: String) -> Result<Json<Run>
         return Ok(Json(run));
     }
     Err(ApiError::conflict(format!("Run {id} has already {}", run.status.name())))
-}
-
-/// How long the trigger's elements took in its last runs.
-#[utoipa::path(get, path = "/triggers/{name}/history", tag = "runs", params(("name" = String, Path)),
-    responses((status = 200, body = History)))]
-async fn get_history(api: State, Path(name): Path<String>) -> Result<Json<History>> {
-    if !api.runtime.catalog().config.triggers.contains_key(&name) {
-        return Err(ApiError::no_such(Kind::Triggers, &name));
-    }
-    Ok(Json(api.store.history(&name).await?))
 }

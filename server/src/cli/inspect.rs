@@ -4,7 +4,8 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-use heddle_model::{History, Kind};
+use heddle_engine::WhatIf;
+use heddle_model::{History, Kind, Suggestion};
 use serde::Serialize;
 
 use super::{DEFAULT_DATA_DIR, Result, counted, load, print, require};
@@ -38,13 +39,19 @@ pub struct Plan {
     json: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Planned {
     #[serde(flatten)]
     limits: heddle_model::Plan,
     predicted_seconds: Option<f64>,
     /// How many runs the prediction rests on.
     history_runs: u32,
+    /// The sources that would be under a load that no run has tried.
+    extrapolated: Vec<String>,
+    /// The sources that have been seen to slow down under load.
+    slows_down: Vec<String>,
+    /// The smallest limits that come within 5% of the best time, unless these are such.
+    suggestion: Option<Suggestion>,
 }
 
 pub async fn plan(arguments: Plan) -> Result {
@@ -55,12 +62,16 @@ pub async fn plan(arguments: Plan) -> Result {
         Some(store) => store.history(trigger).await?,
         None => History::default(),
     };
-    let planned = Planned {
-        limits: heddle_engine::plan(&config, trigger),
-        predicted_seconds: heddle_engine::forecast(&config, trigger, &history)
-            .map(|forecast| forecast.length.seconds()),
-        history_runs: history.runs,
-    };
+    let mut limits = heddle_engine::plan(&config, trigger);
+    heddle_engine::retune(&mut limits, &history.tuned);
+    let mut planned = Planned { limits, history_runs: history.runs, ..Planned::default() };
+    if let Some(model) = WhatIf::new(&config, trigger, &history) {
+        let limits = model.limits(&config);
+        let prediction = model.predict(&limits);
+        (planned.predicted_seconds, planned.extrapolated) = (Some(prediction.length.seconds()), prediction.extrapolated);
+        planned.slows_down = model.slowdowns().map(|(source, _)| source.to_owned()).collect();
+        planned.suggestion = model.suggest(&limits, &model.smallest(&limits));
+    }
     print(if arguments.json { serde_json::to_string(&planned)? } else { in_words(&planned)? });
     Ok(())
 }
@@ -70,7 +81,7 @@ fn in_words(planned: &Planned) -> Result<String> {
     let width = plan.sources.iter().map(|source| source.source.len()).max().unwrap_or(0).max("Data source".len());
     let mut text = format!("{:width$}  Elements  Threads per Trigger execution\n", "Data source");
     for source in &plan.sources {
-        let blank = if source.threads_per_trigger.is_none() { " (blank)" } else { "" };
+        let blank = if source.threads_per_trigger.is_none() { " (blank)" } else if source.auto { " (auto)" } else { "" };
         let cap = source.max_threads.filter(|cap| *cap < source.threads());
         let cap = cap.map(|cap| format!(", but its Max Threads is {cap}")).unwrap_or_default();
         writeln!(text, "{:width$}  {:<8}  {}{blank}{cap}", source.source, source.elements, source.threads())?;
@@ -91,5 +102,17 @@ fn in_words(planned: &Planned) -> Result<String> {
         Some(seconds) => write!(text, "Predicted time: {seconds:.1} s, from {}.", counted(planned.history_runs, "run")),
         None => write!(text, "No time is predicted, since the data folder holds no run of this trigger."),
     }?;
+    let untried = |sources: &[String]| match sources {
+        [] => String::new(),
+        sources => format!(" That is extrapolated: no run has tried such a load on {}.", sources.join(", ")),
+    };
+    text += &untried(&planned.extrapolated);
+    for source in &planned.slows_down {
+        write!(text, "\n{source} slows down under load, and the prediction counts on that.")?;
+    }
+    if let Some(better) = &planned.suggestion {
+        let (changes, seconds, caveat) = (better.in_words(), better.predicted_seconds, untried(&better.extrapolated));
+        write!(text, "\nThe smallest limits within 5% of the best time: {changes}, for {seconds:.1} s.{caveat}")?;
+    }
     Ok(text)
 }

@@ -17,7 +17,7 @@ use anyhow::anyhow;
 use clap::{Args, Parser, Subcommand};
 use heddle_engine::Target;
 use heddle_model::check::nearest;
-use heddle_model::{Config, Kind, Params, Positive, Problem, Run, RunStatus};
+use heddle_model::{Config, Kind, Params, Threads, Problem, Run, RunStatus};
 
 use crate::config_file::ConfigFile;
 
@@ -163,9 +163,9 @@ struct WhatToRun {
     /// The one pipeline to run
     #[arg(long, value_name = "NAME")]
     pipeline: Option<String>,
-    /// The Thread Count: how many rows each pipeline works on at once
+    /// The Thread Count: how many rows each pipeline works on at once, or `auto`
     #[arg(long, value_name = "N", value_parser = parse_threads)]
-    threads: Option<Positive>,
+    threads: Option<Threads>,
     /// Override one of the pipelines' params; the value is JSON if it can be read as that, else text
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parse_param)]
     params: Vec<(String, serde_json::Value)>,
@@ -174,8 +174,9 @@ struct WhatToRun {
     json: bool,
 }
 
-fn parse_threads(text: &str) -> std::result::Result<Positive, &'static str> {
-    text.trim().parse().ok().and_then(Positive::new).ok_or("it must be a whole number of 1 or more")
+fn parse_threads(text: &str) -> std::result::Result<Threads, &'static str> {
+    let auto = text.trim().eq_ignore_ascii_case("auto").then_some(Threads::Auto);
+    auto.or(text.trim().parse().ok().and_then(Threads::new)).ok_or("it must be a whole number of 1 or more, or `auto`")
 }
 
 fn parse_param(text: &str) -> std::result::Result<(String, serde_json::Value), String> {
@@ -218,4 +219,9 @@ impl WhatToRun {
             (status, None) => Err(anyhow!("the run was {}", status.name()).into()),
         }
     }
+}
+
+/// Says which limit cost a run the most time, if any did.
+fn advise(advice: Option<heddle_model::Advice>) {
+    advice.filter(|advice| advice.limit.is_some()).into_iter().for_each(|advice| note(&advice.message));
 }

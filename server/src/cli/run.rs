@@ -11,7 +11,7 @@ use heddle_pipeline::{Environment, Runner};
 
 use super::progress::Progress;
 use super::signals::Signals;
-use super::{DEFAULT_DATA_DIR, Failure, Result, WhatToRun, load, note, require};
+use super::{DEFAULT_DATA_DIR, Failure, Result, WhatToRun, advise, load, note, require};
 use crate::catalog::Catalog;
 use crate::data_dir::DataDir;
 use crate::runtime::{Role, Runtime};
@@ -72,6 +72,10 @@ pub async fn run(arguments: RunFile) -> Result {
     let catalog = Catalog { config: config.into(), ..Catalog::default() };
     let (runtime, _driver) = Runtime::start(role, catalog, None, store.clone(), runner).await?;
 
+    if let Target::Trigger(trigger) = &target {
+        runtime.learn(trigger.clone()).await?;
+    }
+
     let resumed = runtime.board.borrow().runs_under_way().find(|run| Target::of(run) == target).map(|run| run.id);
     let id = match resumed {
         Some(id) => id,
@@ -81,6 +85,7 @@ pub async fn run(arguments: RunFile) -> Result {
         run = follow(&runtime, &store, id) => run?,
         failure = cancel_on_signal(&runtime, id, signals) => return Err(failure),
     };
+    advise(crate::advice::of(run.clone(), &store, runtime.catalog().config.clone()).await.ok());
     runtime.runner.close().await;
     store.close().await;
     arguments.what.conclude(&run)

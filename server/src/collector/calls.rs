@@ -21,7 +21,7 @@ const MAX_JSON_BYTES: u64 = 256 << 20;
 pub(super) async fn brief(work: Arc<RemoteWork>, to: mpsc::Sender<Down>) {
     let (epoch, mut loans) = (work.epoch, work.granted.subscribe());
     match work.definition().await {
-        Ok(job) => _ = to.send(Down::Definition { epoch, work: json!(Definition::of(job)) }).await,
+        Ok(job) => _ = to.send(Down::Definition { epoch, work: json!(Definition::of(job, work.auto_from())) }).await,
         Err(error) => return drop(work.end(Outcome::Failed(format!("{error:#}")), RowCounts::default()).await),
     }
     while loans.changed().await.is_ok() {

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use heddle_engine::{Assignment, Epoch, Outcome, RowCounts};
-use heddle_model::{Config, FailedRow, Level, Params, Pipeline, Positive, RateLimit, Reading, Source, Time};
+use heddle_model::{Decision, Threads, Config, FailedRow, Level, Params, Pipeline, Positive, RateLimit, Reading, Source, Time};
 use heddle_pipeline::{Checkpoint, Cursor, Job, KeptRow};
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,11 @@ pub enum Up {
         epoch: Epoch,
         level: Level,
         message: String,
+    },
+    /// The tuner of row threads that are `auto` has changed their number.
+    Tuned {
+        epoch: Epoch,
+        decision: Decision,
     },
     Call {
         id: u64,
@@ -194,6 +199,9 @@ pub struct Definition {
     load_id: String,
     key_base: String,
     threads: u32,
+    /// `threads` is only the number to start from.
+    #[serde(default)]
+    auto: bool,
     position: Option<String>,
     cursor: Option<Cursor>,
     only_failed_rows: bool,
@@ -202,7 +210,7 @@ pub struct Definition {
 }
 
 impl Definition {
-    pub fn of(job: Job) -> Self {
+    pub fn of(job: Job, auto_from: Option<u32>) -> Self {
         Self {
             name: job.name,
             pipeline: job.pipeline,
@@ -211,13 +219,18 @@ impl Definition {
             params: job.params,
             load_id: job.load_id,
             key_base: job.key_base,
-            threads: job.threads,
+            threads: auto_from.unwrap_or(job.threads),
+            auto: auto_from.is_some(),
             position: job.resume,
             cursor: job.cursor,
             only_failed_rows: job.only_failed_rows,
             instances_share_destination: job.instances_share_destination,
             last_measurement_time: job.last_measurement_time,
         }
+    }
+
+    pub fn auto_from(&self) -> Option<u32> {
+        self.auto.then_some(self.threads)
     }
 
     pub fn into_job(self, collector: &str) -> Job {
@@ -229,7 +242,7 @@ impl Definition {
             params: self.params,
             load_id: self.load_id,
             key_base: self.key_base,
-            threads: self.threads,
+            threads: if self.auto { Threads::MOST_AUTO } else { self.threads },
             resume: self.position,
             cursor: self.cursor,
             only_failed_rows: self.only_failed_rows,

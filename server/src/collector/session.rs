@@ -170,6 +170,7 @@ impl Session<'_> {
             Up::Log { epoch, level, message } => {
                 work(epoch).into_iter().for_each(|work| work.host().log(level, message.clone()))
             }
+            Up::Tuned { epoch, decision } => work(epoch).into_iter().for_each(|work| work.tuned(decision)),
             Up::Call { .. } if talk.calls.len() >= MAX_CALLS_UNDER_WAY => {
                 return Err(try_again(format!("more than {MAX_CALLS_UNDER_WAY} calls are under way")));
             }

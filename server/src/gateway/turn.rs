@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use heddle_model::{Level, Span};
+use heddle_model::{Fared, Level, Span, Threads};
 use heddle_pipeline::{Checkpoint, Host, Job, KeptRow, Loan, Progress};
 use tokio_util::sync::CancellationToken;
 
@@ -26,7 +26,7 @@ pub(super) struct Ended {
 }
 
 /// It counts as active for as long as it is held.
-struct Thread(Arc<Queue>, #[expect(dead_code)] Box<dyn Loan>);
+struct Thread(Arc<Queue>, Box<dyn Loan>);
 
 impl Thread {
     fn new(queue: &Arc<Queue>, loan: Box<dyn Loan>) -> Self {
@@ -83,9 +83,16 @@ impl Turn {
             }
         }
         let took = began.elapsed();
+        self.tell_pool(Fared::Done(events.len() as u32));
         lock(&self.thread).take();
         self.finish(done).await;
         Ended { ids, took, failure: lock(&self.failed).values().next().cloned() }
+    }
+
+    fn tell_pool(&self, fared: Fared) {
+        if self.plan.job.config.settings.gateway_threads == Some(Threads::Auto) {
+            lock(&self.thread).iter().for_each(|Thread(_, loan)| loan.fared(fared));
+        }
     }
 
     async fn singly(self: &Arc<Self>, events: &[Queued]) {
@@ -199,6 +206,10 @@ impl Host for Turn {
     }
 
     fn progress(&self, _: Progress) {}
+
+    fn setback(&self, fared: Fared) {
+        self.tell_pool(fared);
+    }
 
     fn log(&self, level: Level, message: String) {
         if level != Level::Info {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use heddle_engine::Changes;
-use heddle_model::{
+use heddle_model::{Tuned, Tuning, 
     CollectorSample, CollectorStatus, Element, Frame, GatewayStatus, JobStatus, PoolStatus, Run, RunId, SourceStatus,
     TriggerStatus,
 };
@@ -39,6 +39,8 @@ pub struct Board {
     /// Each collector's latest readings, oldest first.
     samples: BTreeMap<String, VecDeque<CollectorSample>>,
     jobs: BTreeMap<String, Versioned<JobStatus>>,
+    /// With only the latest decision.
+    tuned: BTreeMap<Tuned, Versioned<Tuning>>,
     gateways: BTreeMap<String, Versioned<GatewayStatus>>,
     pool: Option<Versioned<PoolStatus>>,
 }
@@ -62,6 +64,7 @@ impl Board {
             collectors: BTreeMap::new(),
             samples: BTreeMap::new(),
             jobs: BTreeMap::new(),
+            tuned: BTreeMap::new(),
             gateways: BTreeMap::new(),
             pool: None,
         }
@@ -94,6 +97,8 @@ impl Board {
         changes.collectors.iter().for_each(|(name, status)| self.sample(name, status.as_ref()));
         put(&mut self.collectors, changes.collectors, version);
         put(&mut self.jobs, changes.jobs, version);
+        let latest = |mut tuning: Tuning| Tuning { decisions: Vec::from_iter(tuning.decisions.pop()), ..tuning };
+        put(&mut self.tuned, changes.tunings.into_iter().map(|(of, tuning)| (of, tuning.map(latest))).collect(), version);
         put(&mut self.gateways, changes.gateways, version);
         self.pool = changes.pool.map(|value| Versioned { version, value }).or(self.pool.take());
         true
@@ -150,6 +155,7 @@ impl Board {
             sources: newer(&self.sources, seen),
             collectors: newer(&self.collectors, seen),
             jobs: newer(&self.jobs, seen),
+            tuned: newer(&self.tuned, seen).into_values().collect(),
             gateways: newer(&self.gateways, seen),
             pool: self.pool.as_ref().filter(|pool| pool.version > seen).map(|pool| pool.value.clone()),
             ..Frame::default()
@@ -157,7 +163,7 @@ impl Board {
     }
 }
 
-fn put<T>(entries: &mut BTreeMap<String, Versioned<T>>, changes: Vec<(String, Option<T>)>, version: u64) {
+fn put<K: Ord, T>(entries: &mut BTreeMap<K, Versioned<T>>, changes: Vec<(K, Option<T>)>, version: u64) {
     for (name, value) in changes {
         match value {
             Some(value) => entries.insert(name, Versioned { version, value }),

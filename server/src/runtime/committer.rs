@@ -35,6 +35,8 @@ pub(super) struct Committer {
     pub log_places: LogPlaces,
     /// How many batches are done.
     pub committed: watch::Sender<u64>,
+    /// Takes the name of each trigger whose run has ended.
+    pub ended: mpsc::UnboundedSender<String>,
 }
 
 impl Committer {
@@ -81,6 +83,7 @@ impl Committer {
             *self.log_places.entry(run.id).or_default() += change.log.len() as i64;
             if run.status.has_ended() {
                 self.log_places.remove(&run.id);
+                run.trigger.iter().for_each(|trigger| _ = self.ended.send(trigger.clone()));
             }
             for line in change.log.iter().filter(|_| !self.standalone) {
                 let (name, id, message) = (run.name(), run.id, &line.message);

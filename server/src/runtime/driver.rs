@@ -174,6 +174,9 @@ impl Driver {
                 self.engine.report_gateways(statuses);
                 load.into_iter().for_each(|load| self.engine.measured(load, now));
             }
+            Command::Learn { trigger, history } => self.engine.learn(&trigger, history),
+            Command::Tuned(id, decision) => self.engine.tuned(id, decision, now),
+            Command::Fared(ticket, fared) => self.engine.event_fared(ticket, fared, now),
             Command::Release(ticket) => {
                 self.loans.remove(&ticket);
                 self.engine.release(ticket);

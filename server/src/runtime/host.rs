@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use heddle_engine::{ElementId, Engine, RowCounts};
-use heddle_model::{Level, RunId, Span, Time};
+use heddle_model::{Decision, Fared, Level, RunId, Span, Time};
 use heddle_pipeline::{Checkpoint, Host, Job, KeptRow, Loan, Progress};
 use tokio_util::sync::CancellationToken;
 
 use super::work::Workshop;
-use super::{Command, Permit};
+use super::{Command, Permit, RowTuner};
 use crate::store::CursorKey;
 use crate::{lock, now};
 
@@ -35,6 +35,8 @@ pub(super) struct Place {
     /// The run of a job's instance before it moved.
     pub goes_on_from: Option<RunId>,
     pub may_have_position: bool,
+    /// Set if its row threads are `auto`.
+    pub tuner: Option<RowTuner>,
 }
 
 pub(super) struct WorkHost {
@@ -72,6 +74,18 @@ impl WorkHost {
     pub fn report_progress(&self, id: ElementId, engine: &mut Engine) {
         if let Some(progress) = lock(&self.progress).take() {
             engine.progressed(id, row_counts(progress));
+        }
+        self.tune(|tuner| tuner.surroundings(engine.most_row_threads(id), engine.is_saturated()));
+    }
+
+    pub fn tuner(&self) -> Option<&RowTuner> {
+        self.place.as_ref()?.tuner.as_ref()
+    }
+
+    /// Gives its tuner some news, and the engine the decision that follows.
+    pub fn tune(&self, news: impl FnOnce(&RowTuner) -> Option<Decision>) {
+        if let Some((place, decision)) = self.place.as_ref().zip(self.tuner().and_then(news)) {
+            self.workshop.inbox.send(Command::Tuned(place.id, decision));
         }
     }
 
@@ -175,6 +189,18 @@ impl Host for WorkHost {
         *lock(&self.progress) = Some(progress);
     }
 
+    fn row_limit(&self) -> usize {
+        self.tuner().map_or(usize::MAX, RowTuner::limit)
+    }
+
+    fn row_finished(&self, took: Duration, was_pressed: bool) {
+        self.tune(|tuner| tuner.finished(took, was_pressed));
+    }
+
+    fn setback(&self, fared: Fared) {
+        self.tune(|tuner| tuner.setback(fared));
+    }
+
     fn log(&self, level: Level, message: String) {
         let (count, since) = &mut *lock(&self.log_lines);
         if since.elapsed() > LOG_PERIOD {
@@ -190,6 +216,10 @@ impl Host for WorkHost {
 impl Loan for Permit {
     fn is_recalled(&self) -> bool {
         self.recalled.is_cancelled()
+    }
+
+    fn fared(&self, fared: Fared) {
+        self.inbox.send(Command::Fared(self.ticket, fared));
     }
 }
 

@@ -8,6 +8,7 @@ mod fleet;
 mod host;
 mod recovery;
 mod remote;
+mod tuning;
 mod work;
 
 use std::future::Future;
@@ -16,7 +17,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use heddle_engine::{Declined, ElementId, NewRun, Outcome, Target, Ticket};
-use heddle_model::{Level, RunId, Stop, Time, Waiting};
+use heddle_model::{Decision, Fared, History, Level, RunId, Stop, Time, Waiting};
 use heddle_pipeline::{Host, Runner};
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -25,6 +26,7 @@ pub use board::Board;
 pub use fleet::{Assigned, News, Orders};
 pub use host::{row_counts, shortened};
 pub use remote::RemoteWork;
+pub use tuning::RowTuner;
 pub use work::{attempt, within};
 
 use self::committer::{Committer, Decided};
@@ -78,6 +80,12 @@ enum Command {
         source: String,
         until: Time,
     },
+    Learn {
+        trigger: String,
+        history: Arc<History>,
+    },
+    Tuned(ElementId, Decision),
+    Fared(Ticket, Fared),
     Release(Ticket),
     Logged(ElementId, Level, String),
     Ended(ElementId, Outcome),
@@ -164,11 +172,16 @@ impl Runtime {
             gateways: Default::default(),
         };
         let standalone = !matches!(role, Role::Server);
-        tokio::spawn(Committer { store, board, standalone, log_places, committed }.run(decided));
+        let (ended, to_learn) = mpsc::unbounded_channel();
+        tokio::spawn(Committer { store, board, standalone, log_places, committed, ended }.run(decided));
         let first = Decided { objects: Vec::from_iter(rows), ..Decided::default() };
         let driver = tokio::spawn(driver::Driver::new(engine, first, workshop.clone(), batches).drive(commands));
         workshop.committed.wait_for(|committed| *committed > 0).await?;
-        Ok((Self { board: workshop.board.clone(), workshop, editing: Arc::default(), runner }, driver))
+        let runtime = Self { board: workshop.board.clone(), workshop, editing: Arc::default(), runner };
+        if !standalone {
+            tokio::spawn(runtime.clone().keep_learning(to_learn));
+        }
+        Ok((runtime, driver))
     }
 
     pub fn catalog(&self) -> Arc<Catalog> {

@@ -13,6 +13,7 @@ use crate::store::{LogPlaces, RunFilter, Store};
 
 pub(super) async fn recover(role: &Role, catalog: Arc<Catalog>, store: &Store) -> Result<(Engine, Board, LogPlaces)> {
     let mut engine = Engine::new(catalog.config.clone(), store.last_run_id().await?, now());
+    engine.keep_tunings(store.tunings(None, None).await?);
     if matches!(role, Role::Server) {
         engine.keep_time(store.firings().await?, now());
         engine.open_pool(crate::gateway::cpus(), now());

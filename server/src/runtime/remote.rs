@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 use heddle_engine::{Epoch, Outcome, RowCounts};
-use heddle_model::{Config, ElementType, Level, Span, WAREHOUSE};
+use heddle_model::{Config, Decision, ElementType, Level, Span, WAREHOUSE};
 use heddle_pipeline::{Checkpoint, Host, Job, KeptRow, Loan, Progress};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -47,6 +47,16 @@ impl RemoteWork {
 
     pub fn host(&self) -> &dyn Host {
         &*self.host
+    }
+
+    /// The number from which its row threads start, if they are `auto`.
+    pub fn auto_from(&self) -> Option<u32> {
+        self.host.tuner().map(|tuner| tuner.limit() as u32)
+    }
+
+    /// Its tuner, which is on the collector, has decided.
+    pub fn tuned(&self, decision: Decision) {
+        self.host.tune(|_| Some(decision));
     }
 
     /// The sources that its pipeline names. It may know of no others.

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use heddle_engine::{ElementId, Engine, Outcome, Ticket};
-use heddle_model::{Config, OnError, Params, Pipeline, Time, WAREHOUSE};
+use heddle_model::{Config, OnError, Params, Pipeline, Threads, Time, WAREHOUSE};
 use heddle_pipeline::{Host, Job, Runner};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::host::{Pauses, Place, WorkHost, shortened};
-use super::{Board, Command, ERRAND_TIMEOUT, Inbox, TooSlow};
+use super::{Board, Command, ERRAND_TIMEOUT, Inbox, RowTuner, TooSlow};
 use crate::store::{CursorKey, Store};
 
 /// What all work shares.
@@ -61,6 +61,7 @@ pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Op
         goes_on_from: run.repeats.filter(|_| run.instance().is_some()).map(|repeats| repeats.run),
         // A first attempt may follow one whose start was lost in a crash, but only in a run from before that crash.
         may_have_position: element.attempts.len() > 1 || id.run <= workshop.board.borrow().last_recovered_run,
+        tuner: element.auto.then(|| RowTuner::new(element.row_threads, engine.most_row_threads(id))),
     };
     // Endless work has no end to wait for, and a collector's outlasts the server.
     let shutdown = if pipeline.is_endless() && collector.is_none() { &workshop.draining } else { &workshop.interrupt };
@@ -79,7 +80,7 @@ pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Op
         config,
         scheduled_time: run.scheduled_time,
         params: run.params.clone(),
-        threads: element.row_threads,
+        threads: if element.auto { Threads::MOST_AUTO } else { element.row_threads },
         resume: None,
         cursor: None,
         only_failed_rows: failed_rows_of.is_some(),

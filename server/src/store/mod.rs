@@ -6,6 +6,7 @@ mod objects;
 mod people;
 mod rows;
 mod runs;
+mod tuning;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -125,7 +126,7 @@ impl Store {
     /// Stores a batch in one transaction. Storing it twice does no harm, so a commit in doubt can be repeated.
     pub async fn commit(&self, batch: &Batch<'_>) -> Result<()> {
         let changes = batch.changes;
-        let states = batch.objects.len() + changes.firings.len() + changes.job_states.len();
+        let states = batch.objects.len() + changes.firings.len() + changes.job_states.len() + changes.tunings.len();
         if states == 0 && !changes.runs.iter().any(|run| run.must_store) {
             return Ok(());
         }
@@ -135,6 +136,7 @@ impl Store {
         }
         runs::write(&mut transaction, batch).await?;
         edge::write(&mut transaction, &changes.job_states).await?;
+        tuning::write(&mut transaction, &changes.tunings).await?;
         Ok(transaction.commit().await?)
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use heddle_engine::Firings;
-use heddle_model::{Element, ElementStatus, History, LogLine, Page, Run, RunId, RunStatus, Span};
+use heddle_model::{Element, ElementStatus, LogLine, Page, Run, RunId, RunStatus};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::to_string;
@@ -13,8 +13,6 @@ use sqlx::{AnyConnection, Arguments, AssertSqlSafe};
 
 use super::{Batch, Cell, Store, insert, parse_all};
 
-/// How many recent runs a prediction rests on.
-const RUNS_IN_HISTORY: i64 = 10;
 /// Later lines of a run are dropped.
 const MAX_LOG_LINES: i64 = 100_000;
 
@@ -59,9 +57,16 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
         ]);
         for (place, element) in &change.elements {
             let success = element.attempts.last().filter(|_| element.status == ElementStatus::Succeeded);
-            let milliseconds = Cell::Number(success.and_then(|attempt| attempt.length()).map(|length| length.0 as i64));
-            let name = element.name.as_str().into();
-            elements.push([run.id.into(), (*place as i64).into(), name, milliseconds, to_string(element)?.into()]);
+            let success = success.filter(|_| run.failed_rows_of().is_none());
+            elements.push([
+                run.id.into(),
+                (*place as i64).into(),
+                element.name.as_str().into(),
+                element.source.as_str().into(),
+                Cell::Number(success.map(|attempt| attempt.started_at.0)),
+                Cell::Number(success.and_then(|attempt| attempt.length()).map(|length| length.0 as i64)),
+                to_string(element)?.into(),
+            ]);
         }
         for (place, line) in (batch.log_places.get(&run.id).copied().unwrap_or(0)..MAX_LOG_LINES).zip(&change.log) {
             log_lines.push([run.id.into(), place.into(), Cell::Text(line.element.clone()), to_string(line)?.into()]);
@@ -69,7 +74,7 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
     }
     insert(connection, "runs", ["id", "kind", "name", "status", "standalone", "ended_at", "repeats", "body"], 1, runs)
         .await?;
-    insert(connection, "elements", ["run_id", "place", "name", "milliseconds", "body"], 2, elements).await?;
+    insert(connection, "elements", ["run_id", "place", "name", "source", "started_at", "milliseconds", "body"], 2, elements).await?;
     insert(connection, "log_lines", ["run_id", "place", "element", "body"], 2, log_lines).await?;
 
     for change in changed() {
@@ -203,21 +208,5 @@ impl Store {
         let select = AssertSqlSafe(format!("select body from {from} order by {order} limit {limit} offset {skipped}"));
         let bodies = sqlx::query_scalar_with(select, for_rows).persistent(false).fetch_all(&self.readers).await?;
         Ok(Page::new(parse_all(bodies)?, offset, total.unsigned_abs()))
-    }
-
-    pub async fn history(&self, trigger: &str) -> Result<History> {
-        let select = sqlx::query_as(
-            "select run_id, name, milliseconds from elements where milliseconds is not null and run_id in (
-                 select id from runs where kind = 'trigger' and name = $1 and ended_at is not null
-                 order by id desc limit $2)
-             order by milliseconds",
-        );
-        let rows: Vec<(i64, String, i64)> = select.bind(trigger).bind(RUNS_IN_HISTORY).fetch_all(&self.readers).await?;
-        let runs = rows.iter().map(|(run, ..)| *run).collect::<BTreeSet<_>>().len() as u32;
-        let mut lengths: BTreeMap<String, Vec<i64>> = BTreeMap::new();
-        rows.into_iter().for_each(|(_, name, milliseconds)| lengths.entry(name).or_default().push(milliseconds));
-        let median =
-            |(name, sorted): (String, Vec<i64>)| (name, Span(sorted[sorted.len() / 2].unsigned_abs()).seconds());
-        Ok(History { runs, seconds: lengths.into_iter().map(median).collect() })
     }
 }

@@ -119,11 +119,17 @@ impl Engine {
         self.configure_errands();
     }
 
-    /// The trigger's later runs are ordered by this.
+    /// The trigger's later runs are ordered by this, and so is the rest of one that began without any.
     pub fn learn(&mut self, trigger: &str, history: Arc<History>) {
-        if self.config.triggers.contains_key(trigger) {
-            self.histories.insert(trigger.to_owned(), history);
+        if !self.config.triggers.contains_key(trigger) || history.seconds.is_empty() {
+            return;
         }
+        let current = self.current_runs.get(trigger).and_then(|id| self.runs.get_mut(id));
+        if let Some(run) = current.filter(|run| run.history.seconds.is_empty()) {
+            run.history = history.clone();
+            run.arrange(&self.config, self.now);
+        }
+        self.histories.insert(trigger.to_owned(), history);
     }
 
     pub fn config(&self) -> &Arc<Config> {

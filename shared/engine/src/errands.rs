@@ -16,6 +16,7 @@ pub(crate) struct Errand {
     sources: Vec<String>,
     pub demand: Demand,
     pub started: bool,
+    pub started_at: Time,
     /// For a loan: it has been asked back.
     pub recalled: bool,
 }
@@ -102,7 +103,8 @@ impl Engine {
 
     pub(crate) fn add_errand(&mut self, sources: Vec<String>, purpose: Purpose) -> Ticket {
         let (ticket, demand) = (self.ticket(), self.errand_demand(&sources, &purpose));
-        self.errands.insert(ticket, Errand { purpose, sources, demand, started: false, recalled: false });
+        let errand = Errand { purpose, sources, demand, started: false, started_at: self.now, recalled: false };
+        self.errands.insert(ticket, errand);
         ticket
     }
 
@@ -131,7 +133,7 @@ impl Engine {
 
     pub(crate) fn start_errand(&mut self, ticket: Ticket) {
         let Some(errand) = self.errands.get_mut(&ticket) else { return };
-        errand.started = true;
+        (errand.started, errand.started_at) = (true, self.now);
         errand.demand.take(errand.owner(ticket), &mut self.ledger);
         errand.demand.origin.iter().for_each(|origin| self.rates.record(origin, self.now));
         self.actions.push(match errand.purpose.clone() {

@@ -27,5 +27,5 @@ pub use engine::Engine;
 pub use forecast::{Bar, Forecast, forecast, forecast_rest};
 pub use messages::*;
 pub use plan::{plan, retune};
-pub use pool::CpuLoad;
+pub use pool::{CpuLoad, SATURATED_PERCENT};
 pub use timetable::Firings;

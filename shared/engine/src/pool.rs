@@ -11,7 +11,7 @@ use crate::errands::Purpose;
 use crate::ledger::{Limit, Need};
 use crate::{Changes, Engine, Ticket};
 
-const SATURATED_PERCENT: f32 = 90.0;
+pub const SATURATED_PERCENT: f32 = 90.0;
 /// Below this share of the CPU, it is other programs that saturate it.
 const OWN_PERCENT: f32 = 50.0;
 /// They may never let up, so they hold back one step of the ramp only for so long.

@@ -240,6 +240,18 @@ impl Relay {
 }
 
 impl Host for Relay {
+    fn row_limit(&self) -> usize {
+        self.host.row_limit()
+    }
+
+    fn row_finished(&self, took: Duration, was_pressed: bool) {
+        self.host.row_finished(took, was_pressed);
+    }
+
+    fn setback(&self, fared: heddle_model::Fared) {
+        self.host.setback(fared);
+    }
+
     fn request<'a>(&'a self, source: &'a str) -> BoxFuture<'a, ()> {
         self.host.request(source)
     }

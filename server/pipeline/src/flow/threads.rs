@@ -40,7 +40,7 @@ struct Threads<'a> {
     queue: Queue,
     /// Between two rounds, only the job's own is here.
     idle: Vec<Thread>,
-    working: FuturesUnordered<BoxFuture<'a, (Turn, Unit, Thread)>>,
+    working: FuturesUnordered<BoxFuture<'a, (Turn, Unit, Thread, Instant)>>,
     asked: FuturesUnordered<BoxFuture<'a, Box<dyn Loan>>>,
     /// Why no more rows are handed out.
     halt: Option<Error>,
@@ -87,7 +87,9 @@ pub(super) async fn run(
             break;
         }
         tokio::select! {
-            Some((turn, unit, thread)) = threads.working.next() => {
+            Some((turn, unit, thread, began)) = threads.working.next() => {
+                let was_pressed = threads.queue.ready() > 0 && threads.working.len() + 1 >= journal.host.row_limit();
+                journal.host.row_finished(began.elapsed(), was_pressed);
                 outlet.count(&unit);
                 threads.note(unit.halt.clone().map_or(Ok(()), Err));
                 threads.queue.finish(turn, unit);
@@ -122,14 +124,18 @@ impl Threads<'_> {
         self.halt = self.halt.take().or(outcome.err());
     }
 
+    fn limit(&self) -> usize {
+        self.limit.min(self.route.journal.host.row_limit())
+    }
+
     fn wants_more(&self) -> bool {
-        self.halt.is_none() && self.queue.has_room(self.limit)
+        self.halt.is_none() && self.queue.has_room(self.limit())
     }
 
     /// How many more units could start now, if there were threads for them.
     fn wanted(&self) -> usize {
         let is_held = self.halt.is_some() || !self.working.is_empty() && self.queue.is_swollen();
-        if is_held { 0 } else { self.queue.ready().min(self.limit.saturating_sub(self.working.len())) }
+        if is_held { 0 } else { self.queue.ready().min(self.limit().saturating_sub(self.working.len())) }
     }
 
     fn hand_out(&mut self) {
@@ -146,7 +152,8 @@ impl Threads<'_> {
             && let Some(thread) = self.idle.pop()
             && let Some((turn, unit)) = self.queue.start()
         {
-            self.working.push(unit.work(self.route).map(move |unit| (turn, unit, thread)).boxed());
+            let began = Instant::now();
+            self.working.push(unit.work(self.route).map(move |unit| (turn, unit, thread, began)).boxed());
         }
         self.idle.retain(|thread| matches!(thread, Thread::Own(_)));
         let wanted = self.wanted().min(MAX_ASKED);

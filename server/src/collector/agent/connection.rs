@@ -201,6 +201,8 @@ async fn measure(agent: &Agent, reports: watch::Sender<Option<Message>>) -> Resu
         ticks.tick().await;
         let work: Vec<WorkReport> = lock(&agent.work).values().filter_map(|work| work.report()).collect();
         let (stamp, reading): (_, Reading) = (agent.started.elapsed().as_millis() as u64, meter.read());
+        let all: Vec<_> = lock(&agent.work).values().cloned().collect();
+        all.iter().for_each(|work| work.heed(reading.cpu_load));
         reports.send_replace(Some(text(&Up::Report { stamp, reading, work })));
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::future::BoxFuture;
 use heddle_engine::RESERVED_AFTER;
-use heddle_model::Level;
+use heddle_model::{Fared, Level};
 use heddle_pipeline::{Checkpoint, Host, KeptRow, Loan, Progress};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -18,7 +18,7 @@ use super::local_limits::Held;
 use super::work::{Requests, Work};
 use crate::collector::protocol::{Answer, Call, Up};
 use crate::lock;
-use crate::runtime::{row_counts, shortened};
+use crate::runtime::{RowTuner, row_counts, shortened};
 
 const RETRY: Duration = Duration::from_secs(1);
 
@@ -171,6 +171,18 @@ impl Host for Work {
 
     fn progress(&self, progress: Progress) {
         *lock(&self.rows) = Some(row_counts(progress));
+    }
+
+    fn row_limit(&self) -> usize {
+        self.tuner.get().map_or(usize::MAX, RowTuner::limit)
+    }
+
+    fn row_finished(&self, took: Duration, was_pressed: bool) {
+        self.tune(|tuner| tuner.finished(took, was_pressed));
+    }
+
+    fn setback(&self, fared: Fared) {
+        self.tune(|tuner| tuner.setback(fared));
     }
 
     fn log(&self, level: Level, message: String) {

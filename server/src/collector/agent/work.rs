@@ -1,11 +1,12 @@
 //! One assignment, from the orders that first name it until they no longer do.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
-use heddle_engine::{Assignment, Epoch, Outcome, RowCounts};
+use heddle_engine::{Assignment, Epoch, Outcome, RowCounts, SATURATED_PERCENT};
+use heddle_model::{Decision, Threads};
 use heddle_pipeline::Job;
 use serde::Deserialize;
 use tokio::sync::SetOnce;
@@ -15,9 +16,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Agent;
 use super::loans::Loans;
-use crate::collector::protocol::{Definition, End, Order, WorkReport};
+use crate::collector::protocol::{Definition, End, Order, Up, WorkReport};
 use crate::lock;
-use crate::runtime::attempt;
+use crate::runtime::{RowTuner, attempt};
 
 /// For so long after a request, work counts as having rows to send.
 const SENDING_MEMORY: Duration = Duration::from_secs(10);
@@ -29,6 +30,8 @@ pub(super) struct Work {
     pub leased: bool,
     pub job: SetOnce<Result<Job, String>>,
     pub loans: Loans,
+    /// Set if its row threads are `auto`.
+    pub tuner: OnceLock<RowTuner>,
     pub rows: Mutex<Option<RowCounts>>,
     /// By source.
     pub requests: Mutex<BTreeMap<String, Requests>>,
@@ -49,10 +52,10 @@ pub(super) struct Requests {
 
 impl Work {
     pub fn begin(agent: &Arc<Agent>, Assignment { epoch, leased, .. }: Assignment) -> Arc<Self> {
-        let (halted, (loans, rows, requests, abandoned)) = (agent.closing.child_token(), Default::default());
+        let (halted, (loans, tuner, rows, requests, abandoned)) = (agent.closing.child_token(), Default::default());
         let (job, stop) = (SetOnce::new(), halted.child_token());
         let work =
-            Arc::new(Self { agent: agent.clone(), epoch, leased, job, loans, rows, requests, abandoned, halted, stop });
+            Arc::new(Self { agent: agent.clone(), epoch, leased, job, loans, tuner, rows, requests, abandoned, halted, stop });
         tokio::spawn(work.clone().see_through());
         work
     }
@@ -69,8 +72,30 @@ impl Work {
 
     /// The first definition holds: an edit reaches running work through Synchronize.
     pub fn define(&self, definition: &serde_json::Value) {
-        let job = Definition::deserialize(definition).map(|definition| definition.into_job(&self.agent.name));
+        let job = Definition::deserialize(definition).map(|definition| {
+            let (auto_from, job) = (definition.auto_from(), definition.into_job(&self.agent.name));
+            auto_from.into_iter().for_each(|threads| _ = self.tuner.set(RowTuner::new(threads, self.most_threads(&job))));
+            job
+        });
         _ = self.job.set(job.map_err(|error| format!("the collector is too old for this pipeline: {error}")));
+    }
+
+    fn most_threads(&self, job: &Job) -> u32 {
+        let caps = job.pipeline.row_sources().filter_map(|source| self.agent.limits(source).max_threads);
+        caps.map(|cap| cap.get()).fold(Threads::MOST_AUTO, u32::min)
+    }
+
+    /// Gives its tuner some news, and the server the decision that follows.
+    pub fn tune(&self, news: impl FnOnce(&RowTuner) -> Option<Decision>) {
+        if let Some(decision) = self.tuner.get().and_then(news) {
+            self.agent.note(&Up::Tuned { epoch: self.epoch, decision });
+        }
+    }
+
+    pub fn heed(&self, cpu_load: f32) {
+        if let Some(Ok(job)) = self.job.get() {
+            self.tune(|tuner| tuner.surroundings(self.most_threads(job), cpu_load >= SATURATED_PERCENT));
+        }
     }
 
     pub fn abandon(&self) {

@@ -51,7 +51,8 @@ pub(super) fn fit(elements: &[Vec<Exposure>]) -> Slowdown {
     let (best, least) = candidates.iter().fold((f64::MAX, f64::MAX), |(best, least), (parameters, (_, misfit))| {
         (score(*parameters, *misfit).min(best), misfit.min(least))
     });
-    let likelihood = |own: f64| Some(((best - own) / 2.0).exp()).filter(|likelihood| *likelihood >= PLAUSIBLE);
+    // Half of the usual weight of evidence, since the elements of a run share their luck.
+    let likelihood = |own: f64| Some(((best - own) / 4.0).exp()).filter(|likelihood| *likelihood >= PLAUSIBLE);
     let mut curves = candidates.map(|(parameters, (curve, misfit))| {
         likelihood(score(parameters, misfit)).map_or_else(Curve::default, |weight| Curve { weight, ..curve })
     });

@@ -8,11 +8,11 @@ mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use heddle_model::{Config, Decision, Ground, Kind, RunId, Span, Threads, Time, Tuned, Tuning, WAREHOUSE};
+use heddle_model::{Config, Decision, Fared, Ground, Kind, RunId, Span, Threads, Time, Tuned, Tuning, WAREHOUSE};
 
 pub use self::tuner::Tuner;
-use crate::ledger::{Limit, Owner};
-use crate::{Changes, ElementId, Engine, Outcome};
+use crate::ledger::Limit;
+use crate::{Changes, ElementId, Engine, Outcome, Ticket};
 
 const DECISIONS_KEPT: usize = 200;
 /// Decisions can come many times a second, which is not worth a commit each.
@@ -86,6 +86,16 @@ impl Engine {
         self.auto.is_saturated
     }
 
+    /// The most row threads that the Max Threads of its sources could ever give an element.
+    pub fn most_row_threads(&self, id: ElementId) -> u32 {
+        let Some(pipeline) = self.element(id).and_then(|(_, element)| self.config.pipelines.get(&element.name)) else {
+            return Threads::MOST_AUTO;
+        };
+        let origin = Some(self.config.resolve(&pipeline.from.source)).filter(|_| !pipeline.is_endless());
+        let left = |source: &str| Some(self.config.max_threads(source)? - u32::from(Some(source) == origin));
+        self.config.row_sources(pipeline).into_iter().filter_map(left).fold(Threads::MOST_AUTO, u32::min)
+    }
+
     /// The tuner of an element's row threads has changed their number.
     pub fn tuned(&mut self, id: ElementId, decision: Decision, now: Time) {
         let Some(run) = self.runs.get_mut(&id.run).filter(|run| run.is_running(id.index)) else { return };
@@ -146,32 +156,29 @@ impl Engine {
         for id in self.runs.keys().copied().filter(reads).collect::<Vec<_>>() {
             self.tune_source(id, source, self.now, |tuner, _, now| tuner.refused(now));
         }
-        // The pool is every gateway's, so it yields only to a source that most of it is busy with.
-        let is_event = |(owner, _): &(Owner, u32)| matches!(owner, Owner::Errand(ticket) if self.errands.get(ticket).is_some_and(|errand| errand.gateway().is_some()));
-        let events = self.ledger.holders(&Limit::Source(source.into())).filter(is_event).count() as u32;
-        if 2 * events > self.ledger.in_use(&Limit::Pool) {
-            self.tune_pool(self.now, |tuner, now| tuner.refused(now));
-        }
     }
 
-    /// A thread of the pool has taken so long over an event.
-    pub fn event_ended(&mut self, seconds: f64, has_failed: bool, now: Time) {
-        if self.config.settings.gateway_threads != Some(Threads::Auto) {
-            return;
-        }
-        let was_pressed =
-            self.pool_size() == self.auto.limit(&Tuned::POOL) && self.errands.values().any(|errand| errand.demand.waits_for_pool());
-        self.tune_pool(now, |tuner, now| match has_failed {
-            true => tuner.failed(now),
-            false => tuner.finished(seconds, 1.0, was_pressed, now),
+    /// How a thread of the pool has fared. It is told before the thread is released.
+    pub fn event_fared(&mut self, ticket: Ticket, fared: Fared, now: Time) {
+        let is_auto = self.config.settings.gateway_threads == Some(Threads::Auto);
+        let Some(errand) = self.errands.get(&ticket).filter(|_| is_auto) else { return };
+        let held = errand.gateway().map_or(0, |gateway| self.ledger.in_use(&Limit::Gateway(gateway.into())));
+        // The pool is every gateway's, so it yields only to the troubles of one that has most of it.
+        let has_most = 2 * held > self.ledger.in_use(&Limit::Pool);
+        let is_ramped = self.pool_size() == self.pool_threads();
+        let was_pressed = is_ramped && self.errands.values().rev().any(|errand| errand.demand.waits_for_pool());
+        let took = (now - errand.started_at).seconds();
+        self.tune_pool(now, |tuner, now| match fared {
+            Fared::Done(events) => tuner.finished(took, f64::from(events.max(1)), was_pressed, now),
+            Fared::Failed if has_most => tuner.failed(now),
+            Fared::Refused if has_most => tuner.refused(now),
+            Fared::Failed | Fared::Refused => {}
         });
     }
 
     fn tune_pool(&mut self, now: Time, news: impl FnOnce(&mut Tuner, f64)) {
         let before = self.auto.limit(&Tuned::POOL);
-        if self.config.settings.gateway_threads == Some(Threads::Auto)
-            && self.auto.tell(&Tuned::POOL, Threads::MOST_AUTO, now, |tuner, _, now| news(tuner, now)) != before
-        {
+        if self.auto.tell(&Tuned::POOL, Threads::MOST_AUTO, now, |tuner, _, now| news(tuner, now)) != before {
             self.configure_errands();
         }
     }

@@ -275,6 +275,11 @@ impl Tuner {
         let enough = step * if self.is_saturated { WORTHWHILE_WHEN_SATURATED } else { WORTHWHILE };
         let (higher, lower) = if way == UP { (&window, &self.baseline) } else { (&self.baseline, &window) };
         let higher_fails = higher.fails_more_than(lower);
+        // A thread that keeps retrying finishes nothing, so its time is missing from the latency.
+        let may_fail = higher.failures * lower.count > 1.5 * lower.failures * higher.count;
+        if may_fail && !higher_fails && window.length(self.limit) < PATIENCE / 2.0 {
+            return;
+        }
         let is_clear = higher_fails || (gain - enough).abs() > 3.0 * error;
         if !is_clear && error > self.error_allowed(step) && window.length(self.limit) < PATIENCE {
             return;

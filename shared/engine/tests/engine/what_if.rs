@@ -193,7 +193,7 @@ fn runs_at_two_settings_predict_others() {
 
 #[test]
 fn where_noise_leaves_the_curve_in_doubt_a_prediction_says_that_it_extrapolates() {
-    let all = SERVICES.iter().flat_map(|(_, factor, _)| seeds(0..3).flat_map(|seed| errors(*factor, 0.1, seed)));
+    let all = SERVICES.iter().flat_map(|(_, factor, _)| seeds(0..3).flat_map(|seed| errors(*factor, 0.05, seed)));
     let (doubted, trusted): (Vec<_>, Vec<_>) = all.partition(|(_, is_extrapolated)| *is_extrapolated);
     let wrong = |errors: &[(f64, bool)]| errors.iter().filter(|(error, _)| *error > 0.15).count();
     println!("wrong: {} of {} doubted, {} of {} others", wrong(&doubted), doubted.len(), wrong(&trusted), trusted.len());

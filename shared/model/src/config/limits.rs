@@ -163,6 +163,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn threads_are_a_positive_number_or_auto() {
+        let read = |json: &str| serde_json::from_str::<Threads>(json).map(|threads| serde_json::json!(threads).to_string());
+        assert_eq!([read("8").unwrap(), read("\"Auto\"").unwrap()], ["8", "\"auto\""]);
+        for refused in ["0", "-1", "1.5", "\"8\"", "\"automatic\"", "4294967296"] {
+            assert!(read(refused).is_err(), "{refused}");
+        }
+    }
+
+    #[test]
     fn rates_are_read_as_people_type_them() {
         for (typed, canonical) in
             [("20/s", "20/s"), ("600 / Minute", "600/min"), ("5/10s", "5/10s"), ("9/day", "9/day")]

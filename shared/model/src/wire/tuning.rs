@@ -234,3 +234,14 @@ pub struct Speed {
     /// The median.
     pub rows_per_second: f64,
 }
+
+/// What `auto` is told of a thread's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fared {
+    /// With how many events, or requests, that was.
+    Done(u32),
+    /// An attempt failed, and will be made again.
+    Failed,
+    /// The source answered 429 or 503.
+    Refused,
+}
