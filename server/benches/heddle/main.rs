@@ -1,9 +1,11 @@
 //! Measures the release binary. Run it with `scripts/bench`, or `scripts/bench NAME` for one benchmark.
 
+mod auto;
 mod fleet;
 mod gateways;
 mod growth;
 mod memory;
+mod prediction;
 mod row_threads;
 #[path = "../../tests/heddle/support/mod.rs"]
 mod support;
@@ -30,6 +32,18 @@ async fn main() {
     }
     if wanted("intake") {
         gateways::intake().await;
+    }
+    if wanted("prediction") {
+        prediction::untried_limits().await;
+    }
+    if wanted("order") {
+        prediction::order().await;
+    }
+    if wanted("auto") {
+        auto::row_threads().await;
+    }
+    if wanted("auto-pool") {
+        auto::pool().await;
     }
     if wanted("fleet") {
         fleet::measure().await;

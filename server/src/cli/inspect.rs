@@ -68,7 +68,8 @@ pub async fn plan(arguments: Plan) -> Result {
     if let Some(model) = WhatIf::new(&config, trigger, &history) {
         let limits = model.limits(&config);
         let prediction = model.predict(&limits);
-        (planned.predicted_seconds, planned.extrapolated) = (Some(prediction.length.seconds()), prediction.extrapolated);
+        (planned.predicted_seconds, planned.extrapolated) =
+            (Some(prediction.length.seconds()), prediction.extrapolated);
         planned.slows_down = model.slowdowns().map(|(source, _)| source.to_owned()).collect();
         planned.suggestion = model.suggest(&limits, &model.smallest(&limits));
     }
@@ -81,7 +82,13 @@ fn in_words(planned: &Planned) -> Result<String> {
     let width = plan.sources.iter().map(|source| source.source.len()).max().unwrap_or(0).max("Data source".len());
     let mut text = format!("{:width$}  Elements  Threads per Trigger execution\n", "Data source");
     for source in &plan.sources {
-        let blank = if source.threads_per_trigger.is_none() { " (blank)" } else if source.auto { " (auto)" } else { "" };
+        let blank = if source.threads_per_trigger.is_none() {
+            " (blank)"
+        } else if source.auto {
+            " (auto)"
+        } else {
+            ""
+        };
         let cap = source.max_threads.filter(|cap| *cap < source.threads());
         let cap = cap.map(|cap| format!(", but its Max Threads is {cap}")).unwrap_or_default();
         writeln!(text, "{:width$}  {:<8}  {}{blank}{cap}", source.source, source.elements, source.threads())?;

@@ -17,7 +17,7 @@ use anyhow::anyhow;
 use clap::{Args, Parser, Subcommand};
 use heddle_engine::Target;
 use heddle_model::check::nearest;
-use heddle_model::{Config, Kind, Params, Threads, Problem, Run, RunStatus};
+use heddle_model::{Config, Kind, Params, Problem, Run, RunStatus, Threads};
 
 use crate::config_file::ConfigFile;
 

@@ -45,6 +45,7 @@ pub async fn start(arguments: Start) -> Result {
         progress.show(&run, elements);
         if run.status.has_ended() {
             drop(progress);
+            super::advise(client.get(&format!("/runs/{}/advice", run.id)).await.ok());
             return arguments.what.conclude(&run);
         }
         tokio::time::sleep(POLL).await;

@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use heddle_engine::{Assignment, Epoch, Outcome, RowCounts};
-use heddle_model::{Decision, Threads, Config, FailedRow, Level, Params, Pipeline, Positive, RateLimit, Reading, Source, Time};
+use heddle_model::{
+    Config, Decision, FailedRow, Level, Params, Pipeline, Positive, RateLimit, Reading, Source, Threads, Time,
+};
 use heddle_pipeline::{Checkpoint, Cursor, Job, KeptRow};
 use serde::{Deserialize, Serialize};
 

@@ -7,9 +7,9 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use heddle_engine::Changes;
-use heddle_model::{Tuned, Tuning, 
+use heddle_model::{
     CollectorSample, CollectorStatus, Element, Frame, GatewayStatus, JobStatus, PoolStatus, Run, RunId, SourceStatus,
-    TriggerStatus,
+    TriggerStatus, Tuned, Tuning,
 };
 
 use crate::catalog::Catalog;
@@ -98,7 +98,11 @@ impl Board {
         put(&mut self.collectors, changes.collectors, version);
         put(&mut self.jobs, changes.jobs, version);
         let latest = |mut tuning: Tuning| Tuning { decisions: Vec::from_iter(tuning.decisions.pop()), ..tuning };
-        put(&mut self.tuned, changes.tunings.into_iter().map(|(of, tuning)| (of, tuning.map(latest))).collect(), version);
+        put(
+            &mut self.tuned,
+            changes.tunings.into_iter().map(|(of, tuning)| (of, tuning.map(latest))).collect(),
+            version,
+        );
         put(&mut self.gateways, changes.gateways, version);
         self.pool = changes.pool.map(|value| Versioned { version, value }).or(self.pool.take());
         true

@@ -26,7 +26,8 @@ impl Runtime {
         let mut triggers = Vec::from_iter(self.catalog().config.triggers.keys().cloned());
         loop {
             for trigger in BTreeSet::from_iter(triggers.drain(..)) {
-                if let Some(Err(error)) = self.workshop.draining.run_until_cancelled(self.learn(trigger.clone())).await {
+                if let Some(Err(error)) = self.workshop.draining.run_until_cancelled(self.learn(trigger.clone())).await
+                {
                     tracing::warn!("Cannot read the history of {trigger}, so its order stays as it is: {error:#}");
                 }
             }

@@ -74,7 +74,14 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
     }
     insert(connection, "runs", ["id", "kind", "name", "status", "standalone", "ended_at", "repeats", "body"], 1, runs)
         .await?;
-    insert(connection, "elements", ["run_id", "place", "name", "source", "started_at", "milliseconds", "body"], 2, elements).await?;
+    insert(
+        connection,
+        "elements",
+        ["run_id", "place", "name", "source", "started_at", "milliseconds", "body"],
+        2,
+        elements,
+    )
+    .await?;
     insert(connection, "log_lines", ["run_id", "place", "element", "body"], 2, log_lines).await?;
 
     for change in changed() {

@@ -50,7 +50,8 @@ impl Store {
              order by run_id, place",
         );
         let runs = (ELEMENTS_IN_HISTORY / size.max(1)).clamp(3, RUNS_IN_HISTORY);
-        let rows: Vec<(i64, String, String, i64, i64)> = select.bind(trigger).bind(runs).fetch_all(&self.readers).await?;
+        let rows: Vec<(i64, String, String, i64, i64)> =
+            select.bind(trigger).bind(runs).fetch_all(&self.readers).await?;
         let observed = rows.into_iter().map(|(run, name, source, started_at, milliseconds)| Observed {
             run,
             name,
@@ -77,7 +78,9 @@ impl Store {
         for element in parse_all::<Element>(bodies)?.into_iter().filter(|element| element.rows_done > 0) {
             let length = element.attempts.last().and_then(|attempt| attempt.length());
             // A later attempt's rows include those of the earlier ones.
-            let rate = length.filter(|_| element.attempts.len() == 1).map(|length| element.rows_done as f64 / length.seconds().max(0.001));
+            let rate = length
+                .filter(|_| element.attempts.len() == 1)
+                .map(|length| element.rows_done as f64 / length.seconds().max(0.001));
             let threads = (element.auto, if element.auto { 0 } else { element.row_threads });
             rate.into_iter().for_each(|rate| rates.entry(threads).or_default().push(rate));
         }

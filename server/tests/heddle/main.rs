@@ -16,3 +16,4 @@ mod rows;
 mod schedules;
 mod support;
 mod threads;
+mod tuning;

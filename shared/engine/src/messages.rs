@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use heddle_model::{
-    Cause, CollectorStatus, Config, Element, GatewayStatus, PoolStatus, JobStatus, LogLine, OfJob, Params, Threads, Tuned, Tuning, Problem, Repeats, Run, RunId,
-    SourceStatus, Time, TriggerStatus, check,
+    Cause, CollectorStatus, Config, Element, GatewayStatus, JobStatus, LogLine, OfJob, Params, PoolStatus, Problem,
+    Repeats, Run, RunId, SourceStatus, Threads, Time, TriggerStatus, Tuned, Tuning, check,
 };
 use serde::{Deserialize, Serialize};
 
@@ -172,7 +172,10 @@ impl Changes {
     pub fn is_empty(&self) -> bool {
         let Self { runs, firings, triggers, sources, collectors, job_states, jobs, gateways, pool, tunings } = self;
         [runs.len(), firings.len(), triggers.len(), sources.len(), collectors.len(), job_states.len(), jobs.len()]
-            == [0; 7] && gateways.is_empty() && pool.is_none() && tunings.is_empty()
+            == [0; 7]
+            && gateways.is_empty()
+            && pool.is_none()
+            && tunings.is_empty()
     }
 }
 

@@ -58,7 +58,12 @@ impl Window {
 impl Rates {
     pub fn of<'a>(limits: impl Iterator<Item = (&'a str, &'a RateLimit)>) -> Self {
         let window = |limit: &RateLimit| Window { rates: limit.0.clone(), ..Window::default() };
-        Self(limits.filter(|(_, limit)| !limit.is_blank()).map(|(name, limit)| (name.to_owned(), window(limit))).collect())
+        Self(
+            limits
+                .filter(|(_, limit)| !limit.is_blank())
+                .map(|(name, limit)| (name.to_owned(), window(limit)))
+                .collect(),
+        )
     }
 
     /// What the requests of running work wait for, if any do.

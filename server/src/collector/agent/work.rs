@@ -54,8 +54,19 @@ impl Work {
     pub fn begin(agent: &Arc<Agent>, Assignment { epoch, leased, .. }: Assignment) -> Arc<Self> {
         let (halted, (loans, tuner, rows, requests, abandoned)) = (agent.closing.child_token(), Default::default());
         let (job, stop) = (SetOnce::new(), halted.child_token());
-        let work =
-            Arc::new(Self { agent: agent.clone(), epoch, leased, job, loans, tuner, rows, requests, abandoned, halted, stop });
+        let work = Arc::new(Self {
+            agent: agent.clone(),
+            epoch,
+            leased,
+            job,
+            loans,
+            tuner,
+            rows,
+            requests,
+            abandoned,
+            halted,
+            stop,
+        });
         tokio::spawn(work.clone().see_through());
         work
     }
@@ -74,7 +85,9 @@ impl Work {
     pub fn define(&self, definition: &serde_json::Value) {
         let job = Definition::deserialize(definition).map(|definition| {
             let (auto_from, job) = (definition.auto_from(), definition.into_job(&self.agent.name));
-            auto_from.into_iter().for_each(|threads| _ = self.tuner.set(RowTuner::new(threads, self.most_threads(&job))));
+            auto_from
+                .into_iter()
+                .for_each(|threads| _ = self.tuner.set(RowTuner::new(threads, self.most_threads(&job))));
             job
         });
         _ = self.job.set(job.map_err(|error| format!("the collector is too old for this pipeline: {error}")));

@@ -10,6 +10,7 @@ mod postgres;
 mod process;
 mod proxy;
 mod server;
+mod service;
 
 use std::path::Path;
 use std::process::{Command, Output};
@@ -23,6 +24,7 @@ pub use inbox::{Delivery, Inbox};
 pub use postgres::Postgres;
 pub use process::Usage;
 pub use proxy::Proxy;
+pub use service::{Model, Served, Service};
 pub use server::{Server, StoreKind, TOKEN};
 
 /// Only a test that is failing waits this long.

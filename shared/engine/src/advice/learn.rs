@@ -54,7 +54,8 @@ impl Loads {
 
     /// As its elements met it.
     fn mean(&self) -> f64 {
-        let sum = |power| Self::stretches(&self.0).map(|(load, length)| f64::from(load).powi(power) * length).sum::<f64>();
+        let sum =
+            |power| Self::stretches(&self.0).map(|(load, length)| f64::from(load).powi(power) * length).sum::<f64>();
         (sum(2) / sum(1)).max(1.0)
     }
 

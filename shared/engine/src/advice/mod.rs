@@ -11,10 +11,10 @@ mod what_if;
 mod why;
 
 pub use learn::{Observed, learn, median};
-pub(crate) use order::{Order, Piece, Pace, usual};
+pub(crate) use order::{Order, Pace, Piece, usual};
 pub use replay::Prediction;
 pub(crate) use service::Service;
+pub use suggest::{CLOSE_ENOUGH, threads_for_all};
 pub(crate) use waits::Waits;
 pub use what_if::{Limits, WhatIf};
-pub use suggest::{threads_for_all, CLOSE_ENOUGH};
 pub use why::why;

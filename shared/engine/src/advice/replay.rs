@@ -174,7 +174,8 @@ impl<'a> Replay<'a> {
     fn head(&self, number: usize) -> Option<Rank> {
         let (line, head) = (&self.model.lines[number], self.queues[number].head?);
         let has_room = self.uses[line.origin].readers < self.limits.sources[line.origin].threads;
-        let is_open = || self.limits.overlap_stages || self.unfinished[..line.stage as usize].iter().all(|left| *left == 0);
+        let is_open =
+            || self.limits.overlap_stages || self.unfinished[..line.stage as usize].iter().all(|left| *left == 0);
         (has_room && is_open()).then_some(head)
     }
 
@@ -227,7 +228,10 @@ impl<'a> Replay<'a> {
             let (line, refused_by) = (&model.lines[number], &mut self.queues[number].refused_by);
             let mut is_admitted = true;
             for &(source, threads) in &line.needs {
-                if limits[source].max_threads.is_some_and(|max| self.uses[source].threads + owed[source].0 + threads > max) {
+                if limits[source]
+                    .max_threads
+                    .is_some_and(|max| self.uses[source].threads + owed[source].0 + threads > max)
+                {
                     is_admitted = false;
                     refused_by.extend((!refused_by.contains(&source)).then_some(source));
                 }

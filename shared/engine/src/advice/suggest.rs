@@ -18,7 +18,11 @@ pub(super) fn least(mut low: u32, mut high: u32, is_enough: impl Fn(u32) -> bool
     let mut stride = 0;
     while low < high {
         let tried = low.saturating_add(stride).min(low.midpoint(high));
-        if is_enough(tried) { high = tried } else { low = tried + 1 }
+        if is_enough(tried) {
+            high = tried
+        } else {
+            low = tried + 1
+        }
         stride = stride.saturating_mul(2).max(1);
     }
     high

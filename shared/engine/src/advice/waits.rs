@@ -66,9 +66,15 @@ impl Engine {
     /// What keeps a running element from going as fast as its row threads could.
     fn hold_on(&self, run: &ActiveRun, index: usize) -> Option<Wait> {
         let element = &run.elements[index];
-        let wait = |reason, source: &str, seconds| Wait { reason, source: Some(source.to_owned()), while_running: true, seconds };
+        let wait = |reason, source: &str, seconds| Wait {
+            reason,
+            source: Some(source.to_owned()),
+            while_running: true,
+            seconds,
+        };
         let pipeline = self.config.pipelines.get(&element.name)?;
-        for source in pipeline.row_sources().chain([element.source.as_str()]).map(|source| self.config.resolve(source)) {
+        for source in pipeline.row_sources().chain([element.source.as_str()]).map(|source| self.config.resolve(source))
+        {
             if let Some(blocked) = self.rates.holds_requests(source, self.now) {
                 return Some(wait(if blocked.by.is_some() { Reason::RateLimit } else { Reason::Paused }, source, 1.0));
             }

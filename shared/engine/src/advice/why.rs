@@ -89,7 +89,11 @@ fn trials(model: &WhatIf, limits: &Limits) -> Vec<Trial> {
         trials.push(trial(Reason::ThreadsPerTrigger, Some(source), limits.with_threads(source, threads)));
     }
     let capped = (0..limits.sources.len()).filter(|source| limits.sources[*source].max_threads.is_some());
-    trials.extend(capped.take(SOURCES_TRIED).map(|source| trial(Reason::MaxThreads, Some(source), capped_at(limits, source, u32::MAX))));
+    trials.extend(
+        capped
+            .take(SOURCES_TRIED)
+            .map(|source| trial(Reason::MaxThreads, Some(source), capped_at(limits, source, u32::MAX))),
+    );
     let paced = model.origins().filter(|source| !limits.sources[*source].rate_limit.is_blank());
     for source in paced.take(SOURCES_TRIED) {
         let mut limits = limits.clone();
@@ -119,7 +123,11 @@ fn trimmed(model: &WhatIf, before: &Limits, Trial { limit, source, limits, lengt
         (Reason::MaxThreads, Some(source)) => {
             // An element takes two threads of one source at most.
             let (low, high) = (before.sources[source].max_threads.unwrap_or(1), 2 * model.total(&limits));
-            capped_at(&limits, source, least(low, high.max(low), |max| model.length(&capped_at(&limits, source, max)) <= target))
+            capped_at(
+                &limits,
+                source,
+                least(low, high.max(low), |max| model.length(&capped_at(&limits, source, max)) <= target),
+            )
         }
         _ => limits,
     }
@@ -146,16 +154,26 @@ fn own_limit(model: &WhatIf, limits: &Limits) -> Option<Advice> {
         (Reason::ThreadsPerTrigger, Some(own), Some(source)) if better.sources[source].threads < own.threads => {
             format!("{of} slows down under load, so its Threads per Trigger execution of {}", own.threads)
         }
-        (Reason::ThreadsPerTrigger, Some(own), _) => format!("Threads per Trigger execution of {} on {of}", own.threads),
+        (Reason::ThreadsPerTrigger, Some(own), _) => {
+            format!("Threads per Trigger execution of {} on {of}", own.threads)
+        }
         (Reason::MaxThreads, Some(own), _) => format!("Max Threads of {} on {of}", own.max_threads.unwrap_or_default()),
         (Reason::RateLimit, ..) => format!("The Rate Limit of {of}"),
         (Reason::Stage, ..) => "Waiting for each group to end".to_owned(),
         _ => format!("Max Concurrent Threads of {}", limits.max.unwrap_or_default()),
     };
-    let with = if suggestion.changes.is_empty() { "Without that limit".to_owned() } else { format!("With {}", suggestion.in_words()) };
-    let caveat = if suggestion.extrapolated.is_empty() { "" } else { " That is extrapolated: no run has tried such a load." };
-    let message =
-        format!("{subject} cost this run {}. {with} it would take {}.{caveat}", words(cost), words(suggestion.predicted_seconds));
+    let with = if suggestion.changes.is_empty() {
+        "Without that limit".to_owned()
+    } else {
+        format!("With {}", suggestion.in_words())
+    };
+    let caveat =
+        if suggestion.extrapolated.is_empty() { "" } else { " That is extrapolated: no run has tried such a load." };
+    let message = format!(
+        "{subject} cost this run {}. {with} it would take {}.{caveat}",
+        words(cost),
+        words(suggestion.predicted_seconds)
+    );
     let suggestion = Some(suggestion).filter(|suggestion| !suggestion.changes.is_empty());
     Some(Advice { limit: Some(limit), source: name, cost_seconds: Some(cost), suggestion, message })
 }
@@ -170,7 +188,9 @@ fn shared_limit(wait: &Wait, cost: f64) -> Advice {
             (format!("Max Threads on {of}, which other work shares,"), "Raise it, or run the two at different times.")
         }
         Reason::RateLimit => (format!("The Rate Limit of {of}"), "Only a higher one, or fewer requests, would help."),
-        Reason::Paused => (format!("The pauses that {of} asked for"), "Give it fewer threads, `auto`, or a Rate Limit."),
+        Reason::Paused => {
+            (format!("The pauses that {of} asked for"), "Give it fewer threads, `auto`, or a Rate Limit.")
+        }
         Reason::Collector => ("Waiting for a collector".to_owned(), "Add one, or raise their thresholds."),
         Reason::Retry => ("Waiting to retry".to_owned(), "Mend what fails, or shorten `retry_delay`."),
         _ => ("Waiting for another run of the same pipeline".to_owned(), "Run the two at different times."),

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use heddle_model::check::thread_count;
 use heddle_model::{
-    Attempt, Config, Element, ElementStatus, ElementType, History, Level, LogLine, Run, RunStatus, Span, Stop, Threads, Time, Waiting,
+    Attempt, Config, Element, ElementStatus, ElementType, History, Level, LogLine, Run, RunStatus, Span, Stop, Threads,
+    Time, Waiting,
 };
 
 use self::lines::{Line, Slot};
@@ -56,7 +57,14 @@ struct Unreported {
 }
 
 impl ActiveRun {
-    pub fn new(run: Run, elements: Vec<Element>, turns: Turns, history: Arc<History>, config: &Config, now: Time) -> Self {
+    pub fn new(
+        run: Run,
+        elements: Vec<Element>,
+        turns: Turns,
+        history: Arc<History>,
+        config: &Config,
+        now: Time,
+    ) -> Self {
         let running = elements.iter().enumerate().filter(|(_, element)| element.status == ElementStatus::Running);
         let lanes = running.filter_map(|(index, element)| Some((element.attempts.last()?.lane, index))).collect();
         let all = (0..elements.len()).collect();

@@ -30,7 +30,8 @@ impl ActiveRun {
             let limits = [Some(source.threads()), source.max_threads, plan.max, Some(source.elements)];
             Pace::new(limits, self.history.sources.get(&source.source))
         };
-        let (order, paces) = (Order::new(&pieces, plan.sources.len()), plan.sources.iter().map(pace).collect::<Vec<_>>());
+        let (order, paces) =
+            (Order::new(&pieces, plan.sources.len()), plan.sources.iter().map(pace).collect::<Vec<_>>());
         let mut indexes = order.sequence.clone();
         indexes.sort_by_key(|&index| {
             (pieces[index].stage, Reverse(order.urgency(index, paces[pieces[index].source]).to_bits()))

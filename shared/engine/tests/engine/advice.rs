@@ -49,7 +49,11 @@ fn a_suggestion_respects_max_threads_and_says_when_it_extrapolates() {
 }
 
 fn collapsing() -> History {
-    let run = |id, threads| observe(id, &Vec::from_iter((0..48).map(|nth| 200.0 - f64::from(nth))), threads, |load| (load / 4.0).max(1.0).powi(2));
+    let run = |id, threads| {
+        observe(id, &Vec::from_iter((0..48).map(|nth| 200.0 - f64::from(nth))), threads, |load| {
+            (load / 4.0).max(1.0).powi(2)
+        })
+    };
     learn(&[run(1, 2), run(2, 12), run(3, 5)].concat())
 }
 
@@ -121,7 +125,10 @@ fn too_many_threads_are_named_as_the_cost() {
     let run = world.run_trigger("t");
     world.drain();
     let advice = advice(&world, run, &collapsing());
-    assert!(advice.message.starts_with("s slows down under load, so its Threads per Trigger execution of 12"), "{advice:?}");
+    assert!(
+        advice.message.starts_with("s slows down under load, so its Threads per Trigger execution of 12"),
+        "{advice:?}"
+    );
     assert_eq!(advice.suggestion.unwrap().changes, [threads("s", 4)]);
 }
 
@@ -136,5 +143,8 @@ fn time_lost_to_other_work_is_measured() {
     assert_eq!(advice(&world, run, &History::default()).limit, None);
     world.drain();
     let advice = advice(&world, run, &History::default());
-    assert_eq!((advice.limit, advice.source.as_deref(), advice.cost_seconds), (Some(Reason::MaxThreads), Some("crm"), Some(5.0)));
+    assert_eq!(
+        (advice.limit, advice.source.as_deref(), advice.cost_seconds),
+        (Some(Reason::MaxThreads), Some("crm"), Some(5.0))
+    );
 }

@@ -38,7 +38,12 @@ fn a_source_finds_its_threads_and_starts_there_in_the_next_run() {
 
     let run = world.run_trigger("t");
     assert!((6..=12).contains(&world.work.len()), "{}", world.work.len());
-    assert!(world.reason(run, world.seen[&run].elements.values().find(|one| one.attempts.is_empty()).unwrap().name.as_str()).message.contains("(auto)"));
+    assert!(
+        world
+            .reason(run, world.seen[&run].elements.values().find(|one| one.attempts.is_empty()).unwrap().name.as_str())
+            .message
+            .contains("(auto)")
+    );
 }
 
 #[test]
@@ -57,7 +62,11 @@ fn a_pause_takes_threads_from_a_source() {
     let before = world.run(run).limits.threads;
     (0..3).for_each(|_| world.engine.pause("s", world.now + Span::SECOND));
     world.settle();
-    assert!(before >= 8 && world.run(run).limits.threads == before - 3, "from {before} to {}", world.run(run).limits.threads);
+    assert!(
+        before >= 8 && world.run(run).limits.threads == before - 3,
+        "from {before} to {}",
+        world.run(run).limits.threads
+    );
 }
 
 #[test]

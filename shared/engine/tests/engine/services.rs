@@ -70,7 +70,8 @@ impl Service {
         let mut luck = fastrand::Rng::with_seed(self.seed);
         let sigma: f64 = if self.kind == Kind::Noisy { 0.47 } else { 0.02 };
         // Each request is known by when its row was handed out. Those being served are in the order of their ends.
-        let (mut unsent, mut queued, mut served) = (VecDeque::<(f64, f64)>::new(), VecDeque::new(), VecDeque::<(f64, f64)>::new());
+        let (mut unsent, mut queued, mut served) =
+            (VecDeque::<(f64, f64)>::new(), VecDeque::new(), VecDeque::<(f64, f64)>::new());
         let (mut now, mut progress, mut paused_until, mut done) = (0.0, 0.0, 0.0, 0);
         let (quota, mut tokens) = (f64::from(self.knee) / self.latency, 0.0);
         let (mut limits, mut most) = (Vec::new(), 0);

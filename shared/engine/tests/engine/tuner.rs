@@ -18,7 +18,8 @@ fn cold() -> Tuner {
 /// The smallest fixed count that is within 2% of the fastest, and the throughput of the fastest.
 fn sweep(service: Service) -> (u32, f64) {
     let knee = service.knee;
-    let speeds = [knee / 2, knee * 3 / 4, knee, knee + 1, knee * 3 / 2].map(|count| (count, service.run(count, None).per_second));
+    let speeds = [knee / 2, knee * 3 / 4, knee, knee + 1, knee * 3 / 2]
+        .map(|count| (count, service.run(count, None).per_second));
     let best = speeds.iter().map(|(_, speed)| *speed).fold(0.0, f64::max);
     (speeds.iter().find(|(_, speed)| *speed >= 0.98 * best).unwrap().0, best)
 }
@@ -27,8 +28,10 @@ fn nears_the_best_fixed_count(kind: Kind, least: f64) {
     let mut missed = Vec::new();
     for knee in KNEES {
         let (count, best) = sweep(service(kind, knee, 0));
-        let outcomes = crate::what_if::seeds(0..2).map(|seed| (seed, service(kind, knee, seed).run(0, Some(&mut cold()))));
-        let outcomes: Vec<_> = outcomes.map(|(seed, outcome)| (seed, outcome.per_second / best, outcome.settled)).collect();
+        let outcomes =
+            crate::what_if::seeds(0..2).map(|seed| (seed, service(kind, knee, seed).run(0, Some(&mut cold()))));
+        let outcomes: Vec<_> =
+            outcomes.map(|(seed, outcome)| (seed, outcome.per_second / best, outcome.settled)).collect();
         let (worst, most) = outcomes.iter().fold((1.0, 0), |(worst, most), one| (one.1.min(worst), one.2.max(most)));
         println!("{kind:?}, knee {knee}: at least {worst:.3} of the best, on at most {most} threads against {count}");
         let misses = outcomes.into_iter().filter(|(_, share, settled)| *share < least || *settled > 2 * count);

@@ -62,14 +62,19 @@ fn the_quick_replay_ends_at_the_same_millisecond_as_the_engine() {
 }
 
 pub fn history(seconds: &[(&str, f64)]) -> History {
-    History { runs: 1, seconds: seconds.iter().map(|(name, seconds)| ((*name).to_owned(), *seconds)).collect(), ..History::default() }
+    History {
+        runs: 1,
+        seconds: seconds.iter().map(|(name, seconds)| ((*name).to_owned(), *seconds)).collect(),
+        ..History::default()
+    }
 }
 
 fn timeline(tables: Value, seconds: &'static [(&str, f64)]) -> String {
     let (mut world, history) = (World::new(tables), history(seconds));
     world.engine.learn("t", history.clone().into());
-    world.behaviour =
-        Box::new(move |element| (Span::from_seconds(history.seconds[&element.name]), heddle_engine::Outcome::Succeeded));
+    world.behaviour = Box::new(move |element| {
+        (Span::from_seconds(history.seconds[&element.name]), heddle_engine::Outcome::Succeeded)
+    });
     world.run_trigger("t");
     world.drain();
     world.timeline()
@@ -97,14 +102,17 @@ fn on_skewed_work_the_order_comes_within_five_per_cent_of_the_lower_bound() {
     for seed in seeds(0..40) {
         let mut rng = Rng::with_seed(seed);
         let (max, threads) = (rng.u32(3..9), [rng.u32(1..5), rng.u32(2..6), rng.u32(2..9)]);
-        let (mut tables, mut history) = (json!({"triggers": {"t": {"max_concurrent_threads": max}}}), History::default());
+        let (mut tables, mut history) =
+            (json!({"triggers": {"t": {"max_concurrent_threads": max}}}), History::default());
         let (mut work, mut chains) = ([0.0; 3], Vec::<f64>::new());
         for nth in 0..60 {
             let (source, seconds) = (rng.usize(..3), normal(&mut rng).exp());
             let before = (nth > 0 && rng.u8(..6) == 0).then(|| rng.usize(..nth));
-            tables["sources"][format!("s{source}")] = json!({"kind": "http", "url": "http://any", "threads_per_trigger": threads[source]});
+            tables["sources"][format!("s{source}")] =
+                json!({"kind": "http", "url": "http://any", "threads_per_trigger": threads[source]});
             let after: Vec<String> = before.iter().map(|before| format!("e{before}")).collect();
-            tables["pipelines"][format!("e{nth}")] = json!({"trigger": "t", "after": after, "from": {"source": format!("s{source}")}});
+            tables["pipelines"][format!("e{nth}")] =
+                json!({"trigger": "t", "after": after, "from": {"source": format!("s{source}")}});
             history.seconds.insert(format!("e{nth}"), seconds);
             work[source] += seconds;
             chains.push(seconds + before.map_or(0.0, |before| chains[before]));
@@ -196,7 +204,13 @@ fn where_noise_leaves_the_curve_in_doubt_a_prediction_says_that_it_extrapolates(
     let all = SERVICES.iter().flat_map(|(_, factor, _)| seeds(0..3).flat_map(|seed| errors(*factor, 0.05, seed)));
     let (doubted, trusted): (Vec<_>, Vec<_>) = all.partition(|(_, is_extrapolated)| *is_extrapolated);
     let wrong = |errors: &[(f64, bool)]| errors.iter().filter(|(error, _)| *error > 0.15).count();
-    println!("wrong: {} of {} doubted, {} of {} others", wrong(&doubted), doubted.len(), wrong(&trusted), trusted.len());
+    println!(
+        "wrong: {} of {} doubted, {} of {} others",
+        wrong(&doubted),
+        doubted.len(),
+        wrong(&trusted),
+        trusted.len()
+    );
     assert!(wrong(&doubted) > 0 && trusted.len() >= 9 && 10 * wrong(&trusted) <= trusted.len());
 }
 

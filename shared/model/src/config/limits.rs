@@ -35,7 +35,6 @@ impl<'de> Deserialize<'de> for Positive {
 
 /// A number of threads, or `"auto"`, for which Heddle finds one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(value_type = Value, example = "auto"))]
 pub enum Threads {
     Fixed(Positive),
     Auto,
@@ -59,6 +58,20 @@ impl Threads {
 
     pub fn most(self) -> u32 {
         self.fixed().unwrap_or(Self::MOST_AUTO)
+    }
+}
+
+#[cfg(feature = "openapi")]
+impl utoipa::ToSchema for Threads {}
+
+#[cfg(feature = "openapi")]
+impl utoipa::PartialSchema for Threads {
+    fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+        use utoipa::openapi::{ObjectBuilder, OneOfBuilder, Type};
+
+        let number = ObjectBuilder::new().schema_type(Type::Integer).minimum(Some(1));
+        let auto = ObjectBuilder::new().schema_type(Type::String).enum_values(Some(["auto"]));
+        OneOfBuilder::new().item(number).item(auto).into()
     }
 }
 
@@ -164,7 +177,8 @@ mod tests {
 
     #[test]
     fn threads_are_a_positive_number_or_auto() {
-        let read = |json: &str| serde_json::from_str::<Threads>(json).map(|threads| serde_json::json!(threads).to_string());
+        let read =
+            |json: &str| serde_json::from_str::<Threads>(json).map(|threads| serde_json::json!(threads).to_string());
         assert_eq!([read("8").unwrap(), read("\"Auto\"").unwrap()], ["8", "\"auto\""]);
         for refused in ["0", "-1", "1.5", "\"8\"", "\"automatic\"", "4294967296"] {
             assert!(read(refused).is_err(), "{refused}");

@@ -85,9 +85,17 @@ pub struct Wait {
 #[serde(tag = "key", rename_all = "snake_case")]
 pub enum Change {
     /// Null is blank.
-    MaxConcurrentThreads { value: Option<u32> },
-    ThreadsPerTrigger { source: String, value: u32 },
-    MaxThreads { source: String, value: u32 },
+    MaxConcurrentThreads {
+        value: Option<u32>,
+    },
+    ThreadsPerTrigger {
+        source: String,
+        value: u32,
+    },
+    MaxThreads {
+        source: String,
+        value: u32,
+    },
     OverlapStages,
 }
 
