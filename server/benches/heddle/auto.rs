@@ -92,7 +92,9 @@ async fn case(kind: &str, knee: usize) -> String {
 }
 
 pub async fn row_threads() {
-    println!("\nRow threads into services that take {MILLISECONDS} ms: {AUTO_FOR:?} of auto, {FIXED_FOR:?} of each fixed count");
+    println!(
+        "\nRow threads into services that take {MILLISECONDS} ms: {AUTO_FOR:?} of auto, {FIXED_FOR:?} of each fixed count"
+    );
     let mut lines = BTreeMap::new();
     // Five at a time, with different knees, so that the machine is never the limit.
     for round in 0..KNEES.len() {
@@ -134,7 +136,9 @@ async fn eat(threads: Value, warm_up: Duration, length: Duration) -> (f64, f64) 
 
 pub async fn pool() {
     let cpus = std::thread::available_parallelism().unwrap().get();
-    println!("\nThe gateways' pool on CPU-bound events, with {cpus} CPUs: {AUTO_FOR:?} of auto, 10s of each fixed count");
+    println!(
+        "\nThe gateways' pool on CPU-bound events, with {cpus} CPUs: {AUTO_FOR:?} of auto, 10s of each fixed count"
+    );
     let swept = [cpus, cpus * 3 / 2, 2 * cpus];
     let mut fixed: BTreeMap<usize, f64> = COMPARED.into_iter().chain(swept).map(|count| (count, 0.0)).collect();
     for (count, rate) in &mut fixed {

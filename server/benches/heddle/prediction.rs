@@ -103,7 +103,9 @@ pub async fn untried_limits() {
     println!("\nThe error of the predicted time for {ELEMENTS} elements, by threads; * is shown as extrapolated");
     let locking = |milliseconds: f64| {
         let (free, locked) = (milliseconds * 0.0008, milliseconds * 0.0002);
-        let locked = format!("select pg_sleep({locked}) from (select pg_advisory_xact_lock(7) from pg_sleep({free}) offset 0) a");
+        let locked = format!(
+            "select pg_sleep({locked}) from (select pg_advisory_xact_lock(7) from pg_sleep({free}) offset 0) a"
+        );
         json!({"query": format!("select count(*) as id from ({locked} offset 0) b where pg_sleep is not null")})
     };
     let waiting = [
@@ -117,11 +119,10 @@ pub async fn untried_limits() {
     join_all(waiting.map(Case::measure)).await.iter().for_each(|line| println!("{line}"));
 
     // This one needs the processors to itself.
-    let computing = |milliseconds: f64| {
-        json!({"query": format!("select max(md5(n::text)) as id from (select generate_series(1, {milliseconds} * 800) n) a")})
-    };
+    let computing = |milliseconds: f64| json!({"query": format!("select max(md5(n::text)) as id from (select generate_series(1, {milliseconds} * 800) n) a")});
     let cpus = std::thread::available_parallelism().unwrap().get() as u32;
-    let (case, untried) = (on_postgres("PostgreSQL, CPU-bound", 0.15, computing).await, vec![cpus + 1, 2 * cpus, 6 * cpus]);
+    let (case, untried) =
+        (on_postgres("PostgreSQL, CPU-bound", 0.15, computing).await, vec![cpus + 1, 2 * cpus, 6 * cpus]);
     println!("{}", Case { tried: [4 * cpus, 1], untried: untried.leak(), ..case }.measure().await);
 }
 
@@ -154,7 +155,9 @@ async fn both_orders(seed: u64, api: &Service) -> [f64; 2] {
 }
 
 pub async fn order() {
-    println!("\n{WORKLOADS} triggers of {ELEMENTS} log-normal elements on two APIs and PostgreSQL, a sixth of them with `after`");
+    println!(
+        "\n{WORKLOADS} triggers of {ELEMENTS} log-normal elements on two APIs and PostgreSQL, a sixth of them with `after`"
+    );
     let api = Service::start(Model::taking(0.0)).await;
     let workloads = futures_util::stream::iter(0..WORKLOADS).map(|seed| both_orders(seed, &api));
     let ratios: Vec<[f64; 2]> = workloads.buffer_unordered(4).collect().await;

@@ -27,7 +27,8 @@ async fn order(server: &Server, run: RunId) -> Vec<String> {
 }
 
 async fn history_orders_the_next_run_and_says_what_would_help(store: StoreKind) {
-    let (mut server, service) = (Server::prepare(store, &[]).await.started().await, Service::start(Model::taking(0.0)).await);
+    let (mut server, service) =
+        (Server::prepare(store, &[]).await.started().await, Service::start(Model::taking(0.0)).await);
     server.apply(trigger(&service, Value::Null, [("a".to_owned(), 600), ("z".to_owned(), 3_000)])).await;
     assert_eq!(server.get::<History>("/triggers/t/history").await, History::default());
     let first = server.start_run("triggers/t").await;
@@ -71,7 +72,8 @@ fn rows(count: u32) -> String {
 }
 
 async fn tuning(server: &Server, kind: &str, is_ready: impl Fn(&Tuning) -> bool) -> Tuning {
-    let found = async || server.get::<Page<Tuning>>(&format!("/tunings?kind={kind}")).await.items.pop().filter(&is_ready);
+    let found =
+        async || server.get::<Page<Tuning>>(&format!("/tunings?kind={kind}")).await.items.pop().filter(&is_ready);
     until("a decision", found).await
 }
 
@@ -85,7 +87,8 @@ fn peak(service: &Service) -> usize {
 }
 
 async fn row_threads_climb_and_are_remembered(store: StoreKind) {
-    let (mut server, service) = (Server::prepare(store, &[]).await.started().await, Service::start(Model::taking(150.0)).await);
+    let (mut server, service) =
+        (Server::prepare(store, &[]).await.started().await, Service::start(Model::taking(150.0)).await);
     server.write("data/rows.csv", &rows(10_000));
     server.apply(pushing(&service, json!({"max_threads": 6}), json!({"threads": "auto"}))).await;
     let run = server.start_run("pipelines/p").await;
@@ -111,7 +114,8 @@ async fn row_threads_climb_and_are_remembered(store: StoreKind) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn on_a_collector_row_threads_climb_and_back_off_from_429() {
-    let (server, service) = (Server::start().await, Service::start(Model { refuses_at: 3, ..Model::taking(150.0) }).await);
+    let (server, service) =
+        (Server::start().await, Service::start(Model { refuses_at: 3, ..Model::taking(150.0) }).await);
     let collector = Collector::prepare(&server.url, "a", &["--label", "west"]).online(&server).await;
     collector.append("rows.csv", &rows(10_000));
     server.apply(pushing(&service, json!({}), json!({"labels": ["west"]}))).await;
@@ -166,7 +170,10 @@ async fn speeds_are_listed_by_thread_count_and_a_rate_limit_is_named_as_the_cost
         server.ended(server.post::<Run>("/pipelines/p/runs", json!({"threads": threads})).await.id).await;
     }
     let speeds: Vec<Speed> = server.get("/pipelines/p/speeds").await;
-    assert_eq!(json!(Vec::from_iter(speeds.iter().map(|one| (one.threads, one.runs)))), json!([[1, 1], [4, 2], ["auto", 1]]));
+    assert_eq!(
+        json!(Vec::from_iter(speeds.iter().map(|one| (one.threads, one.runs)))),
+        json!([[1, 1], [4, 2], ["auto", 1]])
+    );
 
     server.apply(pushing(&service, json!({"rate_limit": "1/s"}), json!({}))).await;
     let run = server.ended(server.start_run("pipelines/p").await).await.id;

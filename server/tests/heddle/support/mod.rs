@@ -24,8 +24,8 @@ pub use inbox::{Delivery, Inbox};
 pub use postgres::Postgres;
 pub use process::Usage;
 pub use proxy::Proxy;
-pub use service::{Model, Served, Service};
 pub use server::{Server, StoreKind, TOKEN};
+pub use service::{Model, Served, Service};
 
 /// Only a test that is failing waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
