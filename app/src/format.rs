@@ -140,6 +140,10 @@ pub fn time_zones() -> Vec<String> {
     list().map(|zones| zones.iter().filter_map(|zone| zone.as_string()).collect()).unwrap_or_default()
 }
 
+pub fn threads(threads: heddle_model::Threads) -> String {
+    threads.fixed().map_or_else(|| threads.to_string(), count)
+}
+
 pub fn capitalised(text: &str) -> String {
     let mut letters = text.chars();
     letters.next().map(|first| first.to_uppercase().chain(letters).collect()).unwrap_or_default()

@@ -1,6 +1,7 @@
 //! The one client of the HTTP API.
 
 mod gateways;
+mod tuning;
 
 pub use gateways::*;
 use gloo_net::http::{Request, RequestBuilder, Response};
@@ -12,6 +13,7 @@ use heddle_model::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub use tuning::*;
 
 use crate::navigation::{base_path, encode, with_query};
 use crate::session;

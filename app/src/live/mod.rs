@@ -4,7 +4,7 @@ mod socket;
 
 use std::collections::BTreeMap;
 
-use heddle_model::{
+use heddle_model::{Decision, Tuned, 
     Checked, CollectorStatus, Config, Element, Frame, FrameKind, GatewayStatus, JobStatus, Kind, PoolStatus,
     ProblemDocument, Run, RunId, SourceStatus, Time, TriggerStatus, VersionedConfig,
 };
@@ -39,6 +39,8 @@ pub struct Live {
     pub sources: RwSignal<BTreeMap<String, SourceStatus>>,
     pub gateways: RwSignal<BTreeMap<String, GatewayStatus>>,
     pub pool: RwSignal<PoolStatus>,
+    /// The latest decision for each limit that is `auto`.
+    pub tuned: RwSignal<BTreeMap<Tuned, Decision>>,
     pub collectors: RwSignal<BTreeMap<String, CollectorStatus>>,
     pub jobs: RwSignal<BTreeMap<String, JobStatus>>,
     watched: RwSignal<Option<Watched>>,
@@ -73,6 +75,7 @@ impl Live {
             sources: RwSignal::default(),
             gateways: RwSignal::default(),
             pool: RwSignal::default(),
+            tuned: RwSignal::default(),
             collectors: RwSignal::default(),
             jobs: RwSignal::default(),
             watched: RwSignal::new(None),
@@ -204,6 +207,9 @@ impl Live {
         take_statuses(self.gateways, frame.gateways, is_snapshot);
         if let Some(pool) = frame.pool {
             self.pool.set(pool);
+        }
+        for mut tuning in frame.tuned {
+            self.tuned.write().extend(tuning.decisions.pop().map(|latest| (tuning.of, latest)));
         }
         take_statuses(self.collectors, frame.collectors, is_snapshot);
         take_statuses(self.jobs, frame.jobs, is_snapshot);

@@ -10,4 +10,5 @@ pub mod runs;
 pub mod settings;
 pub mod sources;
 pub mod triggers;
+pub mod tuning;
 pub mod warehouse;

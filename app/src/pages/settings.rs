@@ -33,16 +33,16 @@ pub fn SettingsPage() -> impl IntoView {
                             />
                             <Text
                                 at=draft.at("warehouse_threads_per_trigger", "Threads per Trigger execution")
-                                entry=Entry::Number placeholder="1" hint=per_trigger_hint
+                                entry=Entry::NumberOrWord placeholder="1" hint=per_trigger_hint
                             />
                         </Card>
                     </div>
                     <div class="stack">
                         <Card title="Pipelines">
                             <Text
-                                at=draft.at("row_threads", "Row Threads") entry=Entry::Number placeholder="1"
+                                at=draft.at("row_threads", "Row Threads") entry=Entry::NumberOrWord placeholder="1"
                                 hint="For each pipeline that has no number of its own and is not ordered. \
-                                      Blank means 1."
+                                      Blank means 1, and `auto` finds the number."
                             />
                         </Card>
                         <Card title="Edge Data Collectors">

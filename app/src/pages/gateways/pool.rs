@@ -7,6 +7,7 @@ use crate::components::{Card, Stat, sentence, thread_squares};
 use crate::form::{Editor, Entry, Text};
 use crate::format::{count, counted};
 use crate::live::Live;
+use crate::pages::tuning::{Decisions, is_auto};
 
 #[component]
 pub fn PoolStat() -> impl IntoView {
@@ -72,8 +73,8 @@ pub fn PoolSettings(editor: Editor) -> impl IntoView {
     view! {
         <Card title="Event Gateways">
             <Text
-                at=draft.at("gateway_threads", "Event Gateway Threads") entry=Entry::Number placeholder="10"
-                hint=Signal::derive(move || format!("One pool for all gateways. Blank means 10. {}", pool.read().advice))
+                at=draft.at("gateway_threads", "Event Gateway Threads") entry=Entry::NumberOrWord placeholder="10"
+                hint=Signal::derive(move || format!("One pool for all gateways. Blank means 10, and `auto` finds the number. {}", pool.read().advice))
             />
             <div role="status">{move || warning.get().map(note)}{move || crowding.get().map(note)}</div>
             <Text
@@ -82,5 +83,6 @@ pub fn PoolSettings(editor: Editor) -> impl IntoView {
                       stop reading."
             />
         </Card>
+        <Decisions kind=Kind::Settings name=editor.name is_auto=move || is_auto(draft, "gateway_threads")/>
     }
 }

@@ -1,14 +1,15 @@
 //! What the next run on request is given, which is not saved: its Thread Count and its parameters.
 
-use heddle_model::{Config, Kind, Pipeline, Problem, RunRequest, check};
+use heddle_model::{Config, Kind, Pipeline, Problem, RunRequest, Threads, check};
 use leptos::prelude::*;
 use serde_json::json;
 
 use crate::api;
 use crate::components::{Card, Tabs, Task, sentence};
 use crate::form::{Draft, Editor, Entry, Pairs, Text, on_enter};
-use crate::format::{count, counted};
+use crate::format::{self, counted};
 use crate::navigation::Navigator;
+use crate::pages::tuning::{Decisions, Speeds};
 
 /// Not `threads`, since the pipeline's own field of that name is on the same page.
 const THREAD_COUNT: &str = "thread_count";
@@ -33,6 +34,21 @@ impl NextRun {
     fn with_pipeline<T: Default>(self, read: impl FnOnce(&Config, &Pipeline) -> T) -> T {
         let config = self.editor.outcome.read();
         config.pipelines.get(&*self.editor.name.read()).map(|pipeline| read(&config, pipeline)).unwrap_or_default()
+    }
+
+    fn threads(self, asked: Option<Threads>) -> Threads {
+        self.with_pipeline(|config, pipeline| Some(config.row_threads(pipeline, asked))).unwrap_or(Threads::ONE)
+    }
+
+    /// The speeds of the Thread Counts that have been tried, and the decisions of `auto`.
+    pub fn tuning(self) -> AnyView {
+        let (name, chosen) = (self.editor.name, Memo::new(move |_| self.threads(self.read().0.threads)));
+        let choose = Callback::new(move |threads: Threads| self.draft.set(THREAD_COUNT, json!(threads)));
+        view! {
+            <Decisions kind=Kind::Pipelines name is_auto=move || chosen.get() == Threads::Auto/>
+            <Speeds name chosen choose/>
+        }
+        .into_any()
     }
 
     fn read(self) -> (RunRequest, Vec<Problem>) {
@@ -85,27 +101,29 @@ fn usual_threads(config: &Config, pipeline: &Pipeline) -> String {
         (_, _, Some(_)) => "the Row Threads of the settings",
         _ => "the default",
     };
-    format!("For this run only. Blank means {}, {origin}.", count(config.row_threads(pipeline, None)))
+    format!("For this run only. Blank means {}, {origin}.", format::threads(config.row_threads(pipeline, None)))
 }
 
 #[component]
 pub fn NextRunCard(next_run: NextRun) -> impl IntoView {
     let NextRun { editor, draft, .. } = next_run;
-    let threads = move |asked| next_run.with_pipeline(|config, pipeline| config.row_threads(pipeline, asked));
     let label = move || {
         let (request, problems) = next_run.read();
         let verb = if editor.unsaved.get() { "Save and run" } else { "Run" };
         match problems.iter().any(Problem::is_error) {
             true => format!("{verb} with this Thread Count"),
-            false => format!("{verb} with {}", counted(threads(request.threads), "thread")),
+            false => match next_run.threads(request.threads).fixed() {
+                Some(threads) => format!("{verb} with {}", counted(threads, "thread")),
+                None => format!("{verb} with auto threads"),
+            },
         }
     };
     view! {
         <Card title="Next run">
             <div on:keydown=on_enter(move || next_run.start())>
                 <Text
-                    at=draft.at(THREAD_COUNT, "Thread Count") entry=Entry::Number
-                    placeholder=Signal::derive(move || count(threads(None)))
+                    at=draft.at(THREAD_COUNT, "Thread Count") entry=Entry::NumberOrWord
+                    placeholder=Signal::derive(move || format::threads(next_run.threads(None)))
                     hint=Signal::derive(move || next_run.with_pipeline(usual_threads))
                 />
                 <p class="note info advice">{move || sentence(&next_run.with_pipeline(check::thread_advice))}</p>

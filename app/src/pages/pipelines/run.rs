@@ -1,6 +1,6 @@
 //! When and how a pipeline runs, and its runs by itself.
 
-use heddle_model::{Kind, check};
+use heddle_model::{Kind, Threads, check};
 use leptos::prelude::*;
 
 use super::cursor::CursorCard;
@@ -9,7 +9,7 @@ use super::preview::Previewer;
 use super::{is_endless, is_fed};
 use crate::components::{Card, link};
 use crate::form::{Checkbox, Editor, Entry, Insertable, Names, Select, Syntax, Text, choices, named_choices};
-use crate::format::count;
+use crate::format;
 use crate::live::Live;
 use crate::navigation::{NEW, object_href, with_query};
 use crate::pages::collectors::known_labels;
@@ -41,7 +41,7 @@ pub fn RunTab(editor: Editor, previewer: Previewer, next_run: NextRun) -> impl I
         <Show when=move || !is_fed.get() fallback=move || view! { <div class="columns halves"><Feeders name/>{settings()}</div> }>
             <div class="columns run-tab">
                 <NextRunCard next_run/>
-                <div class="stack runs"><PipelineRuns editor/></div>
+                <div class="stack runs"><PipelineRuns editor/>{next_run.tuning()}</div>
                 <div class="stack">
                     <Show when=move || has_offset() || !cursor.read().is_empty()><CursorCard name column=cursor/></Show>
                     {settings()}
@@ -55,17 +55,17 @@ pub fn RunTab(editor: Editor, previewer: Previewer, next_run: NextRun) -> impl I
 #[component]
 fn RowThreads(editor: Editor, previewer: Previewer) -> impl IntoView {
     let (live, draft) = (Live::get(), editor.draft);
-    let usual = Signal::derive(move || live.config(|config| count(config.settings.row_threads.map_or(1, |n| n.get()))));
+    let usual = Signal::derive(move || live.config(|config| format::threads(config.settings.row_threads.unwrap_or(Threads::ONE))));
     let hint = Signal::derive(move || {
         // A saved pipeline has the advice beside its Thread Count.
         let config = editor.outcome.read();
         let pipeline = config.pipelines.get(&*editor.name.read()).filter(|_| editor.is_new);
         let advice = pipeline.map(|pipeline| check::thread_advice(&config, pipeline)).unwrap_or_default();
-        format!("For every run without a Thread Count. Blank follows the settings. {advice}")
+        format!("For every run without a Thread Count. Blank follows the settings, and `auto` finds the number. {advice}")
     });
     view! {
         <Card title="Threads and order">
-            <Text at=draft.at("threads", "Row Threads") entry=Entry::Number placeholder=usual hint/>
+            <Text at=draft.at("threads", "Row Threads") entry=Entry::NumberOrWord placeholder=usual hint/>
             <Checkbox at=draft.at("ordered", "Ordered") hint="Rows arrive as they were read, on one thread."/>
             <Insertable columns=previewer.columns_before(usize::MAX) syntax=Syntax::List>
                 <Text

@@ -16,6 +16,7 @@ use crate::components::*;
 use crate::form::Editor;
 use crate::format;
 use crate::navigation::{Query, object_href, run_href};
+use crate::pages::tuning::Why;
 
 pub fn run_page(id: String) -> impl IntoView {
     match id.parse() {
@@ -94,6 +95,7 @@ fn Loaded(followed: Followed, is_page: bool, editor: Option<Editor>) -> impl Int
             {job.is_none().then(|| view! { <RunActions followed editor/> })}
         </header>
         {notes}
+        <Why run/>
         {repeated}
         {job}
         {figures}

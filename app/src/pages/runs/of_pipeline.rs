@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use heddle_model::{Page, Run, RunId};
+use heddle_model::{Page, Run, RunId, Threads};
 use leptos::prelude::*;
 
 use super::detail::RunView;
@@ -18,7 +18,7 @@ use crate::timing::throttled;
 
 const PAGE_ROWS: u64 = 10;
 
-type ThreadCounts = RwSignal<BTreeMap<RunId, u32>>;
+type ThreadCounts = RwSignal<BTreeMap<RunId, Threads>>;
 
 /// A page of runs. Only its element knows how many threads a run had that asked for no number.
 async fn runs_with_threads(filter: api::Filter, known: ThreadCounts) -> Reply<Page<Run>> {
@@ -26,11 +26,14 @@ async fn runs_with_threads(filter: api::Filter, known: ThreadCounts) -> Reply<Pa
     for run in &page.items {
         let threads = match run.threads {
             _ if known.try_with_untracked(|known| known.contains_key(&run.id)) != Some(false) => continue,
-            Some(asked) => Some(asked.get()),
-            None => api::first_element(run.id).await.ok().flatten().map(|element| element.row_threads),
+            Some(asked) => Some(asked),
+            // It has 0 until it starts.
+            None => api::first_element(run.id).await.ok().flatten().and_then(|element| match element.auto {
+                true => Some(Threads::Auto),
+                false => Threads::new(element.row_threads),
+            }),
         };
-        // It is 0 until the element starts.
-        if let Some(threads) = threads.filter(|threads| *threads != 0) {
+        if let Some(threads) = threads {
             known.try_update(|known| known.insert(run.id, threads));
         }
     }
@@ -81,7 +84,7 @@ pub fn PipelineRuns(editor: Editor) -> impl IntoView {
     }
 }
 
-fn row(run: &Run, threads: Option<u32>, fastest: f64, live: Live) -> AnyView {
+fn row(run: &Run, threads: Option<Threads>, fastest: f64, live: Live) -> AnyView {
     let rate = written_per_second(run).map(|rate| {
         let width = format!("{:.1}%", 100.0 * rate / fastest);
         view! {
@@ -94,7 +97,7 @@ fn row(run: &Run, threads: Option<u32>, fastest: f64, live: Live) -> AnyView {
             <td><a href=run_href(run.id)>"#"{run.id}</a></td>
             <td title=run.error.clone()>{run_pill(run)}</td>
             <td>{format::instant(run.created_at)}</td>
-            <td class="number">{threads.map(count)}</td>
+            <td class="number">{threads.map(format::threads)}</td>
             <td class="number">{count(run.rows_written)}</td>
             <td class="number">{run_length(run, live)}</td>
             <td>{rate}</td>

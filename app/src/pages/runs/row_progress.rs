@@ -113,7 +113,7 @@ fn threads(element: &Element) -> AnyView {
         ElementStatus::Running => {
             view! { <strong>{count(busy)}" of "{count(all)}" busy"</strong>{thread_squares(busy, all, 0)} }.into_any()
         }
-        _ => view! { <strong>{count(all)}</strong><small>"at most"</small> }.into_any(),
+        _ => view! { <strong>{count(all)}</strong><small>{if element.auto { "found by auto" } else { "at most" }}</small> }.into_any(),
     }
 }
 

@@ -11,6 +11,7 @@ use crate::components::{Card, Failure, Missing, Task, sentence};
 use crate::form::{Editor, EditorFrame, Entry, NameField, Pairs, Select, Text, set_key};
 use crate::format;
 use crate::live::Live;
+use crate::pages::tuning::{Decisions, EffectOnTriggers, is_auto};
 
 fn kind_of(source: &Value) -> Option<SourceKind> {
     SourceKind::ALL.into_iter().find(|kind| source["kind"] == kind.name())
@@ -41,9 +42,10 @@ pub fn source_page(name: String) -> impl IntoView {
                 <div class="stack">
                     <Card title="Limits">
                         <Text
-                            at=draft.at("threads_per_trigger", "Threads per Trigger execution") entry=Entry::Number
+                            at=draft.at("threads_per_trigger", "Threads per Trigger execution") entry=Entry::NumberOrWord
                             placeholder="1"
-                            hint="How many elements of one run may read this source at once. Blank means 1."
+                            hint="How many elements of one run may read this source at once. Blank means 1, \
+                                  and `auto` finds the number."
                         />
                         <Text
                             at=draft.at("max_threads", "Max Threads") entry=Entry::Number placeholder="No cap"
@@ -55,7 +57,11 @@ pub fn source_page(name: String) -> impl IntoView {
                                   Blank means no limit."
                         />
                     </Card>
-                    {(!editor.is_new).then(|| view! { <Holders name=editor.name.get_untracked()/> })}
+                    <Show when=move || !editor.is_new>
+                        <Decisions kind=Kind::Sources name=editor.name is_auto=move || is_auto(draft, "threads_per_trigger")/>
+                        <EffectOnTriggers editor/>
+                        <Holders name=editor.name.get_untracked()/>
+                    </Show>
                 </div>
             </div>
         </EditorFrame>

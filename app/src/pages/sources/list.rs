@@ -33,9 +33,9 @@ pub fn SourcesPage() -> impl IntoView {
         })
         .class("datum"),
         Column::new("Threads per Trigger", move |name| {
-            per_trigger(name).map_or_else(|| soft("1 (blank)"), |threads| count(threads).into_any())
+            per_trigger(name).map_or_else(|| soft("1 (blank)"), |threads| format::threads(threads).into_any())
         })
-        .by_number(move |name| per_trigger(name).unwrap_or(1).into())
+        .by_number(move |name| per_trigger(name).map_or(1, |threads| threads.most()).into())
         .class("number"),
         Column::new("Max Threads", move |name| {
             cap(name).map_or_else(|| soft("No cap"), |threads| count(threads).into_any())

@@ -1,19 +1,32 @@
 //! Total against Max, worked out by the engine as the user types.
 
-use heddle_engine::plan;
+use heddle_engine::{plan, retune};
 use heddle_model::{Kind, Plan, SourcePlan};
 use leptos::prelude::*;
 
+use crate::api;
 use crate::components::*;
 use crate::form::Editor;
 use crate::format::{count, counted};
+use crate::live::Live;
 
 /// A longer sum is not spelt out.
 const MAX_TERMS: usize = 6;
 
 #[component]
 pub fn Threads(editor: Editor, tabs: Tabs) -> impl IntoView {
-    let plan = Memo::new(move |_| plan(&editor.outcome.read(), &editor.name.read()));
+    let (live, fixed) = (Live::get(), Memo::new(move |_| plan(&editor.outcome.read(), &editor.name.read())));
+    let has_auto = Memo::new(move |_| fixed.read().sources.iter().any(|source| source.auto));
+    let tunings = fetch(move || {
+        let request = has_auto.get().then(|| (live.tuned.track(), api::tunings(Kind::Sources, String::new())));
+        async { if let Some((_, request)) = request { Ok(request.await?.items) } else { Ok(Vec::new()) } }
+    });
+    let plan = Memo::new(move |_| {
+        let (mut plan, all) = (fixed.get(), tunings.with(Vec::clone).unwrap_or_default());
+        let own = all.into_iter().filter(|tuning| tuning.of.within == *editor.name.read());
+        retune(&mut plan, &own.filter_map(|tuning| Some((tuning.of.name.clone(), tuning.remembered()?))).collect());
+        plan
+    });
     let is_max_wrong =
         move || editor.draft.found.read().iter().any(|problem| problem.is_within("max_concurrent_threads"));
     let content = move || {
@@ -45,7 +58,7 @@ pub fn Threads(editor: Editor, tabs: Tabs) -> impl IntoView {
 }
 
 fn row(source: &SourcePlan) -> AnyView {
-    let blank = source.threads_per_trigger.is_none().then_some(" (blank)");
+    let blank = source.threads_per_trigger.is_none().then_some(" (blank)").or(source.auto.then_some(" (auto)"));
     let cap = source
         .max_threads
         .filter(|cap| *cap < source.threads())
