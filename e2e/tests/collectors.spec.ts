@@ -177,3 +177,14 @@ test("endless origins, labels and the collectors' settings are set up", async ({
   await save(app);
   expect(await server.api("GET", "settings")).toEqual({ collector_timeout: "1m", queue_age_limit: "off" });
 });
+
+test("a job does not inherit the status of a deleted one of the same name", async ({ app, server, api }) => {
+  await server.seed(shipping(api));
+  await app.goto("jobs");
+  await button(app, "Start: ship").click();
+  await expect(rows(app, "Jobs")).toHaveText([/Red Active.*No collector matches/]);
+  await server.api("DELETE", "jobs/ship");
+  await expect(app.getByText("There is no job yet")).toBeVisible();
+  await server.seed(shipping(api));
+  await expect(rows(app, "Jobs")).toHaveText([/Inactive/]);
+});

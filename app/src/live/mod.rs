@@ -149,6 +149,7 @@ impl Live {
             }
             self.is_fetching_config.set_value(false);
             let loaded = reply.map(|stored| self.stored.set(stored));
+            self.forget_deleted_jobs();
             if self.config_loaded.get_untracked() != Some(Ok(())) {
                 self.config_loaded.set(Some(loaded));
             }
@@ -187,14 +188,15 @@ impl Live {
         let is_news = self.announced_version.get_value() != frame.config_version;
         let is_behind = self.stored.read_untracked().version != frame.config_version;
         let is_idle = !self.is_fetching_config.get_value();
+        self.announced_version.set_value(frame.config_version);
         if is_snapshot || (is_behind && (is_news || (is_heartbeat && is_idle))) {
-            self.announced_version.set_value(frame.config_version);
             self.fetch_config();
         }
         take_statuses(self.triggers, frame.triggers, is_snapshot);
         take_statuses(self.sources, frame.sources, is_snapshot);
         take_statuses(self.collectors, frame.collectors, is_snapshot);
         take_statuses(self.jobs, frame.jobs, is_snapshot);
+        self.forget_deleted_jobs();
         if !frame.runs.is_empty() {
             self.apply_runs(frame.runs, watched.map(|watched| watched.run));
         }
@@ -203,6 +205,15 @@ impl Live {
         {
             let named = sent.elements.into_iter().map(|element| (element.name.clone(), element));
             watched.elements.try_update(|elements| elements.get_or_insert_default().extend(named));
+        }
+    }
+
+    /// The feed says nothing of a job that has never started, so a new one would inherit the status of its namesake.
+    fn forget_deleted_jobs(self) {
+        let stored = self.stored.read_untracked();
+        let exists = |name: &String| stored.config.jobs.contains_key(name);
+        if stored.version >= self.announced_version.get_value() && !self.jobs.read_untracked().keys().all(exists) {
+            self.jobs.write().retain(|name, _| exists(name));
         }
     }
 
