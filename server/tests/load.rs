@@ -32,7 +32,7 @@ async fn load_on_the_cpu_turns_a_started_job_red_until_it_ends() {
     let loaded = until("the load to show", async || reading().await.filter(|load| *load > 2.0)).await;
     let tables = json!({
         "collectors": {"a": {"max_cpu_load": (loaded * 0.8) as u8}},
-        "pipelines": {"p": {"from": {"source": "system"}}},
+        "pipelines": {"p": {"from": {"source": "system", "every": "10s"}}},
         "jobs": {"j": {"pipeline": "p"}},
     });
     server.apply(tables).await;

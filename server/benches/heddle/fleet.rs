@@ -16,7 +16,7 @@ pub async fn measure() {
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most }).unwrap();
     let server = Server::start().await;
-    let tables = json!({"pipelines": {"p": {"from": {"source": "system"}}}, "jobs": {"j": {"pipeline": "p", "labels": ["none"]}}});
+    let tables = json!({"pipelines": {"p": {"from": {"source": "system", "every": "10s"}}}, "jobs": {"j": {"pipeline": "p", "labels": ["none"]}}});
     server.apply(tables).await;
     // A queued job has the engine look at every collector again and again.
     server.order("j", "start").await;
