@@ -10,7 +10,8 @@ use crate::navigation::run_href;
 /// As many as the style sheet has.
 const COLOURS: usize = 6;
 const MAX_SQUARES: u32 = 12;
-const LIMITS: [&str; 5] = ["Event Gateway Threads", "Max Concurrent Threads", "Threads per Trigger execution", "Max Threads", "Rate Limit"];
+const LIMITS: [&str; 5] =
+    ["Event Gateway Threads", "Max Concurrent Threads", "Threads per Trigger execution", "Max Threads", "Rate Limit"];
 
 pub fn pill(tone: &'static str, mark: &'static str, text: &'static str) -> AnyView {
     view! { <span class=format!("pill {tone}")><span aria-hidden="true">{mark}</span>{text}</span> }.into_any()

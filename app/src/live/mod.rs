@@ -5,8 +5,8 @@ mod socket;
 use std::collections::BTreeMap;
 
 use heddle_model::{
-    Checked, CollectorStatus, Config, Element, Frame, FrameKind, GatewayStatus, JobStatus, Kind, PoolStatus, ProblemDocument, Run, RunId,
-    SourceStatus, Time, TriggerStatus, VersionedConfig,
+    Checked, CollectorStatus, Config, Element, Frame, FrameKind, GatewayStatus, JobStatus, Kind, PoolStatus,
+    ProblemDocument, Run, RunId, SourceStatus, Time, TriggerStatus, VersionedConfig,
 };
 use leptos::prelude::*;
 use leptos::task::spawn_local;

@@ -22,7 +22,8 @@ pub fn Activity(editor: Editor, status: Memo<GatewayStatus>) -> impl IntoView {
     let can_start = move || {
         matches!(status.read().state, GatewayState::Stopped | GatewayState::Failed) && !is_disabled(live, &name.read())
     };
-    let waiting = move || status.read().waiting.as_ref().map(reason).map(|why| view! { <p class="beneath soft">{why}</p> });
+    let waiting =
+        move || status.read().waiting.as_ref().map(reason).map(|why| view! { <p class="beneath soft">{why}</p> });
     view! {
         <PoolWarnings/>
         <div class="stats">
@@ -54,9 +55,17 @@ fn History(name: Memo<String>, status: Memo<GatewayStatus>) -> impl IntoView {
     Effect::new(move |before: Option<Option<(Time, GatewayStatus)>>| {
         let (time, now) = (live.now(), status.get_untracked());
         if let Some((since, before)) = before.flatten().filter(|(since, _)| time > *since) {
-            let rate = |read: fn(&GatewayStatus) -> u64| read(&now).saturating_sub(read(&before)) as f64 / (time - since).seconds();
+            let rate = |read: fn(&GatewayStatus) -> u64| {
+                read(&now).saturating_sub(read(&before)) as f64 / (time - since).seconds()
+            };
             let (accepted_per_second, processed_per_second) = (rate(|one| one.accepted), rate(|one| one.processed));
-            let sample = GatewaySample { time, queued: now.queued, active: now.active, accepted_per_second, processed_per_second };
+            let sample = GatewaySample {
+                time,
+                queued: now.queued,
+                active: now.active,
+                accepted_per_second,
+                processed_per_second,
+            };
             recent.update(|recent| {
                 recent.retain(|sample| time - sample.time <= WINDOW);
                 recent.push(sample);

@@ -37,7 +37,9 @@ pub fn gateway_page(name: String) -> impl IntoView {
         address.into_iter().chain(left).collect::<Vec<_>>().join(", ")
     };
     let headline = move || view! { <span role="status">{pill}</span><span class="soft">{facts}</span> };
-    let error = move || state.get().1.map(|error| view! { <p class="note bad" role="alert">{sentence(&capitalised(&error))}</p> });
+    let error = move || {
+        state.get().1.map(|error| view! { <p class="note bad" role="alert">{sentence(&capitalised(&error))}</p> })
+    };
     view! {
         <EditorFrame editor status=headline actions=move || view! { <StartOrStop name=name.get_untracked() editor/> }>
             <nav class="tabs" aria-label="Gateway">

@@ -23,7 +23,9 @@ pub fn FailedEvents(name: Memo<String>, status: Memo<GatewayStatus>) -> impl Int
     // The last failed event takes this card with it, so the notice does not wait for a live view.
     let settle = move |verb: &'static str, done: &'static str, id: Option<u64>| {
         let request = api::settle_events(name.get(), verb, id);
-        let told = async move { request.await.map(|EventCount { events }| prompts.tell(format!("{done} {}.", counted(events, "event")))) };
+        let told = async move {
+            request.await.map(|EventCount { events }| prompts.tell(format!("{done} {}.", counted(events, "event"))))
+        };
         task.attempt(told, move |()| page.refresh());
     };
     let replay = move |id| settle("replay", "Queued again:", id);

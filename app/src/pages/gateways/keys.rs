@@ -41,7 +41,9 @@ pub fn tidy(_: &Config, gateway: &mut Value) {
         None => VALUE_KEYS.contains(&key) || (kind == GatewayKind::Tcp && ["listen", "format"].contains(&key)),
     };
     let mut from = gateway["from"].as_object().cloned().unwrap_or_default();
-    from.retain(|key, _| applies(key) && (key != "format" || kind == GatewayKind::Directory || is_event_format(gateway)));
+    from.retain(|key, _| {
+        applies(key) && (key != "format" || kind == GatewayKind::Directory || is_event_format(gateway))
+    });
     set_key(gateway, "from", from.into());
 }
 
@@ -130,7 +132,8 @@ fn Senders(name: Memo<String>, tokens: Tokens) -> impl IntoView {
     let url = move || format!("{}/api/v1/gateways/{}/events", server_url(), name.read());
     let command = move || {
         let header = shell_word(&format!("Authorization: Bearer {}", tokens.of(&name.read())?));
-        let text = format!(r#"curl -H {header} -H 'Content-Type: application/json' -d '{{"id": 1}}' {}"#, shell_word(&url()));
+        let text =
+            format!(r#"curl -H {header} -H 'Content-Type: application/json' -d '{{"id": 1}}' {}"#, shell_word(&url()));
         Some(view! { <Command text purpose="This sends one event."/> })
     };
     view! {

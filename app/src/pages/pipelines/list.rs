@@ -16,7 +16,9 @@ pub fn PipelinesPage() -> impl IntoView {
         live.config(|config| part(name, config.pipelines.get(name)?))
     };
     let trigger = move |name: &str| read(name, |_, pipeline| pipeline.trigger.clone());
-    let origin = move |name: &str| read(name, |_, pipeline| Some(pipeline.from.source.clone()).filter(|source| !source.is_empty()));
+    let origin = move |name: &str| {
+        read(name, |_, pipeline| Some(pipeline.from.source.clone()).filter(|source| !source.is_empty()))
+    };
     let is_fed = move |name: &str| live.config(|config| config.pipelines.get(name).is_some_and(Pipeline::is_fed));
     let destination = move |name: &str| {
         live.config(|config| {
@@ -37,8 +39,10 @@ pub fn PipelinesPage() -> impl IntoView {
         }),
         Column::new("Trigger", move |name| links(Kind::Triggers, &trigger(name)))
             .by_text(move |name| trigger(name).unwrap_or_default()),
-        Column::new("Origin", move |name| origin(name).map_or_else(|| soft("Events"), |source| link(Kind::Sources, &source)))
-            .by_text(move |name| origin(name).unwrap_or_default()),
+        Column::new("Origin", move |name| {
+            origin(name).map_or_else(|| soft("Events"), |source| link(Kind::Sources, &source))
+        })
+        .by_text(move |name| origin(name).unwrap_or_default()),
         Column::text("Destination", move |name| destination(name).unwrap_or_default()),
         Column::fixed("Run", move |name| {
             let name = StoredValue::new(name.to_owned());

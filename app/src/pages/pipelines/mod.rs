@@ -16,9 +16,9 @@ mod target;
 mod tidy;
 
 pub use editor::pipeline_page;
+pub use files::Directory;
 use heddle_model::{Config, Pipeline, SourceKind, WAREHOUSE};
 use leptos::prelude::*;
-pub use files::Directory;
 pub use list::PipelinesPage;
 pub use listeners::{Broker, EventFormat, VALUE_KEYS};
 pub use origin::{Reading, Values};

@@ -4,9 +4,9 @@ use heddle_model::{Kind, check};
 use leptos::prelude::*;
 
 use super::cursor::CursorCard;
-use super::{is_endless, is_fed};
 use super::next_run::{NextRun, NextRunCard};
 use super::preview::Previewer;
+use super::{is_endless, is_fed};
 use crate::components::{Card, link};
 use crate::form::{Checkbox, Editor, Entry, Insertable, Names, Select, Syntax, Text, choices, named_choices};
 use crate::format::count;
@@ -151,18 +151,20 @@ fn Placement(editor: Editor) -> impl IntoView {
     };
     let new_job = move || with_query(&object_href(Kind::Jobs, NEW), &[("pipeline", name.get())]);
     let is_fed = is_fed(editor);
-    let card = move || view! {
-        <Card title="On collectors">
-            <Insertable columns=known_labels(live) syntax=Syntax::List>
-                <Text
-                    at=draft.at("labels", "Labels") entry=Entry::Words code=true placeholder="None: on the server"
-                    hint="Its runs go to a collector that has all of them. A job has labels of its own."
-                />
-            </Insertable>
-            <Show when=move || !editor.is_new>
-                <ul class="lines">{jobs}<li><a href=new_job>"New job with this pipeline"</a></li></ul>
-            </Show>
-        </Card>
+    let card = move || {
+        view! {
+            <Card title="On collectors">
+                <Insertable columns=known_labels(live) syntax=Syntax::List>
+                    <Text
+                        at=draft.at("labels", "Labels") entry=Entry::Words code=true placeholder="None: on the server"
+                        hint="Its runs go to a collector that has all of them. A job has labels of its own."
+                    />
+                </Insertable>
+                <Show when=move || !editor.is_new>
+                    <ul class="lines">{jobs}<li><a href=new_job>"New job with this pipeline"</a></li></ul>
+                </Show>
+            </Card>
+        }
     };
     view! { <Show when=move || !is_fed.get() || !draft.get("labels").is_null()>{card()}</Show> }
 }
