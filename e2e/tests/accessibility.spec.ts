@@ -98,6 +98,7 @@ async function visit(page: Page, href: string): Promise<void> {
 }
 
 async function auditAll(page: Page, server: Server, screens: Record<string, string>): Promise<void> {
+  await expect(title(page)).toBeVisible();
   for (const [href, text] of Object.entries(screens)) {
     await visit(page, href);
     await expect(page).toHaveURL(new URL(href, server.url).href);

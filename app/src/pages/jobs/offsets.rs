@@ -24,7 +24,7 @@ pub fn Offsets(name: Memo<String>, status: Memo<JobStatus>) -> impl IntoView {
     let (moving, stood_still) = (throttled(2_000, move || progress.track()), settled(5_000, move || progress.get()));
     let page = fetch(move || {
         moving.track();
-        stood_still.track();
+        stood_still.with(|_| ());
         api::offsets(name.get(), query.paging(PAGE_ROWS))
     });
     let line = move |Offset { owner, value, saved_at }: &Offset| {
