@@ -41,7 +41,8 @@ impl Origins {
         let mut tables = json!({"settings": {"gateway_queue_limit": QUEUE}, "sources": sources});
         let folder = json!({"directory": "*.jsonl", "settle": "100ms"});
         let origins = [folder, json!({}), self.mqtt.origin(), self.nats.origin(), json!({"listen": "127.0.0.1:0"})];
-        let work = format!("('{}' ~ n) | list | map('upper') | sort | unique | length", "the quick brown fox ".repeat(100));
+        let work =
+            format!("('{}' ~ n) | list | map('upper') | sort | unique | length", "the quick brown fox ".repeat(100));
         for (kind, mut from) in KINDS.into_iter().zip(origins) {
             if !matches!(kind, "http" | "tcp") {
                 from["source"] = json!(kind);
@@ -76,7 +77,10 @@ async fn push(server: &Server, first: u64, count: u64) {
 
 /// A server that has died with five full queues, since its destination hung, and has missed more events since.
 async fn after_an_outage(startup: &str) -> (Server, Origins) {
-    let origins = Origins { mqtt: Broker::start(BrokerKind::Mqtt, None).await, nats: Broker::start(BrokerKind::Nats, None).await };
+    let origins = Origins {
+        mqtt: Broker::start(BrokerKind::Mqtt, None).await,
+        nats: Broker::start(BrokerKind::Nats, None).await,
+    };
     let (mut server, mut tables) = (Server::start().await, origins.tables());
     server.write("data/in/.keep", "");
     let mut hung = tables.clone();
@@ -97,7 +101,9 @@ async fn after_an_outage(startup: &str) -> (Server, Origins) {
 
 pub async fn backlog() {
     let all = QUEUE + WAITING;
-    println!("\nA cold start with five CPU-bound gateways, each with {QUEUE} events queued and {WAITING} more at its origin");
+    println!(
+        "\nA cold start with five CPU-bound gateways, each with {QUEUE} events queued and {WAITING} more at its origin"
+    );
     let (mut server, _origins) = after_an_outage("automatic").await;
     server.restart().await;
     let (began, mut latencies, mut most_threads) = (Instant::now(), Vec::new(), 0);
@@ -108,7 +114,10 @@ pub async fn backlog() {
             latencies.push(asked.elapsed().as_secs_f64() * 1e3);
             if let Ok(Frame { gateways, pool: Some(pool), .. }) = serde_json::from_value(reply) {
                 most_threads = most_threads.max(pool.in_use);
-                assert!(gateways.values().all(|status| status.failed == 0 && status.state != GatewayState::Failed), "{gateways:?}");
+                assert!(
+                    gateways.values().all(|status| status.failed == 0 && status.state != GatewayState::Failed),
+                    "{gateways:?}"
+                );
                 if !gateways.is_empty() && gateways.values().all(|status| status.processed >= all) {
                     return;
                 }
@@ -126,7 +135,11 @@ pub async fn backlog() {
         5 * all,
         usage.cpu_seconds / seconds
     );
-    println!("  the API's 99th percentile over {} requests: {slow:.0} ms; target 200: {}", latencies.len(), verdict(slow < 200.0));
+    println!(
+        "  the API's 99th percentile over {} requests: {slow:.0} ms; target 200: {}",
+        latencies.len(),
+        verdict(slow < 200.0)
+    );
     println!("  peak memory: {:.0} MB; target 150: {}", usage.peak_megabytes, verdict(usage.peak_megabytes < 150.0));
     server.finish().await;
 
@@ -168,10 +181,14 @@ async fn hammer(address: &str, request: &str, expected: &'static str, answered: 
 }
 
 pub async fn intake() {
-    println!("\nSingle events over HTTP from {CONNECTIONS} connections, on their way to a table; {ROUNDS} rounds of {ROUND:?}");
+    println!(
+        "\nSingle events over HTTP from {CONNECTIONS} connections, on their way to a table; {ROUNDS} rounds of {ROUND:?}"
+    );
     let mut server = Server::start().await;
     let gateways = json!({"g": {"kind": "http", "pipeline": "p"}});
-    server.apply(json!({"settings": {"gateway_queue_limit": 1_000_000}, "pipelines": {"p": {}}, "gateways": gateways})).await;
+    server
+        .apply(json!({"settings": {"gateway_queue_limit": 1_000_000}, "pipelines": {"p": {}}, "gateways": gateways}))
+        .await;
     let IssuedToken { token } = server.post("/gateways/g/token", Value::Null).await;
     let (address, body) = (server.url.replace("http://", ""), r#"{"n": 1, "sensor": "line-4/oven", "celsius": 212.5}"#);
     let event = format!(
@@ -181,7 +198,8 @@ pub async fn intake() {
     let (mut health, mut stored, accepted) = (Vec::new(), Vec::new(), Arc::default());
     for _ in 0..ROUNDS {
         server.drained("g", AtomicU64::load(&accepted, Relaxed), 0).await;
-        health.push(hammer(&address, "GET /healthz HTTP/1.1\r\nHost: h\r\n\r\n", "HTTP/1.1 200", &Arc::default()).await);
+        health
+            .push(hammer(&address, "GET /healthz HTTP/1.1\r\nHost: h\r\n\r\n", "HTTP/1.1 200", &Arc::default()).await);
         stored.push(hammer(&address, &event, "HTTP/1.1 202", &accepted).await);
     }
     server.restart().await;

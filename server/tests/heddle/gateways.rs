@@ -51,7 +51,10 @@ async fn flooded_gateways_share_the_pool_and_a_quiet_one_gets_the_next_free_thre
     api.holding(4).await;
     server.offer("b", events(1..=200)).await;
     let waiting = server.gateway("b", |status| status.waiting.is_some()).await.waiting.unwrap();
-    assert_eq!((waiting.reason, &*waiting.message), (Reason::GatewayThreads, "Event Gateway Threads is 4, held by gateway a"));
+    assert_eq!(
+        (waiting.reason, &*waiting.message),
+        (Reason::GatewayThreads, "Event Gateway Threads is 4, held by gateway a")
+    );
     for path in ["/a/1", "/a/2"] {
         api.release(path);
         api.holding(4).await;
@@ -77,7 +80,9 @@ async fn a_gateways_cap_and_a_sources_max_threads_hold_and_an_edit_takes_effect_
     let server = serving(StoreKind::Sqlite, tables.clone()).await;
     join_all(["a", "b"].map(|name| server.offer(name, events(1..=20)))).await;
     api.holding(5).await;
-    server.gateway("b", |status| status.waiting.as_ref().is_some_and(|waiting| waiting.reason == Reason::MaxThreads)).await;
+    server
+        .gateway("b", |status| status.waiting.as_ref().is_some_and(|waiting| waiting.reason == Reason::MaxThreads))
+        .await;
     tables["gateways"]["a"]["max_threads"] = json!(4);
     server.apply(tables).await;
     api.holding(7).await;
@@ -99,7 +104,10 @@ async fn stop_and_sigterm_finish_active_events_and_keep_queued_ones(store: Store
     assert_eq!(server.gateway("g", |status| status.processed == 1).await.state, Stopping);
     api.release("/g/2");
     let stopped = server.gateway_in("g", Stopped).await;
-    assert_eq!([stopped.accepted, stopped.queued, stopped.active, stopped.processed, stopped.rejected], [10, 8, 0, 2, 1]);
+    assert_eq!(
+        [stopped.accepted, stopped.queued, stopped.active, stopped.processed, stopped.rejected],
+        [10, 8, 0, 2, 1]
+    );
 
     assert_eq!(server.tell("g", "start").await.state, Running);
     assert_eq!(api.holding(2).await, ["/g/3", "/g/4"]);
@@ -140,7 +148,9 @@ async fn after_sigkill_a_table_has_each_acknowledged_event_once(store: StoreKind
             tokio::spawn(async move {
                 for first in ((round * 8 + sender) * 1_000_000..).step_by(5) {
                     match request.try_clone().unwrap().json(&events(first..=first + 4)).send().await {
-                        Ok(reply) => acknowledged.lock().unwrap().extend((first..first + 5).filter(|_| reply.status() == 202)),
+                        Ok(reply) => {
+                            acknowledged.lock().unwrap().extend((first..first + 5).filter(|_| reply.status() == 202))
+                        }
                         Err(_) => return,
                     }
                 }
@@ -172,7 +182,8 @@ async fn a_failed_event_is_kept_blocks_nothing_and_is_replayed_with_its_key(stor
     .await;
     let mut tables = storing();
     tables["sources"]["api"] = json!({"kind": "http", "url": api.url});
-    tables["pipelines"]["p"] = json!({"ordered": true, "row_retries": 2, "retry_delay": "1ms", "to": {"source": "api"}});
+    tables["pipelines"]["p"] =
+        json!({"ordered": true, "row_retries": 2, "retry_delay": "1ms", "to": {"source": "api"}});
     let mut server = serving(store, tables).await;
     server.offer("g", json!([{"n": 1}, {"n": 2}, {"n": 1}, {"n": 4}])).await;
     server.drained("g", 2, 2).await;
@@ -236,7 +247,8 @@ async fn events_with_one_key_keep_their_order_while_other_keys_run() {
     assert_eq!(api.holding(4).await, ["/keyed/1", "/keyed/2", "/keyed/6", "/ordered/6"]);
     api.open();
     join_all(["keyed", "ordered"].map(|name| server.drained(name, 6, 0))).await;
-    let ordered = Vec::from_iter(api.arrivals().into_iter().filter_map(|path| Some(path.strip_prefix("/ordered/")?.to_owned())));
+    let ordered =
+        Vec::from_iter(api.arrivals().into_iter().filter_map(|path| Some(path.strip_prefix("/ordered/")?.to_owned())));
     assert_eq!((ordered.concat(), api.peak("/keyed"), api.peak("/ordered")), ("369142".to_owned(), 3, 1));
     server.finish().await;
 }
@@ -290,10 +302,17 @@ async fn bad_requests_are_refused_whole_and_a_silent_client_holds_no_thread() {
     tables["settings"]["gateway_threads"] = json!(1);
     let server = serving(StoreKind::Sqlite, tables).await;
     let mut silent = tokio::net::TcpStream::connect(server.url.strip_prefix("http://").unwrap()).await.unwrap();
-    let head = format!("POST /api/v1/gateways/g/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 9\r\n\r\n{{");
+    let head = format!(
+        "POST /api/v1/gateways/g/events HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: 9\r\n\r\n{{"
+    );
     silent.write_all(head.as_bytes()).await.unwrap();
     let large = format!(r#"[{{"n": 1}}, {{"n": "{}"}}]"#, "x".repeat(1 << 20));
-    for (body, status, words) in [("", 400, "not JSON"), (r#"[{"n": 1}, {"n""#, 400, "not JSON"), (r#"[{"n": 1}, 2]"#, 400, "Event 2"), (&large, 413, "1 MiB")] {
+    for (body, status, words) in [
+        ("", 400, "not JSON"),
+        (r#"[{"n": 1}, {"n""#, 400, "not JSON"),
+        (r#"[{"n": 1}, 2]"#, 400, "Event 2"),
+        (&large, 413, "1 MiB"),
+    ] {
         let reply = server.request(Method::POST, "/gateways/g/events").body(body.to_owned()).send().await.unwrap();
         assert_eq!(reply.status(), status);
         assert!(reply.text().await.unwrap().contains(words));
@@ -309,7 +328,10 @@ async fn bad_requests_are_refused_whole_and_a_silent_client_holds_no_thread() {
     let exact = r#"{"n": 9007199254740993, "text": "a\u0000b"}"#;
     server.request(Method::POST, "/gateways/g/events").body(exact).send().await.unwrap();
     server.drained("g", 1, 0).await;
-    assert_eq!(crate::support::sqlite_value::<i64>(&server.path("data/warehouse.db"), "select n from p"), 9_007_199_254_740_993);
+    assert_eq!(
+        crate::support::sqlite_value::<i64>(&server.path("data/warehouse.db"), "select n from p"),
+        9_007_199_254_740_993
+    );
     assert_eq!(server.gateway("g", |_| true).await.rejected, 4);
     server.finish().await;
 }
@@ -356,7 +378,9 @@ async fn a_source_that_asks_for_a_pause_leaves_the_pool_to_other_gateways() {
     until("the pause", async || asked.load(SeqCst).then_some(())).await;
     server.offer("g", events(1..=5)).await;
     server.drained("g", 5, 0).await;
-    server.gateway("paused", |status| status.waiting.as_ref().is_some_and(|waiting| waiting.reason == Reason::Paused)).await;
+    server
+        .gateway("paused", |status| status.waiting.as_ref().is_some_and(|waiting| waiting.reason == Reason::Paused))
+        .await;
     server.tell("paused", "stop").await;
     let stopped = server.gateway_in("paused", Stopped).await;
     assert_eq!((stopped.queued, stopped.failed), (5, 0));
@@ -367,7 +391,8 @@ async fn a_source_that_asks_for_a_pause_leaves_the_pool_to_other_gateways() {
 async fn only_automatic_gateways_start_with_the_server_and_the_pool_ramps_up() {
     let api = FarEnd::start().await;
     let mut tables = sending(&api, 2, &["a", "b", "manual", "off"]);
-    (tables["gateways"]["manual"]["startup"], tables["gateways"]["off"]["startup"]) = (json!("manual"), json!("disabled"));
+    (tables["gateways"]["manual"]["startup"], tables["gateways"]["off"]["startup"]) =
+        (json!("manual"), json!("disabled"));
     let mut server = serving(StoreKind::Sqlite, tables.clone()).await;
     assert_eq!(server.call(Method::POST, "/gateways/off/start", Value::Null).await.0, StatusCode::CONFLICT);
     server.tell("manual", "start").await;
@@ -383,13 +408,17 @@ async fn only_automatic_gateways_start_with_the_server_and_the_pool_ramps_up() {
     assert_eq!(server.offer("manual", json!({})).await, StatusCode::SERVICE_UNAVAILABLE);
     api.open();
     server.drained("a", 9, 0).await;
-    let has_counted = |samples: &Vec<GatewaySample>| samples.iter().any(|sample| sample.processed_per_second > 0.0 || sample.queued > 0);
+    let has_counted = |samples: &Vec<GatewaySample>| {
+        samples.iter().any(|sample| sample.processed_per_second > 0.0 || sample.queued > 0)
+    };
     until("history", async || Some(server.get("/gateways/a/history").await).filter(has_counted)).await;
 
     (tables["settings"]["gateway_threads"], tables["gateways"]["a"]["workload"]) = (json!(10_000), json!("cpu"));
     tables["gateways"]["b"]["startup"] = json!("disabled");
     server.apply(tables).await;
-    let has_news = |frame: &Frame| frame.pool.as_ref().is_some_and(|pool| pool.warning.is_some()) && frame.gateways["b"].state == Stopped;
+    let has_news = |frame: &Frame| {
+        frame.pool.as_ref().is_some_and(|pool| pool.warning.is_some()) && frame.gateways["b"].state == Stopped
+    };
     until("the warning", async || Some(server.get("/status").await).filter(has_news)).await;
     server.finish().await;
 }

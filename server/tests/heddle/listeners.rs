@@ -187,7 +187,11 @@ async fn stop_job(server: &Server) {
 async fn a_job_on_a_collector_subscribes_too(kind: BrokerKind) {
     let (broker, server) = (Broker::start(kind, None).await, Server::start().await);
     let pipelines = json!({"p": {"from": broker.origin()}});
-    server.apply(json!({"sources": {"broker": broker.source()}, "pipelines": pipelines, "jobs": {"j": {"pipeline": "p"}}})).await;
+    server
+        .apply(
+            json!({"sources": {"broker": broker.source()}, "pipelines": pipelines, "jobs": {"j": {"pipeline": "p"}}}),
+        )
+        .await;
     let _edge = Collector::start(&server, "edge").await;
     job_logs(&server, "subscribed").await;
     broker.publish(messages(1..=60)).await;
@@ -203,7 +207,9 @@ async fn a_job_on_a_collector_subscribes_too(kind: BrokerKind) {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_job_on_a_collector_takes_tcp_lines() {
     let server = Server::start().await;
-    server.apply(json!({"pipelines": {"p": {"from": {"listen": "127.0.0.1:0"}}}, "jobs": {"j": {"pipeline": "p"}}})).await;
+    server
+        .apply(json!({"pipelines": {"p": {"from": {"listen": "127.0.0.1:0"}}}, "jobs": {"j": {"pipeline": "p"}}}))
+        .await;
     let _edge = Collector::start(&server, "edge").await;
     let address = job_logs(&server, "listening on ").await.rsplit(' ').next().unwrap().to_owned();
     let sent = format!("{}no JSON\n{}", lines(1..=5), lines(6..=3_000));
@@ -226,7 +232,9 @@ async fn a_pipeline_takes_events_by_http_on_a_port_of_its_own() {
         log.items.iter().find_map(|line| Some(format!("http://{}", line.message.strip_prefix("listening on ")?)))
     };
     let url = until("its address", probe).await;
-    let post = async |token: &str, body: Value| server.http.post(&url).bearer_auth(token).json(&body).send().await.unwrap().status();
+    let post = async |token: &str, body: Value| {
+        server.http.post(&url).bearer_auth(token).json(&body).send().await.unwrap().status()
+    };
     assert_eq!([post("other", events(1..=3)).await, post("for-senders", json!([1])).await], [401, 400]);
     assert_eq!(post("for-senders", events(1..=3)).await, 202);
     assert_eq!(server.numbers_in("p"), [3, 3]);
@@ -258,7 +266,10 @@ async fn each_row_of_a_folders_files_is_one_event_through_stops_and_crashes() {
     std::io::Write::write_all(&mut copying, b"06;00501\n").unwrap();
     drop(copying);
     server.drained("g", 2_006, 1).await;
-    assert_eq!((server.numbers_in("p"), value(&server, "select zip || place from p where n = 2006")), ([2_006; 2], "00501copying.csv".to_owned()));
+    assert_eq!(
+        (server.numbers_in("p"), value(&server, "select zip || place from p where n = 2006")),
+        ([2_006; 2], "00501copying.csv".to_owned())
+    );
     assert!(flaws(&server).await[0].contains("large.csv"));
     server.finish().await;
 }
@@ -275,7 +286,8 @@ async fn tcp_lines_arrive_whole_beside_silent_clients_and_bad_lines() {
     }
     silent[0].write_all(b"{\"n\": 30").await.unwrap();
     let long = format!("{{\"n\": 1, \"text\": \"{}\"}}\r\n", "x".repeat(100_000));
-    let sent = [long.as_bytes(), b"\n{\n\xff\n", &vec![b'x'; 3 << 20], b"\n", lines(2..=2_999).trim_end().as_bytes()].concat();
+    let sent =
+        [long.as_bytes(), b"\n{\n\xff\n", &vec![b'x'; 3 << 20], b"\n", lines(2..=2_999).trim_end().as_bytes()].concat();
     TcpStream::connect(&address).await.unwrap().write_all(&sent).await.unwrap();
     server.drained("g", 2_999, 3).await;
     silent[0].write_all(b"00}\n").await.unwrap();

@@ -112,7 +112,8 @@ async fn consumer(broker: &Broker, client: &Client, name: &str, from: &Origin) -
 
 /// Takes the subjects with spaces between them, and returns once the broker has dealt with the last.
 async fn acknowledge(broker: &Broker, client: &Client, subjects: &str) -> Result<()> {
-    let mut subjects: Vec<_> = subjects.split(' ').filter(|subject| subject.starts_with("$JS.ACK.")).map(str::to_owned).collect();
+    let mut subjects: Vec<_> =
+        subjects.split(' ').filter(|subject| subject.starts_with("$JS.ACK.")).map(str::to_owned).collect();
     let Some(last) = subjects.pop() else { return Ok(()) };
     for subject in subjects {
         client.publish(subject, "+ACK".into()).await.map_err(|error| broker.error(error))?;

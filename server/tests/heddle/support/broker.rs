@@ -38,7 +38,11 @@ impl Broker {
             assert!(attempt < 5, "the broker did not start: {}", broker.log());
         }
         if kind == BrokerKind::Nats && password.is_none() {
-            let stream = async_nats::jetstream::stream::Config { name: "S".into(), subjects: vec!["e.>".into()], ..Default::default() };
+            let stream = async_nats::jetstream::stream::Config {
+                name: "S".into(),
+                subjects: vec!["e.>".into()],
+                ..Default::default()
+            };
             broker.jetstream().await.create_stream(stream).await.unwrap();
         }
         broker
@@ -50,13 +54,17 @@ impl Broker {
 
     fn settings(&self) -> String {
         let (port, folder) = (self.port, self.folder.path().display());
-        let authority = PathBuf::from(std::env::var("HEDDLE_TEST_CA").expect("run the tests through scripts/with-servers"));
-        let [certificate, key] = ["server.pem", "server.key"].map(|name| authority.with_file_name(name).display().to_string());
+        let authority =
+            PathBuf::from(std::env::var("HEDDLE_TEST_CA").expect("run the tests through scripts/with-servers"));
+        let [certificate, key] =
+            ["server.pem", "server.key"].map(|name| authority.with_file_name(name).display().to_string());
         let login = match (self.kind, self.password) {
             (BrokerKind::Mqtt, None) => "allow_anonymous true".to_owned(),
             (BrokerKind::Mqtt, Some(password)) => {
                 let mut command = Command::new("mosquitto_passwd");
-                assert!(command.args(["-c", "-b", &format!("{folder}/users"), "ann", password]).status().unwrap().success());
+                assert!(
+                    command.args(["-c", "-b", &format!("{folder}/users"), "ann", password]).status().unwrap().success()
+                );
                 format!("password_file {folder}/users\ncertfile {certificate}\nkeyfile {key}")
             }
             (BrokerKind::Nats, None) => String::new(),
@@ -70,7 +78,9 @@ impl Broker {
                 "user root\npersistence true\npersistence_location {folder}/\nmax_queued_messages 0\nset_tcp_nodelay true\n\
                  listener {port} 127.0.0.1\n{login}\n"
             ),
-            BrokerKind::Nats => format!("listen: 127.0.0.1:{port}\nmax_payload: 4MB\njetstream {{ store_dir: \"{folder}\" }}\n{login}\n"),
+            BrokerKind::Nats => format!(
+                "listen: 127.0.0.1:{port}\nmax_payload: 4MB\njetstream {{ store_dir: \"{folder}\" }}\n{login}\n"
+            ),
         }
     }
 
@@ -79,8 +89,10 @@ impl Broker {
         self.stop();
         let [settings, log] = ["settings", "log"].map(|name| self.folder.path().join(name));
         fs::write(&settings, self.settings()).unwrap();
-        let (program, ready) = if self.kind == BrokerKind::Mqtt { ("mosquitto", " running") } else { ("nats-server", "Server is ready") };
-        self.process = Some(Command::new(program).arg("-c").arg(settings).stderr(File::create(log).unwrap()).spawn().unwrap());
+        let (program, ready) =
+            if self.kind == BrokerKind::Mqtt { ("mosquitto", " running") } else { ("nats-server", "Server is ready") };
+        self.process =
+            Some(Command::new(program).arg("-c").arg(settings).stderr(File::create(log).unwrap()).spawn().unwrap());
         let probe = async || match self.process.as_mut().unwrap().try_wait().unwrap() {
             Some(_) => self.process.take().map(|_| false),
             None => self.log().contains(ready).then_some(true),

@@ -41,12 +41,15 @@ impl Server {
 
     /// Waits until so many events have left the queue, either way, and expects it to be empty then.
     pub async fn drained(&self, name: &str, processed: u64, failed: u64) {
-        let status = self.gateway(name, |status| status.processed + status.failed >= processed + failed && status.active == 0).await;
+        let status = self
+            .gateway(name, |status| status.processed + status.failed >= processed + failed && status.active == 0)
+            .await;
         assert_eq!((status.processed, status.failed, status.queued), (processed, failed, 0), "{status:?}");
     }
 
     /// How many rows a warehouse table has, and how many values of `n`.
     pub fn numbers_in(&self, table: &str) -> [i64; 2] {
-        ["*", "distinct n"].map(|what| sqlite_value(&self.path("data/warehouse.db"), &format!("select count({what}) from {table}")))
+        ["*", "distinct n"]
+            .map(|what| sqlite_value(&self.path("data/warehouse.db"), &format!("select count({what}) from {table}")))
     }
 }
