@@ -107,14 +107,23 @@ fn without_column(
 ) -> Result<Collected> {
     let index = rows.columns.iter().rposition(|column| column.name() == name).ok_or_else(|| Error::new(problem))?;
     let (column, mut others) = (rows.columns.remove(index), Spooler::new(folder));
+    // Whether a rejected row has a value in each other column, and whether one that goes on has.
+    let mut users = vec![[false; 2]; rows.columns.len()];
     for batch in rows.spool.batches() {
         for row in context.check_stop().and(batch)?.rows() {
-            match column.value(row).is_null() {
+            let goes_on = column.value(row).is_null();
+            for (other, users) in rows.columns.iter().zip(&mut users) {
+                users[usize::from(goes_on)] |= !other.value(row).is_null();
+            }
+            match goes_on {
                 true => others.add(row.whence(), row.values())?,
                 false => context.reject(row, Some(name), problem)?,
             }
         }
     }
+    // Or one row with a thousand stray keys would cost a thousand loads.
+    let mut users = users.into_iter();
+    rows.columns.retain(|_| users.next() != Some([true, false]));
     context.save_rejected_blocking()?;
     Ok(Collected { spool: others.finish()?, ..rows })
 }

@@ -31,13 +31,20 @@ pub(crate) struct Retries {
     limit: u32,
     first_wait: Duration,
     successes: AtomicU64,
+    /// A gateway waits out a pause in [`Context::request`], where it can lend its thread to others.
+    sleeps_through_pauses: bool,
 }
 
 impl Retries {
     pub fn of(pipeline: &Pipeline) -> Self {
         // A long delay is meant for the element's attempts.
         let first_wait = pipeline.retry_delay.map_or(FIRST_WAIT, Span::duration).min(FIRST_WAIT);
-        Self { limit: pipeline.row_retries(), first_wait, successes: AtomicU64::new(0) }
+        Self {
+            limit: pipeline.row_retries(),
+            first_wait,
+            successes: AtomicU64::new(0),
+            sleeps_through_pauses: !pipeline.is_fed(),
+        }
     }
 
     pub async fn run<T, F>(&self, context: &Context, mut attempt: impl FnMut() -> F) -> Result<T>
@@ -71,7 +78,12 @@ impl Retries {
                 }
                 context.alert(&format!("{error}; the rows wait, and are tried again"));
             }
-            context.stop.run_until_cancelled(tokio::time::sleep(pause.unwrap_or_else(|| self.wait(failures)))).await;
+            if pause.is_none() || self.sleeps_through_pauses {
+                context
+                    .stop
+                    .run_until_cancelled(tokio::time::sleep(pause.unwrap_or_else(|| self.wait(failures))))
+                    .await;
+            }
             context.check_stop()?;
         }
     }

@@ -74,11 +74,17 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
 type Result<T = ()> = std::result::Result<T, Failure>;
 
 pub fn main() -> ExitCode {
+    use tracing_subscriber::filter::{LevelFilter, Targets};
+    use tracing_subscriber::prelude::*;
+
     let command = Cli::parse().command;
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
         .with_max_level(tracing::Level::INFO)
+        .finish()
+        // The NATS client tells of each connection, and of errors that its gateway shows anyway.
+        .with(Targets::new().with_default(tracing::Level::INFO).with_target("async_nats", LevelFilter::OFF))
         .init();
     let done = tokio::runtime::Runtime::new().map_err(Failure::from).and_then(|runtime| {
         let done = runtime.block_on(dispatch(command));

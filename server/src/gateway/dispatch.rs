@@ -71,7 +71,7 @@ pub(super) async fn run(gateway: &Arc<Gateway>, stop: &CancellationToken) {
             Some(joined) = own.turns.join_next() => own.end(joined.ok()),
             Some(thread) = futures_util::future::OptionFuture::from(asked.as_mut()) => {
                 asked = None;
-                own.begin(thread);
+                own.begin(thread, stop.clone());
             }
             _ = changed.changed() => {}
         }
@@ -161,7 +161,7 @@ impl Dispatcher<'_> {
         }
     }
 
-    fn begin(&mut self, thread: Box<dyn Loan>) {
+    fn begin(&mut self, thread: Box<dyn Loan>, stop: CancellationToken) {
         let (keys, events) = match self.interrupted.as_mut().and_then(VecDeque::pop_front) {
             Some(events) => {
                 self.gateway.spend(events.len());
@@ -171,7 +171,7 @@ impl Dispatcher<'_> {
         };
         self.stream.1 += 1;
         let claim = (self.plan.batching != Batching::None).then(|| round_id(&self.stream.0, self.stream.1));
-        let (turn, replays) = (Turn::new(self.gateway.clone(), self.plan.clone(), thread), self.replays);
+        let (turn, replays) = (Turn::new(self.gateway.clone(), self.plan.clone(), thread, stop), self.replays);
         self.turns.spawn(async move { (turn.run(events, claim).await, keys, replays) });
     }
 

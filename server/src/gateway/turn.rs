@@ -46,6 +46,8 @@ pub(super) struct Turn {
     plan: Arc<Plan>,
     thread: Mutex<Option<Thread>>,
     limits: Arc<dyn Host>,
+    /// The gateway's.
+    stop: CancellationToken,
     interrupt: CancellationToken,
     /// Those that are on record as failed.
     failed: Mutex<BTreeMap<u64, String>>,
@@ -60,11 +62,11 @@ enum Setback {
 }
 
 impl Turn {
-    pub fn new(gateway: Arc<Gateway>, plan: Arc<Plan>, thread: Box<dyn Loan>) -> Arc<Self> {
+    pub fn new(gateway: Arc<Gateway>, plan: Arc<Plan>, thread: Box<dyn Loan>, stop: CancellationToken) -> Arc<Self> {
         let runtime = &gateway.commons.runtime;
         let (limits, interrupt) = (runtime.limits_for_events(plan.sources[0].clone()), runtime.until_interrupted());
         let thread = Mutex::new(Some(Thread::new(&gateway.queue, thread)));
-        Arc::new(Self { gateway, plan, thread, limits, interrupt, failed: Mutex::default() })
+        Arc::new(Self { gateway, plan, thread, limits, stop, interrupt, failed: Mutex::default() })
     }
 
     /// `claim` is the load ID of a batch. It goes on record first, so that a crash adds no row twice.
@@ -161,7 +163,7 @@ impl Loan for AtHand {
 }
 
 impl Host for Turn {
-    /// A pause may last for minutes, during which other gateways have the thread.
+    /// A pause may last for minutes, during which other gateways have the thread, and a stop waits for none.
     fn request<'a>(&'a self, source: &'a str) -> BoxFuture<'a, ()> {
         Box::pin(async move {
             let (runtime, queue) = (&self.gateway.commons.runtime, &self.gateway.queue);
@@ -170,8 +172,11 @@ impl Host for Turn {
             }
             lock(&self.thread).take();
             let sources = [source.to_owned()].into_iter().chain(self.plan.sources.clone()).collect();
-            let thread = Thread::new(queue, runtime.event_thread(queue.name.clone(), sources).await);
-            *lock(&self.thread) = Some(thread);
+            let Some(thread) = self.stop.run_until_cancelled(runtime.event_thread(queue.name.clone(), sources)).await
+            else {
+                return self.interrupt.cancel();
+            };
+            *lock(&self.thread) = Some(Thread::new(queue, thread));
             if runtime.is_paused(source) {
                 self.request(source).await;
             }

@@ -212,21 +212,22 @@ async fn in_a_batch_for_a_table_only_the_bad_event_fails_and_halt_fails_the_gate
     let mut all = events(1..=100);
     (all[49]["n"], all[69]["stray"]) = (json!("fifty"), json!(1));
     all[79] = Value::Object((0..2_000).map(|key| (format!("k{key}"), json!(1))).collect());
+    all[89] = Value::Object((0..1_500).map(|key| (format!("k{key}"), json!(1))).collect());
     server.offer("g", all).await;
-    server.drained("g", 96, 4).await;
-    assert_eq!(server.numbers_in("p"), [97, 97]);
+    server.drained("g", 95, 5).await;
+    assert_eq!(server.numbers_in("p"), [96, 96]);
     warehouse.execute_batch("alter table p add column stray").unwrap();
     server.post::<EventCount>("/gateways/g/replay", Value::Null).await;
-    server.drained("g", 97, 3).await;
+    server.drained("g", 96, 4).await;
 
     (tables["pipelines"]["p"]["on_error"], tables["pipelines"]["p"]["ordered"]) = (json!("halt"), json!(true));
     server.apply(tables).await;
     server.offer("g", json!([{"n": 101}, {"n": 30}, {"n": 102}])).await;
     let halted = server.gateway_in("g", Failed).await;
-    assert!(halted.error.unwrap().contains("`halt`") && (halted.processed, halted.queued) == (98, 1));
+    assert!(halted.error.unwrap().contains("`halt`") && (halted.processed, halted.queued) == (97, 1));
     server.tell("g", "start").await;
-    server.drained("g", 99, 4).await;
-    assert_eq!(server.numbers_in("p"), [100, 100]);
+    server.drained("g", 98, 5).await;
+    assert_eq!(server.numbers_in("p"), [99, 99]);
     server.finish().await;
 }
 

@@ -173,7 +173,7 @@ async fn job_logs(server: &Server, words: &str) -> String {
     server.order("j", "start").await;
     let run = server.job("j", "active green on edge").await.instances[0].run;
     let probe = async || {
-        let log: Page<LogLine> = server.get(&format!("/runs/{run}/log")).await;
+        let log: Page<LogLine> = server.get(&format!("/runs/{run}/logs")).await;
         log.items.into_iter().map(|line| line.message).find(|message| message.contains(words))
     };
     until(words, probe).await
@@ -228,7 +228,7 @@ async fn a_pipeline_takes_events_by_http_on_a_port_of_its_own() {
     server.put("/pipelines/p", json!({"from": {"listen": "http://127.0.0.1:0", "token": "${DOOR_TOKEN}"}})).await;
     let run = server.start_run("pipelines/p").await;
     let probe = async || {
-        let log: Page<LogLine> = server.get(&format!("/runs/{run}/log")).await;
+        let log: Page<LogLine> = server.get(&format!("/runs/{run}/logs")).await;
         log.items.iter().find_map(|line| Some(format!("http://{}", line.message.strip_prefix("listening on ")?)))
     };
     let url = until("its address", probe).await;

@@ -12,7 +12,7 @@ use serde_json::value::RawValue;
 
 use super::lines::{BUFFER_BYTES, Line, Lines, not_utf8};
 use crate::error::{Cause, Error, Result, listed};
-use crate::rows::{Fault, Field, Kind, MAX_ROW_BYTES, Output, Typing, Value, row_too_large};
+use crate::rows::{Fault, Field, Kind, MAX_COLUMNS, MAX_ROW_BYTES, Output, Typing, Value, row_too_large};
 use crate::values::number;
 
 const MAX_DEPTH: usize = 128;
@@ -151,6 +151,10 @@ impl<'a> Rows<'a> {
             return self.write([(SCALAR_COLUMN, item)]);
         }
         let Members(members) = serde_json::from_str(item.get()).map_err(|error| self.row_error("", &error))?;
+        // Before it adds any, so that one such line of an endless origin leaves room for the columns of the others.
+        if members.len() > MAX_COLUMNS {
+            return Err(Error::new(format!("the rows have more columns than the limit of {MAX_COLUMNS}")));
+        }
         self.write(members.iter().map(|(Key(key), value)| (key.as_ref(), *value)))
     }
 
