@@ -46,7 +46,8 @@ pub(super) async fn run(gateway: &Arc<Gateway>, stop: &CancellationToken) {
     let Some(plan) = Plan::new(name, &runtime.catalog(), &gateway.commons.store.id) else { return stop.cancel() };
     let (line, interrupted, turns, replays) = Default::default();
     let (plan, stream) = (Arc::new(plan), (random_token(), 0));
-    let mut own = Dispatcher { gateway, plan, line, interrupted, is_recovering: false, turns, batch: 1, replays, stream };
+    let mut own =
+        Dispatcher { gateway, plan, line, interrupted, is_recovering: false, turns, batch: 1, replays, stream };
     let (mut changed, mut asked) = (gateway.queue.changed.subscribe(), None::<BoxFuture<'_, Box<dyn Loan>>>);
     while !stop.is_cancelled() {
         changed.mark_unchanged();
@@ -70,7 +71,7 @@ pub(super) async fn run(gateway: &Arc<Gateway>, stop: &CancellationToken) {
             Some(joined) = own.turns.join_next() => own.end(joined.ok()),
             Some(thread) = futures_util::future::OptionFuture::from(asked.as_mut()) => {
                 asked = None;
-                own.begin(thread);
+                own.begin(thread, stop.clone());
             }
             _ = changed.changed() => {}
         }
@@ -89,7 +90,9 @@ impl Dispatcher<'_> {
             self.line.rewind();
         }
         let catalog = Some(commons.runtime.catalog()).filter(|catalog| catalog.version != self.plan.version);
-        let Some(plan) = catalog.and_then(|catalog| Plan::new(&queue.name, &catalog, &commons.store.id)) else { return false };
+        let Some(plan) = catalog.and_then(|catalog| Plan::new(&queue.name, &catalog, &commons.store.id)) else {
+            return false;
+        };
         if plan.job.pipeline != self.plan.job.pipeline {
             self.line.rewind();
             self.batch = 1;
@@ -158,7 +161,7 @@ impl Dispatcher<'_> {
         }
     }
 
-    fn begin(&mut self, thread: Box<dyn Loan>) {
+    fn begin(&mut self, thread: Box<dyn Loan>, stop: CancellationToken) {
         let (keys, events) = match self.interrupted.as_mut().and_then(VecDeque::pop_front) {
             Some(events) => {
                 self.gateway.spend(events.len());
@@ -168,7 +171,7 @@ impl Dispatcher<'_> {
         };
         self.stream.1 += 1;
         let claim = (self.plan.batching != Batching::None).then(|| round_id(&self.stream.0, self.stream.1));
-        let (turn, replays) = (Turn::new(self.gateway.clone(), self.plan.clone(), thread), self.replays);
+        let (turn, replays) = (Turn::new(self.gateway.clone(), self.plan.clone(), thread, stop), self.replays);
         self.turns.spawn(async move { (turn.run(events, claim).await, keys, replays) });
     }
 
