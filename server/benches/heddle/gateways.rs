@@ -19,6 +19,7 @@ use crate::{median, verdict};
 const QUEUE: u64 = if cfg!(debug_assertions) { 1_000 } else { 25_000 };
 /// What waits at each origin beside the full queue.
 const WAITING: u64 = QUEUE * 2 / 5;
+const PHRASES: usize = if cfg!(debug_assertions) { 1 } else { 25 };
 const PART: u64 = 500;
 const KINDS: [&str; 5] = ["directory", "http", "mqtt", "nats", "tcp"];
 const CONNECTIONS: usize = 64;
@@ -35,14 +36,16 @@ struct Origins {
 }
 
 impl Origins {
-    /// Each gateway writes to the table of its name, after some thousands of operations for each event.
+    /// Each gateway writes to the table of its name, after sorting some 500 letters for each event.
     fn tables(&self) -> Value {
         let sources = json!({"mqtt": self.mqtt.source(), "nats": self.nats.source(), "directory": {"kind": "folder", "path": "in"}});
         let mut tables = json!({"settings": {"gateway_queue_limit": QUEUE}, "sources": sources});
         let folder = json!({"directory": "*.jsonl", "settle": "100ms"});
         let origins = [folder, json!({}), self.mqtt.origin(), self.nats.origin(), json!({"listen": "127.0.0.1:0"})];
-        let work =
-            format!("('{}' ~ n) | list | map('upper') | sort | unique | length", "the quick brown fox ".repeat(100));
+        let work = format!(
+            "('{}' ~ n) | list | map('upper') | sort | unique | length",
+            "the quick brown fox ".repeat(PHRASES)
+        );
         for (kind, mut from) in KINDS.into_iter().zip(origins) {
             if !matches!(kind, "http" | "tcp") {
                 from["source"] = json!(kind);

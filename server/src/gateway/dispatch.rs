@@ -172,7 +172,12 @@ impl Dispatcher<'_> {
         self.stream.1 += 1;
         let claim = (self.plan.batching != Batching::None).then(|| round_id(&self.stream.0, self.stream.1));
         let (turn, replays) = (Turn::new(self.gateway.clone(), self.plan.clone(), thread, stop), self.replays);
-        self.turns.spawn(async move { (turn.run(events, claim).await, keys, replays) });
+        let work = async move { (turn.run(events, claim).await, keys, replays) };
+        // Templates, and the steps after a request, would otherwise compute on the threads that answer the API.
+        match self.plan.is_cpu_bound {
+            true => self.turns.spawn_blocking(|| tokio::runtime::Handle::current().block_on(work)),
+            false => self.turns.spawn(work),
+        };
     }
 
     fn end(&mut self, joined: Option<(Ended, Vec<u64>, u64)>) {

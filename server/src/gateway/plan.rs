@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 
-use heddle_model::{OnError, SourceKind};
+use heddle_model::{OnError, SourceKind, Workload};
 use heddle_pipeline::Job;
 
 use crate::catalog::Catalog;
@@ -29,6 +29,7 @@ pub(super) struct Plan {
     pub sources: Vec<String>,
     pub batching: Batching,
     pub halts: bool,
+    pub is_cpu_bound: bool,
     warnings: Mutex<HashSet<String>>,
 }
 
@@ -55,7 +56,15 @@ impl Plan {
             key_base: format!("{store_id}-{name}"),
             ..Job::of_events(&gateway.pipeline, pipeline, config.clone())
         };
-        Some(Self { version: catalog.version, job, sources, batching, halts, warnings: Mutex::default() })
+        Some(Self {
+            version: catalog.version,
+            job,
+            sources,
+            batching,
+            halts,
+            is_cpu_bound: gateway.workload == Workload::Cpu,
+            warnings: Mutex::default(),
+        })
     }
 
     /// Each event would give the same one.

@@ -94,7 +94,9 @@ async fn a_gateways_cap_and_a_sources_max_threads_hold_and_an_edit_takes_effect_
 
 async fn stop_and_sigterm_finish_active_events_and_keep_queued_ones(store: StoreKind) {
     let api = FarEnd::start().await;
-    let mut server = serving(store, sending(&api, 2, &["g"])).await;
+    let mut tables = sending(&api, 2, &["g"]);
+    tables["gateways"]["g"]["workload"] = json!("cpu");
+    let mut server = serving(store, tables).await;
     server.offer("g", events(1..=10)).await;
     api.holding(2).await;
     assert_eq!(server.tell("g", "stop").await.state, Stopping);

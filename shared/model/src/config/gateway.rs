@@ -67,7 +67,7 @@ pub enum Startup {
     Disabled,
 }
 
-/// What a gateway's threads spend their time on. Only the advice depends on it.
+/// What a gateway's threads spend their time on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
