@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use heddle_model::{Kind, RunId, WAREHOUSE};
+use heddle_model::{BulkId, Kind, RunId, TOPOLOGY, WAREHOUSE};
 use leptos::ev;
 use leptos::prelude::*;
 use leptos_router::NavigateOptions;
@@ -14,6 +14,9 @@ use web_sys::{Element, HtmlAnchorElement, UrlSearchParams};
 
 /// Stands in an editor's address for the name of an object that is yet to be created. No name holds a `~`.
 pub const NEW: &str = "~new";
+
+pub const EXPLORER: &str = "explorer";
+pub const RECONCILIATION: &str = "reconciliation";
 
 /// The groups of the menu, each with the addresses and the names of its pages.
 pub const MENU: &[(&str, &[(&str, &str)])] = &[
@@ -28,6 +31,7 @@ pub const MENU: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     ("Execute", &[("jobs", "Jobs"), ("collectors", "Edge Data Collectors")]),
+    ("Topology", &[(EXPLORER, "Explorer"), ("ci_types", "CI Types"), (RECONCILIATION, "Reconciliation Log")]),
     ("Admin", &[("settings", "Settings")]),
 ];
 
@@ -56,12 +60,21 @@ pub fn object_href(kind: Kind, name: &str) -> String {
     match kind {
         Kind::Settings => kind.table().to_owned(),
         Kind::Sources if name == WAREHOUSE => WAREHOUSE.to_owned(),
+        Kind::Sources if name == TOPOLOGY => EXPLORER.to_owned(),
         _ => format!("{}/{}", kind.table(), encode(name)),
     }
 }
 
 pub fn run_href(id: RunId) -> String {
     format!("runs/{id}")
+}
+
+pub fn ci_href(id: &str) -> String {
+    format!("{EXPLORER}/{}", encode(id))
+}
+
+pub fn bulk_href(id: BulkId) -> String {
+    format!("{RECONCILIATION}/{id}")
 }
 
 pub fn table_href(name: &str) -> String {

@@ -10,7 +10,7 @@ use crate::api;
 use crate::components::{Failure, Loading, Logo, Missing, Prompts, Task, fetch, keyed};
 use crate::live::{Connection, Live};
 use crate::navigation::{LeaveGuard, MENU, Navigator, base_path};
-use crate::pages::{collectors, door, jobs, overview, pipelines, runs, settings, sources, triggers, warehouse};
+use crate::pages::{collectors, door, jobs, overview, pipelines, runs, settings, sources, topology, triggers, warehouse};
 use crate::palette::Palette;
 use crate::session::{self, Access};
 
@@ -112,6 +112,12 @@ fn Pages() -> impl IntoView {
             <Route path=path!("/jobs") view=jobs::JobsPage/>
             <Route path=path!("/jobs/:name") view=|| named(jobs::job_page)/>
             <Route path=path!("/collectors/:name?") view=collectors::CollectorsPage/>
+            <Route path=path!("/explorer") view=topology::ExplorerPage/>
+            <Route path=path!("/explorer/:name") view=|| named(topology::ci_page)/>
+            <Route path=path!("/ci_types") view=topology::CiTypesPage/>
+            <Route path=path!("/ci_types/:name") view=|| named(topology::ci_type_page)/>
+            <Route path=path!("/reconciliation") view=topology::LogPage/>
+            <Route path=path!("/reconciliation/:name") view=|| named(topology::bulk_page)/>
             <Route path=path!("/settings") view=settings::SettingsPage/>
         </FlatRoutes>
     }

@@ -119,3 +119,24 @@ export function shipping(api: GatedApi, job: object = {}): Record<string, object
     "jobs/ship": { pipeline: "ship_logs", labels: ["west"], ...job },
   };
 }
+
+/** A pipeline `discover` that gives two hosts and three processes. The process of its fourth row has no name. */
+export async function discovery(server: Server): Promise<void> {
+  const lines = ["host,process,port", "db1,postgres,5432", "db1,sshd,22", "web1,sshd,22", "web1,,80"];
+  await server.addFile("processes.csv", lines.join("\n"));
+  await server.seed({
+    "ci_types/host": { identify_by: [["serial"], ["name"]] },
+    "ci_types/process": { identify_by: [["name"]], within: { relationship: "runs_on", type: "host" } },
+    "pipelines/discover": {
+      from: { source: "files", file: "processes.csv" },
+      to: {
+        source: "topology",
+        cis: [
+          { ref: "h", type: "host", attributes: { name: "host" } },
+          { ref: "p", type: "process", attributes: { name: "process", port: "port" } },
+        ],
+        relationships: [{ type: "runs_on", from: "p", to: "h" }],
+      },
+    },
+  });
+}

@@ -2,7 +2,7 @@ import { AxeBuilder } from "@axe-core/playwright";
 import type { Page } from "@playwright/test";
 import type { GatedApi } from "../support/far-ends";
 import {
-  button, choose, expect, field, figure, link, menu, nightly, rows, runToEnd, shipping, test, title,
+  button, choose, discovery, expect, field, figure, link, menu, nightly, rows, runToEnd, shipping, test, title,
 } from "../support/fixtures";
 import type { Server } from "../support/server";
 
@@ -136,6 +136,25 @@ for (const [look, options] of Object.entries(LOOKS)) {
       await button(app, "Delete").click();
       await expect(app.getByRole("dialog")).toBeVisible();
       await audit(app, "question");
+    });
+
+    test("the topology passes axe", async ({ app, server }) => {
+      test.slow();
+      await discovery(server);
+      await runToEnd(server, "discover", "pipelines");
+      await server.api("GET", "topology/bulks/1?wait=true");
+      const { items } = await server.api<{ items: { id: string }[] }>("GET", "topology/cis?search=db1");
+      await app.goto("./");
+      await auditAll(app, server, {
+        explorer: "port: 5432",
+        [`explorer/${items[0]?.id}`]: "postgres",
+        ci_types: "within its host",
+        "ci_types/process": "never match",
+        reconciliation: "Applied in part",
+        "reconciliation/1": "Not identifiable",
+        "runs/1": "Not identifiable",
+        "pipelines/discover?tab=destination": "Relationship 1",
+      });
     });
 
     test("the pipeline editor passes axe", async ({ app, server, api }) => {

@@ -18,8 +18,8 @@ pub struct Draft {
     pub refused: RwSignal<Vec<Problem>>,
     /// Once the user has tried to send the form, even untouched fields say that they are required.
     pub submitted: RwSignal<bool>,
-    /// Where the keys of this view of the draft start: in a step, in a table, or in a step's table.
-    step: Option<usize>,
+    /// Where the keys of this view of the draft start: in an item of a list, in a table, or in an item's table.
+    item: Option<(&'static str, usize)>,
     table: Option<&'static str>,
 }
 
@@ -30,14 +30,21 @@ impl Draft {
             found: RwSignal::default(),
             refused: RwSignal::default(),
             submitted: RwSignal::new(false),
-            step: None,
+            item: None,
             table: None,
         }
     }
 
-    /// The same draft, with keys that start inside one of its `steps`.
-    pub fn in_step(self, index: usize) -> Self {
-        Self { step: Some(index), table: None, ..self }
+    /// The same draft, with keys that start inside an item of a list such as `steps`.
+    pub fn in_item(self, list: &'static str, index: usize) -> Self {
+        Self { item: Some((list, index)), table: None, ..self }
+    }
+
+    /// Adds, removes or moves the items of a list.
+    pub fn rearrange(self, list: &str, change: impl FnOnce(&mut Vec<Value>)) {
+        let mut items = untrack(|| self.get(list)).as_array().cloned().unwrap_or_default();
+        change(&mut items);
+        self.set(list, items.into());
     }
 
     /// The same draft, with keys that start inside a table such as `to`.
@@ -46,9 +53,9 @@ impl Draft {
     }
 
     fn path(self, key: &str) -> String {
-        let step = self.step.map(|index| format!("steps.{index}.")).unwrap_or_default();
+        let item = self.item.map(|(list, index)| format!("{list}.{index}.")).unwrap_or_default();
         let table = self.table.map(|table| format!("{table}.")).unwrap_or_default();
-        format!("{step}{table}{key}")
+        format!("{item}{table}{key}")
     }
 
     pub fn at(self, key: &'static str, label: &'static str) -> Field {

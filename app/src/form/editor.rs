@@ -213,6 +213,7 @@ impl Editor {
         let consequence = match self.kind {
             Kind::Sources => "Its stored secrets are deleted with it. The data at the source is not touched.",
             Kind::Collectors => "Its token ends, and it is disconnected. Jobs lose the instances that it runs.",
+            Kind::CiTypes => "Its stored CIs stay, but no bulk can create or identify one any more.",
             Kind::Jobs => "Its instances stop. The data that they have written stays.",
             _ => "This cannot be undone. The data that it has collected stays.",
         };

@@ -21,6 +21,8 @@ pub enum Entry {
     Words,
     /// A list with one item on each line.
     Lines,
+    /// A list with one list of words on each line.
+    WordsByLine,
     /// One rate, or several with commas.
     Rates,
     /// A number, `true`, `false` or `null` if it reads as one; else text. Quotes make anything text.
@@ -41,6 +43,7 @@ impl Entry {
             Self::Number | Self::NumberOrWord => whole_number(trimmed).map_or_else(|| trimmed.into(), Value::from),
             Self::Words => typed.split(',').map(str::trim).filter(|word| !word.is_empty()).collect(),
             Self::Lines => trimmed.lines().collect(),
+            Self::WordsByLine => trimmed.lines().map(|line| Self::Words.read(line)).filter(Value::is_array).collect(),
             Self::Rates => rates(trimmed),
         }
     }
@@ -57,7 +60,7 @@ impl Entry {
             (_, Value::String(text)) => text.clone(),
             (_, Value::Array(items)) => {
                 let items: Vec<String> = items.iter().map(|item| Self::Text.show(item)).collect();
-                items.join(if self == Self::Lines { "\n" } else { ", " })
+                items.join(if matches!(self, Self::Lines | Self::WordsByLine) { "\n" } else { ", " })
             }
             _ => value.to_string(),
         }

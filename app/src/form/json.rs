@@ -2,27 +2,35 @@
 
 use std::collections::BTreeSet;
 
+use heddle_model::CHUNK_SIZE;
 use serde_json::{Map, Value};
 
+/// The first segment of a key, and the rest. The chunk size's key is one segment, for all its dots.
+fn split(key: &str) -> Option<(&str, &str)> {
+    key.split_once('.').filter(|_| key != CHUNK_SIZE)
+}
+
 pub fn get<'a>(object: &'a Value, key: &str) -> &'a Value {
-    key.split('.').fold(object, |value, segment| match segment.parse::<usize>() {
-        Ok(index) if value.is_array() => &value[index],
-        _ => &value[segment],
-    })
+    let (first, rest) = split(key).map_or((key, None), |(first, rest)| (first, Some(rest)));
+    let inner = match first.parse::<usize>() {
+        Ok(index) if object.is_array() => &object[index],
+        _ => &object[first],
+    };
+    rest.map_or(inner, |rest| get(inner, rest))
 }
 
 /// Tables that become empty go too, so that clearing a field gives back the object as it was stored.
 pub fn set(object: &mut Value, key: &str, value: Value) {
-    if let Value::Array(items) = object {
-        return set_in_item(items, key, value);
-    }
     let Some(table) = object.as_object_mut() else { return };
-    let (first, value) = match key.split_once('.') {
+    let (first, value) = match split(key) {
         None => (key, value),
         Some((first, rest)) => {
             let inner = table.remove(first).filter(|inner| inner.is_object() || inner.is_array());
             let mut inner = inner.unwrap_or_else(|| Map::new().into());
-            set(&mut inner, rest, value);
+            match &mut inner {
+                Value::Array(items) => set_in_item(items, rest, value, first == "steps"),
+                inner => set(inner, rest, value),
+            }
             (first, inner)
         }
     };
@@ -33,15 +41,15 @@ pub fn set(object: &mut Value, key: &str, value: Value) {
     }
 }
 
-/// An item keeps its last key, empty, since that key says what kind of item it is.
-fn set_in_item(items: &mut [Value], key: &str, value: Value) {
+/// A step keeps its last key, empty, since that key says what kind of step it is.
+fn set_in_item(items: &mut [Value], key: &str, value: Value, is_step: bool) {
     let Some((index, rest)) = key.split_once('.') else { return };
     let Some(item) = index.parse().ok().and_then(|index: usize| items.get_mut(index)) else { return };
     let emptied =
         |(key, value): (&String, &Value)| (key.clone(), if value.is_string() { "".into() } else { Map::new().into() });
     let shell: Map<String, Value> = item.as_object().into_iter().flatten().map(emptied).collect();
     set(item, rest, value);
-    if is_blank(item) {
+    if is_step && is_blank(item) {
         *item = shell.into();
     }
 }

@@ -5,7 +5,7 @@ mod socket;
 use std::collections::BTreeMap;
 
 use heddle_model::{
-    Checked, CollectorStatus, Config, Element, Frame, FrameKind, JobStatus, Kind, ProblemDocument, Run, RunId,
+    BulkQueue, Checked, CollectorStatus, Config, Element, Frame, FrameKind, JobStatus, Kind, ProblemDocument, Run, RunId,
     SourceStatus, Time, TriggerStatus, VersionedConfig,
 };
 use leptos::prelude::*;
@@ -39,6 +39,7 @@ pub struct Live {
     pub sources: RwSignal<BTreeMap<String, SourceStatus>>,
     pub collectors: RwSignal<BTreeMap<String, CollectorStatus>>,
     pub jobs: RwSignal<BTreeMap<String, JobStatus>>,
+    pub datain: RwSignal<BulkQueue>,
     watched: RwSignal<Option<Watched>>,
     second: Trigger,
     /// How far the server's clock is ahead of the browser's, in milliseconds.
@@ -71,6 +72,7 @@ impl Live {
             sources: RwSignal::default(),
             collectors: RwSignal::default(),
             jobs: RwSignal::default(),
+            datain: RwSignal::default(),
             watched: RwSignal::new(None),
             second: Trigger::new(),
             skew: StoredValue::new(0),
@@ -195,6 +197,9 @@ impl Live {
         take_statuses(self.sources, frame.sources, is_snapshot);
         take_statuses(self.collectors, frame.collectors, is_snapshot);
         take_statuses(self.jobs, frame.jobs, is_snapshot);
+        if let Some(queue) = frame.datain {
+            self.datain.set(queue);
+        }
         if !frame.runs.is_empty() {
             self.apply_runs(frame.runs, watched.map(|watched| watched.run));
         }

@@ -8,5 +8,6 @@ pub mod pipelines;
 pub mod runs;
 pub mod settings;
 pub mod sources;
+pub mod topology;
 pub mod triggers;
 pub mod warehouse;

@@ -1,6 +1,6 @@
 //! The server's settings.
 
-use heddle_model::{Kind, WAREHOUSE};
+use heddle_model::{CHUNK_SIZE, Kind, WAREHOUSE};
 use leptos::prelude::*;
 use serde_json::json;
 
@@ -50,6 +50,13 @@ pub fn SettingsPage() -> impl IntoView {
                                 at=draft.at("queue_age_limit", "Queue Age Limit") placeholder="10m"
                                 hint="Queued jobs are drawn at random, but one that has waited longer goes first. \
                                       `off` leaves it all to chance."
+                            />
+                        </Card>
+                        <Card title="Topology">
+                            <Text
+                                at=draft.at(CHUNK_SIZE, "Chunk Size") entry=Entry::Number placeholder="20,000"
+                                hint="`enrichment.model.changes.chunk.size`: how many CIs and relationships an \
+                                      enrichment puts into one bulk. Blank means 20,000, which is also the most."
                             />
                         </Card>
                         <Card title="History">

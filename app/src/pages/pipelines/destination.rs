@@ -1,14 +1,15 @@
 //! Where a pipeline's rows go, and as what.
 
-use heddle_model::{ElementType, SourceKind, WAREHOUSE};
+use heddle_model::{ElementType, SourceKind, TOPOLOGY, WAREHOUSE};
 use leptos::prelude::*;
 
+use super::enrichment::Enrichment;
 use super::mapping::MappingCard;
 use super::preview::Previewer;
 use super::target::{Target, Usage};
 use super::{is_endless, source_kind, warehouse_table};
 use crate::components::Card;
-use crate::form::{Editor, Entry, Select, Text, named_choices};
+use crate::form::{Editor, Entry, Select, Text, choices, named_choices};
 use crate::format;
 use crate::live::Live;
 use crate::navigation::table_href;
@@ -44,7 +45,11 @@ pub fn Destination(editor: Editor, previewer: Previewer) -> impl IntoView {
     };
     let to = draft.inside("to");
     let kind = source_kind(to, WAREHOUSE);
-    let is_table = move || kind.get().is_none_or(SourceKind::is_sql);
+    let is_enrichment = move || to.get("source") == TOPOLOGY;
+    let sources = move || {
+        [source_choices(live, |kind| !kind.destination_keys().is_empty()), choices(&[(TOPOLOGY, "The topology")])].concat()
+    };
+    let is_table = move || !is_enrichment() && kind.get().is_none_or(SourceKind::is_sql);
     let columns = previewer.columns_before(usize::MAX);
     let is_endless = is_endless(editor);
     let is_incremental = Signal::derive(move || is_endless.get() || !editor.object.read()["from"]["cursor"].is_null());
@@ -60,7 +65,7 @@ pub fn Destination(editor: Editor, previewer: Previewer) -> impl IntoView {
             <Card>
                 <Select
                     at=to.at("source", "Write To") blank="The warehouse" default=WAREHOUSE
-                    choices=move || source_choices(live, |kind| !kind.destination_keys().is_empty())
+                    choices=sources
                 />
                 <Show when=move || (is_table() && !is_endless.get()) || element.get() != ElementType::Dataset>
                     <Select at=draft.at("element", "Type") blank="Dataset" choices=types hint=meaning/>
@@ -80,7 +85,9 @@ pub fn Destination(editor: Editor, previewer: Previewer) -> impl IntoView {
                 </Show>
                 {collected}
             </Card>
-            <MappingCard draft previewer/>
+            <Show when=is_enrichment fallback=move || view! { <MappingCard draft previewer/> }>
+                <Enrichment draft columns/>
+            </Show>
         </div>
     }
 }

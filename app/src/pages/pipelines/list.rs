@@ -21,6 +21,9 @@ pub fn PipelinesPage() -> impl IntoView {
         live.config(|config| {
             let pipeline = config.pipelines.get(name)?;
             let (to, source) = (&pipeline.to, pipeline.destination_source());
+            if to.is_topology() {
+                return Some(source.to_owned());
+            }
             let place = match config.source_kind(source)? {
                 SourceKind::Http => to.path.as_deref().unwrap_or("/"),
                 SourceKind::Folder => to.file.as_deref()?,

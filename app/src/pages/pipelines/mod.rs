@@ -3,6 +3,7 @@
 mod cursor;
 mod destination;
 mod editor;
+mod enrichment;
 mod files;
 mod list;
 mod mapping;

@@ -1,8 +1,9 @@
 //! Where a pipeline's rows come from. Which fields show depends on the kind of its source.
 
-use heddle_model::{Format, Kind, PaginateKind, SYSTEM, SourceKind, WAREHOUSE};
+use heddle_model::{Format, Kind, PaginateKind, SYSTEM, SourceKind, TOPOLOGY, WAREHOUSE};
 use leptos::prelude::*;
 
+use super::enrichment::TopologyOrigin;
 use super::files::{Files, format_of_files};
 use super::preview::Previewer;
 use super::source_kind;
@@ -53,7 +54,7 @@ pub fn Origin(editor: Editor, previewer: Previewer) -> impl IntoView {
     let sources = move || {
         let is_hidden = live.config(|config| config.sources.contains_key(SYSTEM));
         let system = if is_hidden { Vec::new() } else { choices(&[(SYSTEM, "system (CPU, memory and disk)")]) };
-        [source_choices(live, |_| true), built_in_warehouse(), system].concat()
+        [source_choices(live, |_| true), built_in_warehouse(), choices(&[(TOPOLOGY, "topology (built in)")]), system].concat()
     };
     let has_params = move || takes("query")() || takes("path")() || !draft.get("steps").is_null();
     view! {
@@ -87,6 +88,7 @@ pub fn Origin(editor: Editor, previewer: Previewer) -> impl IntoView {
                     hint="Gives a row with the readings of the machine that runs the pipeline, until it is stopped."
                 />
             </Show>
+            <Show when=move || draft.text("from.source") == TOPOLOGY><TopologyOrigin from=draft.inside("from")/></Show>
             <Show when=takes("run")>
                 <Text
                     at=draft.at("from.run", "Command") entry=Entry::Lines lines=4 code=true

@@ -159,7 +159,7 @@ fn narrowed(preview: &Preview, chosen: &[String]) -> Preview {
 #[component]
 pub fn PreviewCard(previewer: Previewer, stage: Stage) -> impl IntoView {
     let chosen = Memo::new(move |_| match stage {
-        Stage::Destination => serde_json::from_value(previewer.editor.draft.get("to.columns")).unwrap_or_default(),
+        Stage::Destination => serde_json::from_value(previewer.editor.object.read()["to"]["columns"].clone()).unwrap_or_default(),
         _ => Vec::new(),
     });
     let is_outdated = Memo::new(move |_| previewer.is_outdated(stage));

@@ -26,12 +26,6 @@ pub fn steps_of(pipeline: &Value) -> &[Value] {
     pipeline["steps"].as_array().map_or(&[], Vec::as_slice)
 }
 
-fn rearrange(draft: Draft, change: impl FnOnce(&mut Vec<Value>)) {
-    let mut steps = steps_of(&draft.value.read_untracked()).to_vec();
-    change(&mut steps);
-    draft.set("steps", steps.into());
-}
-
 fn takes_rows(kind: SourceKind) -> bool {
     kind.is_sql() || kind == SourceKind::Http
 }
@@ -55,7 +49,7 @@ pub fn Steps(draft: Draft, previewer: Previewer) -> impl IntoView {
         let add = move |_| {
             focus_soon(format!("#step-{} :is(input, select, textarea)", count.get_untracked()));
             let blank = if kind == "filter" { json!("") } else { json!({}) };
-            rearrange(draft, |steps| steps.push(json!({ kind: blank })));
+            draft.rearrange("steps", |steps| steps.push(json!({ kind: blank })));
         };
         view! { <button type="button" on:click=add>{capitalised(kind)}" "<small>{purpose}</small></button> }
     };
@@ -77,18 +71,18 @@ fn Step(
     /// The columns of the rows that reach it.
     columns: Memo<Vec<String>>,
 ) -> impl IntoView {
-    let (step, number) = (draft.in_step(index), index + 1);
+    let (step, number) = (draft.in_item("steps", index), index + 1);
     let mover = move |by: isize| {
         let place = move || index.checked_add_signed(by).filter(|place| *place < count.get());
         let swap = move || {
             let Some(place) = place() else { return };
-            rearrange(draft, |steps| steps.swap(index, place));
+            draft.rearrange("steps", |steps| steps.swap(index, place));
             focus_soon(format!("#step-{place} [data-move='{by}']"));
         };
         move_button(format!("step {number}"), by, move || place().is_some(), swap)
     };
     let remove = move |_| {
-        rearrange(draft, |steps| drop(steps.drain(index..steps.len().min(number))));
+        draft.rearrange("steps", |steps| drop(steps.drain(index..steps.len().min(number))));
         focus_soon(format!("#step-{index} [data-move], .step-kinds button"));
     };
     let fields = match kind {

@@ -1,6 +1,6 @@
 //! Takes out of a pipeline the keys that its other keys make meaningless.
 
-use heddle_model::{Config, PaginateKind, SYSTEM, SourceKind, WAREHOUSE, WriteMode};
+use heddle_model::{Config, PaginateKind, SYSTEM, SourceKind, TOPOLOGY, WAREHOUSE, WriteMode};
 use serde_json::Value;
 
 use crate::form::set_key;
@@ -9,7 +9,12 @@ pub fn tidy(config: &Config, pipeline: &mut Value) {
     let element = pipeline["element"].as_str().unwrap_or("dataset");
     let from = &pipeline["from"];
     let is_system = from["source"] == SYSTEM && !config.sources.contains_key(SYSTEM);
-    let origin_keys = kind_of(config, from, "").map(SourceKind::origin_keys).or(is_system.then_some(&[]));
+    let (reads_topology, writes_topology) = (from["source"] == TOPOLOGY, pipeline["to"]["source"] == TOPOLOGY);
+    let origin_keys = match kind_of(config, from, "") {
+        _ if is_system => Some(&[][..]),
+        _ if reads_topology => Some(&["table"][..]),
+        kind => kind.map(SourceKind::origin_keys),
+    };
     let takes = |key: &str| !from[key].is_null() && origin_keys.is_none_or(|keys| keys.contains(&key));
     let is_incremental = is_system || ["cursor", "tail", "directory"].into_iter().any(takes);
     let paging = serde_json::from_value(from["paginate"]["kind"].clone()).map(PaginateKind::keys).unwrap_or_default();
@@ -22,6 +27,10 @@ pub fn tidy(config: &Config, pipeline: &mut Value) {
         ("from.look_back", takes("cursor")),
         ("from.settle", takes("directory")),
         ("from.every", is_system),
+        ("from.type", reads_topology),
+        ("to.cis", writes_topology),
+        ("to.relationships", writes_topology),
+        ("to.strict", writes_topology),
     ];
     let mut meaningless: Vec<String> =
         conditional.iter().filter(|(_, applies)| !applies).map(|(key, _)| key.to_string()).collect();
@@ -37,6 +46,10 @@ pub fn tidy(config: &Config, pipeline: &mut Value) {
             meaningless.extend(keys.iter().map(|key| format!("steps.{index}.lookup.{key}")));
         }
     }
+    for (index, ci) in pipeline["to"]["cis"].as_array().into_iter().flatten().enumerate() {
+        let is_create = ci["action"].as_str().is_none_or(|action| action == "create");
+        meaningless.extend(is_create.then(|| format!("to.cis.{index}.id")));
+    }
     meaningless.iter().for_each(|key| set_key(pipeline, key, Value::Null));
 }
 
@@ -50,7 +63,10 @@ fn kind_of(config: &Config, table: &Value, blank: &str) -> Option<SourceKind> {
 }
 
 fn in_destination(config: &Config, table: &str, to: &Value, is_incremental: bool) -> Vec<String> {
-    let own = kind_of(config, to, WAREHOUSE).map(SourceKind::destination_keys);
+    let own = match to["source"] == TOPOLOGY {
+        true => Some(&[][..]),
+        false => kind_of(config, to, WAREHOUSE).map(SourceKind::destination_keys),
+    };
     let mut keys = others(table, own, SourceKind::ALL.map(SourceKind::destination_keys));
     keys.extend((!takes_key(&to["mode"], is_incremental)).then(|| format!("{table}.key")));
     keys

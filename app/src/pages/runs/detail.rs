@@ -16,6 +16,7 @@ use crate::components::*;
 use crate::form::Editor;
 use crate::format;
 use crate::navigation::{Query, object_href, run_href};
+use crate::pages::topology::SentChanges;
 
 pub fn run_page(id: String) -> impl IntoView {
     match id.parse() {
@@ -97,6 +98,7 @@ fn Loaded(followed: Followed, is_page: bool, editor: Option<Editor>) -> impl Int
         {repeated}
         {job}
         {figures}
+        <SentChanges run=id/>
         <Show when=has_failed_rows><FailedRows followed editor/></Show>
         {editor.is_none().then(|| view! { <Course followed/> })}
     }

@@ -1,5 +1,7 @@
 //! The one client of the HTTP API.
 
+mod topology;
+
 use gloo_net::http::{Request, RequestBuilder, Response};
 use heddle_model::{
     Chart, CollectorSample, ConnectionTest, Element, FailedRow, History, IssuedToken, JobStatus, Kind, LogLine, Login,
@@ -9,6 +11,7 @@ use heddle_model::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub use topology::*;
 
 use crate::navigation::{base_path, encode, with_query};
 use crate::session;

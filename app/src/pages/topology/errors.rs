@@ -1,0 +1,68 @@
+//! The items that DataIn has refused.
+
+use heddle_model::{ItemError, ItemFault};
+use leptos::prelude::*;
+
+use crate::api::{self, ErrorsOf};
+use crate::components::{Pager, Scroll, empty, fetch, sentence};
+use crate::format::{capitalised, count};
+use crate::navigation::{Query, bulk_href};
+
+const PAGE_ROWS: u64 = 10;
+
+fn fault(reason: ItemFault) -> &'static str {
+    match reason {
+        ItemFault::Malformed => "Malformed",
+        ItemFault::TooLarge => "Too large",
+        ItemFault::CreateWithId => "Create with an ID",
+        ItemFault::UnknownType => "Unknown type",
+        ItemFault::MissingIdentification => "Not identifiable",
+        ItemFault::Ambiguous => "Ambiguous",
+        ItemFault::NotFound => "Not found",
+        ItemFault::Conflict => "Conflict",
+        ItemFault::DanglingEnd => "Dangling end",
+        ItemFault::GroupTooLarge => "Group too large",
+    }
+}
+
+/// Asks again whenever `expected`, the number of errors, changes.
+#[component]
+pub fn ItemErrors(of: ErrorsOf, expected: Memo<u64>) -> impl IntoView {
+    let (query, names_bulks) = (Query::default(), matches!(of, ErrorsOf::Run(_)));
+    let page = fetch(move || {
+        expected.track();
+        api::item_errors(of, query.paging(PAGE_ROWS))
+    });
+    let line = move |error: &ItemError| {
+        let bulk = error.bulk;
+        view! {
+            <tr>
+                {names_bulks.then(|| view! { <td><a href=bulk_href(bulk)>"Bulk #"{bulk}</a></td> })}
+                <td>{error.row.map(count)}</td>
+                <td><code>{error.item.clone()}</code></td>
+                <td>{fault(error.reason)}</td>
+                <td class="prose all">{sentence(&capitalised(&error.message))}</td>
+            </tr>
+        }
+    };
+    let table = page.view(move |page| {
+        if page.items.is_empty() {
+            return empty("The log no longer has these errors.");
+        }
+        let lines = page.items.iter().map(line).collect_view();
+        view! {
+            <Scroll label="Item errors">
+                <thead>
+                    <tr>
+                        {names_bulks.then(|| view! { <th>"In"</th> })}
+                        <th>"Row"</th><th>"Item"</th><th>"Fault"</th><th>"Message"</th>
+                    </tr>
+                </thead>
+                <tbody>{lines}</tbody>
+            </Scroll>
+        }
+        .into_any()
+    });
+    let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
+    view! { {table}<Pager query total page_rows=PAGE_ROWS/> }
+}
