@@ -10,6 +10,7 @@ mod demo;
 mod rerun;
 mod runtime;
 mod store;
+mod topology;
 mod vault;
 
 fn main() -> std::process::ExitCode {

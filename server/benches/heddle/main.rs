@@ -6,6 +6,7 @@ mod memory;
 mod row_threads;
 #[path = "../../tests/heddle/support/mod.rs"]
 mod support;
+mod topology;
 mod window;
 
 #[tokio::main]
@@ -26,6 +27,9 @@ async fn main() {
     }
     if wanted("fleet") {
         fleet::measure().await;
+    }
+    if wanted("topology") {
+        topology::measure().await;
     }
 }
 

@@ -1,4 +1,4 @@
-//! Writes collected rows to a table or a file.
+//! Writes collected rows to a table, a file or the topology.
 
 use std::path::PathBuf;
 
@@ -26,6 +26,9 @@ impl Runner {
     ) -> Result<u64> {
         if job.forwards() {
             return self.forward(&job, step, rows, context).await;
+        }
+        if job.pipeline.to.is_topology() {
+            return self.enrich(&job, rows, context).await;
         }
         if !job.pipeline.is_endless() {
             return self.load(job, rows, context).await;

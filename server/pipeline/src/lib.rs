@@ -31,6 +31,7 @@ mod steps;
 mod table;
 mod text_table;
 mod thread;
+mod topology;
 mod values;
 mod warehouse;
 
@@ -40,4 +41,5 @@ pub use expression::check;
 pub use host::{Checkpoint, Cursor, Host, KeptRow, Loan, Progress};
 pub use runner::{Environment, Job, Runner};
 pub use text_table::TextTable;
+pub use topology::{ChangeCache, GraphAccess, Sent};
 pub use warehouse::DownloadFormat;

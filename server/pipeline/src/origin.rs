@@ -1,6 +1,6 @@
 //! Reads a pipeline's origin, whatever its kind.
 
-use heddle_model::{DateOrder, ElementType, SourceKind, Time, WAREHOUSE, WriteMode};
+use heddle_model::{DateOrder, ElementType, SourceKind, TOPOLOGY, Time, WAREHOUSE, WriteMode};
 
 use crate::collect::{Collected, Collector};
 use crate::connector::{command, folder};
@@ -39,7 +39,7 @@ impl Job {
 
     /// Whether the destination's rows go to the server.
     pub(crate) fn forwards(&self) -> bool {
-        self.collector.is_some() && self.pipeline.destination_source() == WAREHOUSE
+        self.collector.is_some() && [WAREHOUSE, TOPOLOGY].contains(&self.pipeline.destination_source())
     }
 
     pub(crate) fn is_http(&self, source: &str) -> bool {
@@ -80,6 +80,7 @@ impl Runner {
         let (config, origin) = (&*job.config, &job.pipeline.from);
         let name = config.resolve(&origin.source);
         match config.sources.get(name).map(|source| (source.kind, source)) {
+            None if name == TOPOLOGY => self.read_topology(origin, output).await,
             Some((SourceKind::Http, source)) => {
                 let path = origin_path(job, &bindings)?;
                 self.api(name, source)?.read(origin, &path, &Retries::of(&job.pipeline), output).await

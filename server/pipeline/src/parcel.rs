@@ -1,4 +1,4 @@
-//! Rows for the warehouse on their way from a collector to the server.
+//! Rows for the warehouse or the topology on their way from a collector to the server.
 //!
 //! A parcel is [`MAGIC`], its version, the length of its [`Label`], that as JSON, the batches as a spool holds them, and
 //! a checksum. The rows are as a local load would get them, so the server's load is the same in every way.
@@ -96,7 +96,7 @@ impl Runner {
             let write = job.pipeline.steps.get(step).and_then(|step| step.write.as_ref());
             job = job.for_step(write.ok_or_else(|| Error::new("a parcel is for a step that writes no table"))?);
         }
-        if job.pipeline.destination_source() != WAREHOUSE {
+        if job.pipeline.destination_source() != WAREHOUSE && !job.pipeline.to.is_topology() {
             return Err(Error::new("a parcel has rows for the warehouse, where the pipeline does not write them"));
         }
         if replaces(&job) && !label.is_whole {
@@ -104,13 +104,17 @@ impl Runner {
         }
         job.pipeline.from.types.clear();
         job.pipeline.on_error = if goes_on { Some(OnError::Continue) } else { job.pipeline.on_error };
-        let job = Job { load_id: label.load_id, collector: None, resume: None, ..job };
+        let job = Job { load_id: label.load_id, resume: None, ..job };
 
         let journal = Arc::new(Journal::new(&job, host, self.spool_folder()));
         let context = context.keeping(journal.clone());
         context.origin().get_or_init(|| label.origin);
         let rows = Collected { columns: label.columns, spool, from_json: label.from_json };
-        let landed = self.land(job, None, rows, &context).await;
+        let landed = match job.pipeline.to.is_topology() {
+            // Its expressions may name the collector.
+            true => self.enrich(&job, rows, &context).await,
+            false => self.land(Job { collector: None, ..job }, None, rows, &context).await,
+        };
         let written = journal.save().await.and(landed)?;
         context.count(|progress| (progress.rows_read, progress.rows_written) = (label.rows, written));
         Ok(context.progress().rows_failed)

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
 use heddle_model::{
-    Chart, Condition, Config, ElementType, Params, Pipeline, Preview, RowFilter, Rows, Source, Table, Time, WAREHOUSE,
+    Chart, Condition, Config, ElementType, Params, Pipeline, Preview, RowFilter, Rows, RunId, Source, Table, Time,
+    WAREHOUSE,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -16,6 +17,7 @@ use crate::host::{Cursor, Host};
 use crate::params::{Bindings, SCHEDULED_TIME};
 use crate::secrets::Secrets;
 use crate::sql::Query;
+use crate::topology::GraphAccess;
 use crate::warehouse::{DownloadFormat, Reader};
 
 /// The machine on which pipelines run.
@@ -34,6 +36,8 @@ pub struct Environment {
 /// One attempt at one pipeline.
 #[derive(Clone)]
 pub struct Job {
+    /// The run that the Reconciliation Log names as the sender of its bulks.
+    pub run: Option<RunId>,
     pub name: String,
     pub pipeline: Pipeline,
     /// With its secrets in place.
@@ -71,12 +75,13 @@ pub struct Runner {
     pub(crate) postgres: Arc<postgres::Pools>,
     pub(crate) mysql: Arc<crate::connector::mysql::Pools>,
     pub(crate) sqlite: Arc<sqlite::Writers>,
+    pub(crate) topology: Option<Arc<dyn GraphAccess>>,
 }
 
 impl Runner {
     pub fn new(environment: Environment) -> Self {
         let (http, postgres, sqlite) = Default::default();
-        Self { environment: Arc::new(environment), http, postgres, sqlite, mysql: Arc::default() }
+        Self { environment: Arc::new(environment), http, postgres, sqlite, mysql: Arc::default(), topology: None }
     }
 
     /// On an error a table or file is as it was, unless the error [is final](Error::is_final). A stop that comes too

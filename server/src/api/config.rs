@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use heddle_model::{
-    Applied, Apply, Collector, Config, Job, Kind, Named, Page, Pipeline, Problem, Settings, Source, Trigger,
+    Applied, Apply, CiType, Collector, Config, Job, Kind, Named, Page, Pipeline, Problem, Settings, Source, Trigger,
     VersionedConfig,
 };
 use serde_json::{Value, json};
@@ -87,6 +87,14 @@ pub fn routes() -> OpenApiRouter<Shared> {
             [list_collectors, get_collector, put_collector, delete_collector]
         ))
         .merge(routes_of_kind!(jobs, Jobs, Job, "/jobs", "/jobs/{name}", [list_jobs, get_job, put_job, delete_job]))
+        .merge(routes_of_kind!(
+            ci_types,
+            CiTypes,
+            CiType,
+            "/ci_types",
+            "/ci_types/{name}",
+            [list_ci_types, get_ci_type, put_ci_type, delete_ci_type]
+        ))
         .routes(routes!(get_settings, put_settings))
         .routes(routes!(get_config))
         .routes(routes!(apply_config).layer(DefaultBodyLimit::max(MAX_APPLY_BYTES)))

@@ -8,7 +8,7 @@ use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::http::HeaderMap;
 use axum::response::Response;
-use heddle_model::{Frame, FrameKind, RunId, Watch, Watched};
+use heddle_model::{BulkQueue, Frame, FrameKind, RunId, Watch, Watched};
 use tokio::time::{Instant, interval_at, sleep, timeout};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -28,7 +28,8 @@ pub fn routes() -> OpenApiRouter<Shared> {
 /// What the live feed's snapshot holds: runs, triggers and sources as they are now.
 #[utoipa::path(get, path = "/status", tag = "runs", responses((status = 200, body = Frame)))]
 async fn status(api: State) -> Json<Frame> {
-    Json(api.runtime.board.borrow().frame(0))
+    let datain = Some(api.topology.queue().borrow().clone());
+    Json(Frame { datain, ..api.runtime.board.borrow().frame(0) })
 }
 
 /// A WebSocket that sends a snapshot and then numbered changes. Send `{"watch": RUN}` for that run's elements too.
@@ -46,9 +47,11 @@ async fn live(
 /// Ends when the client goes, falls behind, talks nonsense or is signed out.
 async fn feed(api: &Api, mut socket: WebSocket, headers: &HeaderMap) -> Option<()> {
     let (mut board, mut client) = (api.runtime.board.clone(), Client::default());
+    let mut queue = api.topology.queue();
     let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
     loop {
         board.mark_unchanged();
+        queue.mark_unchanged();
         let frame = serde_json::to_string(&client.next_frame(api).await.ok()?).ok()?;
         timeout(SEND_TIMEOUT, socket.send(Message::text(frame))).await.ok()?.ok()?;
         sleep(FRAME_INTERVAL).await;
@@ -61,6 +64,7 @@ async fn feed(api: &Api, mut socket: WebSocket, headers: &HeaderMap) -> Option<(
                 }
             }
             changed = board.changed() => changed.ok()?,
+            changed = queue.changed() => changed.ok()?,
         }
     }
 }
@@ -73,6 +77,7 @@ struct Client {
     under_way: BTreeSet<RunId>,
     watched: Option<RunId>,
     has_watched: Has,
+    datain: Option<BulkQueue>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -98,6 +103,8 @@ impl Client {
         for id in from_store {
             frame.runs.extend(api.run(id).await.ok());
         }
+        let queue = api.topology.queue().borrow().clone();
+        frame.datain = (self.datain.replace(queue.clone()).as_ref() != Some(&queue)).then_some(queue);
         (frame.seq, frame.kind) = (self.frames, if self.frames == 0 { FrameKind::Snapshot } else { FrameKind::Change });
         self.frames += 1;
         Ok(frame)

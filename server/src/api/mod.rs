@@ -14,6 +14,8 @@ mod live;
 mod monitoring;
 mod runs;
 mod session;
+mod topology;
+mod topology_bulks;
 mod trials;
 mod warehouse;
 
@@ -36,6 +38,7 @@ use self::error::ApiError;
 use crate::collector::Hub;
 use crate::runtime::Runtime;
 use crate::store::Store;
+use crate::topology::Topology;
 use crate::vault::Vault;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -45,6 +48,7 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; script-src 'self' 'wa
 pub struct Api {
     pub runtime: Runtime,
     pub store: Store,
+    pub topology: Topology,
     pub vault: Vault,
     pub door: Door,
     pub hub: Hub,
@@ -80,6 +84,8 @@ pub fn router(api: Shared) -> Router {
         .merge(warehouse::routes())
         .merge(collectors::routes())
         .merge(jobs::routes())
+        .merge(topology::routes())
+        .merge(topology_bulks::routes())
         .merge(live::routes())
         .split_for_parts();
     let (open, sessions) = session::routes().merge(collectors::own_routes()).split_for_parts();

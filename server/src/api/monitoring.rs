@@ -43,6 +43,11 @@ pub async fn metrics(api: State) -> impl IntoResponse {
         ("trigger_overdue", "1 while a firing is due and has not started", overdue.collect()),
         ("collector_online", "1 while a collector reports", online.collect()),
         ("job_red", "1 while a job has a warning", red.collect()),
+        (
+            "datain_bulks_queued",
+            "Bulks that DataIn has yet to apply",
+            vec![(String::new(), api.topology.queue().borrow().bulks as u32)],
+        ),
     ];
     let mut text = String::new();
     for (name, help, samples) in gauges {

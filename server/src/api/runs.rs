@@ -98,7 +98,8 @@ async fn list_runs(api: State, Query(filter): Query<RunFilter>, paging: Paging) 
 
 #[utoipa::path(get, path = "/runs/{id}", tag = "runs", params(("id" = i64, Path)), responses((status = 200, body = Run)))]
 async fn get_run(api: State, Path(id): Path<RunId>) -> Result<Json<Run>> {
-    api.run(id).await.map(Json)
+    let run = api.run(id).await?;
+    Ok(Json(Run { changes: api.topology.changes_of(id).await?, ..run }))
 }
 
 /// In name order. Each queued element says what it waits for.

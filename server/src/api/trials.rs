@@ -63,6 +63,7 @@ async fn preview_pipeline(api: State, Path(name): Path<String>, body: Body) -> R
     let sources = std::iter::once(&pipeline.from.source).chain(lookups).cloned().collect();
     let (label, runner) = (format!("a preview of {name}"), api.runtime.runner.clone());
     let job = Job {
+        run: None,
         name,
         pipeline,
         config,

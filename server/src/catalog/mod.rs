@@ -86,6 +86,7 @@ pub fn changed_objects<'a>(old: &'a Config, new: &'a Config) -> Vec<(Kind, &'a s
         changed(Kind::Pipelines, &old.pipelines, &new.pipelines),
         changed(Kind::Collectors, &old.collectors, &new.collectors),
         changed(Kind::Jobs, &old.jobs, &new.jobs),
+        changed(Kind::CiTypes, &old.ci_types, &new.ci_types),
     ]
     .concat()
 }

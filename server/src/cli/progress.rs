@@ -119,9 +119,13 @@ pub fn summary(run: &Run) -> String {
     } else {
         String::new()
     };
+    let changes = run.changes.map_or(String::new(), |changes| {
+        let [applied, failed] = [changes.applied, changes.failed].map(indicatif::HumanCount);
+        format!("; {} sent to DataIn, {applied} applied, {failed} failed", counted(changes.sent, "change"))
+    });
     let (elements, rows) = (counted(counts.total, "element"), counted(run.rows_written, "row"));
     format!(
-        "{name} #{id} {status} in {:.2} s: {} of {elements} succeeded, {rows} written{failed}",
+        "{name} #{id} {status} in {:.2} s: {} of {elements} succeeded, {rows} written{failed}{changes}",
         run.seconds, counts.succeeded
     )
 }

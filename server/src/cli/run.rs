@@ -1,12 +1,13 @@
 //! `heddle run`: one run through the same engine and store, with no server.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
 use heddle_engine::{NewRun, Target};
-use heddle_model::{Config, Pipeline, RerunRequest, Run, RunId, Stop};
+use heddle_model::{Config, ItemError, Pipeline, RerunRequest, Run, RunId, Stop};
 use heddle_pipeline::{Environment, Runner};
 
 use super::progress::Progress;
@@ -16,6 +17,7 @@ use crate::catalog::Catalog;
 use crate::data_dir::DataDir;
 use crate::runtime::{Role, Runtime};
 use crate::store::{RunFilter, Store};
+use crate::topology::Topology;
 
 const REDRAW: Duration = Duration::from_millis(100);
 
@@ -62,12 +64,17 @@ pub async fn run(arguments: RunFile) -> Result {
     }
     let signals = Signals::catch()?;
 
-    let runner = Runner::new(Environment {
+    let mut runner = Runner::new(Environment {
         base_dir,
         data_dir: data_dir.path.clone(),
         allow_commands: true,
         allowed_paths: None,
     });
+    let mut topology = None;
+    if config.pipelines.iter().filter(is_part).any(|(_, pipeline)| pipeline.uses_topology()) {
+        let opened = topology.insert(Topology::open(&data_dir.path, None).await.map_err(Failure::Usage)?);
+        runner = runner.with_topology(Arc::new(opened.clone()));
+    }
     let role = Role::Standalone { resume: arguments.resume.then(|| target.clone()) };
     let catalog = Catalog { config: config.into(), ..Catalog::default() };
     let (runtime, _driver) = Runtime::start(role, catalog, None, store.clone(), runner).await?;
@@ -77,13 +84,26 @@ pub async fn run(arguments: RunFile) -> Result {
         Some(id) => id,
         None => runtime.request_run(new).await?.map_err(|declined| anyhow!("{declined}"))?,
     };
-    let run = tokio::select! {
-        run = follow(&runtime, &store, id) => run?,
+    let (run, item_error) = tokio::select! {
+        run = async { with_changes(follow(&runtime, &store, id).await?, topology.as_ref()).await } => run?,
         failure = cancel_on_signal(&runtime, id, signals) => return Err(failure),
     };
     runtime.runner.close().await;
     store.close().await;
-    arguments.what.conclude(&run)
+    if let Some(topology) = topology {
+        topology.close().await;
+    }
+    arguments.what.conclude(&run)?;
+    item_error.map_or(Ok(()), |error| Err(anyhow!("DataIn did not apply all changes. {}", error.message).into()))
+}
+
+/// Waits for DataIn, and returns the run with what became of its changes, and the first error among them.
+async fn with_changes(mut run: Run, topology: Option<&Topology>) -> Result<(Run, Option<ItemError>)> {
+    let Some(topology) = topology else { return Ok((run, None)) };
+    topology.caught_up().await?;
+    run.changes = topology.changes_of(run.id).await?;
+    let first_error = topology.log().errors_of_run(run.id, None, 0, 1).await?.items.pop();
+    Ok((run, first_error))
 }
 
 async fn of_failed_rows(what: &WhatToRun, store: &Store, config: &Config) -> Result<NewRun> {

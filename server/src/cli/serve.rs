@@ -25,6 +25,7 @@ use crate::data_dir::DataDir;
 use crate::demo;
 use crate::runtime::{Role, Runtime};
 use crate::store::{ObjectRows, Store};
+use crate::topology::Topology;
 use crate::vault::Vault;
 
 /// How long replies that are under way get, once the work has ended.
@@ -103,13 +104,15 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
         listener.with_context(|| format!("cannot listen on {}", arguments.listen)).map_err(Failure::Usage)?;
     let (store, vault, catalog) = open_store(arguments, data_dir).await.map_err(Failure::Usage)?;
     let first_edit = file.map(|file| apply(file, &catalog, &vault, arguments.allow_commands)).transpose()?;
+    let topology = Topology::open(&data_dir.path, arguments.database.as_deref()).await.map_err(Failure::Usage)?;
 
     let runner = Runner::new(Environment {
         base_dir: file.map_or(&data_dir.path, |file| &file.folder).clone(),
         data_dir: data_dir.path.clone(),
         allow_commands: arguments.allow_commands,
         allowed_paths: None,
-    });
+    })
+    .with_topology(Arc::new(topology.clone()));
     let mut door = Door::new(std::env::var("HEDDLE_TOKEN").ok().as_deref());
     let url = format!("http://{}{}", reachable(listener.local_addr()?), arguments.base_path);
     let invitation = match guest {
@@ -123,6 +126,7 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
         Guest::Administrator => String::new(),
     };
     let (runtime, driver) = Runtime::start(Role::Server, catalog, first_edit, store.clone(), runner).await?;
+    topology.follow(runtime.board.clone());
     for trigger in demo::FIRST_RUNS.iter().filter(|_| guest == Guest::Demo) {
         // It may have been deleted, or be under way from the last start.
         _ = runtime.request_run(Target::Trigger((*trigger).to_owned()).into()).await?;
@@ -132,6 +136,7 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
     let api = Arc::new(Api {
         runtime,
         store,
+        topology,
         vault,
         door,
         hub: Hub::default(),
@@ -160,6 +165,7 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
         }
         api.runtime.runner.close().await;
         api.store.close().await;
+        api.topology.close().await;
     })
     .await;
     ended

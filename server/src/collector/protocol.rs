@@ -222,6 +222,7 @@ impl Definition {
 
     pub fn into_job(self, collector: &str) -> Job {
         Job {
+            run: None,
             name: self.name,
             pipeline: self.pipeline,
             config: Config { sources: self.sources, ..Config::default() }.into(),

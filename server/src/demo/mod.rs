@@ -1,6 +1,7 @@
 //! The demo's company, an outdoor shop: generated databases and files, and slow services on loopback.
 //! Only the data is made up. Heddle collects it as it would any other.
 
+mod discovery;
 mod services;
 mod stores;
 
@@ -15,7 +16,7 @@ use rusqlite::Connection;
 pub use stores::Stores;
 
 /// Run at once, so that the first screen is alive.
-pub const FIRST_RUNS: &[&str] = &["company", "help_desk", "finance"];
+pub const FIRST_RUNS: &[&str] = &["company", "help_desk", "finance", "discovery"];
 const TILL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Builds the company in the data folder, starts its services, and returns the path of its configuration.
@@ -30,6 +31,7 @@ pub async fn open_for_business(data_dir: &Path) -> Result<PathBuf> {
     generate(&folder.join("sales.db"), include_str!("sales.sql"))?;
     generate(&folder.join("billing.db"), include_str!("billing.sql"))?;
     write_files(&folder.join("files"))?;
+    fs::write(folder.join("files/scan.csv"), discovery::scan()?)?;
     keep_selling(Connection::open(folder.join("sales.db"))?);
 
     let quoted = |name: &str| toml::Value::from(folder.join(name).to_string_lossy().as_ref()).to_string();

@@ -93,7 +93,8 @@ impl RemoteWork {
     pub async fn land(self: &Arc<Self>, parcel: File) -> Result<(), heddle_pipeline::Error> {
         let (job, stop) = (self.job.clone(), self.host.stop.clone());
         // Finite work has held a thread of the warehouse since it started.
-        let warehouse = job.pipeline.is_endless().then(|| vec![job.config.resolve(WAREHOUSE).to_owned()]);
+        let is_endless_load = job.pipeline.is_endless() && job.pipeline.row_sources().any(|source| source == WAREHOUSE);
+        let warehouse = is_endless_load.then(|| vec![job.config.resolve(WAREHOUSE).to_owned()]);
         let _thread = match warehouse {
             Some(sources) => stop.run_until_cancelled(self.host.borrow(Some(sources))).await,
             None => None,

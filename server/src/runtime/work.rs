@@ -69,6 +69,7 @@ pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Op
     let first = run.repeated(false);
     let key_base = identity(first.first_created_at, first.first_run);
     let job = Job {
+        run: Some(run.id),
         // An instance that has moved finishes the same load.
         load_id: if run.instance().is_some() { key_base.clone() } else { identity(run.created_at, run.id) },
         key_base,

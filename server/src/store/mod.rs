@@ -5,6 +5,7 @@ mod objects;
 mod people;
 mod rows;
 mod runs;
+pub mod topology;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -55,7 +56,7 @@ impl Store {
     pub async fn open(data_dir: &Path, database: Option<&str>) -> Result<Self> {
         let mut store = match database {
             Some(url) => Self::postgres(url).await.context("cannot use the database that --database names")?,
-            None => Self::sqlite(data_dir, "rwc").await?,
+            None => Self::sqlite(&data_dir.join(FILE), "rwc").await?,
         };
         let migration = |(index, (name, sql)): (usize, &(&'static str, &'static str))| {
             Migration::new(index as i64 + 1, (*name).into(), MigrationType::Simple, SqlStr::from_static(sql), false)
@@ -76,11 +77,11 @@ impl Store {
 
     /// Opens a data folder's store for reading, beside whatever holds it. `None` if there is none.
     pub async fn peek(data_dir: &Path) -> Result<Option<Self>> {
-        Ok(if Self::exists_in(data_dir) { Some(Self::sqlite(data_dir, "ro").await?) } else { None })
+        Ok(if Self::exists_in(data_dir) { Some(Self::sqlite(&data_dir.join(FILE), "ro").await?) } else { None })
     }
 
-    async fn sqlite(data_dir: &Path, mode: &str) -> Result<Self> {
-        let path = std::path::absolute(data_dir.join(FILE))?;
+    async fn sqlite(file: &Path, mode: &str) -> Result<Self> {
+        let path = std::path::absolute(file)?;
         let encoded = percent_encoding::utf8_percent_encode(
             path.to_str().context("the data folder's path is not UTF-8")?,
             percent_encoding::NON_ALPHANUMERIC,

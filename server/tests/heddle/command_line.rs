@@ -175,6 +175,7 @@ async fn the_demo_collects_every_element() {
     demo.job("ship_till_logs", "active green on store-north store-south").await;
     assert!(demo.job("watch_north_store", "active red").await.warning.unwrap().starts_with("JOBRUNNER_72"));
     demo.put("/collectors/store-north", json!({})).await;
-    let is_whole = async || (count("/warehouse/tables").await + 1 == count("/pipelines").await).then_some(());
-    until("a table for each pipeline but one", is_whole).await;
+    let is_whole = async || (count("/warehouse/tables").await + 2 == count("/pipelines").await).then_some(());
+    until("a table for each pipeline but two", is_whole).await;
+    assert_eq!(demo.graph_size().await, (69 + 204 + 12, 204 + 12 + 56));
 }

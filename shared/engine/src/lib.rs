@@ -16,6 +16,7 @@ mod rate;
 mod recall;
 mod run;
 mod timetable;
+pub mod topology;
 
 pub use edge::{Assignment, Epoch, JobOrder, JobState, RESERVED_AFTER, Report};
 pub use engine::Engine;

@@ -28,6 +28,15 @@ pub fn check(config: &Config) -> Vec<Problem> {
         for (key, problem) in destination(&pipeline.to) {
             report(&|| format!("to.{key}"), problem);
         }
+        let cis = pipeline.to.cis.iter().map(|ci| ("cis", &ci.attributes, &ci.when, &ci.id));
+        let links = pipeline.to.relationships.iter().map(|link| ("relationships", &link.attributes, &link.when, &None));
+        for (index, (list, attributes, when, id)) in cis.enumerate().chain(links.enumerate()) {
+            report(&|| format!("to.{list}.{index}.when"), when.as_deref().and_then(expression));
+            report(&|| format!("to.{list}.{index}.id"), id.as_deref().and_then(expression));
+            for (name, source) in attributes {
+                report(&|| format!("to.{list}.{index}.attributes.{name}"), expression(source));
+            }
+        }
     }
     problems
 }

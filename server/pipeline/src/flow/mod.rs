@@ -139,7 +139,12 @@ impl Attempt<'_> {
         let rows = self.transform(start).await?;
         let landed = self.land(rows, bookmark.as_ref().zip(end)).await;
         context.count(|progress| {
-            progress.rows_written = *landed.as_ref().unwrap_or(&0);
+            progress.rows_written = match &landed {
+                Ok(written) => *written,
+                // An enrichment has sent all but the groups that are too large.
+                Err(error) if error.is_final() => progress.rows_written,
+                Err(_) => 0,
+            };
             // Such as a calendar's period that ends before it starts.
             progress.rows_failed =
                 progress.rows_failed.max(landed.as_ref().is_err_and(|error| error.cause == Cause::Row).into());

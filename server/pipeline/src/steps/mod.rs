@@ -1,10 +1,12 @@
 //! What is done to each row between the origin and the destination.
 
+mod changes;
 mod lookup;
 mod product;
 mod scope;
 mod write;
 
+pub(crate) use changes::ChangeMaker;
 use heddle_model::Source;
 pub(crate) use product::{Product, columns};
 pub(crate) use scope::{Record, Scope, Slot, origin_path};

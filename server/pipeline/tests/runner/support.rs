@@ -88,6 +88,7 @@ impl Bench {
 
     pub fn job(&self, pipeline: Value) -> Job {
         Job {
+            run: None,
             name: "t".to_owned(),
             pipeline: serde_json::from_value(pipeline).unwrap(),
             config: Arc::new(self.config.clone()),

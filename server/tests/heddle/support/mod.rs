@@ -8,6 +8,7 @@ mod postgres;
 mod process;
 mod proxy;
 mod server;
+pub mod topology;
 
 use std::path::Path;
 use std::process::{Command, Output};

@@ -5,6 +5,7 @@ mod jobs;
 mod lifecycle;
 mod limits;
 mod oracle;
+mod packing;
 mod plant;
 mod row_threads;
 mod schedules;

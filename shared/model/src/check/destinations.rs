@@ -1,10 +1,13 @@
 //! The rules for a pipeline's `to`, and for its `write` steps.
 
-use super::{MAX_NAME_CHARS, Report, origins};
+use super::{MAX_NAME_CHARS, Report, enrichments, origins};
 use crate::{Destination, ElementType, Format, Kind, Pipeline, SourceKind, WriteMode};
 
 pub(super) fn check(report: &mut Report<'_>, object: &str, name: &str, pipeline: &Pipeline) {
     let to = &pipeline.to;
+    if to.is_topology() {
+        return enrichments::destination(report, object, pipeline);
+    }
     let Some(kind) = source(report, object, to, &["source"]) else { return };
     if pipeline.element != ElementType::Dataset {
         let element = format!("a {}", pipeline.element.name());

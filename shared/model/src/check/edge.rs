@@ -1,7 +1,7 @@
 //! The rules for collectors, jobs, and whatever runs on a collector.
 
 use super::{MAX_NAME_CHARS, Report};
-use crate::{Instances, Kind, Pipeline, Span, WAREHOUSE, WriteMode};
+use crate::{Instances, Kind, Pipeline, Span, TOPOLOGY, WAREHOUSE, WriteMode};
 
 /// A collector reports each second, and must be able to miss one.
 const SHORTEST_TIMEOUT: Span = Span(3_000);
@@ -18,8 +18,8 @@ pub(super) fn check(report: &mut Report<'_>) {
     for (name, pipeline) in config.pipelines.iter().filter(|(_, pipeline)| !pipeline.labels.is_empty()) {
         let object = Kind::Pipelines.key(name);
         labels(report, &object, &pipeline.labels);
-        if reads_warehouse(pipeline) {
-            report.error(&object, "labels", "would run it on a collector, which cannot read the warehouse");
+        if let Some(source) = reads_from_server(pipeline) {
+            report.error(&object, "labels", format!("would run it on a collector, which cannot read the {source}"));
         }
     }
     for (name, job) in &config.jobs {
@@ -27,8 +27,12 @@ pub(super) fn check(report: &mut Report<'_>) {
         labels(report, &object, &job.labels);
         report.reference(&object, "pipeline", Kind::Pipelines, &job.pipeline);
         let Some(pipeline) = config.pipelines.get(&job.pipeline) else { continue };
-        if reads_warehouse(pipeline) {
-            report.error(&object, "pipeline", "names a pipeline that reads the warehouse, which a collector cannot");
+        if let Some(source) = reads_from_server(pipeline) {
+            report.error(
+                &object,
+                "pipeline",
+                format!("names a pipeline that reads the {source}, which a collector cannot"),
+            );
         }
         if job.instances != Instances::Count(1) && pipeline.to.mode == Some(WriteMode::Replace) {
             report.error(
@@ -40,9 +44,12 @@ pub(super) fn check(report: &mut Report<'_>) {
     }
 }
 
-fn reads_warehouse(pipeline: &Pipeline) -> bool {
+/// The built-in source that it reads, if that is one which only the server has.
+fn reads_from_server(pipeline: &Pipeline) -> Option<&String> {
     let lookups = pipeline.steps.iter().flat_map(|step| &step.lookup).map(|lookup| &lookup.source);
-    std::iter::once(&pipeline.from.source).chain(lookups).any(|source| source == WAREHOUSE)
+    std::iter::once(&pipeline.from.source)
+        .chain(lookups)
+        .find(|source| [WAREHOUSE, TOPOLOGY].contains(&source.as_str()))
 }
 
 fn labels(report: &mut Report<'_>, object: &str, labels: &[String]) {

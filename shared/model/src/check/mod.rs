@@ -3,12 +3,14 @@
 mod decode;
 mod destinations;
 mod edge;
+mod enrichments;
 mod order;
 mod origins;
 mod pipelines;
 mod sources;
 mod steps;
 mod threads;
+mod topology;
 mod triggers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,8 +23,9 @@ pub use decode::decode;
 pub use edge::check_labels;
 pub use pipelines::params;
 pub use threads::{MANY_THREADS, SUGGESTED_THREADS, thread_advice, thread_count};
+pub use topology::check_relationship_type;
 
-use crate::{Config, Kind, WAREHOUSE};
+use crate::{Config, Kind, TOPOLOGY, WAREHOUSE};
 
 /// PostgreSQL cuts longer identifiers short, and a pipeline's name is its table's.
 pub const MAX_NAME_CHARS: usize = 63;
@@ -128,12 +131,15 @@ impl Checked {
         config.remove(kind, name);
         let name = name.to_owned();
         let read = match kind {
-            Kind::Settings => decode(&key, object, problems).map(|read| config.settings = read),
+            Kind::Settings => {
+                decode(&key, &topology::with_flat_keys(object, problems), problems).map(|read| config.settings = read)
+            }
             Kind::Sources => decode(&key, object, problems).map(|read| drop(config.sources.insert(name, read))),
             Kind::Triggers => decode(&key, object, problems).map(|read| drop(config.triggers.insert(name, read))),
             Kind::Pipelines => decode(&key, object, problems).map(|read| drop(config.pipelines.insert(name, read))),
             Kind::Collectors => decode(&key, object, problems).map(|read| drop(config.collectors.insert(name, read))),
             Kind::Jobs => decode(&key, object, problems).map(|read| drop(config.jobs.insert(name, read))),
+            Kind::CiTypes => decode(&key, object, problems).map(|read| drop(config.ci_types.insert(name, read))),
         };
         if read.is_none() {
             self.unreadable.insert(key);
@@ -149,6 +155,7 @@ impl Checked {
         pipelines::check(&mut report);
         order::check(&mut report);
         edge::check(&mut report);
+        topology::check(&mut report);
 
         // A key that could not be read was left blank, and is not also "required".
         let unread: BTreeSet<&str> = self.problems.iter().map(|problem| problem.key.as_str()).collect();
@@ -198,12 +205,15 @@ impl Report<'_> {
             Kind::Pipelines => self.config.pipelines.contains_key(name),
             Kind::Collectors => self.config.collectors.contains_key(name),
             Kind::Jobs => self.config.jobs.contains_key(name),
+            Kind::CiTypes => self.config.ci_types.contains_key(name),
         };
         if name.is_empty() {
             self.error(object, key, "is required");
+        } else if kind == Kind::Sources && name == TOPOLOGY {
+            self.error(object, key, "cannot be the topology, which only a pipeline's `from` and `to` can name");
         } else if !exists && !self.unreadable.contains(&kind.key(name)) {
             let mut known = if self.problems.len() < MAX_SUGGESTIONS { self.config.names(kind) } else { Vec::new() };
-            known.extend((kind == Kind::Sources).then_some(WAREHOUSE));
+            known.extend([WAREHOUSE, TOPOLOGY].into_iter().filter(|_| kind == Kind::Sources));
             let hint = nearest(name, &known).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
             self.error(object, key, format!("names `{name}`, but there is no such {}{hint}", kind.noun()));
         }
@@ -237,7 +247,7 @@ fn names(report: &mut Report<'_>) {
                 refuse(name, "needs a name of letters (a to z), digits, `_` and `-`".to_owned());
             } else if name.len() > MAX_NAME_CHARS {
                 refuse(name, format!("needs a name of at most {MAX_NAME_CHARS} characters"));
-            } else if kind == Kind::Sources && [WAREHOUSE, "topology"].contains(&folded.as_str()) {
+            } else if kind == Kind::Sources && [WAREHOUSE, TOPOLOGY].contains(&folded.as_str()) {
                 refuse(name, "has the name of a built-in source".to_owned());
             } else if let Some(twin) = seen.insert(folded, name) {
                 refuse(name, format!("differs from `{twin}` only in letter case"));

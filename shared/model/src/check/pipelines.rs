@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Problem, Report, destinations, origins, steps, threads};
-use crate::{ElementType, Kind, Params, Pipeline, SourceKind, WriteMode};
+use super::{Problem, Report, destinations, enrichments, origins, steps, threads};
+use crate::{ElementType, Kind, Params, Pipeline, SourceKind, TOPOLOGY, WriteMode};
 
 const MAX_RETRIES: u32 = 100;
 const BUILT_IN_PARAMS: [&str; 3] = ["scheduled_time", "last_measurement_time", "cursor"];
@@ -26,7 +26,10 @@ pub(super) fn check(report: &mut Report<'_>) {
         if pipeline.is_endless() {
             endless(report, &object, pipeline);
         }
-        origins::check(report, &format!("{object}.from"), &pipeline.from);
+        match pipeline.from.source == TOPOLOGY {
+            true => enrichments::origin(report, &format!("{object}.from"), &pipeline.from),
+            false => origins::check(report, &format!("{object}.from"), &pipeline.from),
+        }
         steps::check(report, &object, name, pipeline);
         destinations::check(report, &format!("{object}.to"), name, pipeline);
         threads::check(report, &object, name, pipeline);

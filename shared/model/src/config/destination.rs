@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Format, Positive, WAREHOUSE, is_default};
+use super::{CiTemplate, Format, Positive, RelationshipTemplate, TOPOLOGY, WAREHOUSE, is_default};
 
 /// Where rows go. [`SourceKind::destination_keys`](super::SourceKind::destination_keys) says which keys apply.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,9 +50,23 @@ pub struct Destination {
     /// For a `write` step: the column that gets the reply.
     #[serde(skip_serializing_if = "is_default")]
     pub into: Option<String>,
+    /// For the topology: the CIs that each row gives.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cis: Vec<CiTemplate>,
+    /// For the topology: the relationships between those.
+    #[serde(skip_serializing_if = "is_default")]
+    pub relationships: Vec<RelationshipTemplate>,
+    /// For the topology: one bad item fails its whole bulk.
+    #[serde(skip_serializing_if = "is_default")]
+    pub strict: bool,
 }
 
 impl Destination {
+    /// Whether it makes its pipeline an enrichment.
+    pub fn is_topology(&self) -> bool {
+        self.source() == TOPOLOGY
+    }
+
     pub fn source(&self) -> &str {
         self.source.as_deref().unwrap_or(WAREHOUSE)
     }

@@ -7,6 +7,7 @@ mod origin;
 mod pipeline;
 mod source;
 mod step;
+mod topology;
 mod trigger;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,6 +22,7 @@ pub use origin::*;
 pub use pipeline::*;
 pub use source::*;
 pub use step::*;
+pub use topology::*;
 pub use trigger::*;
 
 use crate::Span;
@@ -44,6 +46,8 @@ pub struct Config {
     pub collectors: BTreeMap<String, Collector>,
     #[serde(skip_serializing_if = "is_default")]
     pub jobs: BTreeMap<String, Job>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ci_types: BTreeMap<String, CiType>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -68,6 +72,9 @@ pub struct Settings {
     /// A job that has been queued for longer goes first. Blank: 10 minutes.
     #[serde(skip_serializing_if = "is_default")]
     pub queue_age_limit: Option<AgeLimit>,
+    /// How many CIs and relationships an enrichment puts into one bulk. Blank, and the most: 20,000.
+    #[serde(rename = "enrichment.model.changes.chunk.size", skip_serializing_if = "is_default")]
+    pub chunk_size: Option<Positive>,
 }
 
 impl Settings {
@@ -96,11 +103,12 @@ pub enum Kind {
     Pipelines,
     Collectors,
     Jobs,
+    CiTypes,
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] =
-        [Self::Settings, Self::Sources, Self::Triggers, Self::Pipelines, Self::Collectors, Self::Jobs];
+    pub const ALL: [Self; 7] =
+        [Self::Settings, Self::Sources, Self::Triggers, Self::Pipelines, Self::Collectors, Self::Jobs, Self::CiTypes];
 
     pub fn table(self) -> &'static str {
         match self {
@@ -110,6 +118,7 @@ impl Kind {
             Self::Pipelines => "pipelines",
             Self::Collectors => "collectors",
             Self::Jobs => "jobs",
+            Self::CiTypes => "ci_types",
         }
     }
 
@@ -125,6 +134,7 @@ impl Kind {
             Self::Pipelines => "pipeline",
             Self::Collectors => "collector",
             Self::Jobs => "job",
+            Self::CiTypes => "CI type",
         }
     }
 
@@ -146,6 +156,7 @@ impl Config {
             Kind::Pipelines => self.pipelines.keys().map(String::as_str).collect(),
             Kind::Collectors => self.collectors.keys().map(String::as_str).collect(),
             Kind::Jobs => self.jobs.keys().map(String::as_str).collect(),
+            Kind::CiTypes => self.ci_types.keys().map(String::as_str).collect(),
         }
     }
 
@@ -158,6 +169,7 @@ impl Config {
             Kind::Pipelines => serde_json::to_value(self.pipelines.get(name)?),
             Kind::Collectors => serde_json::to_value(self.collectors.get(name)?),
             Kind::Jobs => serde_json::to_value(self.jobs.get(name)?),
+            Kind::CiTypes => serde_json::to_value(self.ci_types.get(name)?),
         }
         .ok()
     }
@@ -170,6 +182,7 @@ impl Config {
             Kind::Pipelines => drop(self.pipelines.remove(name)),
             Kind::Collectors => drop(self.collectors.remove(name)),
             Kind::Jobs => drop(self.jobs.remove(name)),
+            Kind::CiTypes => drop(self.ci_types.remove(name)),
         }
     }
 
@@ -258,13 +271,18 @@ impl Config {
             Kind::Sources => pipeline.from.source == name || pipeline.row_sources().any(|source| source == name),
             Kind::Triggers => pipeline.trigger.as_deref() == Some(name),
             Kind::Pipelines => listed(&pipeline.after) || pipeline.calendar.as_deref() == Some(name),
+            Kind::CiTypes => pipeline.ci_types().any(|kind| kind == name),
             _ => false,
         });
         let jobs = self.jobs.iter().filter(|(_, job)| kind == Kind::Pipelines && job.pipeline == name);
+        let inner = self.ci_types.iter().filter(|(_, rules)| {
+            kind == Kind::CiTypes && rules.within.as_ref().is_some_and(|within| within.kind == name)
+        });
         (settings.then_some((Kind::Settings, "")).into_iter())
             .chain(triggers.map(|(user, _)| (Kind::Triggers, user.as_str())))
             .chain(pipelines.map(|(user, _)| (Kind::Pipelines, user.as_str())))
             .chain(jobs.map(|(user, _)| (Kind::Jobs, user.as_str())))
+            .chain(inner.map(|(user, _)| (Kind::CiTypes, user.as_str())))
             .collect()
     }
 }

@@ -19,6 +19,9 @@ pub struct Origin {
     pub query: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub table: Option<String>,
+    /// For the topology: only the CIs, or the relationships, of this type.
+    #[serde(rename = "type", skip_serializing_if = "is_default")]
+    pub kind: Option<String>,
     /// A column that only grows. Each run reads the rows from its last saved value on.
     #[serde(skip_serializing_if = "is_default")]
     pub cursor: Option<String>,

@@ -80,6 +80,10 @@ impl Pipeline {
 
     /// How a dataset is written. The other element types each have one way.
     pub fn mode(&self) -> WriteMode {
+        // Identification merges each CI into the one that is stored.
+        if self.to.is_topology() {
+            return WriteMode::Upsert;
+        }
         match self.from.cursor.is_some() || self.is_endless() {
             true => self.to.incremental_mode(),
             false => self.to.mode.unwrap_or(WriteMode::Replace),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CollectorStatus, Element, JobStatus, Run, RunId, RunStatus, Time, Waiting};
+use crate::{BulkQueue, CollectorStatus, Element, JobStatus, Run, RunId, RunStatus, Time, Waiting};
 
 /// One message from the server. Each run, status and element in it replaces the one that the client has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,9 @@ pub struct Frame {
     pub sources: BTreeMap<String, SourceStatus>,
     pub collectors: BTreeMap<String, CollectorStatus>,
     pub jobs: BTreeMap<String, JobStatus>,
+    /// DataIn's queue: in a snapshot, and whenever it has changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub datain: Option<BulkQueue>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watched: Option<Watched>,
 }

@@ -5,6 +5,7 @@ mod data;
 mod edge;
 mod live;
 mod run;
+mod topology;
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +14,7 @@ pub use data::*;
 pub use edge::*;
 pub use live::*;
 pub use run::*;
+pub use topology::*;
 
 use crate::Problem;
 

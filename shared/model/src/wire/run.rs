@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ElementType, OfJob, Params, Positive, Span, TextRow, Time};
+use crate::{ChangeTotals, ElementType, OfJob, Params, Positive, Span, TextRow, Time};
 
 pub type RunId = i64;
 
@@ -33,6 +33,10 @@ pub struct Run {
     pub rows_read: u64,
     pub rows_written: u64,
     pub rows_failed: u64,
+    /// What its enrichments have sent to DataIn, which goes on after the run has ended. Lists and the live feed leave
+    /// it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<ChangeTotals>,
     pub warnings: Vec<String>,
     /// The first failure, or why the run was aborted.
     pub error: Option<String>,

@@ -1,0 +1,145 @@
+//! An enrichment's temporary cache: it gathers changes, packs them into bulks, and sends those to DataIn.
+
+mod assemble;
+mod gather;
+mod spill;
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use heddle_engine::topology::{BulkLimits, Fit, PackedBulk};
+use heddle_model::{Bulk, BulkReport, CHUNK_SIZE, Config, ItemError, ItemFault, MAX_BULK_CHANGES, RunId};
+use heddle_pipeline::Sent;
+use sha2::{Digest, Sha256};
+use tokio::task::block_in_place;
+
+use self::assemble::Assembler;
+use self::gather::Cache;
+use super::wording::figure;
+use super::{MAX_BULK_BYTES, Topology};
+use crate::now;
+use crate::store::topology::NewBulk;
+
+/// Bulks of wide CIs are closed before the chunk size, so that the few which DataIn holds at once stay small.
+const CHUNK_BYTES: u64 = 16 << 20;
+/// A change costs some 150 bytes of memory until it is sent.
+const MAX_CHANGES: usize = 10_000_000;
+const MAX_WARNINGS: usize = 20;
+
+pub struct Sender {
+    pub run: Option<RunId>,
+    pub element: String,
+    /// An enrichment with the key of an earlier one, such as the same element of the same run after a crash, does not
+    /// queue again the bulks that that one queued.
+    pub key: String,
+    /// Its rows are some of an endless origin's, so it sends whenever it has reached the chunk size.
+    pub is_endless: bool,
+    pub strict: bool,
+}
+
+/// Dropping it loses what it has not sent.
+pub struct Enrichment {
+    topology: Topology,
+    config: Arc<Config>,
+    sender: Sender,
+    cache: Cache,
+    sent: Sent,
+}
+
+impl Enrichment {
+    /// It keeps the CI types and the chunk size of `config`.
+    pub fn new(topology: Topology, config: Arc<Config>, sender: Sender) -> Self {
+        Self { cache: Cache::new(topology.data_dir.clone()), topology, config, sender, sent: Sent::default() }
+    }
+
+    /// Adds rows, each with its number and its changes, whose refs count only within it.
+    pub async fn add(&mut self, rows: &[(u64, Bulk)]) -> Result<()> {
+        let mut rows = rows.iter().peekable();
+        loop {
+            block_in_place(|| {
+                while let Some((number, changes)) = rows.next_if(|(_, changes)| self.has_room_for(changes.size())) {
+                    ensure!(
+                        self.cache.packer.size() + changes.size() <= MAX_CHANGES,
+                        "an enrichment may gather at most {} changes; split its input over several runs",
+                        figure(MAX_CHANGES)
+                    );
+                    self.cache.add(*number, changes, &self.config.ci_types)?;
+                }
+                Ok(())
+            })?;
+            if rows.peek().is_none() {
+                return Ok(());
+            }
+            self.send().await?;
+        }
+    }
+
+    fn has_room_for(&self, changes: usize) -> bool {
+        let held = self.cache.packer.size();
+        let fits = held + changes <= self.config.settings.chunk_size() as usize && self.cache.bytes < CHUNK_BYTES;
+        !self.sender.is_endless || held == 0 || fits
+    }
+
+    /// Returns once all that was added is in DataIn's durable queue. It waits while that is full.
+    pub async fn finish(mut self) -> Result<Sent> {
+        self.send().await.map(|()| self.sent)
+    }
+
+    async fn send(&mut self) -> Result<()> {
+        let mut cache = std::mem::replace(&mut self.cache, Cache::new(self.topology.data_dir.clone()));
+        cache.describe_ids(self.topology.graph(), &self.config.ci_types).await?;
+        let limits = BulkLimits {
+            chunk_size: self.config.settings.chunk_size() as usize,
+            max_changes: MAX_BULK_CHANGES as usize,
+            chunk_bytes: CHUNK_BYTES,
+            max_bytes: MAX_BULK_BYTES as u64,
+        };
+        let Cache { packer, spill, .. } = cache;
+        let (bulks, assembler) = (block_in_place(|| packer.pack(limits)), Assembler { spill });
+        for packed in bulks {
+            let bulk = block_in_place(|| self.assemble(&assembler, &packed))?;
+            let sent = &mut self.sent;
+            let room = MAX_WARNINGS.saturating_sub(sent.warnings.len());
+            sent.warnings.extend(bulk.report.warnings.iter().take(room).cloned());
+            sent.refusals.extend(bulk.report.errors.iter().map(|error| error.message.clone()));
+            sent.changes += self.topology.enqueue_when_there_is_room(bulk).await?.size;
+            sent.bulks += 1;
+        }
+        Ok(())
+    }
+
+    fn assemble(&self, assembler: &Assembler, packed: &PackedBulk) -> Result<NewBulk> {
+        let (types, size) = (&self.config.ci_types, packed.changes.len());
+        let Sender { run, element, key, strict, .. } = &self.sender;
+        let (run, element, strict) = (*run, Some(element.clone()), *strict);
+        let mut report =
+            BulkReport { size: size as u64, strict, run, element, received_at: now(), ..BulkReport::default() };
+        let group = format!("A connected group of {} CIs and relationships", figure(size));
+        match packed.fit {
+            Fit::Fits => {}
+            Fit::Oversized(hub) => report.warnings.push(format!(
+                "{group} is above `{CHUNK_SIZE}` ({}), and so has a bulk of its own. Its best-connected CI is {}",
+                figure(self.config.settings.chunk_size()),
+                assembler.hub(packed, hub, types)?
+            )),
+            Fit::Refused(hub) => {
+                let message = format!(
+                    "{group} is refused whole, since a bulk may have at most {} and {} MB. Its best-connected CI is {}. \
+                     Load such hubs first, then name them with the action `reference`, which joins no groups",
+                    figure(MAX_BULK_CHANGES),
+                    MAX_BULK_BYTES >> 20,
+                    assembler.hub(packed, hub, types)?
+                );
+                let reason = ItemFault::GroupTooLarge;
+                report.errors.push(ItemError { bulk: 0, item: None, handle: None, row: None, reason, message });
+            }
+        }
+        let body =
+            serde_json::to_string(&if report.errors.is_empty() { assembler.bulk(packed)? } else { Bulk::default() })?;
+        // By content: an attempt whose input differs gives other bulks, and all of those must be applied.
+        let said = report.errors.first().map_or(&body, |refusal| &refusal.message);
+        let digest = Sha256::new().chain_update(key).chain_update([0]).chain_update(said).finalize();
+        let idempotency_key = Some(format!("enrichment {}", hex::encode(digest)));
+        Ok(NewBulk { report, idempotency_key, rules: serde_json::to_string(types)?, body })
+    }
+}

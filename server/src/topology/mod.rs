@@ -1,0 +1,210 @@
+//! The topology: enrichments' temporary caches, and DataIn, which applies their bulks to the graph.
+
+mod cache;
+mod check;
+mod keys;
+mod parse;
+mod pipelines;
+mod reconcile;
+mod reindex;
+mod wording;
+mod writer;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, bail};
+use heddle_model::{BulkId, BulkQueue, BulkReport, BulkStatus, ChangeTotals, CiTypes, MAX_BULK_CHANGES, RunId};
+use tokio::sync::{Mutex, Semaphore, SemaphorePermit, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::wording::figure;
+use crate::now;
+use crate::runtime::Board;
+use crate::store::topology::{self as store, BulkLog, Graph, NewBulk, Retention};
+
+pub const MAX_BULK_BYTES: usize = 64 << 20;
+const MAX_QUEUED_BULKS: u64 = 500;
+const MAX_QUEUED_BYTES: u64 = 1 << 30;
+/// How many bodies may be in memory on their way to the queue.
+const MAX_UPLOADS: usize = 8;
+const RETENTION: Retention = Retention { bulks: 100_000, details: 1_000_000 };
+
+#[derive(Clone)]
+pub struct Topology {
+    data_in: Arc<DataIn>,
+    /// Where caches spill.
+    data_dir: PathBuf,
+    writer: Arc<AbortOnDropHandle<()>>,
+    /// Has the configuration as it is now.
+    board: Arc<OnceLock<watch::Receiver<Board>>>,
+}
+
+struct DataIn {
+    graph: Graph,
+    log: BulkLog,
+    queue: watch::Sender<BulkQueue>,
+    /// Held from a change of the stored queue until `queue` shows it.
+    turn: Mutex<()>,
+    uploads: Semaphore,
+    /// New bulks are numbered above what the graph has applied, even if the log was lost.
+    floor: BulkId,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refused {
+    #[error("The body is not a bulk: {0}")]
+    Malformed(String),
+    #[error("The bulk has {} CIs and relationships, and one may have at most {}. Split it, keeping connected items together",
+        figure(.0), figure(MAX_BULK_CHANGES))]
+    TooLarge(usize),
+    #[error("DataIn's queue is full: it holds {MAX_QUEUED_BULKS} bulks or {} MB. Send this again in a moment", figure(MAX_QUEUED_BYTES >> 20))]
+    Full,
+}
+
+impl DataIn {
+    /// Shows the queue as a change of the log leaves it.
+    async fn measured(&self, change: impl Future<Output = Result<BulkQueue>>) -> Result<()> {
+        let _turn = self.turn.lock().await;
+        self.show(change.await?);
+        Ok(())
+    }
+
+    fn show(&self, stored: BulkQueue) {
+        self.queue.send_modify(|queue| {
+            let is_stuck = stored.bulks > 0 && stored.last_ended == queue.last_ended;
+            let (applying, error) =
+                (queue.applying.filter(|id| *id > stored.last_ended), queue.error.take().filter(|_| is_stuck));
+            *queue = BulkQueue { max_bulks: MAX_QUEUED_BULKS, max_bytes: MAX_QUEUED_BYTES, applying, error, ..stored };
+        });
+    }
+
+    /// Gives the bulk back if the queue is full.
+    async fn enqueue(self: Arc<Self>, bulk: NewBulk) -> Result<Result<BulkReport, Box<NewBulk>>> {
+        let _turn = self.turn.lock().await;
+        if let Some(key) = &bulk.idempotency_key
+            && let Some(first) = self.log.by_key(key).await?
+        {
+            // The first commit may have been in doubt, and so have woken nobody.
+            self.show(self.log.queue().await?);
+            return Ok(Ok(first));
+        }
+        if !has_room(&self.queue.borrow()) {
+            return Ok(Err(bulk.into()));
+        }
+        let (report, queue) = self.log.enqueue(bulk, self.floor).await?;
+        self.show(queue);
+        Ok(Ok(report))
+    }
+}
+
+fn has_room(queue: &BulkQueue) -> bool {
+    queue.bulks < MAX_QUEUED_BULKS && queue.bytes < MAX_QUEUED_BYTES
+}
+
+impl Topology {
+    /// Call it with the store's arguments, once that is open. The writer goes on with what was left in the queue.
+    pub async fn open(data_dir: &Path, database: Option<&str>) -> Result<Self> {
+        let (graph, log) = store::open(data_dir, database).await?;
+        let (floor, queue) = (graph.last_outcome().await?.0, log.queue().await?);
+        let uploads = Semaphore::new(MAX_UPLOADS);
+        let data_in =
+            Arc::new(DataIn { graph, log, queue: watch::Sender::default(), turn: Mutex::new(()), uploads, floor });
+        data_in.show(queue);
+        let writer = Arc::new(AbortOnDropHandle::new(tokio::spawn(writer::run(data_in.clone()))));
+        Ok(Self { data_in, data_dir: data_dir.to_owned(), writer, board: Arc::default() })
+    }
+
+    pub fn graph(&self) -> &Graph {
+        &self.data_in.graph
+    }
+
+    pub fn log(&self) -> &BulkLog {
+        &self.data_in.log
+    }
+
+    /// It changes whenever a bulk is accepted, begun or ended.
+    pub fn queue(&self) -> watch::Receiver<BulkQueue> {
+        self.data_in.queue.subscribe()
+    }
+
+    /// The log stores only that a bulk has not ended.
+    pub fn with_present_status(&self, mut report: BulkReport) -> BulkReport {
+        if report.status == BulkStatus::Queued && self.data_in.queue.borrow().applying == Some(report.id) {
+            report.status = BulkStatus::Applying;
+        }
+        report
+    }
+
+    /// Hold this while a body is read and submitted.
+    pub async fn upload_permit(&self) -> Result<SemaphorePermit<'_>> {
+        Ok(self.data_in.uploads.acquire().await?)
+    }
+
+    /// Queues a bulk's JSON durably, to be identified by `types`. A key that the log knows gets that bulk's entry.
+    pub async fn submit(
+        &self,
+        body: String,
+        strict: bool,
+        key: Option<&str>,
+        types: &CiTypes,
+    ) -> Result<Result<BulkReport, Refused>> {
+        let outline = match tokio::task::block_in_place(|| parse::outline(&body)) {
+            Ok(outline) if outline.size > MAX_BULK_CHANGES as usize => return Ok(Err(Refused::TooLarge(outline.size))),
+            Ok(outline) => outline,
+            Err(why) => return Ok(Err(Refused::Malformed(why))),
+        };
+        let (size, strict) = (outline.size as u64, strict || outline.strict);
+        let bulk = NewBulk {
+            report: BulkReport { size, strict, received_at: now(), ..BulkReport::default() },
+            idempotency_key: key.map(|key| format!("client {key}")),
+            rules: serde_json::to_string(types)?,
+            body,
+        };
+        Ok(self.enqueue(bulk).await?.map_err(|_| Refused::Full))
+    }
+
+    /// In a task of its own, so that a caller who goes away leaves no bulk that the writer has not heard of.
+    async fn enqueue(&self, bulk: NewBulk) -> Result<Result<BulkReport, Box<NewBulk>>> {
+        tokio::spawn(self.data_in.clone().enqueue(bulk)).await?
+    }
+
+    async fn enqueue_when_there_is_room(&self, mut bulk: NewBulk) -> Result<BulkReport> {
+        loop {
+            match self.enqueue(bulk).await? {
+                Ok(report) => return Ok(report),
+                Err(returned) => bulk = *returned,
+            }
+            self.queue().wait_for(has_room).await?;
+        }
+    }
+
+    /// Resolves once this bulk and all before it are applied or have failed.
+    pub async fn ended(&self, bulk: BulkId) {
+        _ = self.queue().wait_for(|queue| queue.last_ended >= bulk).await;
+    }
+
+    /// Resolves once all bulks that are queued now have ended. Fails while the writer cannot go on.
+    pub async fn caught_up(&self) -> Result<()> {
+        let mut queue = self.queue();
+        let last = queue.borrow().last_received;
+        let queue = queue.wait_for(|queue| queue.last_ended >= last || queue.error.is_some()).await?;
+        match queue.error.as_ref().filter(|_| queue.last_ended < last) {
+            Some(error) => bail!("DataIn cannot apply its queue: {error}"),
+            None => Ok(()),
+        }
+    }
+
+    /// `None` for a run that has sent nothing.
+    pub async fn changes_of(&self, run: RunId) -> Result<Option<ChangeTotals>> {
+        let totals: ChangeTotals = self.log().totals(run).await?.into_values().sum();
+        Ok(Some(totals).filter(|totals| totals.bulks > 0))
+    }
+
+    /// A bulk that is being applied is rolled back, and stays at the head of the queue.
+    pub async fn close(&self) {
+        self.writer.abort();
+        self.data_in.log.close().await;
+        self.data_in.graph.close().await;
+    }
+}

@@ -1,0 +1,280 @@
+//! The first phase: creating CIs, and finding which CI each item is about.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use anyhow::Result;
+use heddle_model::{ChangeAction, CiType, ItemFault};
+use tokio::task::block_in_place;
+
+use super::phases::{merge, without_blanks};
+use super::{EVERYWHERE, Found, Identity, Node, Reconciler, keys_of};
+use crate::store::topology::{CiNumber, GraphWriter, Probe, ci_id};
+use crate::topology::check::{End, Naming, missing_related, ref_conflict};
+use crate::topology::keys::Key;
+use crate::topology::wording::{Fault, ci_name, quoted};
+
+/// A key with more CIs than this is ambiguous unless the bulk renames most of them, so they are not read ahead.
+const MAX_READ_AHEAD_PER_KEY: usize = 8;
+const CIS_NAMED: usize = 3;
+
+/// An item that is identified by its attributes.
+#[derive(Clone, Copy)]
+struct Asker<'a> {
+    place: usize,
+    scope: CiNumber,
+    keys: &'a [Key],
+    rules: &'a CiType,
+}
+
+impl<'a> Reconciler<'a> {
+    /// Types go from the outermost in, since a related CI must be known first. At each depth the creates come first,
+    /// so every other item is identified among the CIs as this phase leaves them.
+    pub(super) async fn create_and_identify(&mut self, writer: &mut GraphWriter) -> Result<()> {
+        let checked = self.checked;
+        let items = checked.cis.iter().filter_map(|naming| if let Naming::Id(id) = naming { *id } else { None });
+        let ends = checked.relationships.iter().flat_map(|ends| [ends.from, ends.to]);
+        let ids = items.chain(ends.filter_map(|end| if let End::Id(id) = end { Some(id) } else { None })).collect();
+        self.load(writer, ids).await?;
+
+        let mut depths: BTreeMap<usize, Vec<usize>> = BTreeMap::new();
+        for (place, naming) in checked.cis.iter().enumerate() {
+            match naming {
+                Naming::Id(id) => self.found[place] = self.by_id(place, *id),
+                Naming::Bad(fault) => self.found[place] = Found::Bad(fault.clone()),
+                Naming::Keys { depth, .. } => depths.entry(*depth).or_default().push(place),
+                Naming::SameAs(_) => {}
+            }
+        }
+        let last_stored = writer.last_ci;
+        for mut places in depths.into_values() {
+            places.sort_by_key(|place| self.bulk.cis[*place].action != ChangeAction::Create);
+            let askers: Vec<Asker<'a>> =
+                places.into_iter().filter_map(|place| self.asker(place, last_stored)).collect();
+            self.load_matches(writer, &askers).await?;
+            let mut rest = askers.as_slice();
+            while let Some((place, unread)) = block_in_place(|| self.answer_all(rest)) {
+                self.load(writer, vec![unread]).await?;
+                anyhow::ensure!(
+                    self.nodes.contains_key(&unread),
+                    "a key leads to {}, which is not stored",
+                    ci_id(unread)
+                );
+                rest = &rest[place..];
+            }
+        }
+        (0..checked.cis.len()).for_each(|place| self.settle(place));
+        Ok(())
+    }
+
+    fn not_found(&self, place: usize, problem: &str) -> Found {
+        match self.bulk.cis[place].action {
+            ChangeAction::Delete => Found::Gone,
+            _ => Found::Bad(Fault::new(ItemFault::NotFound, problem)),
+        }
+    }
+
+    fn by_id(&self, place: usize, id: Option<CiNumber>) -> Found {
+        let Some((id, node)) = id.and_then(|id| self.nodes.get_key_value(&id)) else {
+            return self.not_found(place, "is not stored: no CI has that ID");
+        };
+        match &self.bulk.cis[place].kind {
+            Some(kind) if *kind != node.kind => Found::Bad(Fault::new(
+                ItemFault::Conflict,
+                format!("is stored with the type `{}`, not {}", node.kind, quoted(kind)),
+            )),
+            _ => Found::Ci(*id),
+        }
+    }
+
+    /// `None` if it has no related CI to be identified within, which settles it.
+    fn asker(&mut self, place: usize, last_stored: CiNumber) -> Option<Asker<'a>> {
+        let Naming::Keys { keys, within: ways, .. } = &self.checked.cis[place] else { return None };
+        let rules = self.rules.get(self.bulk.cis[place].kind.as_ref()?)?;
+        let Some(within) = &rules.within else { return Some(Asker { place, scope: EVERYWHERE, keys, rules }) };
+
+        let (mut scope, mut otherwise) = (None, None);
+        for way in ways {
+            let end = self.checked.relationships[*way].to;
+            let related = match end {
+                End::Item(item) => self.found[item].clone(),
+                End::Id(id) if id <= last_stored && self.nodes.contains_key(&id) => Found::Ci(id),
+                End::Id(_) | End::Unknown => Found::Gone,
+            };
+            let name = || match end {
+                End::Item(item) => ci_name(&self.bulk.cis[item], self.rules),
+                _ => format!("{} {}", within.kind, quoted(&self.bulk.relationships[*way].to)),
+            };
+            let missing = |why| {
+                Fault::new(
+                    ItemFault::MissingIdentification,
+                    format!("is identified within the {}, which {why}", name()),
+                )
+            };
+            match related {
+                Found::Ci(id) if self.nodes.get(&id).is_none_or(|node| node.kind != within.kind) => {}
+                Found::Ci(id) if scope.replace(id).is_some_and(|other| other != id) => {
+                    let problem = format!(
+                        "has `{}` relationships to more than one {}, and is identified within only one",
+                        within.relationship, within.kind
+                    );
+                    self.found[place] = Found::Bad(Fault::new(ItemFault::Ambiguous, problem));
+                    return None;
+                }
+                Found::Ci(_) => {}
+                Found::Gone if self.bulk.cis[place].action == ChangeAction::Delete => otherwise = Some(Found::Gone),
+                Found::Gone => otherwise = Some(Found::Bad(missing("is not stored"))),
+                Found::Bad(_) | Found::Pending => otherwise = Some(Found::Bad(missing("has an error"))),
+            }
+        }
+        if scope.is_none() {
+            self.found[place] = otherwise.unwrap_or_else(|| Found::Bad(missing_related(rules)));
+        }
+        Some(Asker { place, scope: scope?, keys, rules })
+    }
+
+    async fn load_matches(&mut self, writer: &mut GraphWriter, askers: &[Asker<'a>]) -> Result<()> {
+        let mut probes: Vec<Probe<'a>> = Vec::new();
+        self.asked = HashMap::with_capacity(askers.len());
+        for asker in askers {
+            for key in asker.keys {
+                let next = self.asked.len();
+                self.asked.entry((asker.scope, &key.text)).or_insert(next);
+                // Nothing is stored within a CI that is new.
+                probes.extend((asker.scope <= writer.last_ci).then_some((asker.scope, key.text.as_str(), key.higher)));
+            }
+        }
+        self.holders = vec![BTreeSet::new(); self.asked.len()];
+        probes.sort_unstable();
+        probes.dedup();
+        for (place, ci, higher) in writer.matches(&probes).await? {
+            let (scope, key, _) = probes[place as usize];
+            self.holders[self.asked[&(scope, key)]].insert((higher as u8, ci));
+        }
+        let likely = self.holders.iter().filter(|cis| cis.len() <= MAX_READ_AHEAD_PER_KEY);
+        let likely = likely.flatten().map(|(_, ci)| *ci).collect();
+        self.load(writer, likely).await
+    }
+
+    /// Stops at an asker whose CI has yet to be read, and returns its place and that CI.
+    fn answer_all(&mut self, askers: &[Asker<'a>]) -> Option<(usize, CiNumber)> {
+        for (at, asker) in askers.iter().enumerate() {
+            let (place, definer) = (asker.place, self.checked.definers[asker.place]);
+            let is_create = self.bulk.cis[place].action == ChangeAction::Create;
+            let matched = self.matching(asker);
+            let is_other_ci = |id: Option<CiNumber>| {
+                definer != place && !matches!(self.found[definer], Found::Ci(own) if Some(own) == id)
+            };
+            self.found[place] = match matched {
+                Ok(Some(id)) if !self.nodes.contains_key(&id) => return Some((at, id)),
+                Ok(id) if is_create && is_other_ci(id) => Found::Bad(ref_conflict(definer)),
+                Ok(Some(id)) if is_create => self.merge_into(id, asker),
+                Ok(None) if is_create => self.create(asker),
+                Ok(Some(id)) => Found::Ci(id),
+                Ok(None) => self.not_found(place, "matches no stored CI"),
+                Err(fault) => Found::Bad(fault),
+            };
+        }
+        None
+    }
+
+    /// The highest set that matches anything decides.
+    fn matching(&self, asker: &Asker<'a>) -> Result<Option<CiNumber>, Fault> {
+        for key in asker.keys {
+            let holders = &self.holders[self.asked[&(asker.scope, key.text.as_str())]];
+            match unvetoed(holders, key.higher).as_slice() {
+                [] => {}
+                [only] => return Ok(Some(*only)),
+                several => {
+                    let set =
+                        Vec::from_iter(asker.rules.identify_by[key.set].iter().map(|name| quoted(name))).join(" and ");
+                    let ids = Vec::from_iter(several.iter().take(CIS_NAMED).map(|id| ci_id(*id))).join(", ");
+                    let more = if several.len() > CIS_NAMED { " and more" } else { "" };
+                    let problem = format!("is ambiguous: by {set} it matches several CIs ({ids}{more})");
+                    return Err(Fault::new(ItemFault::Ambiguous, problem));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn create(&mut self, asker: &Asker<'a>) -> Found {
+        let item = &self.bulk.cis[asker.place];
+        self.last_ci += 1;
+        let node = Node {
+            kind: item.kind.as_deref().unwrap_or_default().into(),
+            attributes: without_blanks(&item.attributes, Some(asker.rules)),
+            identity: Identity { keys: asker.keys.into(), scopes: vec![asker.scope] },
+            stored: None,
+            is_changed: true,
+            is_deleted: false,
+        };
+        for key in asker.keys {
+            self.holders[self.asked[&(asker.scope, key.text.as_str())]].insert((key.higher, self.last_ci));
+        }
+        self.nodes.insert(self.last_ci, node);
+        self.counts.cis_created += 1;
+        Found::Ci(self.last_ci)
+    }
+
+    fn merge_into(&mut self, id: CiNumber, asker: &Asker<'a>) -> Found {
+        let Some(node) = self.nodes.get_mut(&id) else { return Found::Gone };
+        let given = without_blanks(&self.bulk.cis[asker.place].attributes, Some(asker.rules));
+        match merge(&mut node.attributes, &given) {
+            Err(fault) => return Found::Bad(fault),
+            Ok(false) => {}
+            Ok(true) => {
+                node.is_changed = true;
+                let new = Cow::Owned(keys_of(self.rules, &node.kind, &node.attributes));
+                let old = std::mem::replace(&mut node.identity.keys, new);
+                for (keys, is_held) in [(&old, false), (&node.identity.keys, true)] {
+                    for (scope, key) in
+                        node.identity.scopes.iter().flat_map(|scope| keys.iter().map(move |key| (*scope, key)))
+                    {
+                        // Keys that no item asks about need no entry.
+                        let place = self.asked.get(&(scope, key.text.as_str())).copied();
+                        let Some(holders) = place.map(|place| &mut self.holders[place]) else { continue };
+                        _ = if is_held { holders.insert((key.higher, id)) } else { holders.remove(&(key.higher, id)) };
+                    }
+                }
+            }
+        }
+        self.counts.cis_merged += 1;
+        Found::Ci(id)
+    }
+
+    /// Gives an item that has only a `ref` its CI, and holds the others that repeat a `ref` to that same CI.
+    fn settle(&mut self, place: usize) {
+        let definer = self.checked.definers[place];
+        match (&self.checked.cis[place], &self.found[place]) {
+            (Naming::SameAs(other), _) => {
+                self.found[place] = match self.found[*other] {
+                    Found::Ci(id) => Found::Ci(id),
+                    Found::Gone => self.not_found(place, "matches no stored CI"),
+                    Found::Bad(_) | Found::Pending => {
+                        let problem = format!("stands for cis[{other}], which names no CI");
+                        Found::Bad(Fault::new(ItemFault::MissingIdentification, problem))
+                    }
+                }
+            }
+            (_, Found::Ci(id)) if matches!(self.found[definer], Found::Ci(own) if own != *id) => {
+                self.found[place] = Found::Bad(ref_conflict(definer));
+            }
+            _ => {}
+        }
+        let is_reference = self.bulk.cis[place].action == ChangeAction::Reference;
+        self.counts.references += u64::from(is_reference && matches!(self.found[place], Found::Ci(_)));
+    }
+}
+
+/// A few of the CIs that share no higher set with the asker. However many are vetoed, they are skipped at once.
+fn unvetoed(holders: &BTreeSet<(u8, CiNumber)>, higher: u8) -> Vec<CiNumber> {
+    let (mut found, mut next) = (Vec::new(), holders.first());
+    while let Some(&(sets, _)) = next {
+        if sets & higher == 0 {
+            found.extend(holders.range((sets, 0)..=(sets, CiNumber::MAX)).take(CIS_NAMED + 1).map(|(_, ci)| ci));
+        }
+        next = holders.range((sets, CiNumber::MAX)..).next();
+    }
+    found
+}

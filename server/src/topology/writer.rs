@@ -1,0 +1,154 @@
+//! DataIn's single writer: bulks in order of arrival, one transaction each.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use heddle_model::{Bulk, BulkCounts, BulkReport, BulkStatus, CiTypes};
+use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, block_in_place, spawn_blocking};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::check::{Checked, check};
+use super::parse::parse;
+use super::reconcile::{Found, Reconciler};
+use super::reindex::reindex;
+use super::wording::Wording;
+use super::{DataIn, RETENTION};
+use crate::now;
+use crate::store::topology::{Pending, ci_id};
+
+/// How many bulks are parsed and checked while one is written.
+const AHEAD: usize = 3;
+const RETRY: Duration = Duration::from_secs(1);
+
+struct Prepared {
+    report: BulkReport,
+    types: CiTypes,
+    bulk: Bulk,
+    checked: Checked,
+}
+
+type Preparing = JoinHandle<Result<Prepared>>;
+
+/// Never ends. After an error of the store it begins again at the head of the queue.
+pub(super) async fn run(data_in: Arc<DataIn>) {
+    loop {
+        let (ahead, prepared) = mpsc::channel(AHEAD);
+        let reader = AbortOnDropHandle::new(tokio::spawn(read_ahead(data_in.clone(), ahead)));
+        let Err(error) = write_all(&data_in, prepared, reader).await;
+        let error = Some(format!("{error:#}"));
+        if data_in.queue.borrow().error != error {
+            tracing::error!("DataIn cannot go on until this mends: {}", error.as_deref().unwrap_or_default());
+        }
+        data_in.queue.send_modify(|queue| (queue.applying, queue.error) = (None, error));
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
+async fn read_ahead(data_in: Arc<DataIn>, ahead: mpsc::Sender<Preparing>) -> Result<Infallible> {
+    data_in.measured(data_in.log.queue()).await?;
+    let (mut queue, mut after) = (data_in.queue.subscribe(), 0);
+    loop {
+        let place = ahead.reserve().await?;
+        let last_received = queue.wait_for(|queue| queue.last_received > after).await?.last_received;
+        match data_in.log.next_pending(after).await? {
+            Some(pending) => {
+                after = pending.report.id;
+                place.send(spawn_blocking(move || prepare(pending)));
+            }
+            None => after = last_received,
+        }
+    }
+}
+
+fn prepare(Pending { report, rules, body }: Pending) -> Result<Prepared> {
+    let types = serde_json::from_str(&rules)?;
+    let (bulk, unreadable) = parse(&body).with_context(|| format!("the store has spoilt bulk {}", report.id))?;
+    drop(body);
+    let checked = check(&bulk, &types, unreadable);
+    Ok(Prepared { report, types, bulk, checked })
+}
+
+async fn write_all(
+    data_in: &DataIn,
+    mut ahead: mpsc::Receiver<Preparing>,
+    reader: AbortOnDropHandle<Result<Infallible>>,
+) -> Result<Infallible> {
+    while let Some(preparing) = ahead.recv().await {
+        let prepared = preparing.await??;
+        data_in.queue.send_modify(|queue| queue.applying = Some(prepared.report.id));
+        let report = apply(data_in, &prepared).await?;
+        spawn_blocking(move || drop(prepared));
+        data_in.measured(data_in.log.finish(report, RETENTION)).await?;
+    }
+    reader.await?
+}
+
+async fn apply(data_in: &DataIn, prepared: &Prepared) -> Result<BulkReport> {
+    let Prepared { report, types, bulk, checked } = prepared;
+    let (mut report, started) = (report.clone(), Instant::now());
+    // A group that its enrichment refused comes through the queue only to be logged.
+    if !report.errors.is_empty() {
+        return Ok(ended(failed(report), started));
+    }
+    let mut writer = data_in.graph.write().await?;
+    if writer.last_bulk >= report.id {
+        // It was committed, but a crash came before the log knew.
+        let (last, outcome) = data_in.graph.last_outcome().await?;
+        report.status = BulkStatus::Applied;
+        return Ok(if last == report.id { serde_json::from_str(&outcome)? } else { ended(report, started) });
+    }
+    if reindex(&mut writer, types).await? {
+        writer.commit_rules().await?;
+        writer = data_in.graph.write().await?;
+    }
+
+    let rules = writer.rules.clone();
+    let mut reconciler = Reconciler::run(&mut writer, bulk, checked, &rules).await?;
+    block_in_place(|| record(prepared, &reconciler, &mut report));
+    if report.strict && !report.errors.is_empty() {
+        return Ok(ended(failed(report), started));
+    }
+    reconciler.write(&mut writer).await?;
+    report.counts = BulkCounts { failed: report.errors.len() as u64, ..reconciler.counts };
+    let mut report = ended(BulkReport { status: BulkStatus::Applied, ..report }, started);
+    writer.commit_bulk(report.id, block_in_place(|| serde_json::to_string(&report))?).await?;
+    report.seconds = Some(started.elapsed().as_secs_f64());
+    Ok(report)
+}
+
+/// Adds each item's error, and each `ref`'s ID.
+fn record(Prepared { types, bulk, checked, .. }: &Prepared, reconciler: &Reconciler<'_>, report: &mut BulkReport) {
+    let shows_refs = report.element.is_none();
+    let wording = Wording { id: report.id, bulk, checked, types, shows_refs };
+    let mut ids = Vec::new();
+    for (place, found) in reconciler.found.iter().enumerate() {
+        match (found, &bulk.cis[place].handle) {
+            (Found::Bad(fault), _) => report.errors.push(wording.ci_error(place, fault)),
+            (Found::Ci(id), Some(handle)) if shows_refs && checked.definers[place] == place => {
+                ids.push((handle.clone(), ci_id(*id)))
+            }
+            _ => {}
+        }
+    }
+    report.ids = ids.into_iter().collect();
+    report
+        .errors
+        .extend(reconciler.bad_relationships.iter().map(|(place, fault)| wording.relationship_error(*place, fault)));
+}
+
+fn failed(mut report: BulkReport) -> BulkReport {
+    report.ids.clear();
+    BulkReport {
+        status: BulkStatus::Failed,
+        counts: BulkCounts { failed: report.size, ..BulkCounts::default() },
+        ..report
+    }
+}
+
+fn ended(report: BulkReport, started: Instant) -> BulkReport {
+    let seconds = Some(started.elapsed().as_secs_f64());
+    BulkReport { ended_at: Some(now()), seconds, error_count: report.errors.len() as u64, ..report }
+}

@@ -1,0 +1,166 @@
+//! Packs an enrichment's changes into bulks, so that what is connected stays together.
+//!
+//! The packer sees only numbers: who a CI is, and what is done to it. Whoever calls it keeps the payloads.
+
+mod groups;
+mod sets;
+
+use std::collections::HashMap;
+
+use heddle_model::ChangeAction;
+
+pub use groups::{BulkLimits, Fit, Hub, PackedBulk};
+
+/// A CI, as one set of identification data names it. Two names may turn out to be one CI: see [`Packer::describe`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct CiName(pub u32);
+
+/// A change and all its repeats. They are numbered from 0, without gaps, as they first come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChangeId(pub u32);
+
+/// The values of one of a type's sets of identifying attributes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SetKey {
+    /// Of the type, the set and the values. A collision only keeps more together than it has to.
+    pub hash: u64,
+    /// A bit for each higher set that the CI has too. Equal keys match only if no higher set can veto that.
+    pub higher: u8,
+}
+
+/// An end of a relationship.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LinkEnd {
+    pub name: CiName,
+    /// It stands for the name's `reference`, which joins no groups and goes into every bulk that needs it.
+    pub by_reference: bool,
+}
+
+/// What a change is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Ci(CiName),
+    /// `kind` is the caller's number for the type.
+    Relationship {
+        kind: u32,
+        ends: [LinkEnd; 2],
+    },
+}
+
+#[derive(Clone, Copy)]
+struct Change {
+    subject: Subject,
+    action: ChangeAction,
+    /// Of the largest repeat.
+    bytes: u32,
+    /// When the last repeat came.
+    turn: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Likeness {
+    hash: u64,
+    name: CiName,
+    higher: u8,
+    depth: u8,
+}
+
+const NONE: u32 = u32::MAX;
+
+#[derive(Clone, Copy)]
+struct Named {
+    /// By action, or `NONE`.
+    changes: [u32; 4],
+    /// The related CI that identifies it, or `NONE`.
+    within: u32,
+}
+
+#[derive(Default)]
+pub struct Packer {
+    /// By 96 bits of the fingerprint, which makes an entry 16 bytes.
+    names: HashMap<[u32; 3], CiName>,
+    named: Vec<Named>,
+    likenesses: Vec<Likeness>,
+    relationships: HashMap<(Subject, ChangeAction), ChangeId>,
+    /// For a reference to a CI that is identified within another: the relationship that leads there.
+    escorts: HashMap<CiName, ChangeId>,
+    changes: Vec<Change>,
+    turns: u64,
+}
+
+impl Packer {
+    /// How many changes there are, with repeats merged.
+    pub fn size(&self) -> usize {
+        self.changes.len()
+    }
+
+    /// The name for a hash of all of a CI's identification data, and whether it is new.
+    pub fn name(&mut self, fingerprint: u128) -> (CiName, bool) {
+        let next = CiName(self.named.len() as u32);
+        let name = *self.names.entry([0, 32, 64].map(|shift| (fingerprint >> shift) as u32)).or_insert(next);
+        if name == next {
+            self.named.push(Named { changes: [NONE; 4], within: NONE });
+        }
+        (name, name == next)
+    }
+
+    /// Tells, once, what a name can be matched by. Names that may be one CI share a bulk. `depth` is how many types
+    /// its own is within.
+    pub fn describe(
+        &mut self,
+        name: CiName,
+        depth: u8,
+        within: Option<CiName>,
+        keys: impl IntoIterator<Item = SetKey>,
+    ) {
+        self.named[name.0 as usize].within = within.map_or(NONE, |within| within.0);
+        self.likenesses.extend(keys.into_iter().map(|SetKey { hash, higher }| Likeness { hash, name, higher, depth }));
+    }
+
+    /// Adds a change or a repeat of one. An end that is `by_reference` needs that reference to have been added.
+    pub fn add(&mut self, subject: Subject, action: ChangeAction, bytes: u32) -> ChangeId {
+        let next = ChangeId(self.changes.len() as u32);
+        let id = match subject {
+            Subject::Ci(name) => {
+                let slot = &mut self.named[name.0 as usize].changes[action as usize];
+                *slot = next.0.min(*slot);
+                ChangeId(*slot)
+            }
+            Subject::Relationship { .. } => *self.relationships.entry((subject, action)).or_insert(next),
+        };
+        if id == next {
+            self.changes.push(Change { subject, action, bytes, turn: 0 });
+        }
+        self.turns += 1;
+        let change = &mut self.changes[id.0 as usize];
+        (change.bytes, change.turn) = (change.bytes.max(bytes), self.turns);
+        id
+    }
+
+    /// Sends a relationship between two references wherever the reference `name` goes, since it identifies that.
+    pub fn escort(&mut self, name: CiName, relationship: ChangeId) {
+        self.escorts.insert(name, relationship);
+    }
+
+    /// The bulks, in the order in which to send them. The same changes in the same order give the same bulks.
+    pub fn pack(mut self, limits: BulkLimits) -> Vec<PackedBulk> {
+        (self.names, self.relationships) = Default::default();
+        let sets = sets::connected(&mut self);
+        groups::pack(&self, sets, limits)
+    }
+
+    fn change(&self, id: ChangeId) -> &Change {
+        &self.changes[id.0 as usize]
+    }
+}
+
+impl Change {
+    fn ends(&self) -> impl Iterator<Item = LinkEnd> + use<> {
+        match self.subject {
+            Subject::Ci(name) => [Some(LinkEnd { name, by_reference: self.action == ChangeAction::Reference }), None],
+            Subject::Relationship { ends, .. } => ends.map(Some),
+        }
+        .into_iter()
+        .flatten()
+    }
+}
