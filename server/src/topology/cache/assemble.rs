@@ -1,8 +1,10 @@
 //! Turns what the packer has put together back into a bulk, with each change's repeats merged.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use anyhow::{Context, Result};
 use heddle_engine::topology::{ChangeId, CiName, Hub, PackedBulk, Subject};
-use heddle_model::{Attributes, Bulk, CiChange, CiTypes, RelationshipChange};
+use heddle_model::{Attributes, Bulk, ChangeAction, CiChange, CiTypes, RelationshipChange};
 use serde::de::DeserializeOwned;
 
 use super::gather::made_up_ref;
@@ -15,11 +17,18 @@ pub struct Assembler {
 }
 
 impl Assembler {
-    pub fn bulk(&self, packed: &PackedBulk) -> Result<Bulk> {
-        let mut bulk = Bulk::default();
+    pub fn bulk(&self, packed: &PackedBulk, types: &CiTypes) -> Result<Bulk> {
+        let (mut bulk, has_aliases) = (Bulk::default(), BTreeSet::from_iter(packed.aliases.values()));
+        let mut alike: BTreeMap<_, Vec<(usize, ChangeId)>> = BTreeMap::new();
         for (change, subject) in &packed.changes {
             match subject {
-                Subject::Ci(name) => bulk.cis.push(self.ci(*change, *name)?),
+                Subject::Ci(name) => {
+                    let (ci, first) = (self.ci(*change, *name)?, packed.aliases.get(name).unwrap_or(name));
+                    if has_aliases.contains(first) && matches!(ci.action, ChangeAction::Create | ChangeAction::Update) {
+                        alike.entry((first, ci.action)).or_default().push((bulk.cis.len(), *change));
+                    }
+                    bulk.cis.push(ci);
+                }
                 Subject::Relationship { ends, .. } => {
                     let (row, link) = self.merged(*change, |link: &mut RelationshipChange| &mut link.attributes)?;
                     let [from, to] = ends.map(|end| made_up_ref(end.name));
@@ -27,7 +36,50 @@ impl Assembler {
                 }
             }
         }
+        for changes in alike.values().filter(|changes| changes.len() > 1) {
+            self.harmonise(&mut bulk.cis, changes, types)?;
+        }
         Ok(bulk)
+    }
+
+    /// For changes that name one CI in several ways, such as with and without its serial. Merging each one's repeats
+    /// has lost their order, which would let an old value win, or create the CI once by each of two sets.
+    fn harmonise(&self, cis: &mut [CiChange], changes: &[(usize, ChangeId)], types: &CiTypes) -> Result<()> {
+        let Some(rules) = changes.iter().find_map(|(at, _)| types.get(cis[*at].kind.as_ref()?)) else { return Ok(()) };
+        let identifying = |at: usize| cis[at].attributes.iter().filter(|(name, _)| rules.identifies_by(name));
+        let mut agreed = BTreeMap::new();
+        let mut values = changes.iter().flat_map(|(at, _)| identifying(*at));
+        // They may be several CIs then, which is for DataIn to say.
+        if values.any(|(name, value)| *agreed.entry(name).or_insert(value.text()) != value.text()) {
+            return Ok(());
+        }
+        let fullest = changes.iter().map(|(at, _)| *at).max_by_key(|at| identifying(*at).count());
+
+        let mut latest: BTreeMap<String, (u32, usize)> = BTreeMap::new();
+        for (at, change) in changes {
+            for repeat in self.repeats::<CiChange>(*change) {
+                let (turn, _, ci) = repeat?;
+                for name in ci.attributes.into_keys() {
+                    latest.entry(name).and_modify(|known| *known = (turn, *at).max(*known)).or_insert((turn, *at));
+                }
+            }
+        }
+        for (at, _) in changes {
+            let stays =
+                |name: &String| rules.identifies_by(name) || latest.get(name).is_some_and(|(_, last)| last == at);
+            cis[*at].attributes.retain(|name, _| stays(name));
+        }
+        fullest.into_iter().for_each(|fullest| cis.swap(changes[0].0, fullest));
+        Ok(())
+    }
+
+    /// The latest first, each after its turn and its row.
+    fn repeats<T: DeserializeOwned>(&self, change: ChangeId) -> impl Iterator<Item = Result<(u32, u64, T)>> {
+        self.spill.payloads(change).map(|record| {
+            let (turn, record) = record?;
+            let (row, json) = record.split_first_chunk().context("the cache's file is cut short")?;
+            Ok((turn, u64::from_le_bytes(*row), serde_json::from_slice(json)?))
+        })
     }
 
     /// Such as "the host `db1` (row 7), with 30,000 relationships".
@@ -50,19 +102,15 @@ impl Assembler {
         change: ChangeId,
         attributes: fn(&mut T) -> &mut Attributes,
     ) -> Result<(u64, T)> {
-        let mut repeats = self.spill.payloads(change).map(|record| {
-            let record = record?;
-            let (row, json) = record.split_first_chunk().context("the cache's file is cut short")?;
-            anyhow::Ok((u64::from_le_bytes(*row), serde_json::from_slice::<T>(json)?))
-        });
-        let (row, mut latest) = repeats.next().context("the cache has lost a change")??;
+        let mut repeats = self.repeats::<T>(change);
+        let (_, row, mut latest) = repeats.next().context("the cache has lost a change")??;
         for repeat in repeats {
             let merged = attributes(&mut latest);
             // DataIn will refuse it, whatever else there is.
             if attribute_bytes(merged) > MAX_ATTRIBUTE_BYTES {
                 break;
             }
-            for (name, value) in std::mem::take(attributes(&mut repeat?.1)) {
+            for (name, value) in std::mem::take(attributes(&mut repeat?.2)) {
                 merged.entry(name).or_insert(value);
             }
         }

@@ -134,8 +134,11 @@ impl Enrichment {
                 report.errors.push(ItemError { bulk: 0, item: None, handle: None, row: None, reason, message });
             }
         }
-        let body =
-            serde_json::to_string(&if report.errors.is_empty() { assembler.bulk(packed)? } else { Bulk::default() })?;
+        let body = serde_json::to_string(&if report.errors.is_empty() {
+            assembler.bulk(packed, types)?
+        } else {
+            Bulk::default()
+        })?;
         // By content: an attempt whose input differs gives other bulks, and all of those must be applied.
         let said = report.errors.first().map_or(&body, |refusal| &refusal.message);
         let digest = Sha256::new().chain_update(key).chain_update([0]).chain_update(said).finalize();

@@ -9,19 +9,22 @@ use heddle_engine::topology::ChangeId;
 
 const BUFFER_BYTES: usize = 1 << 20;
 /// Each record begins with the place of the same change's record before it.
-const HEADER_BYTES: usize = 12;
+const HEADER_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Default)]
 struct Place {
     offset: u64,
     /// 0 for none.
     length: u32,
+    /// Rises with each payload that is added. This is the last that said what the record says.
+    turn: u32,
 }
 
 pub struct Spill {
     folder: PathBuf,
     file: Option<File>,
     written: u64,
+    turns: u32,
     buffer: Vec<u8>,
     /// By change: its latest record, and a hash of what that says.
     latest: Vec<(Place, u64)>,
@@ -29,7 +32,7 @@ pub struct Spill {
 
 impl Spill {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, file: None, written: 0, buffer: Vec::new(), latest: Vec::new() }
+        Self { folder, file: None, written: 0, turns: 0, buffer: Vec::new(), latest: Vec::new() }
     }
 
     /// Keeps a payload, unless the change's latest says the same.
@@ -37,14 +40,20 @@ impl Spill {
         let at = change.0 as usize;
         self.latest.resize(self.latest.len().max(at + 1), Default::default());
         let (before, said) = self.latest[at];
+        self.turns = self.turns.saturating_add(1);
         if before.length > 0 && said == meaning {
+            self.latest[at].0.turn = self.turns;
             return Ok(());
         }
-        let place =
-            Place { offset: self.written + self.buffer.len() as u64, length: (HEADER_BYTES + payload.len()) as u32 };
+        let place = Place {
+            offset: self.written + self.buffer.len() as u64,
+            length: (HEADER_BYTES + payload.len()) as u32,
+            turn: self.turns,
+        };
         self.latest[at] = (place, meaning);
         self.buffer.extend(before.offset.to_le_bytes());
         self.buffer.extend(before.length.to_le_bytes());
+        self.buffer.extend(before.turn.to_le_bytes());
         self.buffer.extend(payload);
         if self.buffer.len() >= BUFFER_BYTES {
             let file = match &mut self.file {
@@ -58,23 +67,23 @@ impl Spill {
         Ok(())
     }
 
-    /// A change's payloads, the latest first.
-    pub fn payloads(&self, change: ChangeId) -> impl Iterator<Item = Result<Vec<u8>>> {
+    /// A change's payloads, the latest first, each after its turn.
+    pub fn payloads(&self, change: ChangeId) -> impl Iterator<Item = Result<(u32, Vec<u8>)>> {
         let mut next = self.latest.get(change.0 as usize).map(|(place, _)| *place).unwrap_or_default();
         std::iter::from_fn(move || {
             let place = std::mem::take(&mut next);
             (place.length > 0).then(|| {
                 let mut record = self.read(place)?;
-                let (offset, length) = record[..HEADER_BYTES].split_at(8);
                 let number = |bytes: &[u8]| bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte));
-                next = Place { offset: number(offset), length: number(length) as u32 };
+                let [offset, length, turn] = [0..8, 8..12, 12..HEADER_BYTES].map(|part| number(&record[part]));
+                next = Place { offset, length: length as u32, turn: turn as u32 };
                 record.drain(..HEADER_BYTES);
-                Ok(record)
+                Ok((place.turn, record))
             })
         })
     }
 
-    fn read(&self, Place { offset, length }: Place) -> Result<Vec<u8>> {
+    fn read(&self, Place { offset, length, .. }: Place) -> Result<Vec<u8>> {
         let mut record = vec![0; length as usize];
         match self.file.as_ref().filter(|_| offset < self.written) {
             Some(file) => file.read_exact_at(&mut record, offset)?,

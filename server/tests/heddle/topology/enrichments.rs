@@ -148,6 +148,21 @@ async fn changes_to_one_ci_share_a_bulk_whether_they_name_it_by_id_or_by_attribu
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_host_that_rows_name_in_several_ways_is_one_ci_with_the_latest_values() {
+    let csv = "host,serial,os,rack\ndb1,A,old,1\ndb1,,,2\n,A,new,\ndb1,A,,\ndb1,,,\n,A,,\ndb1,A,,\n";
+    let server = discovering(csv, |tables| {
+        let attributes = json!({"name": "host", "serial": "serial", "os": "os", "rack": "rack"});
+        tables["pipelines"]["discover"]["to"] =
+            json!({"source": "topology", "cis": [{"type": "host", "attributes": attributes}]});
+    })
+    .await;
+    run(&server, "discover").await;
+    let hosts = Vec::from_iter(server.all::<Value>("/topology/cis").await.iter().map(|ci| ci["attributes"].clone()));
+    assert_eq!(hosts, [json!({"name": "db1", "serial": "A", "os": "new", "rack": 2})]);
+    server.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_endless_enrichment_sends_at_the_chunk_size_and_when_rows_pause() {
     let mut server = discovering(&feed(1, 30), |tables| {
         tables["settings"] = json!({CHUNK_SIZE: 20});

@@ -1,6 +1,6 @@
 //! The Topology Update Service: identification, bad input, and reading the graph.
 
-use heddle_model::{BulkReport, BulkStatus, CHUNK_SIZE, Ci, ItemError, ItemFault, Neighbour};
+use heddle_model::{BulkReport, BulkStatus, CHUNK_SIZE, Ci, ItemError, ItemFault, Neighbour, Page};
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
@@ -131,10 +131,15 @@ async fn awkward_values_arrive_exactly_and_can_be_found(store: StoreKind) {
         let report = server.bulk_ended(queued["id"].as_i64().unwrap()).await;
         assert_eq!((report.counts.cis_created, report.counts.cis_merged), (created, 5 - created), "{report:?}");
     }
-    let stored: Vec<Ci> = server.all("/topology/cis?type=host").await;
+    // Not through `Value`, which cannot hold all of these.
+    let search = async |text: &str| {
+        let response = server.request(Method::GET, &format!("/topology/cis?search={text}")).send().await.unwrap();
+        response.json::<Page<Ci>>().await.unwrap().items
+    };
+    let stored = search("").await;
     assert_eq!(Vec::from_iter(stored.iter().map(|ci| serde_json::to_string(&ci.attributes).unwrap())), attributes);
-    for (search, found) in [("%25_%C3%BCNIQUE'", 1), ("%25", 1), ("%00", 0), ("ci_0000000002", 1), ("name", 0)] {
-        assert_eq!(server.all::<Ci>(&format!("/topology/cis?search={search}")).await.len(), found, "{search}");
+    for (text, found) in [("%25_%C3%BCNIQUE'", 1), ("%25", 1), ("%00", 0), ("ci_0000000002", 1), ("name", 0)] {
+        assert_eq!(search(text).await.len(), found, "{text}");
     }
     server.finish().await;
 }
@@ -177,28 +182,28 @@ async fn wrong_settings_types_and_enrichments_are_refused_on_save() {
     let writing = |ci: Value, links: Value| json!({"from": from, "to": {"source": "topology", "cis": [ci], "relationships": links}});
     let named = || host("h", json!({"name": "name"}));
     for (path, object, words) in [
-        ("/settings", json!({CHUNK_SIZE: 20_001}), "chunk.size: must be at most 20,000"),
+        ("/settings", json!({CHUNK_SIZE: 20_001}), "chunk.size must be at most 20,000"),
         (
             "/settings",
             json!({"enrichment": {"model": {"changes": {"chunk": {"size": 20_001}}}}}),
             "must be at most 20,000",
         ),
         ("/settings", json!({CHUNK_SIZE: 0}), "chunk.size"),
-        ("/ci_types/x", json!({"identify_by": []}), "identify_by: needs 1 to 8 sets"),
+        ("/ci_types/x", json!({"identify_by": []}), "identify_by needs 1 to 8 sets"),
         (
             "/ci_types/host",
             json!({"identify_by": [["name"]], "within": {"relationship": "in", "type": "process"}}),
             "circle",
         ),
-        ("/pipelines/x", json!({"from": from, "to": {"source": "topology"}}), "to.cis: is required"),
+        ("/pipelines/x", json!({"from": from, "to": {"source": "topology"}}), "to.cis is required"),
         ("/pipelines/x", writing(json!({"type": "hots"}), json!([])), "did you mean `host`?"),
-        ("/pipelines/x", writing(json!({"type": "host", "id": "id"}), json!([])), "id: does not apply to a create"),
+        ("/pipelines/x", writing(json!({"type": "host", "id": "id"}), json!([])), "id does not apply to a create"),
         (
             "/pipelines/x",
             writing(host("h", json!({"name": "a +"})), json!([])),
-            "attributes.name: is not a valid expression",
+            "attributes.name is not a valid expression",
         ),
-        ("/pipelines/x", writing(named(), json!([{"type": "uses", "from": "h", "to": "g"}])), "to: must be the `ref`"),
+        ("/pipelines/x", writing(named(), json!([{"type": "uses", "from": "h", "to": "g"}])), "to must be the `ref`"),
         (
             "/pipelines/x",
             json!({"from": {"source": "topology", "query": "select 1"}}),

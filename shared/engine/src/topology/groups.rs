@@ -23,6 +23,8 @@ pub struct BulkLimits {
 pub struct PackedBulk {
     /// In the order of their last repeats.
     pub changes: Vec<(ChangeId, Subject)>,
+    /// The names that may be the same CI as an earlier one, each with the earliest such.
+    pub aliases: BTreeMap<CiName, CiName>,
     pub fit: Fit,
 }
 
@@ -59,7 +61,11 @@ impl Load {
         let mut changes = self.own;
         changes.extend(self.shared);
         changes.sort_unstable_by_key(|id| packer.change(*id).turn);
-        PackedBulk { changes: changes.into_iter().map(|id| (id, packer.change(id).subject)).collect(), fit }
+        PackedBulk {
+            changes: changes.into_iter().map(|id| (id, packer.change(id).subject)).collect(),
+            aliases: BTreeMap::new(),
+            fit,
+        }
     }
 }
 

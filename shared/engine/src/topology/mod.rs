@@ -145,8 +145,17 @@ impl Packer {
     /// The bulks, in the order in which to send them. The same changes in the same order give the same bulks.
     pub fn pack(mut self, limits: BulkLimits) -> Vec<PackedBulk> {
         (self.names, self.relationships) = Default::default();
-        let sets = sets::connected(&mut self);
-        groups::pack(&self, sets, limits)
+        let (mut alike, connected) = sets::connected(&mut self);
+        let mut bulks = groups::pack(&self, connected, limits);
+        for bulk in &mut bulks {
+            let names = bulk
+                .changes
+                .iter()
+                .filter_map(|(_, subject)| if let Subject::Ci(name) = subject { Some(*name) } else { None });
+            bulk.aliases =
+                names.map(|name| (name, CiName(alike.find(name)))).filter(|(name, first)| name != first).collect();
+        }
+        bulks
     }
 
     fn change(&self, id: ChangeId) -> &Change {

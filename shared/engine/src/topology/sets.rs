@@ -23,8 +23,8 @@ impl Sets {
     }
 }
 
-/// Joins the names that may be one CI, and then those that a relationship connects.
-pub(super) fn connected(packer: &mut Packer) -> Sets {
+/// The sets of names that may be one CI, and the sets that relationships then make of those.
+pub(super) fn connected(packer: &mut Packer) -> (Sets, Sets) {
     let mut likenesses = std::mem::take(&mut packer.likenesses);
     let singles = Sets((0..packer.named.len() as u32).collect());
     // A name that only references use may show that two related CIs are one, but joins no groups itself.
@@ -59,7 +59,7 @@ pub(super) fn connected(packer: &mut Packer) -> Sets {
             groups.join(from.name, to.name);
         }
     }
-    groups
+    (alike, groups)
 }
 
 /// `equal` have the same key, and are sorted by `higher`. Two that share a higher set either match there, or veto.
