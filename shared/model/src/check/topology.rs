@@ -26,7 +26,7 @@ pub(super) fn check(report: &mut Report<'_>) {
         if let Some(end) = ancestors.iter().position(|ancestor| ancestor == name) {
             let circle = ancestors[..=end].join(" within ");
             report.error(&object, "within.type", format!("makes a circle: {name} within {circle}"));
-        } else if ancestors.len() > CiType::MAX_DEPTH {
+        } else if BTreeSet::from_iter(&ancestors).len() > CiType::MAX_DEPTH {
             report.error(&object, "within.type", format!("leads through more than {} types", CiType::MAX_DEPTH));
         }
     }
