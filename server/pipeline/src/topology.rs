@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use heddle_model::{Bulk, Format, Origin};
-use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use crate::collect::Collected;
 use crate::context::Context;
@@ -17,22 +16,19 @@ use crate::steps::ChangeMaker;
 use crate::thread::on_thread;
 use crate::{Job, Runner};
 
-/// How many changes go to the cache at once.
-const CHANGES_PER_STEP: usize = 2_000;
-
 pub trait GraphAccess: Send + Sync {
     /// For one attempt at an enrichment, or one round of an endless one.
-    fn cache(&self, job: &Job) -> Box<dyn ChangeCache>;
+    fn cache(&self, job: &Job, stop: CancellationToken) -> Box<dyn ChangeCache>;
     /// The origin's rows as one JSON array after another.
     fn read(&self, origin: &Origin) -> BoxStream<'static, Result<Vec<u8>, String>>;
 }
 
-/// An enrichment's temporary cache. Either future may be dropped; the bulks that are queued by then stay queued.
+/// An enrichment's temporary cache. Its methods block, and fail at a stop; what is queued by then stays queued.
 pub trait ChangeCache: Send {
-    /// Takes rows' numbers and changes. In a row each CI has a ref of its own, and each end is one of those.
-    fn add<'a>(&'a mut self, rows: &'a [(u64, Bulk)]) -> BoxFuture<'a, Result<(), String>>;
-    /// Resolves once all is in DataIn's durable queue.
-    fn finish(self: Box<Self>) -> BoxFuture<'static, Result<Sent, String>>;
+    /// In a row's changes each CI has a ref of its own, and each end is one of those.
+    fn add(&mut self, row: u64, changes: &Bulk) -> Result<(), String>;
+    /// Returns once all is in DataIn's durable queue.
+    fn finish(self: Box<Self>) -> Result<Sent, String>;
 }
 
 /// What a cache has handed to DataIn.
@@ -65,24 +61,11 @@ impl Runner {
 
     /// Returns how many rows' changes were sent.
     pub(crate) async fn enrich(&self, job: &Job, rows: Collected, context: &Context) -> Result<u64> {
-        let (mut cache, maker) = (self.graph()?.cache(job), ChangeMaker::new(job, &rows.columns, context)?);
-        let ((sender, mut made), own_context) = (mpsc::channel(1), context.clone());
-        let making = on_thread(move || make_all(&rows.spool, &maker, &sender, &own_context));
-        let gathering = context.until_stopped(async move {
-            while let Some(rows) = made.recv().await {
-                // Only a finite one can have too many changes.
-                let cause = if job.pipeline.is_endless() { Cause::Network } else { Cause::Other };
-                cache.add(&rows).await.map_err(|problem| Error::of(cause, problem))?;
-            }
-            Ok(cache)
-        });
-        let (count, cache) = tokio::join!(making, gathering);
-        let (cache, count) = (cache?, count?);
-        context.save_rejected().await?;
-
-        // The store may be back in a moment, and rows from a collector have no other place to go.
-        let unsent = |problem| Error::of(Cause::Network, format!("cannot send to DataIn: {problem}"));
-        let sent = context.until_stopped(async { cache.finish().await.map_err(unsent) }).await?;
+        let cache = self.graph()?.cache(job, context.stop.clone());
+        let maker = ChangeMaker::new(job, &rows.columns, context)?;
+        let (is_endless, own_context) = (job.pipeline.is_endless(), context.clone());
+        let sent = on_thread(move || send_all(&rows.spool, &maker, cache, is_endless, &own_context)).await;
+        let (count, sent) = sent.map_err(|error| context.check_stop().err().unwrap_or(error))?;
         sent.warnings.iter().for_each(|warning| context.warn(warning));
         if !job.pipeline.is_endless() {
             let plural = if sent.bulks == 1 { "" } else { "s" };
@@ -96,27 +79,29 @@ impl Runner {
     }
 }
 
-/// Returns how many rows did not fail. It blocks.
-fn make_all(rows: &Spool, maker: &ChangeMaker, to: &mpsc::Sender<Vec<(u64, Bulk)>>, context: &Context) -> Result<u64> {
-    let (mut made, mut changes, mut count) = (Vec::new(), 0, 0);
-    let send = |made| to.blocking_send(made).map_err(|_| Error::stopped());
+/// Also returns how many rows did not fail. It blocks.
+fn send_all(
+    rows: &Spool,
+    maker: &ChangeMaker,
+    mut cache: Box<dyn ChangeCache>,
+    is_endless: bool,
+    context: &Context,
+) -> Result<(u64, Sent)> {
+    // The store may be back in a moment, and rows from a collector have no other place to go.
+    let unsent = |problem| Error::of(Cause::Network, format!("cannot send to DataIn: {problem}"));
+    let mut count = 0;
     for batch in rows.batches() {
         for row in context.check_stop().and(batch)?.rows() {
             match maker.changes(row) {
-                Ok(bulk) => {
-                    (changes, count) = (changes + bulk.size(), count + 1);
-                    made.push((row.number(), bulk));
+                Ok(changes) => {
+                    let added = cache.add(row.number(), &changes);
+                    added.map_err(|problem| if is_endless { unsent(problem) } else { Error::new(problem) })?;
+                    count += 1;
                 }
                 Err(fault) => context.reject_for(row, &fault)?,
             }
-            if changes >= CHANGES_PER_STEP {
-                send(std::mem::take(&mut made))?;
-                changes = 0;
-            }
         }
-        // Wide rows come in small batches, so this bounds the bytes.
-        send(std::mem::take(&mut made))?;
-        changes = 0;
     }
-    Ok(count)
+    context.save_rejected_blocking()?;
+    Ok((count, cache.finish().map_err(unsent)?))
 }

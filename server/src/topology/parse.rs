@@ -41,6 +41,9 @@ pub fn outline(body: &str) -> Result<Outline, String> {
 
 /// For a body that has an [`outline`].
 pub fn parse(body: &str) -> serde_json::Result<(Bulk, Unreadable)> {
+    if let Ok(bulk) = serde_json::from_str(body) {
+        return Ok((bulk, Unreadable::default()));
+    }
     let envelope: Envelope<&RawValue> = serde_json::from_str(body)?;
     let text = |item: &Value, key: &str| item.get(key).and_then(Value::as_str).map(str::to_owned);
     let (cis, bad_cis) = items(envelope.cis, |item| CiChange {

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use heddle_model::{Attribute, Attributes, Bulk, Ci, Origin};
 use heddle_pipeline::{ChangeCache, GraphAccess, Job, Sent};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::value::to_raw_value;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use super::Topology;
 use super::cache::{Enrichment, Sender};
@@ -32,7 +32,7 @@ impl Topology {
 }
 
 impl GraphAccess for Topology {
-    fn cache(&self, job: &Job) -> Box<dyn ChangeCache> {
+    fn cache(&self, job: &Job, stop: CancellationToken) -> Box<dyn ChangeCache> {
         let config = self.board.get().map_or_else(|| job.config.clone(), |board| board.borrow().catalog.config.clone());
         let sender = Sender {
             run: job.run,
@@ -40,6 +40,7 @@ impl GraphAccess for Topology {
             key: job.load_id.clone(),
             is_endless: job.pipeline.is_endless(),
             strict: job.pipeline.to.strict,
+            stop,
         };
         Box::new(Enrichment::new(self.clone(), config, sender))
     }
@@ -60,12 +61,12 @@ impl GraphAccess for Topology {
 }
 
 impl ChangeCache for Enrichment {
-    fn add<'a>(&'a mut self, rows: &'a [(u64, Bulk)]) -> BoxFuture<'a, Result<(), String>> {
-        Enrichment::add(self, rows).map_err(said).boxed()
+    fn add(&mut self, row: u64, changes: &Bulk) -> Result<(), String> {
+        Enrichment::add(self, row, changes).map_err(said)
     }
 
-    fn finish(self: Box<Self>) -> BoxFuture<'static, Result<Sent, String>> {
-        Enrichment::finish(*self).map_err(said).boxed()
+    fn finish(self: Box<Self>) -> Result<Sent, String> {
+        Enrichment::finish(*self).map_err(said)
     }
 }
 

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use heddle_model::{Bulk, BulkCounts, BulkReport, BulkStatus, CiTypes};
-use tokio::sync::mpsc;
-use tokio::task::{JoinHandle, block_in_place, spawn_blocking};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::runtime::Handle;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::spawn_blocking;
 
 use super::check::{Checked, check};
 use super::parse::parse;
@@ -30,15 +30,38 @@ struct Prepared {
     checked: Checked,
 }
 
-type Preparing = JoinHandle<Result<Prepared>>;
+/// Runs work that computes much between its waits, until the returned future is dropped. Tokio's threads would take
+/// turns at it, and the allocator would keep a bulk's worth of memory for each.
+fn on_own_thread<T: Send + 'static>(
+    name: &str,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> impl Future<Output = Result<T>> {
+    let ((mut reply, result), runtime) = (oneshot::channel(), Handle::current());
+    let until_unwanted = async move {
+        tokio::select! {
+            biased;
+            () = reply.closed() => {}
+            result = work => drop(reply.send(result)),
+        }
+    };
+    let started = std::thread::Builder::new().name(name.to_owned()).spawn(move || runtime.block_on(until_unwanted));
+    async move {
+        started?;
+        result.await.context("Heddle met an internal error")?
+    }
+}
 
-/// Never ends. After an error of the store it begins again at the head of the queue.
+/// Never ends. After an error it begins again at the head of the queue.
 pub(super) async fn run(data_in: Arc<DataIn>) {
     loop {
         let (ahead, prepared) = mpsc::channel(AHEAD);
-        let reader = AbortOnDropHandle::new(tokio::spawn(read_ahead(data_in.clone(), ahead)));
-        let Err(error) = write_all(&data_in, prepared, reader).await;
-        let error = Some(format!("{error:#}"));
+        let reading = on_own_thread("datain-reader", read_ahead(data_in.clone(), ahead));
+        // The bulks that were read before the reader failed are still written.
+        let error = match on_own_thread("datain-writer", write_all(data_in.clone(), prepared)).await {
+            Ok(()) => reading.await.err(),
+            Err(error) => Some(error),
+        };
+        let error = error.map(|error| format!("{error:#}"));
         if data_in.queue.borrow().error != error {
             tracing::error!("DataIn cannot go on until this mends: {}", error.as_deref().unwrap_or_default());
         }
@@ -47,7 +70,7 @@ pub(super) async fn run(data_in: Arc<DataIn>) {
     }
 }
 
-async fn read_ahead(data_in: Arc<DataIn>, ahead: mpsc::Sender<Preparing>) -> Result<Infallible> {
+async fn read_ahead(data_in: Arc<DataIn>, ahead: mpsc::Sender<Prepared>) -> Result<Infallible> {
     data_in.measured(data_in.log.queue()).await?;
     let (mut queue, mut after) = (data_in.queue.subscribe(), 0);
     loop {
@@ -56,7 +79,7 @@ async fn read_ahead(data_in: Arc<DataIn>, ahead: mpsc::Sender<Preparing>) -> Res
         match data_in.log.next_pending(after).await? {
             Some(pending) => {
                 after = pending.report.id;
-                place.send(spawn_blocking(move || prepare(pending)));
+                place.send(prepare(pending)?);
             }
             None => after = last_received,
         }
@@ -71,19 +94,14 @@ fn prepare(Pending { report, rules, body }: Pending) -> Result<Prepared> {
     Ok(Prepared { report, types, bulk, checked })
 }
 
-async fn write_all(
-    data_in: &DataIn,
-    mut ahead: mpsc::Receiver<Preparing>,
-    reader: AbortOnDropHandle<Result<Infallible>>,
-) -> Result<Infallible> {
-    while let Some(preparing) = ahead.recv().await {
-        let prepared = preparing.await??;
+async fn write_all(data_in: Arc<DataIn>, mut ahead: mpsc::Receiver<Prepared>) -> Result<()> {
+    while let Some(prepared) = ahead.recv().await {
         data_in.queue.send_modify(|queue| queue.applying = Some(prepared.report.id));
-        let report = apply(data_in, &prepared).await?;
+        let report = apply(&data_in, &prepared).await?;
         spawn_blocking(move || drop(prepared));
         data_in.measured(data_in.log.finish(report, RETENTION)).await?;
     }
-    reader.await?
+    Ok(())
 }
 
 async fn apply(data_in: &DataIn, prepared: &Prepared) -> Result<BulkReport> {
@@ -107,14 +125,14 @@ async fn apply(data_in: &DataIn, prepared: &Prepared) -> Result<BulkReport> {
 
     let rules = writer.rules.clone();
     let mut reconciler = Reconciler::run(&mut writer, bulk, checked, &rules).await?;
-    block_in_place(|| record(prepared, &reconciler, &mut report));
+    record(prepared, &reconciler, &mut report);
     if report.strict && !report.errors.is_empty() {
         return Ok(ended(failed(report), started));
     }
     reconciler.write(&mut writer).await?;
     report.counts = BulkCounts { failed: report.errors.len() as u64, ..reconciler.counts };
     let mut report = ended(BulkReport { status: BulkStatus::Applied, ..report }, started);
-    writer.commit_bulk(report.id, block_in_place(|| serde_json::to_string(&report))?).await?;
+    writer.commit_bulk(report.id, serde_json::to_string(&report)?).await?;
     report.seconds = Some(started.elapsed().as_secs_f64());
     Ok(report)
 }

@@ -1,4 +1,5 @@
-//! What DataIn's writer reads and writes. Each statement takes a whole set of rows.
+//! What DataIn's writer reads and writes. Each statement takes a whole set of rows,
+//! so call these from a thread that may block.
 
 use anyhow::Result;
 use futures_util::TryStreamExt;
@@ -6,11 +7,11 @@ use heddle_model::{Attributes, BulkId, CiTypes};
 use serde::Serialize;
 use sqlx::any::AnyRow;
 use sqlx::{Any, FromRow, Transaction};
-use tokio::task::block_in_place;
 
 use super::{CiNumber, Dialect, Graph};
 
-const BYTES_PER_STATEMENT: usize = 4 << 20;
+/// Few enough that the database soon has its first statement, and works while the next is made.
+const BYTES_PER_STATEMENT: usize = 128 << 10;
 const MAX_CHARS_PER_WORD: usize = 500;
 
 /// A relationship: from, type, to.
@@ -101,9 +102,13 @@ fn json(attributes: &Attributes) -> String {
 }
 
 fn words(attributes: &Attributes) -> String {
-    let mut words = String::new();
+    let mut words = String::with_capacity(128);
     for text in attributes.values().filter_map(|value| value.text()) {
-        words.extend(text.chars().take(MAX_CHARS_PER_WORD).filter(|c| *c != '\0').flat_map(char::to_lowercase));
+        let chars = text.chars().take(MAX_CHARS_PER_WORD).filter(|c| *c != '\0');
+        match text.is_ascii() {
+            true => words.extend(chars.map(|c| c.to_ascii_lowercase())),
+            false => words.extend(chars.flat_map(char::to_lowercase)),
+        }
         words.push('\n');
     }
     words
@@ -113,15 +118,16 @@ fn ci_rows(rows: Vec<(i64, String, String)>) -> Result<Vec<CiRow>> {
     let parse = |(id, kind, attributes): (i64, String, String)| {
         Ok(CiRow { id, kind, attributes: serde_json::from_str(&attributes)? })
     };
-    block_in_place(|| rows.into_iter().map(parse).collect())
+    rows.into_iter().map(parse).collect()
 }
 
 impl GraphWriter {
     async fn execute(&mut self, sql: &str, mut rows: impl Iterator<Item = impl Serialize>) -> Result<u64> {
-        let mut count = 0;
-        while let Some(rows) = block_in_place(|| next_rows(&mut rows))? {
-            let statement = sqlx::query(self.dialect.spell(sql)).bind(rows);
-            count += statement.execute(&mut *self.transaction).await?.rows_affected();
+        let (mut count, mut next) = (0, next_rows(&mut rows)?);
+        while let Some(json) = next {
+            let statement = sqlx::query(self.dialect.spell(sql)).bind(json).execute(&mut *self.transaction);
+            let (done, following) = tokio::join!(biased; statement, async { next_rows(&mut rows) });
+            (count, next) = (count + done?.rows_affected(), following?);
         }
         Ok(count)
     }

@@ -6,12 +6,13 @@ mod spill;
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use heddle_engine::topology::{BulkLimits, Fit, PackedBulk};
 use heddle_model::{Bulk, BulkReport, CHUNK_SIZE, Config, ItemError, ItemFault, MAX_BULK_CHANGES, RunId};
 use heddle_pipeline::Sent;
 use sha2::{Digest, Sha256};
-use tokio::task::block_in_place;
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
 
 use self::assemble::Assembler;
 use self::gather::Cache;
@@ -35,59 +36,53 @@ pub struct Sender {
     /// Its rows are some of an endless origin's, so it sends whenever it has reached the chunk size.
     pub is_endless: bool,
     pub strict: bool,
+    pub stop: CancellationToken,
 }
 
-/// Dropping it loses what it has not sent.
+/// Dropping it loses what it has not sent. Its methods block.
 pub struct Enrichment {
     topology: Topology,
     config: Arc<Config>,
     sender: Sender,
     cache: Cache,
     sent: Sent,
+    runtime: Handle,
 }
 
 impl Enrichment {
     /// It keeps the CI types and the chunk size of `config`.
     pub fn new(topology: Topology, config: Arc<Config>, sender: Sender) -> Self {
-        Self { cache: Cache::new(topology.data_dir.clone()), topology, config, sender, sent: Sent::default() }
+        let cache = Cache::new(topology.data_dir.clone());
+        Self { topology, config, sender, cache, sent: Sent::default(), runtime: Handle::current() }
     }
 
-    /// Adds rows, each with its number and its changes, whose refs count only within it.
-    pub async fn add(&mut self, rows: &[(u64, Bulk)]) -> Result<()> {
-        let mut rows = rows.iter().peekable();
-        loop {
-            block_in_place(|| {
-                while let Some((number, changes)) = rows.next_if(|(_, changes)| self.has_room_for(changes.size())) {
-                    ensure!(
-                        self.cache.packer.size() + changes.size() <= MAX_CHANGES,
-                        "an enrichment may gather at most {} changes; split its input over several runs",
-                        figure(MAX_CHANGES)
-                    );
-                    self.cache.add(*number, changes, &self.config.ci_types)?;
-                }
-                Ok(())
-            })?;
-            if rows.peek().is_none() {
-                return Ok(());
-            }
-            self.send().await?;
+    /// Adds a row's changes, whose refs count only within it.
+    pub fn add(&mut self, row: u64, changes: &Bulk) -> Result<()> {
+        let size = self.cache.packer.size() + changes.size();
+        let is_full = size > self.config.settings.chunk_size() as usize || self.cache.bytes >= CHUNK_BYTES;
+        if self.sender.is_endless && is_full {
+            self.send()?;
         }
-    }
-
-    fn has_room_for(&self, changes: usize) -> bool {
-        let held = self.cache.packer.size();
-        let fits = held + changes <= self.config.settings.chunk_size() as usize && self.cache.bytes < CHUNK_BYTES;
-        !self.sender.is_endless || held == 0 || fits
+        ensure!(
+            size <= MAX_CHANGES,
+            "an enrichment may gather at most {} changes; split its input over several runs",
+            figure(MAX_CHANGES)
+        );
+        self.cache.add(row, changes, &self.config.ci_types)
     }
 
     /// Returns once all that was added is in DataIn's durable queue. It waits while that is full.
-    pub async fn finish(mut self) -> Result<Sent> {
-        self.send().await.map(|()| self.sent)
+    pub fn finish(mut self) -> Result<Sent> {
+        self.send().map(|()| self.sent)
     }
 
-    async fn send(&mut self) -> Result<()> {
+    fn wait_for<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.runtime.block_on(self.sender.stop.run_until_cancelled(work)).context("it was stopped")?
+    }
+
+    fn send(&mut self) -> Result<()> {
         let mut cache = std::mem::replace(&mut self.cache, Cache::new(self.topology.data_dir.clone()));
-        cache.describe_ids(self.topology.graph(), &self.config.ci_types).await?;
+        self.wait_for(cache.describe_ids(self.topology.graph(), &self.config.ci_types))?;
         let limits = BulkLimits {
             chunk_size: self.config.settings.chunk_size() as usize,
             max_changes: MAX_BULK_CHANGES as usize,
@@ -95,15 +90,15 @@ impl Enrichment {
             max_bytes: MAX_BULK_BYTES as u64,
         };
         let Cache { packer, spill, .. } = cache;
-        let (bulks, assembler) = (block_in_place(|| packer.pack(limits)), Assembler { spill });
-        for packed in bulks {
-            let bulk = block_in_place(|| self.assemble(&assembler, &packed))?;
+        let assembler = Assembler { spill };
+        for packed in packer.pack(limits) {
+            let bulk = self.assemble(&assembler, &packed)?;
             let sent = &mut self.sent;
             let room = MAX_WARNINGS.saturating_sub(sent.warnings.len());
             sent.warnings.extend(bulk.report.warnings.iter().take(room).cloned());
             sent.refusals.extend(bulk.report.errors.iter().map(|error| error.message.clone()));
-            sent.changes += self.topology.enqueue_when_there_is_room(bulk).await?.size;
-            sent.bulks += 1;
+            (sent.changes, sent.bulks) = (sent.changes + bulk.report.size, sent.bulks + 1);
+            self.wait_for(self.topology.enqueue_when_there_is_room(bulk))?;
         }
         Ok(())
     }

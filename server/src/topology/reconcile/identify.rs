@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use heddle_model::{ChangeAction, CiType, ItemFault};
-use tokio::task::block_in_place;
 
 use super::phases::{merge, without_blanks};
 use super::{EVERYWHERE, Found, Identity, Node, Reconciler, keys_of};
@@ -53,7 +52,7 @@ impl<'a> Reconciler<'a> {
                 places.into_iter().filter_map(|place| self.asker(place, last_stored)).collect();
             self.load_matches(writer, &askers).await?;
             let mut rest = askers.as_slice();
-            while let Some((place, unread)) = block_in_place(|| self.answer_all(rest)) {
+            while let Some((place, unread)) = self.answer_all(rest) {
                 self.load(writer, vec![unread]).await?;
                 anyhow::ensure!(
                     self.nodes.contains_key(&unread),

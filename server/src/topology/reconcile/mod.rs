@@ -10,7 +10,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use heddle_model::{Attributes, Bulk, BulkCounts, CiType, CiTypes};
-use tokio::task::block_in_place;
 
 pub use phases::without_blanks;
 
@@ -97,18 +96,16 @@ impl<'a> Reconciler<'a> {
             counts: BulkCounts::default(),
         };
         this.create_and_identify(writer).await?;
-        let links = block_in_place(|| {
-            this.update_cis();
-            this.delete_cis();
-            this.links()
-        });
+        this.update_cis();
+        this.delete_cis();
+        let links = this.links();
         this.load_edges(writer, &links).await?;
-        block_in_place(|| this.change_relationships(&links));
+        this.change_relationships(&links);
         Ok(this)
     }
 
     pub async fn write(&mut self, writer: &mut GraphWriter) -> Result<()> {
-        let edits = block_in_place(|| self.edits());
+        let edits = self.edits();
         self.counts.relationships_deleted_with_cis = writer.edit(&edits).await?;
         writer.last_ci = self.last_ci;
         Ok(())
