@@ -10,7 +10,9 @@ use crate::api;
 use crate::components::{Failure, Loading, Logo, Missing, Prompts, Task, fetch, keyed};
 use crate::live::{Connection, Live};
 use crate::navigation::{LeaveGuard, MENU, Navigator, base_path};
-use crate::pages::{collectors, door, jobs, overview, pipelines, runs, settings, sources, topology, triggers, warehouse};
+use crate::pages::{
+    collectors, door, jobs, overview, pipelines, runs, settings, sources, topology, triggers, warehouse,
+};
 use crate::palette::Palette;
 use crate::session::{self, Access};
 

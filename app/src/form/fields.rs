@@ -50,10 +50,13 @@ impl Remarks {
     pub fn view(self, hint: Signal<String>) -> impl IntoView {
         let remark = move |problem: Problem| {
             let inner_key = problem.key.strip_prefix(&self.field.path()).and_then(|rest| rest.strip_prefix('.'));
-            let subject = inner_key.map_or_else(|| self.field.label.to_owned(), |key| match key.parse::<usize>() {
-                Ok(index) if self.field.get().is_array() => format!("Item {}", index + 1),
-                _ => format!("`{key}`"),
-            });
+            let subject = inner_key.map_or_else(
+                || self.field.label.to_owned(),
+                |key| match key.parse::<usize>() {
+                    Ok(index) if self.field.get().is_array() => format!("Item {}", index + 1),
+                    _ => format!("`{key}`"),
+                },
+            );
             let class = if problem.is_error() { "error" } else { "warning" };
             view! { <p class=class>{sentence(&format!("{subject} {}", problem.message))}</p> }
         };

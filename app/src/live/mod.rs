@@ -5,8 +5,8 @@ mod socket;
 use std::collections::BTreeMap;
 
 use heddle_model::{
-    BulkQueue, Checked, CollectorStatus, Config, Element, Frame, FrameKind, JobStatus, Kind, ProblemDocument, Run, RunId,
-    SourceStatus, Time, TriggerStatus, VersionedConfig,
+    BulkQueue, Checked, CollectorStatus, Config, Element, Frame, FrameKind, JobStatus, Kind, ProblemDocument, Run,
+    RunId, SourceStatus, Time, TriggerStatus, VersionedConfig,
 };
 use leptos::prelude::*;
 use leptos::task::spawn_local;

@@ -47,7 +47,8 @@ pub fn Destination(editor: Editor, previewer: Previewer) -> impl IntoView {
     let kind = source_kind(to, WAREHOUSE);
     let is_enrichment = move || to.get("source") == TOPOLOGY;
     let sources = move || {
-        [source_choices(live, |kind| !kind.destination_keys().is_empty()), choices(&[(TOPOLOGY, "The topology")])].concat()
+        [source_choices(live, |kind| !kind.destination_keys().is_empty()), choices(&[(TOPOLOGY, "The topology")])]
+            .concat()
     };
     let is_table = move || !is_enrichment() && kind.get().is_none_or(SourceKind::is_sql);
     let columns = previewer.columns_before(usize::MAX);

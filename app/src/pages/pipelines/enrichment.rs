@@ -12,7 +12,8 @@ use crate::pages::topology::rules_in_words;
 
 const CIS: &str = "to.cis";
 const RELATIONSHIPS: &str = "to.relationships";
-const ACTIONS: &[(&str, &str)] = &[("update", "Update"), ("delete", "Delete"), ("reference", "Reference: only identify")];
+const ACTIONS: &[(&str, &str)] =
+    &[("update", "Update"), ("delete", "Delete"), ("reference", "Reference: only identify")];
 
 #[component]
 pub fn TopologyOrigin(from: Draft) -> impl IntoView {
@@ -136,7 +137,10 @@ fn RelationshipKeys(draft: Draft, index: usize, columns: Memo<Vec<String>>) -> i
     let ends = move || {
         let end = |ci: &Value| {
             let handle = ci["ref"].as_str()?;
-            Some((handle.to_owned(), ci["type"].as_str().map_or(handle.to_owned(), |kind| format!("{handle} ({kind})"))))
+            Some((
+                handle.to_owned(),
+                ci["type"].as_str().map_or(handle.to_owned(), |kind| format!("{handle} ({kind})")),
+            ))
         };
         items(draft, CIS).iter().filter_map(end).collect()
     };

@@ -54,7 +54,8 @@ pub fn Origin(editor: Editor, previewer: Previewer) -> impl IntoView {
     let sources = move || {
         let is_hidden = live.config(|config| config.sources.contains_key(SYSTEM));
         let system = if is_hidden { Vec::new() } else { choices(&[(SYSTEM, "system (CPU, memory and disk)")]) };
-        [source_choices(live, |_| true), built_in_warehouse(), choices(&[(TOPOLOGY, "topology (built in)")]), system].concat()
+        [source_choices(live, |_| true), built_in_warehouse(), choices(&[(TOPOLOGY, "topology (built in)")]), system]
+            .concat()
     };
     let has_params = move || takes("query")() || takes("path")() || !draft.get("steps").is_null();
     view! {

@@ -171,7 +171,9 @@ fn outputs_first(preview: &Preview, step: &Value) -> Vec<String> {
 #[component]
 pub fn PreviewCard(previewer: Previewer, stage: Stage) -> impl IntoView {
     let chosen = Memo::new(move |_| match stage {
-        Stage::Destination => serde_json::from_value(previewer.editor.object.read()["to"]["columns"].clone()).unwrap_or_default(),
+        Stage::Destination => {
+            serde_json::from_value(previewer.editor.object.read()["to"]["columns"].clone()).unwrap_or_default()
+        }
         _ => Vec::new(),
     });
     let is_outdated = Memo::new(move |_| previewer.is_outdated(stage));

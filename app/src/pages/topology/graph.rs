@@ -45,7 +45,8 @@ fn graph(centre: &Ci, neighbours: &[Neighbour], live: Live) -> AnyView {
     let (outgoing, incoming): (Vec<_>, Vec<_>) = neighbours.iter().partition(|one| one.relationship.from == centre.id);
     let rows = incoming.len().max(outgoing.len());
     let types = live.names(Kind::CiTypes);
-    let class = |ci: &Ci| format!("node {}", colour(types.iter().position(|kind| *kind == ci.kind).unwrap_or_default()));
+    let class =
+        |ci: &Ci| format!("node {}", colour(types.iter().position(|kind| *kind == ci.kind).unwrap_or_default()));
     let caption = |ci: &Ci| view! { <strong>{label(ci, live)}</strong>" "<small>{ci.kind.clone()}</small> };
     let side = |neighbours: &[&Neighbour], is_incoming: bool| {
         let line = |&Neighbour { relationship, ci }: &&Neighbour| {
@@ -56,7 +57,11 @@ fn graph(centre: &Ci, neighbours: &[Neighbour], live: Live) -> AnyView {
                     <span>{relationship.kind.clone()}</span><span>{attributes.clone()}</span>
                 </span>
             };
-            if is_incoming { view! { <li>{node}{edge}</li> }.into_any() } else { view! { <li>{edge}{node}</li> }.into_any() }
+            if is_incoming {
+                view! { <li>{node}{edge}</li> }.into_any()
+            } else {
+                view! { <li>{edge}{node}</li> }.into_any()
+            }
         };
         let (class, label) = if is_incoming { ("incoming", "Lead to it") } else { ("outgoing", "It leads to") };
         view! { <ul class=class aria-label=label>{neighbours.iter().map(line).collect_view()}</ul> }

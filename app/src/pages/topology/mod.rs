@@ -45,7 +45,9 @@ fn counts() -> Remote<TopologyCounts> {
 }
 
 fn label(ci: &Ci, live: Live) -> String {
-    live.config(|config| ci_label(&ci.attributes, config.ci_types.get(&ci.kind)).map_or_else(|| ci.id.clone(), Into::into))
+    live.config(|config| {
+        ci_label(&ci.attributes, config.ci_types.get(&ci.kind)).map_or_else(|| ci.id.clone(), Into::into)
+    })
 }
 
 /// Text without its quotes; anything else as JSON.

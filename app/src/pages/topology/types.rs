@@ -14,7 +14,8 @@ use crate::navigation::{EXPLORER, NEW, Query, object_href, with_query};
 /// `serial`, else `name` and `domain`, within the host that it `runs_on`
 pub fn rules_in_words(rules: &CiType) -> String {
     let sets: Vec<String> = rules.identify_by.iter().map(|set| format!("`{}`", set.join("` and `"))).collect();
-    let within = rules.within.as_ref().map(|within| format!(", within its {} by `{}`", within.kind, within.relationship));
+    let within =
+        rules.within.as_ref().map(|within| format!(", within its {} by `{}`", within.kind, within.relationship));
     sets.join(", else ") + &within.unwrap_or_default()
 }
 
@@ -25,14 +26,17 @@ fn explorer_href(kind: &str) -> String {
 #[component]
 pub fn CiTypesPage() -> impl IntoView {
     let (live, counts) = (Live::get(), counts());
-    let rules = move |name: &str| live.config(|config| config.ci_types.get(name).map(rules_in_words)).unwrap_or_default();
+    let rules =
+        move |name: &str| live.config(|config| config.ci_types.get(name).map(rules_in_words)).unwrap_or_default();
     let cis = move |name: &str| counts.with(|counts| counts.cis.get(name).copied().unwrap_or_default());
     let columns = vec![
         Column::new("Name", |name| link(Kind::CiTypes, name)).by_name(),
         Column::new("Identified by", move |name| sentence(&rules(name))).by_text(rules).class("prose"),
-        Column::new("CIs", move |name| cis(name).map(|cis| view! { <a href=explorer_href(name)>{count(cis)}</a> }).into_any())
-            .by_number(move |name| cis(name).unwrap_or_default() as i64)
-            .class("number"),
+        Column::new("CIs", move |name| {
+            cis(name).map(|cis| view! { <a href=explorer_href(name)>{count(cis)}</a> }).into_any()
+        })
+        .by_number(move |name| cis(name).unwrap_or_default() as i64)
+        .class("number"),
     ];
     view! {
         <div class="page">
