@@ -128,6 +128,7 @@ test("steps are added, previewed, moved and removed", async ({ app, server, api 
   await add("Filter");
   await expect(field(app, "Condition")).toBeFocused();
   await field(app, "Condition").fill("id >");
+  await preview();
   await expect(field(app, "Condition")).toHaveAttribute("aria-invalid", "true");
   await field(app, "Condition").clear();
   await field(app, "Condition").fill("id > 1");
@@ -142,7 +143,7 @@ test("steps are added, previewed, moved and removed", async ({ app, server, api 
   await preview();
   await expect(rows(app, "Previewed rows")).toHaveCount(3);
   await expect(rows(app, "After step 1")).toHaveText(["2Contact 2", "3Contact 3"]);
-  await expect(rows(app, "After step 2")).toHaveText([/39\.98$/, /59\.97$/]);
+  await expect(rows(app, "After step 2")).toHaveText(["39.982Contact 2", "59.973Contact 3"]);
   await expect(rows(app, "After step 3")).toHaveText([/"tier": ?20/, /"tier": ?30/]);
   expect(api.asked).toEqual([]);
 
@@ -197,4 +198,22 @@ test("a cursor is seen, set and reset", async ({ app, server, api }) => {
   await button(app, "Reset the cursor").click();
   await expect(cursor).toContainText("None is saved");
   expect(await run(4)).toEqual(["/1", "/2", "/3"]);
+});
+
+test("failed rows are not offered again where the pipeline stopped short", async ({ app, server }) => {
+  await server.addFile("contacts.csv", "id\n1\ntwo\n3\n");
+  await server.seed({ "pipelines/load": { from: { source: "files", file: "contacts.csv", types: { id: "integer" } } } });
+  const again = button(app, "Run failed rows again");
+  await app.goto("pipelines/load?tab=run");
+  await button(app, "Run now").click();
+  await expect(app.getByText("It stopped short and wrote nothing")).toBeVisible();
+  await expect(again).toBeHidden();
+
+  await choose(app, { "After a Failed Row": "continue" });
+  await button(app, "Save and run").click();
+  await again.click();
+  await expect(rows(app, "Runs")).toHaveCount(3);
+  await app.goto("runs/2");
+  await again.click();
+  await expect(app.getByText(/were run again in run 3/)).toBeVisible();
 });

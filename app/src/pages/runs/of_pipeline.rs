@@ -43,11 +43,10 @@ pub fn PipelineRuns(editor: Editor) -> impl IntoView {
     let changed = throttled(300, move || live.run_statuses.track());
     let page = fetch(move || {
         changed.track();
-        let paging = [("limit", PAGE_ROWS), ("offset", query.page() * PAGE_ROWS)].map(|(key, n)| (key, n.to_string()));
-        runs_with_threads([("pipeline", editor.name.get())].into_iter().chain(paging).collect(), threads)
+        runs_with_threads([vec![("pipeline", editor.name.get())], query.paging(PAGE_ROWS)].concat(), threads)
     });
     let latest = Memo::new(move |shown: Option<&Option<RunId>>| {
-        let is_own = |run: &&Run| run.pipeline.as_ref() == Some(&editor.name.read());
+        let is_own = |run: &&Run| run.job.is_none() && run.pipeline.as_ref() == Some(&editor.name.read());
         let announced = live.runs.read().values().rev().find(is_own).map(|run| run.id);
         let listed = page.with(|page| page.items.first().map(|run| run.id)).flatten();
         announced.max(listed).max(shown.copied().flatten())
@@ -76,7 +75,7 @@ pub fn PipelineRuns(editor: Editor) -> impl IntoView {
     let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
     view! {
         {keyed(move || latest.get(), move |id| id.map(|id| view! { <RunView id editor/> }).into_any())}
-        <Card title="Recent runs" aside="of this pipeline by itself, outside a trigger">
+        <Card title="Recent runs" aside="of this pipeline by itself, outside a trigger or a job">
             {table}<Pager query total page_rows=PAGE_ROWS/>
         </Card>
     }
