@@ -27,7 +27,7 @@ use crate::timing::throttled;
 fn graph_changed() -> Trigger {
     let live = Live::get();
     let last_ended = Memo::new(move |_| live.datain.read().last_ended);
-    throttled(2_000, move || last_ended.track())
+    throttled(2_000, move || _ = last_ended.get())
 }
 
 /// Notifies after a bulk has arrived, begun or ended.
