@@ -19,9 +19,10 @@ use tokio::sync::{Mutex, Semaphore, SemaphorePermit, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::wording::figure;
-use crate::now;
+use self::writer::HeadStart;
 use crate::runtime::Board;
 use crate::store::topology::{self as store, BulkLog, Graph, NewBulk, Retention};
+use crate::{lock, now};
 
 pub const MAX_BULK_BYTES: usize = 64 << 20;
 const MAX_QUEUED_BULKS: u64 = 500;
@@ -47,6 +48,8 @@ struct DataIn {
     /// Held from a change of the stored queue until `queue` shows it.
     turn: Mutex<()>,
     uploads: Semaphore,
+    /// Of the latest bulk that found the queue empty, until the reader takes it.
+    head_start: std::sync::Mutex<Option<(BulkReport, HeadStart)>>,
     /// New bulks are numbered above what the graph has applied, even if the log was lost.
     floor: BulkId,
 }
@@ -92,7 +95,11 @@ impl DataIn {
         if !has_room(&self.queue.borrow()) {
             return Ok(Err(bulk.into()));
         }
+        let head_start = if self.queue.borrow().bulks == 0 { HeadStart::on(&bulk) } else { None };
         let (report, queue) = self.log.enqueue(bulk, self.floor).await?;
+        if let Some(head_start) = head_start.filter(|_| queue.bulks == 1) {
+            *lock(&self.head_start) = Some((report.clone(), head_start));
+        }
         self.show(queue);
         Ok(Ok(report))
     }
@@ -108,8 +115,15 @@ impl Topology {
         let (graph, log) = store::open(data_dir, database).await?;
         let (floor, queue) = (graph.last_outcome().await?.0, log.queue().await?);
         let uploads = Semaphore::new(MAX_UPLOADS);
-        let data_in =
-            Arc::new(DataIn { graph, log, queue: watch::Sender::default(), turn: Mutex::new(()), uploads, floor });
+        let data_in = Arc::new(DataIn {
+            graph,
+            log,
+            queue: watch::Sender::default(),
+            turn: Mutex::new(()),
+            uploads,
+            head_start: None.into(),
+            floor,
+        });
         data_in.show(queue);
         let writer = Arc::new(AbortOnDropHandle::new(tokio::spawn(writer::run(data_in.clone()))));
         Ok(Self { data_in, data_dir: data_dir.to_owned(), writer, board: Arc::default() })

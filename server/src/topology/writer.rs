@@ -1,10 +1,12 @@
 //! DataIn's single writer: bulks in order of arrival, one transaction each.
 
 use std::convert::Infallible;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use futures_util::future::BoxFuture;
 use heddle_model::{Bulk, BulkCounts, BulkReport, BulkStatus, CiTypes};
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
@@ -16,12 +18,14 @@ use super::reconcile::{Found, Reconciler};
 use super::reindex::reindex;
 use super::wording::Wording;
 use super::{DataIn, RETENTION};
-use crate::now;
-use crate::store::topology::{Pending, ci_id};
+use crate::store::topology::{NewBulk, Pending, ci_id};
+use crate::{lock, now};
 
 /// How many bulks are parsed and checked while one is written.
 const AHEAD: usize = 3;
 const RETRY: Duration = Duration::from_secs(1);
+/// In bytes of a body, which is copied for it.
+const WORTH_A_HEAD_START: Range<usize> = 16 << 10..8 << 20;
 
 struct Prepared {
     report: BulkReport,
@@ -30,10 +34,22 @@ struct Prepared {
     checked: Checked,
 }
 
+/// A bulk that is parsed and checked while it is being queued, so that an idle writer can begin sooner.
+pub(super) struct HeadStart(BoxFuture<'static, Result<Prepared>>);
+
+impl HeadStart {
+    pub fn on(NewBulk { report, rules, body, .. }: &NewBulk) -> Option<Self> {
+        WORTH_A_HEAD_START.contains(&body.len()).then(|| {
+            let pending = Pending { report: report.clone(), rules: rules.clone(), body: body.clone() };
+            Self(Box::pin(on_own_thread("datain-parser", async { prepare(pending) })))
+        })
+    }
+}
+
 /// Runs work that computes much between its waits, until the returned future is dropped. Tokio's threads would take
 /// turns at it, and the allocator would keep a bulk's worth of memory for each.
 fn on_own_thread<T: Send + 'static>(
-    name: &str,
+    name: &'static str,
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
     let ((mut reply, result), runtime) = (oneshot::channel(), Handle::current());
@@ -72,10 +88,17 @@ pub(super) async fn run(data_in: Arc<DataIn>) {
 
 async fn read_ahead(data_in: Arc<DataIn>, ahead: mpsc::Sender<Prepared>) -> Result<Infallible> {
     data_in.measured(data_in.log.queue()).await?;
-    let (mut queue, mut after) = (data_in.queue.subscribe(), 0);
+    let mut queue = data_in.queue.subscribe();
+    let mut after = queue.borrow().last_ended;
     loop {
         let place = ahead.reserve().await?;
         let last_received = queue.wait_for(|queue| queue.last_received > after).await?.last_received;
+        let head_start = lock(&data_in.head_start).take();
+        if let Some((report, HeadStart(prepared))) = head_start.filter(|(report, _)| report.id > after) {
+            after = report.id;
+            place.send(Prepared { report, ..prepared.await? });
+            continue;
+        }
         match data_in.log.next_pending(after).await? {
             Some(pending) => {
                 after = pending.report.id;
