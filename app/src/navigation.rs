@@ -30,7 +30,7 @@ pub const MENU: &[(&str, &[(&str, &str)])] = &[
             ("warehouse", "Warehouse"),
         ],
     ),
-    ("Execute", &[("jobs", "Jobs"), ("collectors", "Edge Data Collectors")]),
+    ("Execute", &[("jobs", "Jobs"), ("collectors", "Edge Data Collectors"), ("gateways", "Event Gateways")]),
     ("Topology", &[(EXPLORER, "Explorer"), ("ci_types", "CI Types"), (RECONCILIATION, "Reconciliation Log")]),
     ("Admin", &[("settings", "Settings")]),
 ];

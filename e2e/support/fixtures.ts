@@ -120,6 +120,15 @@ export function shipping(api: GatedApi, job: object = {}): Record<string, object
   };
 }
 
+/** An HTTP gateway `intake` that sends each event to the source `crm`. */
+export function intake(api: GatedApi, gateway: object = {}): Record<string, object> {
+  return {
+    "sources/crm": { kind: "http", url: api.url },
+    "pipelines/forward": { to: { source: "crm", path: "/{{ id }}" } },
+    "gateways/intake": { kind: "http", pipeline: "forward", ...gateway },
+  };
+}
+
 /** A pipeline `discover` that gives two hosts and three processes. The process of its fourth row has no name. */
 export async function discovery(server: Server): Promise<void> {
   const lines = ["host,process,port", "db1,postgres,5432", "db1,sshd,22", "web1,sshd,22", "web1,,80"];

@@ -2,6 +2,7 @@
 
 mod destination;
 mod edge;
+mod gateway;
 mod limits;
 mod origin;
 mod pipeline;
@@ -17,6 +18,7 @@ use serde_json::Value;
 
 pub use destination::*;
 pub use edge::*;
+pub use gateway::*;
 pub use limits::*;
 pub use origin::*;
 pub use pipeline::*;
@@ -47,6 +49,8 @@ pub struct Config {
     #[serde(skip_serializing_if = "is_default")]
     pub jobs: BTreeMap<String, Job>,
     #[serde(skip_serializing_if = "is_default")]
+    pub gateways: BTreeMap<String, Gateway>,
+    #[serde(skip_serializing_if = "is_default")]
     pub ci_types: BTreeMap<String, CiType>,
 }
 
@@ -72,6 +76,12 @@ pub struct Settings {
     /// A job that has been queued for longer goes first. Blank: 10 minutes.
     #[serde(skip_serializing_if = "is_default")]
     pub queue_age_limit: Option<AgeLimit>,
+    /// Event Gateway Threads: the pool that all gateways share. Blank: 10.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gateway_threads: Option<Positive>,
+    /// How many events wait in each gateway's queue at most. Blank: 25,000.
+    #[serde(skip_serializing_if = "is_default")]
+    pub gateway_queue_limit: Option<Positive>,
     /// How many CIs and relationships an enrichment puts into one bulk. Blank, and the most: 20,000.
     #[serde(rename = "enrichment.model.changes.chunk.size", skip_serializing_if = "is_default")]
     pub chunk_size: Option<Positive>,
@@ -84,6 +94,14 @@ impl Settings {
 
     pub fn queue_age_limit(&self) -> Option<Span> {
         self.queue_age_limit.map_or(Some(Span(10 * Span::MINUTE.0)), |limit| limit.0)
+    }
+
+    pub fn gateway_threads(&self) -> u32 {
+        self.gateway_threads.map_or(10, Positive::get)
+    }
+
+    pub fn gateway_queue_limit(&self) -> u32 {
+        self.gateway_queue_limit.map_or(25_000, Positive::get)
     }
 
     pub fn keep_runs(&self) -> u32 {
@@ -103,12 +121,21 @@ pub enum Kind {
     Pipelines,
     Collectors,
     Jobs,
+    Gateways,
     CiTypes,
 }
 
 impl Kind {
-    pub const ALL: [Self; 7] =
-        [Self::Settings, Self::Sources, Self::Triggers, Self::Pipelines, Self::Collectors, Self::Jobs, Self::CiTypes];
+    pub const ALL: [Self; 8] = [
+        Self::Settings,
+        Self::Sources,
+        Self::Triggers,
+        Self::Pipelines,
+        Self::Collectors,
+        Self::Jobs,
+        Self::Gateways,
+        Self::CiTypes,
+    ];
 
     pub fn table(self) -> &'static str {
         match self {
@@ -118,6 +145,7 @@ impl Kind {
             Self::Pipelines => "pipelines",
             Self::Collectors => "collectors",
             Self::Jobs => "jobs",
+            Self::Gateways => "gateways",
             Self::CiTypes => "ci_types",
         }
     }
@@ -134,6 +162,7 @@ impl Kind {
             Self::Pipelines => "pipeline",
             Self::Collectors => "collector",
             Self::Jobs => "job",
+            Self::Gateways => "gateway",
             Self::CiTypes => "CI type",
         }
     }
@@ -156,6 +185,7 @@ impl Config {
             Kind::Pipelines => self.pipelines.keys().map(String::as_str).collect(),
             Kind::Collectors => self.collectors.keys().map(String::as_str).collect(),
             Kind::Jobs => self.jobs.keys().map(String::as_str).collect(),
+            Kind::Gateways => self.gateways.keys().map(String::as_str).collect(),
             Kind::CiTypes => self.ci_types.keys().map(String::as_str).collect(),
         }
     }
@@ -169,6 +199,7 @@ impl Config {
             Kind::Pipelines => serde_json::to_value(self.pipelines.get(name)?),
             Kind::Collectors => serde_json::to_value(self.collectors.get(name)?),
             Kind::Jobs => serde_json::to_value(self.jobs.get(name)?),
+            Kind::Gateways => serde_json::to_value(self.gateways.get(name)?),
             Kind::CiTypes => serde_json::to_value(self.ci_types.get(name)?),
         }
         .ok()
@@ -182,6 +213,7 @@ impl Config {
             Kind::Pipelines => drop(self.pipelines.remove(name)),
             Kind::Collectors => drop(self.collectors.remove(name)),
             Kind::Jobs => drop(self.jobs.remove(name)),
+            Kind::Gateways => drop(self.gateways.remove(name)),
             Kind::CiTypes => drop(self.ci_types.remove(name)),
         }
     }
@@ -275,6 +307,11 @@ impl Config {
             _ => false,
         });
         let jobs = self.jobs.iter().filter(|(_, job)| kind == Kind::Pipelines && job.pipeline == name);
+        let gateways = self.gateways.iter().filter(|(_, gateway)| match kind {
+            Kind::Sources => gateway.from.source == name,
+            Kind::Pipelines => gateway.pipeline == name,
+            _ => false,
+        });
         let inner = self.ci_types.iter().filter(|(_, rules)| {
             kind == Kind::CiTypes && rules.within.as_ref().is_some_and(|within| within.kind == name)
         });
@@ -282,6 +319,7 @@ impl Config {
             .chain(triggers.map(|(user, _)| (Kind::Triggers, user.as_str())))
             .chain(pipelines.map(|(user, _)| (Kind::Pipelines, user.as_str())))
             .chain(jobs.map(|(user, _)| (Kind::Jobs, user.as_str())))
+            .chain(gateways.map(|(user, _)| (Kind::Gateways, user.as_str())))
             .chain(inner.map(|(user, _)| (Kind::CiTypes, user.as_str())))
             .collect()
     }

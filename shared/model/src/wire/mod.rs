@@ -3,6 +3,7 @@
 mod admin;
 mod data;
 mod edge;
+mod gateway;
 mod live;
 mod run;
 mod topology;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use admin::*;
 pub use data::*;
 pub use edge::*;
+pub use gateway::*;
 pub use live::*;
 pub use run::*;
 pub use topology::*;
