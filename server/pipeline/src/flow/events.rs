@@ -96,6 +96,7 @@ impl Job {
     /// For a gateway, which then sets `key_base`, and `load_id` for each call.
     pub fn of_events(name: &str, pipeline: Pipeline, config: Arc<Config>) -> Self {
         Self {
+            run: None,
             name: name.to_owned(),
             // The gateway halts by itself, after a call.
             pipeline: Pipeline { on_error: Some(OnError::Continue), ..pipeline },
