@@ -12,6 +12,7 @@ mod gateway;
 mod rerun;
 mod runtime;
 mod store;
+mod topology;
 mod vault;
 
 fn main() -> std::process::ExitCode {

@@ -1,6 +1,7 @@
 //! The one client of the HTTP API.
 
 mod gateways;
+mod topology;
 mod tuning;
 
 pub use gateways::*;
@@ -13,6 +14,7 @@ use heddle_model::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+pub use topology::*;
 pub use tuning::*;
 
 use crate::navigation::{base_path, encode, with_query};

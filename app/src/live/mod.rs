@@ -4,9 +4,9 @@ mod socket;
 
 use std::collections::BTreeMap;
 
-use heddle_model::{Decision, Tuned, 
-    Checked, CollectorStatus, Config, Element, Frame, FrameKind, GatewayStatus, JobStatus, Kind, PoolStatus,
-    ProblemDocument, Run, RunId, SourceStatus, Time, TriggerStatus, VersionedConfig,
+use heddle_model::{
+    BulkQueue, Checked, CollectorStatus, Config, Decision, Element, Frame, FrameKind, GatewayStatus, JobStatus, Kind,
+    PoolStatus, ProblemDocument, Run, RunId, SourceStatus, Time, TriggerStatus, Tuned, VersionedConfig,
 };
 use leptos::prelude::*;
 use leptos::task::spawn_local;
@@ -43,6 +43,7 @@ pub struct Live {
     pub tuned: RwSignal<BTreeMap<Tuned, Decision>>,
     pub collectors: RwSignal<BTreeMap<String, CollectorStatus>>,
     pub jobs: RwSignal<BTreeMap<String, JobStatus>>,
+    pub datain: RwSignal<BulkQueue>,
     watched: RwSignal<Option<Watched>>,
     second: Trigger,
     /// How far the server's clock is ahead of the browser's, in milliseconds.
@@ -78,6 +79,7 @@ impl Live {
             tuned: RwSignal::default(),
             collectors: RwSignal::default(),
             jobs: RwSignal::default(),
+            datain: RwSignal::default(),
             watched: RwSignal::new(None),
             second: Trigger::new(),
             skew: StoredValue::new(0),
@@ -214,6 +216,9 @@ impl Live {
         }
         take_statuses(self.collectors, frame.collectors, is_snapshot);
         take_statuses(self.jobs, frame.jobs, is_snapshot);
+        if let Some(queue) = frame.datain {
+            self.datain.set(queue);
+        }
         self.forget_deleted_jobs();
         if !frame.runs.is_empty() {
             self.apply_runs(frame.runs, watched.map(|watched| watched.run));

@@ -9,6 +9,7 @@ pub mod pipelines;
 pub mod runs;
 pub mod settings;
 pub mod sources;
+pub mod topology;
 pub mod triggers;
 pub mod tuning;
 pub mod warehouse;

@@ -9,6 +9,7 @@ mod prediction;
 mod row_threads;
 #[path = "../../tests/heddle/support/mod.rs"]
 mod support;
+mod topology;
 mod window;
 
 #[tokio::main]
@@ -47,6 +48,9 @@ async fn main() {
     }
     if wanted("fleet") {
         fleet::measure().await;
+    }
+    if wanted("topology") {
+        topology::measure().await;
     }
 }
 

@@ -32,6 +32,7 @@ mod steps;
 mod table;
 mod text_table;
 mod thread;
+mod topology;
 mod values;
 mod warehouse;
 
@@ -43,4 +44,5 @@ pub use listener::{Condition, Event, Intake, MAX_REQUEST_BYTES, Malformed, Subsc
 pub use runner::{Environment, Job, Runner};
 pub use table::round_id;
 pub use text_table::TextTable;
+pub use topology::{ChangeCache, GraphAccess, Sent};
 pub use warehouse::DownloadFormat;

@@ -4,8 +4,8 @@ use axum::Json;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use heddle_model::{
-    Applied, Apply, Collector, Config, Gateway, Job, Kind, Named, Page, Pipeline, Problem, Settings, Source, Trigger,
-    VersionedConfig,
+    Applied, Apply, CiType, Collector, Config, Gateway, Job, Kind, Named, Page, Pipeline, Problem, Settings, Source,
+    Trigger, VersionedConfig,
 };
 use serde_json::{Value, json};
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
@@ -94,6 +94,14 @@ pub fn routes() -> OpenApiRouter<Shared> {
             "/gateways",
             "/gateways/{name}",
             [list_gateways, get_gateway, put_gateway, delete_gateway]
+        ))
+        .merge(routes_of_kind!(
+            ci_types,
+            CiTypes,
+            CiType,
+            "/ci_types",
+            "/ci_types/{name}",
+            [list_ci_types, get_ci_type, put_ci_type, delete_ci_type]
         ))
         .routes(routes!(get_settings, put_settings))
         .routes(routes!(get_config))

@@ -15,6 +15,8 @@ mod live;
 mod monitoring;
 mod runs;
 mod session;
+mod topology;
+mod topology_bulks;
 mod trials;
 mod tuning;
 mod warehouse;
@@ -38,6 +40,7 @@ use self::error::ApiError;
 use crate::collector::Hub;
 use crate::runtime::Runtime;
 use crate::store::Store;
+use crate::topology::Topology;
 use crate::vault::Vault;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
@@ -47,6 +50,7 @@ const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; script-src 'self' 'wa
 pub struct Api {
     pub runtime: Runtime,
     pub store: Store,
+    pub topology: Topology,
     pub vault: Vault,
     pub door: Door,
     pub hub: Hub,
@@ -85,6 +89,8 @@ pub fn router(api: Shared) -> Router {
         .merge(collectors::routes())
         .merge(jobs::routes())
         .merge(gateways::routes())
+        .merge(topology::routes())
+        .merge(topology_bulks::routes())
         .merge(live::routes())
         .split_for_parts();
     let (open, sessions) =

@@ -55,6 +55,11 @@ pub async fn metrics(api: State) -> impl IntoResponse {
             "1 while a gateway has failed or cannot listen",
             by_gateway(|status| status.error.is_some().into()),
         ),
+        (
+            "datain_bulks_queued",
+            "Bulks that DataIn has yet to apply",
+            vec![(String::new(), api.topology.queue().borrow().bulks as u32)],
+        ),
     ];
     let mut text = String::new();
     for (name, help, samples) in gauges {

@@ -16,4 +16,5 @@ mod rows;
 mod schedules;
 mod support;
 mod threads;
+mod topology;
 mod tuning;

@@ -19,6 +19,7 @@ mod rate;
 mod recall;
 mod run;
 mod timetable;
+pub mod topology;
 
 pub use advice::{CLOSE_ENOUGH, Limits, Observed, Prediction, WhatIf, learn, median, threads_for_all, why};
 pub use auto::Tuner;

@@ -55,13 +55,17 @@ pub fn RunTab(editor: Editor, previewer: Previewer, next_run: NextRun) -> impl I
 #[component]
 fn RowThreads(editor: Editor, previewer: Previewer) -> impl IntoView {
     let (live, draft) = (Live::get(), editor.draft);
-    let usual = Signal::derive(move || live.config(|config| format::threads(config.settings.row_threads.unwrap_or(Threads::ONE))));
+    let usual = Signal::derive(move || {
+        live.config(|config| format::threads(config.settings.row_threads.unwrap_or(Threads::ONE)))
+    });
     let hint = Signal::derive(move || {
         // A saved pipeline has the advice beside its Thread Count.
         let config = editor.outcome.read();
         let pipeline = config.pipelines.get(&*editor.name.read()).filter(|_| editor.is_new);
         let advice = pipeline.map(|pipeline| check::thread_advice(&config, pipeline)).unwrap_or_default();
-        format!("For every run without a Thread Count. Blank follows the settings, and `auto` finds the number. {advice}")
+        format!(
+            "For every run without a Thread Count. Blank follows the settings, and `auto` finds the number. {advice}"
+        )
     });
     view! {
         <Card title="Threads and order">

@@ -1,6 +1,6 @@
 //! Takes out of a pipeline the keys that its other keys make meaningless.
 
-use heddle_model::{Config, PaginateKind, SYSTEM, SourceKind, WAREHOUSE, WriteMode};
+use heddle_model::{Config, PaginateKind, SYSTEM, SourceKind, TOPOLOGY, WAREHOUSE, WriteMode};
 use serde_json::Value;
 
 use super::listeners::VALUE_KEYS;
@@ -10,13 +10,15 @@ pub fn tidy(config: &Config, pipeline: &mut Value) {
     let element = pipeline["element"].as_str().unwrap_or("dataset");
     let from = &pipeline["from"];
     let is_system = from["source"] == SYSTEM && !config.sources.contains_key(SYSTEM);
-    let origin_keys = kind_of(config, from, "").map(SourceKind::origin_keys).or(is_system.then_some(&[]));
+    let (reads_topology, writes_topology) = (from["source"] == TOPOLOGY, pipeline["to"]["source"] == TOPOLOGY);
     let listen = from["listen"].as_str().filter(|_| from["source"].is_null());
     let takes_posts = listen.is_some_and(|listen| listen.starts_with("http://"));
-    let origin_keys = match listen {
-        Some(_) if !takes_posts => Some(&["format", "decimal", "date_order", "types"][..]),
+    let origin_keys = match kind_of(config, from, "") {
+        _ if is_system => Some(&[][..]),
+        _ if reads_topology => Some(&["table"][..]),
+        _ if listen.is_some() && !takes_posts => Some(&["format", "decimal", "date_order", "types"][..]),
         _ if from["source"].is_null() => Some(&VALUE_KEYS[..]),
-        _ => origin_keys,
+        kind => kind.map(SourceKind::origin_keys),
     };
     let takes = |key: &str| !from[key].is_null() && origin_keys.is_none_or(|keys| keys.contains(&key));
     let is_incremental = is_endless(config, from) || takes("cursor");
@@ -32,6 +34,10 @@ pub fn tidy(config: &Config, pipeline: &mut Value) {
         ("from.look_back", takes("cursor")),
         ("from.settle", takes("directory")),
         ("from.every", is_system),
+        ("from.type", reads_topology),
+        ("to.cis", writes_topology),
+        ("to.relationships", writes_topology),
+        ("to.strict", writes_topology),
     ];
     let mut meaningless: Vec<String> =
         conditional.iter().filter(|(_, applies)| !applies).map(|(key, _)| key.to_string()).collect();
@@ -46,6 +52,10 @@ pub fn tidy(config: &Config, pipeline: &mut Value) {
             let keys: &[&str] = if kind.is_sql() { &["path", "rows"] } else { &["query"] };
             meaningless.extend(keys.iter().map(|key| format!("steps.{index}.lookup.{key}")));
         }
+    }
+    for (index, ci) in pipeline["to"]["cis"].as_array().into_iter().flatten().enumerate() {
+        let is_create = ci["action"].as_str().is_none_or(|action| action == "create");
+        meaningless.extend(is_create.then(|| format!("to.cis.{index}.id")));
     }
     meaningless.iter().for_each(|key| set_key(pipeline, key, Value::Null));
 }
@@ -69,7 +79,10 @@ fn kind_of(config: &Config, table: &Value, blank: &str) -> Option<SourceKind> {
 }
 
 fn in_destination(config: &Config, table: &str, to: &Value, is_incremental: bool) -> Vec<String> {
-    let own = kind_of(config, to, WAREHOUSE).map(SourceKind::destination_keys);
+    let own = match to["source"] == TOPOLOGY {
+        true => Some(&[][..]),
+        false => kind_of(config, to, WAREHOUSE).map(SourceKind::destination_keys),
+    };
     let mut keys = others(table, own, SourceKind::ALL.map(SourceKind::destination_keys));
     keys.extend((!takes_key(&to["mode"], is_incremental)).then(|| format!("{table}.key")));
     keys

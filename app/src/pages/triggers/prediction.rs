@@ -33,7 +33,8 @@ pub fn Prediction(editor: Editor) -> impl IntoView {
     });
     // From the draft itself, since checking a large configuration waits for a pause in the typing.
     let overlaps = Memo::new(move |_| draft.get("overlap_stages") == true);
-    let max = Memo::new(move |_| Some(serde_json::from_value::<Option<Positive>>(draft.get(MAX)).ok()?.map(Positive::get)));
+    let max =
+        Memo::new(move |_| Some(serde_json::from_value::<Option<Positive>>(draft.get(MAX)).ok()?.map(Positive::get)));
     let ground = Memo::new(move |_| {
         let model = model.get()?;
         let mut limits = live.config(|config| model.limits(config)).with_max(None);
@@ -57,7 +58,9 @@ pub fn Prediction(editor: Editor) -> impl IntoView {
         let (Some(Ground(model, limits)), curve) = (&*shown.read(), curve.read()) else {
             return empty("After a first run, this shows how long a run would take with each number of threads.");
         };
-        let Some(max) = max.get() else { return empty("Mend Max Concurrent Threads to see how long a run would take.") };
+        let Some(max) = max.get() else {
+            return empty("Mend Max Concurrent Threads to see how long a run would take.");
+        };
         let threads = model.total(limits).min(max.unwrap_or(u32::MAX));
         let chosen = curve.iter().find(|(count, _)| *count == threads).cloned();
         let chosen = chosen.unwrap_or_else(|| (threads, model.predict(&limits.with_max(max))));

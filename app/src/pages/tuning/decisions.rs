@@ -25,7 +25,8 @@ pub fn Decisions(kind: Kind, name: Memo<String>, #[prop(into)] is_auto: Signal<b
         latest.track();
         api::tunings(kind, name.get())
     });
-    let is_shown = move || is_auto.get() || kind == Kind::Pipelines && tunings.with(|page| page.total > 0) == Some(true);
+    let is_shown =
+        move || is_auto.get() || kind == Kind::Pipelines && tunings.with(|page| page.total > 0) == Some(true);
     let content = move || {
         tunings.view(|page| match page.items.is_empty() {
             true => empty("It has decided nothing yet. It starts with one thread, and climbs while that is faster."),

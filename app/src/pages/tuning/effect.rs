@@ -91,7 +91,9 @@ fn of_trigger((trigger, runs, model): Known, draft: Memo<Option<Config>>, editor
     let both = StoredValue::new((model, source));
     let limits = Memo::new(move |_| Some(both.read_value().0.limits(draft.read().as_ref()?)));
     // The other bars do not change with the number that is typed.
-    let others = Memo::new(move |_| both.with_value(|(model, source)| Some(model.with_threads(limits.read().as_ref()?, source, 1))));
+    let others = Memo::new(move |_| {
+        both.with_value(|(model, source)| Some(model.with_threads(limits.read().as_ref()?, source, 1)))
+    });
     let curve = Memo::new(move |_| {
         let ((model, source), limits) = (&*both.read_value(), others.get()?);
         let at = |threads| (threads, model.predict(&model.with_threads(&limits, source, threads)));
@@ -108,7 +110,8 @@ fn of_trigger((trigger, runs, model): Known, draft: Memo<Option<Config>>, editor
             }
             _ => {
                 let time = format::length(prediction.length) + untried(&prediction.extrapolated);
-                view! { <p>"It only writes or looks up here. With these limits a run would take "{time}"."</p> }.into_any()
+                view! { <p>"It only writes or looks up here. With these limits a run would take "{time}"."</p> }
+                    .into_any()
             }
         }
     };
@@ -117,7 +120,8 @@ fn of_trigger((trigger, runs, model): Known, draft: Memo<Option<Config>>, editor
 
 #[component]
 fn Offer(known: Memo<Vec<Known>>, draft: Memo<Option<Config>>, editor: Editor) -> impl IntoView {
-    let setting = Memo::new(move |_| draft.read().as_ref().map(|config| config.threads_per_trigger(&editor.name.read())));
+    let setting =
+        Memo::new(move |_| draft.read().as_ref().map(|config| config.threads_per_trigger(&editor.name.read())));
     // It takes many replays, so it waits until the typing has paused.
     let others = settled(150, move || {
         let (draft, source) = (draft.get(), editor.name.get());

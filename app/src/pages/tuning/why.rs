@@ -10,7 +10,9 @@ use crate::navigation::object_href;
 #[component]
 pub fn Why(run: Memo<Run>) -> impl IntoView {
     let finished = Memo::new(move |_| {
-        run.with(|run| (run.job.is_none() && matches!(run.status, RunStatus::Succeeded | RunStatus::Failed)).then_some(run.id))
+        run.with(|run| {
+            (run.job.is_none() && matches!(run.status, RunStatus::Succeeded | RunStatus::Failed)).then_some(run.id)
+        })
     });
     let advice = fetch(move || {
         let request = finished.get().map(api::advice);

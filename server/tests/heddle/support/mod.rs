@@ -11,6 +11,7 @@ mod process;
 mod proxy;
 mod server;
 mod service;
+pub mod topology;
 
 use std::path::Path;
 use std::process::{Command, Output};

@@ -81,7 +81,7 @@ impl WhatIf {
     /// The smallest Max and Threads per Trigger execution that come within 5% of the best time. What protects a
     /// source from all of its users stays as it is, and so does a source that is `auto`.
     pub fn smallest(&self, limits: &Limits) -> Limits {
-        let mut free: Vec<usize> = self.origins().filter(|source| !limits.sources[*source].is_auto).collect();
+        let mut free: Vec<usize> = self.origins().filter(|source| limits.sources[*source].is_open).collect();
         let mut found = limits.with_max(None);
         for &source in &free {
             // Where it would get through most, to begin with.

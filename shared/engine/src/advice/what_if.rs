@@ -57,6 +57,8 @@ pub struct Limits {
 pub(super) struct SourceLimits {
     pub threads: u32,
     pub is_auto: bool,
+    /// It has a number that the user can change.
+    pub is_open: bool,
     pub max_threads: Option<u32>,
     pub rate_limit: RateLimit,
 }
@@ -122,6 +124,7 @@ impl WhatIf {
             SourceLimits {
                 threads: setting.fixed().or(source.tuned).unwrap_or(1),
                 is_auto: setting == Threads::Auto,
+                is_open: setting != Threads::Auto && config.source_kind(&source.name).is_some(),
                 max_threads: config.max_threads(&source.name),
                 rate_limit: config.sources.get(&source.name).map(|own| own.rate_limit.clone()).unwrap_or_default(),
             }

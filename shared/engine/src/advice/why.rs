@@ -72,6 +72,7 @@ fn replay_of(config: &Config, run: &Run, elements: &[Element], history: &History
         let Some(source) = model.number(&plan.source) else { continue };
         let own = &mut limits.sources[source];
         (own.threads, own.is_auto, own.max_threads) = (plan.threads(), plan.auto, plan.max_threads);
+        own.is_open &= !plan.auto;
     }
     Some((model, limits))
 }
@@ -82,7 +83,7 @@ fn trials(model: &WhatIf, limits: &Limits) -> Vec<Trial> {
         trial(Reason::MaxConcurrentThreads, None, limits.with_max(None)),
         trial(Reason::Stage, None, Limits { overlap_stages: true, ..limits.clone() }),
     ];
-    let mut origins: Vec<usize> = model.origins().filter(|source| !limits.sources[*source].is_auto).collect();
+    let mut origins: Vec<usize> = model.origins().filter(|source| limits.sources[*source].is_open).collect();
     origins.sort_by(|a, b| pressure(model, limits, *b).total_cmp(&pressure(model, limits, *a)));
     for source in origins.into_iter().take(SOURCES_TRIED) {
         let (threads, _) = model.fastest(limits, source);

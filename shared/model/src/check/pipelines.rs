@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Problem, Report, destinations, gateways, origins, steps, threads};
-use crate::{ElementType, Kind, Params, Pipeline, SourceKind, WriteMode};
+use super::{Problem, Report, destinations, enrichments, gateways, origins, steps, threads};
+use crate::{ElementType, Kind, Params, Pipeline, SourceKind, TOPOLOGY, WriteMode};
 
 const MAX_RETRIES: u32 = 100;
 const BUILT_IN_PARAMS: [&str; 3] = ["scheduled_time", "last_measurement_time", "cursor"];
@@ -29,6 +29,9 @@ pub(super) fn check(report: &mut Report<'_>) {
         }
         match is_fed {
             true => gateways::fed(report, &object, name, pipeline),
+            false if pipeline.from.source == TOPOLOGY => {
+                enrichments::origin(report, &format!("{object}.from"), &pipeline.from)
+            }
             false => origins::check(report, &format!("{object}.from"), &pipeline.from),
         }
         steps::check(report, &object, name, pipeline);

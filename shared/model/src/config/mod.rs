@@ -8,6 +8,7 @@ mod origin;
 mod pipeline;
 mod source;
 mod step;
+mod topology;
 mod trigger;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,6 +24,7 @@ pub use origin::*;
 pub use pipeline::*;
 pub use source::*;
 pub use step::*;
+pub use topology::*;
 pub use trigger::*;
 
 use crate::Span;
@@ -48,6 +50,8 @@ pub struct Config {
     pub jobs: BTreeMap<String, Job>,
     #[serde(skip_serializing_if = "is_default")]
     pub gateways: BTreeMap<String, Gateway>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ci_types: BTreeMap<String, CiType>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,6 +82,9 @@ pub struct Settings {
     /// How many events wait in each gateway's queue at most. Blank: 25,000.
     #[serde(skip_serializing_if = "is_default")]
     pub gateway_queue_limit: Option<Positive>,
+    /// How many CIs and relationships an enrichment puts into one bulk. Blank, and the most: 20,000.
+    #[serde(rename = "enrichment.model.changes.chunk.size", skip_serializing_if = "is_default")]
+    pub chunk_size: Option<Positive>,
 }
 
 impl Settings {
@@ -116,11 +123,20 @@ pub enum Kind {
     Collectors,
     Jobs,
     Gateways,
+    CiTypes,
 }
 
 impl Kind {
-    pub const ALL: [Self; 7] =
-        [Self::Settings, Self::Sources, Self::Triggers, Self::Pipelines, Self::Collectors, Self::Jobs, Self::Gateways];
+    pub const ALL: [Self; 8] = [
+        Self::Settings,
+        Self::Sources,
+        Self::Triggers,
+        Self::Pipelines,
+        Self::Collectors,
+        Self::Jobs,
+        Self::Gateways,
+        Self::CiTypes,
+    ];
 
     pub fn table(self) -> &'static str {
         match self {
@@ -131,6 +147,7 @@ impl Kind {
             Self::Collectors => "collectors",
             Self::Jobs => "jobs",
             Self::Gateways => "gateways",
+            Self::CiTypes => "ci_types",
         }
     }
 
@@ -147,6 +164,7 @@ impl Kind {
             Self::Collectors => "collector",
             Self::Jobs => "job",
             Self::Gateways => "gateway",
+            Self::CiTypes => "CI type",
         }
     }
 
@@ -169,6 +187,7 @@ impl Config {
             Kind::Collectors => self.collectors.keys().map(String::as_str).collect(),
             Kind::Jobs => self.jobs.keys().map(String::as_str).collect(),
             Kind::Gateways => self.gateways.keys().map(String::as_str).collect(),
+            Kind::CiTypes => self.ci_types.keys().map(String::as_str).collect(),
         }
     }
 
@@ -182,6 +201,7 @@ impl Config {
             Kind::Collectors => serde_json::to_value(self.collectors.get(name)?),
             Kind::Jobs => serde_json::to_value(self.jobs.get(name)?),
             Kind::Gateways => serde_json::to_value(self.gateways.get(name)?),
+            Kind::CiTypes => serde_json::to_value(self.ci_types.get(name)?),
         }
         .ok()
     }
@@ -195,6 +215,7 @@ impl Config {
             Kind::Collectors => drop(self.collectors.remove(name)),
             Kind::Jobs => drop(self.jobs.remove(name)),
             Kind::Gateways => drop(self.gateways.remove(name)),
+            Kind::CiTypes => drop(self.ci_types.remove(name)),
         }
     }
 
@@ -282,6 +303,7 @@ impl Config {
             Kind::Sources => pipeline.from.source == name || pipeline.row_sources().any(|source| source == name),
             Kind::Triggers => pipeline.trigger.as_deref() == Some(name),
             Kind::Pipelines => listed(&pipeline.after) || pipeline.calendar.as_deref() == Some(name),
+            Kind::CiTypes => pipeline.ci_types().any(|kind| kind == name),
             _ => false,
         });
         let jobs = self.jobs.iter().filter(|(_, job)| kind == Kind::Pipelines && job.pipeline == name);
@@ -290,11 +312,15 @@ impl Config {
             Kind::Pipelines => gateway.pipeline == name,
             _ => false,
         });
+        let inner = self.ci_types.iter().filter(|(_, rules)| {
+            kind == Kind::CiTypes && rules.within.as_ref().is_some_and(|within| within.kind == name)
+        });
         (settings.then_some((Kind::Settings, "")).into_iter())
             .chain(triggers.map(|(user, _)| (Kind::Triggers, user.as_str())))
             .chain(pipelines.map(|(user, _)| (Kind::Pipelines, user.as_str())))
             .chain(jobs.map(|(user, _)| (Kind::Jobs, user.as_str())))
             .chain(gateways.map(|(user, _)| (Kind::Gateways, user.as_str())))
+            .chain(inner.map(|(user, _)| (Kind::CiTypes, user.as_str())))
             .collect()
     }
 }

@@ -6,6 +6,7 @@ mod edge;
 mod gateway;
 mod live;
 mod run;
+mod topology;
 mod tuning;
 
 use serde::{Deserialize, Serialize};
@@ -16,6 +17,7 @@ pub use edge::*;
 pub use gateway::*;
 pub use live::*;
 pub use run::*;
+pub use topology::*;
 pub use tuning::*;
 
 use crate::Problem;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ElementType, OfJob, Params, Span, TextRow, Threads, Time, Wait};
+use crate::{ChangeTotals, ElementType, OfJob, Params, Span, TextRow, Threads, Time, Wait};
 
 pub type RunId = i64;
 
@@ -31,6 +31,10 @@ pub struct Run {
     pub rows_read: u64,
     pub rows_written: u64,
     pub rows_failed: u64,
+    /// What its enrichments have sent to DataIn, which goes on after the run has ended. Lists and the live feed leave
+    /// it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<ChangeTotals>,
     pub warnings: Vec<String>,
     /// The first failure, or why the run was aborted.
     pub error: Option<String>,
