@@ -42,12 +42,13 @@ pub fn FailedEvents(name: Memo<String>, status: Memo<GatewayStatus>) -> impl Int
         let replay = event.replayable.then(|| {
             view! { <button type="button" aria-label=format!("Replay event {id}") on:click=move |_| replay(Some(id))>"Replay"</button> }
         });
+        let error = event.error.strip_prefix(&format!("row {id}: ")).unwrap_or(&event.error);
         let place = (!event.place.is_empty()).then(|| view! { <p class="soft">{event.place.clone()}</p> });
         view! {
             <tr>
                 <td>{count(id)}</td>
                 <td title=format!("Received {}", format::instant(event.received_at))>{format::instant(event.failed_at)}</td>
-                <td class="prose">{sentence(&capitalised(&event.error))}{place}</td>
+                <td class="prose">{sentence(&capitalised(error))}{place}</td>
                 <td class="prose"><code>{event.body.clone()}</code></td>
                 <td class="action">
                     {replay}" "

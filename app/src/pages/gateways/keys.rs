@@ -67,30 +67,30 @@ pub fn Keys(editor: Editor, tokens: Tokens) -> impl IntoView {
     };
     view! {
         <div class="columns halves">
-            <Listener editor/>
             <div class="stack">
-                <Card title="Work">
-                    <Select
-                        at=draft.at("pipeline", "Pipeline") blank="Choose…" choices=fed
-                        hint="One without a data source: each event is a row for it."
-                    />
-                    <p class="aside">{pipeline}</p>
-                    <Select
-                        at=draft.at("startup", "Startup Mode") blank="Automatic: with the server" default="automatic"
-                        choices=|| choices(&[("manual", "Manual"), ("disabled", "Disabled")])
-                    />
-                    <Select
-                        at=draft.at("workload", "Workload") blank="Mostly waits" default="io"
-                        choices=|| choices(&[("cpu", "CPU-bound")])
-                        hint="Only the advice on Event Gateway Threads depends on this."
-                    />
-                    <Text
-                        at=draft.at("max_threads", "Max Threads") entry=Entry::Number placeholder="The whole pool"
-                        hint="The most that it takes of the pool that all gateways share."
-                    />
-                </Card>
+                <Listener editor/>
                 <Show when=move || !editor.is_new && takes_posts()><Senders name=editor.name tokens/></Show>
             </div>
+            <Card title="Work">
+                <Select
+                    at=draft.at("pipeline", "Pipeline") blank="Choose…" choices=fed
+                    hint="One without a data source: each event is a row for it."
+                />
+                <p class="aside">{pipeline}</p>
+                <Select
+                    at=draft.at("startup", "Startup Mode") blank="Automatic: with the server" default="automatic"
+                    choices=|| choices(&[("manual", "Manual"), ("disabled", "Disabled")])
+                />
+                <Select
+                    at=draft.at("workload", "Workload") blank="Mostly waits" default="io"
+                    choices=|| choices(&[("cpu", "CPU-bound")])
+                    hint="CPU-bound work gains nothing from more than 5 threads per CPU, and the settings warn of that."
+                />
+                <Text
+                    at=draft.at("max_threads", "Max Threads") entry=Entry::Number placeholder="The whole pool"
+                    hint="The most that it takes of the pool that all gateways share."
+                />
+            </Card>
         </div>
     }
 }

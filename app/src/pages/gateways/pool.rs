@@ -8,15 +8,21 @@ use crate::form::{Editor, Entry, Text};
 use crate::format::{count, counted};
 use crate::live::Live;
 
+fn sum(live: Live, part: fn(&GatewayStatus) -> u64) -> u64 {
+    let statuses = live.gateways.read();
+    live.config(|config| config.gateways.keys().filter_map(|name| statuses.get(name)).map(part).sum())
+}
+
 #[component]
 pub fn PoolStat() -> impl IntoView {
-    let pool = Live::get().pool;
+    let live = Live::get();
     let content = move || {
-        let pool = pool.read();
+        // The pool's own count comes less often, and would disagree with the gateways' beside it.
+        let (pool, in_use) = (live.pool.read(), sum(live, |one| one.active) as u32);
         let ramp = (pool.open < pool.threads).then(|| view! { <small>"ramping up: "{count(pool.open)}" open"</small> });
         view! {
-            <strong>{count(pool.in_use)}" of "{count(pool.threads)}" in use"</strong>
-            {ramp}{thread_squares(pool.in_use, pool.threads, 0)}
+            <strong>{count(in_use)}" of "{count(pool.threads)}" in use"</strong>
+            {ramp}{thread_squares(in_use, pool.threads, 0)}
         }
     };
     view! {
@@ -29,20 +35,16 @@ pub fn PoolStat() -> impl IntoView {
 #[component]
 pub fn PoolFigures() -> impl IntoView {
     let live = Live::get();
-    let sum = move |part: fn(&GatewayStatus) -> u64| {
-        let statuses = live.gateways.read();
-        live.config(|config| config.gateways.keys().filter_map(|name| statuses.get(name)).map(part).sum::<u64>())
-    };
     let limit = move || live.config(|config| config.settings.gateway_queue_limit());
     view! {
         <div class="row-stats">
             <PoolStat/>
             <Stat
-                label="Queued" figure=move || counted(sum(|one| one.queued), "event")
+                label="Queued" figure=move || counted(sum(live, |one| one.queued), "event")
                 detail=move || format!("each queue holds {}", count(limit()))
             />
             <Stat
-                label="Failed" figure=move || counted(sum(|one| one.failed), "event")
+                label="Failed" figure=move || counted(sum(live, |one| one.failed), "event")
                 detail=|| "kept, to replay or discard".to_owned()
             />
         </div>

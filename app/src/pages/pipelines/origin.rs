@@ -4,7 +4,7 @@ use heddle_model::{Format, Kind, PaginateKind, SYSTEM, SourceKind, WAREHOUSE};
 use leptos::prelude::*;
 
 use super::files::{Files, format_of_files};
-use super::listeners::{Broker, Port};
+use super::listeners::{Broker, Port, VALUE_KEYS};
 use super::preview::Previewer;
 use super::source_kind;
 use crate::components::Card;
@@ -56,7 +56,11 @@ pub fn Origin(editor: Editor, previewer: Previewer) -> impl IntoView {
         let system = if is_hidden { Vec::new() } else { choices(&[(SYSTEM, "system (CPU, memory and disk)")]) };
         [source_choices(live, |_| true), built_in_warehouse(), system].concat()
     };
-    let takes_events = move || takes("consumer")() || draft.get("from.source").is_null();
+    // A gateway has these keys itself, so its pipeline shows them only where they are set.
+    let takes_events = move || {
+        let is_set = |key: &str| !draft.inside("from").get(key).is_null();
+        takes("consumer")() || (!is_set("source") && (is_set("listen") || VALUE_KEYS.into_iter().any(is_set)))
+    };
     let has_params = move || takes("query")() || takes("path")() || !draft.get("steps").is_null();
     view! {
         <Card>

@@ -178,7 +178,7 @@ pub fn PreviewCard(previewer: Previewer, stage: Stage) -> impl IntoView {
     let is_outdated = Memo::new(move |_| previewer.is_outdated(stage));
     let is_fed = is_fed(previewer.editor);
     let invitation = move || match stage {
-        _ if is_fed.get() => empty("Without a data source its rows are a gateway's events, which cannot be previewed."),
+        _ if is_fed.get() => empty("Choose a data source to see its first rows. A gateway's events have no preview."),
         Stage::AfterStep(_) => empty("See the first rows as this step leaves them."),
         _ => empty("See the first rows. Nothing is saved or written."),
     };
