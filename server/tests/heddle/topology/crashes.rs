@@ -131,8 +131,9 @@ async fn a_full_queue_answers_429_and_holds_an_enrichment_back() {
     let (server, obstacle) = Obstacle::in_new_server(StoreKind::Postgres).await;
     let bulk = json!({"cis": [{"ref": "h", "type": "host", "attributes": {"name": "db1"}}],
                       "relationships": [{"type": "uses", "from": "h", "to": "h"}]});
+    let mut queued = Vec::new();
     for _ in 0..server.get::<BulkQueue>("/topology/queue").await.max_bulks {
-        server.post::<BulkReport>("/topology/bulks", bulk.clone()).await;
+        queued.push(server.post::<BulkReport>("/topology/bulks", bulk.clone()).await.id);
     }
     let refused = server.request(Method::POST, "/topology/bulks").json(&bulk).send().await.unwrap();
     assert_eq!(
@@ -150,6 +151,9 @@ async fn a_full_queue_answers_429_and_holds_an_enrichment_back() {
     assert!(!server.run(patient).await.status.has_ended());
 
     obstacle.remove().await;
+    for id in queued.into_iter().step_by(50) {
+        assert_eq!(server.bulk_ended(id).await.status, BulkStatus::Applied);
+    }
     assert_eq!(server.ended(patient).await.status, RunStatus::Succeeded);
     assert_eq!(created_and_merged(&server.bulks_of(patient).await), (3, 0));
     server.finish().await;
