@@ -10,7 +10,9 @@ use crate::api;
 use crate::components::{Failure, Loading, Logo, Missing, Prompts, Task, fetch, keyed};
 use crate::live::{Connection, Live};
 use crate::navigation::{LeaveGuard, MENU, Navigator, base_path};
-use crate::pages::{collectors, door, jobs, overview, pipelines, runs, settings, sources, triggers, warehouse};
+use crate::pages::{
+    collectors, door, gateways, jobs, overview, pipelines, runs, settings, sources, topology, triggers, warehouse,
+};
 use crate::palette::Palette;
 use crate::session::{self, Access};
 
@@ -109,9 +111,17 @@ fn Pages() -> impl IntoView {
             <Route path=path!("/pipelines/:name") view=|| named(pipelines::pipeline_page)/>
             <Route path=path!("/warehouse") view=warehouse::WarehousePage/>
             <Route path=path!("/warehouse/:name") view=|| named(warehouse::table_page)/>
+            <Route path=path!("/gateways") view=gateways::GatewaysPage/>
+            <Route path=path!("/gateways/:name") view=|| named(gateways::gateway_page)/>
             <Route path=path!("/jobs") view=jobs::JobsPage/>
             <Route path=path!("/jobs/:name") view=|| named(jobs::job_page)/>
             <Route path=path!("/collectors/:name?") view=collectors::CollectorsPage/>
+            <Route path=path!("/explorer") view=topology::ExplorerPage/>
+            <Route path=path!("/explorer/:name") view=|| named(topology::ci_page)/>
+            <Route path=path!("/ci_types") view=topology::CiTypesPage/>
+            <Route path=path!("/ci_types/:name") view=|| named(topology::ci_type_page)/>
+            <Route path=path!("/reconciliation") view=topology::LogPage/>
+            <Route path=path!("/reconciliation/:name") view=|| named(topology::bulk_page)/>
             <Route path=path!("/settings") view=settings::SettingsPage/>
         </FlatRoutes>
     }
@@ -121,6 +131,7 @@ fn Pages() -> impl IntoView {
 fn Menu(skip: Callback<()>) -> impl IntoView {
     let (navigator, guard, task) = (Navigator::get(), expect_context::<LeaveGuard>(), Task::new());
     let unfolded = RwSignal::new(false);
+    Effect::watch(move || navigator.path(), move |_, _, _| unfolded.set(false), false);
     let entry = move |section: &'static str, label: &'static str| {
         let current = move || (navigator.path().split('/').next() == Some(section)).then_some("page");
         let href = if section.is_empty() { "./" } else { section };
@@ -151,8 +162,8 @@ fn Menu(skip: Callback<()>) -> impl IntoView {
                     on:click=move |_| unfolded.set(!unfolded.get())
                 >"Menu"</button>
             </div>
+            <Palette/>
             <div class="menu-entries">
-                <Palette/>
                 {MENU.iter().map(group).collect_view()}
                 <div class="menu-user">
                     <span>{user}</span>

@@ -119,3 +119,33 @@ export function shipping(api: GatedApi, job: object = {}): Record<string, object
     "jobs/ship": { pipeline: "ship_logs", labels: ["west"], ...job },
   };
 }
+
+/** An HTTP gateway `intake` that sends each event to the source `crm`. */
+export function intake(api: GatedApi, gateway: object = {}): Record<string, object> {
+  return {
+    "sources/crm": { kind: "http", url: api.url },
+    "pipelines/forward": { to: { source: "crm", path: "/{{ id }}" } },
+    "gateways/intake": { kind: "http", pipeline: "forward", ...gateway },
+  };
+}
+
+/** A pipeline `discover` that gives two hosts and three processes. The process of its fourth row has no name. */
+export async function discovery(server: Server): Promise<void> {
+  const lines = ["host,process,port", "db1,postgres,5432", "db1,sshd,22", "web1,sshd,22", "web1,,80"];
+  await server.addFile("processes.csv", lines.join("\n"));
+  await server.seed({
+    "ci_types/host": { identify_by: [["serial"], ["name"]] },
+    "ci_types/process": { identify_by: [["name"]], within: { relationship: "runs_on", type: "host" } },
+    "pipelines/discover": {
+      from: { source: "files", file: "processes.csv" },
+      to: {
+        source: "topology",
+        cis: [
+          { ref: "h", type: "host", attributes: { name: "host" } },
+          { ref: "p", type: "process", attributes: { name: "process", port: "port" } },
+        ],
+        relationships: [{ type: "runs_on", from: "p", to: "h" }],
+      },
+    },
+  });
+}

@@ -2,7 +2,7 @@ import { AxeBuilder } from "@axe-core/playwright";
 import type { Page } from "@playwright/test";
 import type { GatedApi } from "../support/far-ends";
 import {
-  button, choose, expect, field, figure, link, menu, nightly, rows, runToEnd, shipping, test, title,
+  button, choose, discovery, expect, field, figure, intake, link, menu, nightly, rows, runToEnd, shipping, test, title,
 } from "../support/fixtures";
 import type { Server } from "../support/server";
 
@@ -98,6 +98,7 @@ async function visit(page: Page, href: string): Promise<void> {
 }
 
 async function auditAll(page: Page, server: Server, screens: Record<string, string>): Promise<void> {
+  await expect(title(page)).toBeVisible();
   for (const [href, text] of Object.entries(screens)) {
     await visit(page, href);
     await expect(page).toHaveURL(new URL(href, server.url).href);
@@ -138,6 +139,25 @@ for (const [look, options] of Object.entries(LOOKS)) {
       await audit(app, "question");
     });
 
+    test("the topology passes axe", async ({ app, server }) => {
+      test.slow();
+      await discovery(server);
+      await runToEnd(server, "discover", "pipelines");
+      await server.api("GET", "topology/bulks/1?wait=true");
+      const { items } = await server.api<{ items: { id: string }[] }>("GET", "topology/cis?search=db1");
+      await app.goto("./");
+      await auditAll(app, server, {
+        explorer: "port: 5432",
+        [`explorer/${items[0]?.id}`]: "postgres",
+        ci_types: "within its host",
+        "ci_types/process": "never match",
+        reconciliation: "Applied in part",
+        "reconciliation/1": "Not identifiable",
+        "runs/1": "Not identifiable",
+        "pipelines/discover?tab=destination": "Relationship 1",
+      });
+    });
+
     test("the pipeline editor passes axe", async ({ app, server, api }) => {
       test.slow();
       await furnishPipeline(server, api);
@@ -165,6 +185,26 @@ for (const [look, options] of Object.entries(LOOKS)) {
       await visit(app, "sources/~new");
       await choose(app, { Kind: "http", Login: "oauth" });
       await audit(app, "login");
+    });
+
+    test("gateways pass axe", async ({ app, server, api }) => {
+      test.slow();
+      await server.seed({ ...intake(api, { workload: "cpu" }), settings: { gateway_threads: 10_000 } });
+      api.replies.set("/1", null);
+      api.open();
+      await app.goto("gateways");
+      await expect(rows(app, "Gateways")).toContainText("Running");
+      await server.api("POST", "gateways/intake/events", { id: 1 });
+      await expect(figure(app, "Failed")).toContainText("1 event");
+      await button(app, "Stop: intake").click();
+      await auditAll(app, server, {
+        "./": "0 queued, 1 failed",
+        gateways: "Stopped",
+        "gateways/intake": "404",
+        "gateways/intake?tab=settings": "Revoke token",
+        "pipelines/forward?tab=run": "whose events",
+        settings: "too many",
+      });
     });
 
     test("collectors and jobs pass axe", async ({ app, server, api, collectors }) => {

@@ -5,8 +5,8 @@ mod socket;
 use std::collections::BTreeMap;
 
 use heddle_model::{
-    Checked, CollectorStatus, Config, Element, Frame, FrameKind, JobStatus, Kind, ProblemDocument, Run, RunId,
-    SourceStatus, Time, TriggerStatus, VersionedConfig,
+    BulkQueue, Checked, CollectorStatus, Config, Element, Frame, FrameKind, GatewayStatus, JobStatus, Kind, PoolStatus,
+    ProblemDocument, Run, RunId, SourceStatus, Time, TriggerStatus, VersionedConfig,
 };
 use leptos::prelude::*;
 use leptos::task::spawn_local;
@@ -37,8 +37,11 @@ pub struct Live {
     pub run_statuses: Trigger,
     pub triggers: RwSignal<BTreeMap<String, TriggerStatus>>,
     pub sources: RwSignal<BTreeMap<String, SourceStatus>>,
+    pub gateways: RwSignal<BTreeMap<String, GatewayStatus>>,
+    pub pool: RwSignal<PoolStatus>,
     pub collectors: RwSignal<BTreeMap<String, CollectorStatus>>,
     pub jobs: RwSignal<BTreeMap<String, JobStatus>>,
+    pub datain: RwSignal<BulkQueue>,
     watched: RwSignal<Option<Watched>>,
     second: Trigger,
     /// How far the server's clock is ahead of the browser's, in milliseconds.
@@ -69,8 +72,11 @@ impl Live {
             run_statuses: Trigger::new(),
             triggers: RwSignal::default(),
             sources: RwSignal::default(),
+            gateways: RwSignal::default(),
+            pool: RwSignal::default(),
             collectors: RwSignal::default(),
             jobs: RwSignal::default(),
+            datain: RwSignal::default(),
             watched: RwSignal::new(None),
             second: Trigger::new(),
             skew: StoredValue::new(0),
@@ -115,6 +121,10 @@ impl Live {
         self.collectors.read().get(name).cloned().unwrap_or_default()
     }
 
+    pub fn gateway(self, name: &str) -> GatewayStatus {
+        self.gateways.read().get(name).cloned().unwrap_or_default()
+    }
+
     pub fn job(self, name: &str) -> JobStatus {
         self.jobs.read().get(name).cloned().unwrap_or_default()
     }
@@ -149,6 +159,7 @@ impl Live {
             }
             self.is_fetching_config.set_value(false);
             let loaded = reply.map(|stored| self.stored.set(stored));
+            self.forget_deleted_jobs();
             if self.config_loaded.get_untracked() != Some(Ok(())) {
                 self.config_loaded.set(Some(loaded));
             }
@@ -187,14 +198,22 @@ impl Live {
         let is_news = self.announced_version.get_value() != frame.config_version;
         let is_behind = self.stored.read_untracked().version != frame.config_version;
         let is_idle = !self.is_fetching_config.get_value();
+        self.announced_version.set_value(frame.config_version);
         if is_snapshot || (is_behind && (is_news || (is_heartbeat && is_idle))) {
-            self.announced_version.set_value(frame.config_version);
             self.fetch_config();
         }
         take_statuses(self.triggers, frame.triggers, is_snapshot);
         take_statuses(self.sources, frame.sources, is_snapshot);
+        take_statuses(self.gateways, frame.gateways, is_snapshot);
+        if let Some(pool) = frame.pool {
+            self.pool.set(pool);
+        }
         take_statuses(self.collectors, frame.collectors, is_snapshot);
         take_statuses(self.jobs, frame.jobs, is_snapshot);
+        if let Some(queue) = frame.datain {
+            self.datain.set(queue);
+        }
+        self.forget_deleted_jobs();
         if !frame.runs.is_empty() {
             self.apply_runs(frame.runs, watched.map(|watched| watched.run));
         }
@@ -203,6 +222,15 @@ impl Live {
         {
             let named = sent.elements.into_iter().map(|element| (element.name.clone(), element));
             watched.elements.try_update(|elements| elements.get_or_insert_default().extend(named));
+        }
+    }
+
+    /// The feed says nothing of a job that has never started, so a new one would inherit the status of its namesake.
+    fn forget_deleted_jobs(self) {
+        let stored = self.stored.read_untracked();
+        let exists = |name: &String| stored.config.jobs.contains_key(name);
+        if stored.version >= self.announced_version.get_value() && !self.jobs.read_untracked().keys().all(exists) {
+            self.jobs.write().retain(|name, _| exists(name));
         }
     }
 

@@ -2,11 +2,13 @@
 
 pub mod collectors;
 pub mod door;
+pub mod gateways;
 pub mod jobs;
 pub mod overview;
 pub mod pipelines;
 pub mod runs;
 pub mod settings;
 pub mod sources;
+pub mod topology;
 pub mod triggers;
 pub mod warehouse;

@@ -1,9 +1,10 @@
 //! The server's settings.
 
-use heddle_model::{Kind, WAREHOUSE};
+use heddle_model::{CHUNK_SIZE, Kind, WAREHOUSE};
 use leptos::prelude::*;
 use serde_json::json;
 
+use super::gateways::PoolSettings;
 use super::sources::sql_sources;
 use crate::components::Card;
 use crate::form::{Editor, EditorFrame, Entry, Select, Text};
@@ -21,18 +22,21 @@ pub fn SettingsPage() -> impl IntoView {
         view! {
             <EditorFrame editor>
                 <div class="columns halves">
-                    <Card title="Warehouse">
-                        <Select
-                            at=draft.at("warehouse", "Collect Into") blank="The embedded SQLite file" default=WAREHOUSE
-                            choices=move || sql_sources(live)
-                            hint="Choose a SQL source to let BI tools reach the data. \
-                                  What is collected already is not moved."
-                        />
-                        <Text
-                            at=draft.at("warehouse_threads_per_trigger", "Threads per Trigger execution")
-                            entry=Entry::Number placeholder="1" hint=per_trigger_hint
-                        />
-                    </Card>
+                    <div class="stack">
+                        <PoolSettings editor/>
+                        <Card title="Warehouse">
+                            <Select
+                                at=draft.at("warehouse", "Collect Into") blank="The embedded SQLite file" default=WAREHOUSE
+                                choices=move || sql_sources(live)
+                                hint="Choose a SQL source to let BI tools reach the data. \
+                                      What is collected already is not moved."
+                            />
+                            <Text
+                                at=draft.at("warehouse_threads_per_trigger", "Threads per Trigger execution")
+                                entry=Entry::Number placeholder="1" hint=per_trigger_hint
+                            />
+                        </Card>
+                    </div>
                     <div class="stack">
                         <Card title="Pipelines">
                             <Text
@@ -50,6 +54,13 @@ pub fn SettingsPage() -> impl IntoView {
                                 at=draft.at("queue_age_limit", "Queue Age Limit") placeholder="10m"
                                 hint="Queued jobs are drawn at random, but one that has waited longer goes first. \
                                       `off` leaves it all to chance."
+                            />
+                        </Card>
+                        <Card title="Topology">
+                            <Text
+                                at=draft.at(CHUNK_SIZE, "Chunk Size") entry=Entry::Number placeholder="20,000"
+                                hint="`enrichment.model.changes.chunk.size`: how many CIs and relationships an \
+                                      enrichment puts into one bulk. Blank means 20,000, which is also the most."
                             />
                         </Card>
                         <Card title="History">

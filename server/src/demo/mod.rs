@@ -2,6 +2,7 @@
 //! Only the data is made up. Heddle collects it as it would any other.
 
 mod discovery;
+mod events;
 mod services;
 mod stores;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+pub use events::{keep_ordering, leave_backlog};
 use jiff::ToSpan;
 use rusqlite::Connection;
 pub use stores::Stores;

@@ -7,6 +7,7 @@ mod limits;
 mod oracle;
 mod packing;
 mod plant;
+mod pool;
 mod row_threads;
 mod schedules;
 mod simulation;

@@ -4,6 +4,7 @@ mod decode;
 mod destinations;
 mod edge;
 mod enrichments;
+mod gateways;
 mod order;
 mod origins;
 mod pipelines;
@@ -139,6 +140,7 @@ impl Checked {
             Kind::Pipelines => decode(&key, object, problems).map(|read| drop(config.pipelines.insert(name, read))),
             Kind::Collectors => decode(&key, object, problems).map(|read| drop(config.collectors.insert(name, read))),
             Kind::Jobs => decode(&key, object, problems).map(|read| drop(config.jobs.insert(name, read))),
+            Kind::Gateways => decode(&key, object, problems).map(|read| drop(config.gateways.insert(name, read))),
             Kind::CiTypes => decode(&key, object, problems).map(|read| drop(config.ci_types.insert(name, read))),
         };
         if read.is_none() {
@@ -155,6 +157,7 @@ impl Checked {
         pipelines::check(&mut report);
         order::check(&mut report);
         edge::check(&mut report);
+        gateways::check(&mut report);
         topology::check(&mut report);
 
         // A key that could not be read was left blank, and is not also "required".
@@ -205,6 +208,7 @@ impl Report<'_> {
             Kind::Pipelines => self.config.pipelines.contains_key(name),
             Kind::Collectors => self.config.collectors.contains_key(name),
             Kind::Jobs => self.config.jobs.contains_key(name),
+            Kind::Gateways => self.config.gateways.contains_key(name),
             Kind::CiTypes => self.config.ci_types.contains_key(name),
         };
         if name.is_empty() {
