@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::store::{Entry, Store, Totals};
@@ -12,6 +13,7 @@ use crate::{lock, now};
 const MAX_ENTRIES_PER_COMMIT: usize = 1_000;
 /// The engine's commits wait for the same connection.
 const MAX_EVENTS_PER_COMMIT: usize = 2_000;
+const LONGEST_GATHERING: Duration = Duration::from_millis(5);
 const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default)]
@@ -50,6 +52,8 @@ type Answer = Result<u64, String>;
 struct Order {
     queue: Arc<Queue>,
     entry: Entry,
+    /// It is from an HTTP client.
+    is_request: bool,
     /// A failure gives the entry back.
     answer: oneshot::Sender<Result<u64, (Entry, String)>>,
 }
@@ -113,17 +117,17 @@ impl Queue {
     fn order(
         self: &Arc<Self>,
         entry: Entry,
-        needs_room: bool,
+        is_request: bool,
     ) -> Option<oneshot::Receiver<Result<u64, (Entry, String)>>> {
         if let Entry::Accept(events, _) = &entry {
             let mut counts = lock(&self.counts);
-            if needs_room && counts.room() < events.len() as u64 {
+            if is_request && counts.room() < events.len() as u64 {
                 return None;
             }
             counts.incoming += events.len() as u64;
         }
         let (answer, answered) = oneshot::channel();
-        self.clerk.0.send(Order { queue: self.clone(), entry, answer }).ok().map(|()| answered)
+        self.clerk.0.send(Order { queue: self.clone(), entry, is_request, answer }).ok().map(|()| answered)
     }
 
     /// `met` is nothing if the commit has failed.
@@ -160,17 +164,34 @@ impl Clerk {
     }
 }
 
-async fn commit_in_groups(store: Store, mut inbox: mpsc::UnboundedReceiver<Order>) {
-    let mut last_error = None;
-    while let Some(first) = inbox.recv().await {
-        let (mut events, mut group) = (size(&first.entry), vec![first]);
-        while group.len() < MAX_ENTRIES_PER_COMMIT
-            && events < MAX_EVENTS_PER_COMMIT
-            && let Ok(order) = inbox.try_recv()
-        {
-            events += size(&order.entry);
-            group.push(order);
+/// Senders who have just been answered are likely to come again at once. Without waiting for them, they and the others
+/// would take turns, and each commit would serve half of them.
+struct Expected {
+    requests: usize,
+    until: Instant,
+}
+
+async fn gather(inbox: &mut mpsc::UnboundedReceiver<Order>, expected: Expected) -> Option<Vec<Order>> {
+    let (mut group, mut events, mut requests) = (Vec::new(), 0, 0);
+    let mut next = Some(inbox.recv().await?);
+    while let Some(order) = next.take() {
+        events += size(&order.entry);
+        requests += usize::from(order.is_request);
+        group.push(order);
+        if group.len() < MAX_ENTRIES_PER_COMMIT && events < MAX_EVENTS_PER_COMMIT {
+            next = inbox.try_recv().ok();
+            if next.is_none() && requests < expected.requests && Instant::now() < expected.until {
+                next = timeout_at(expected.until, inbox.recv()).await.ok().flatten();
+            }
         }
+    }
+    Some(group)
+}
+
+async fn commit_in_groups(store: Store, mut inbox: mpsc::UnboundedReceiver<Order>) {
+    let (mut last_error, mut expected) = (None, Expected { requests: 0, until: Instant::now() });
+    while let Some(group) = gather(&mut inbox, expected).await {
+        let began = Instant::now();
         let entries: Vec<_> = group.iter().map(|order| (order.queue.name.as_str(), &order.entry)).collect();
         let entered = store.enter(&entries, now()).await.map_err(|error| format!("{error:#}"));
         if let Err(error) = &entered
@@ -179,9 +200,13 @@ async fn commit_in_groups(store: Store, mut inbox: mpsc::UnboundedReceiver<Order
             tracing::error!("Cannot write the gateways' queues: {error}");
         }
         last_error = entered.as_ref().err().cloned();
+        // A lone sender never waits, and the others no longer than a commit takes.
+        let answered = group.iter().filter(|order| order.is_request).count();
+        let requests = if answered > 1 { (answered + inbox.len()) * 7 / 8 } else { 0 };
+        expected = Expected { requests, until: Instant::now() + began.elapsed().min(LONGEST_GATHERING) };
 
         let mut queues: Vec<Arc<Queue>> = Vec::new();
-        for (index, Order { queue, entry, answer }) in group.into_iter().enumerate() {
+        for (index, Order { queue, entry, answer, .. }) in group.into_iter().enumerate() {
             let met = entered.as_ref().map(|counts| counts[index]);
             queue.book(&entry, met.ok());
             _ = answer.send(met.map_err(|error| (entry, error.clone())));

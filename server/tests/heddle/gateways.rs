@@ -391,7 +391,7 @@ async fn a_source_that_asks_for_a_pause_leaves_the_pool_to_other_gateways() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn only_automatic_gateways_start_with_the_server_and_the_pool_ramps_up() {
+async fn only_automatic_gateways_start_with_the_server_one_after_another() {
     let api = FarEnd::start().await;
     let mut tables = sending(&api, 2, &["a", "b", "manual", "off"]);
     (tables["gateways"]["manual"]["startup"], tables["gateways"]["off"]["startup"]) =
@@ -405,9 +405,11 @@ async fn only_automatic_gateways_start_with_the_server_and_the_pool_ramps_up() {
     api.holding(0).await;
     server.restart().await;
     api.holding(2).await;
-    let times = api.arrival_times();
-    assert!((times[3] - times[2]).as_millis() >= 100, "the second thread came with the first");
     server.gateway_in("b", Running).await;
+    let log = server.log();
+    let starts = log.lines().filter(|line| line.ends_with("is running")).map(|line| line.split(' ').next().unwrap());
+    let starts = Vec::from_iter(starts.map(|time| time.parse::<jiff::Timestamp>().unwrap().as_millisecond()));
+    assert!(starts.len() == 2 && starts[1] - starts[0] >= 200, "{log}");
     assert_eq!(server.offer("manual", json!({})).await, StatusCode::SERVICE_UNAVAILABLE);
     api.open();
     server.drained("a", 9, 0).await;
@@ -420,7 +422,8 @@ async fn only_automatic_gateways_start_with_the_server_and_the_pool_ramps_up() {
     tables["gateways"]["b"]["startup"] = json!("disabled");
     server.apply(tables).await;
     let has_news = |frame: &Frame| {
-        frame.pool.as_ref().is_some_and(|pool| pool.warning.is_some()) && frame.gateways["b"].state == Stopped
+        frame.pool.as_ref().is_some_and(|pool| pool.cpus > 0 && pool.warning.is_some())
+            && frame.gateways["b"].state == Stopped
     };
     until("the warning", async || Some(server.get("/status").await).filter(has_news)).await;
     server.finish().await;
