@@ -1,8 +1,11 @@
 //! Pipelines that write to the topology, and read it.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 
-use heddle_model::{BulkReport, CHUNK_SIZE, ChangeTotals, Ci, FailedRow, ItemError, Preview, Run, RunStatus};
+use heddle_model::{
+    BulkQueue, BulkReport, CHUNK_SIZE, ChangeTotals, Ci, FailedRow, ItemError, Preview, Run, RunStatus,
+};
 use serde_json::{Value, json};
 
 use super::server_with_types;
@@ -224,5 +227,27 @@ async fn a_collector_feeds_the_topology_from_a_job_and_from_an_element() {
     assert_eq!(sizes(&server.all("/topology/bulks?element=follow").await), [3, 3]);
     server.order("j", "stop").await;
     server.job("j", "inactive green").await;
+    server.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_gateway_feeds_the_topology_with_many_events_to_a_bulk() {
+    let mut server = discovering("", |tables| {
+        tables["pipelines"]["discover"] = json!({"to": hosts_and_processes()});
+        tables["gateways"] = json!({"g": {"kind": "http", "pipeline": "discover"}});
+    })
+    .await;
+    let events = (0..2_000).map(|n| json!({"host": format!("h{}", n % 100), "process": format!("p{}", n / 100)}));
+    assert!(server.offer("g", events.chain([json!({"host": "h0"})]).collect()).await.is_success());
+    server.gateway("g", |status| status.processed > 0).await;
+    server.restart().await;
+    server.gateway("g", |status| status.queued == 0 && status.active == 0).await;
+    server.bulk_ended(server.get::<BulkQueue>("/topology/queue").await.last_received).await;
+
+    let bulks: Vec<BulkReport> = server.all("/topology/bulks?element=discover").await;
+    assert_eq!(server.graph_size().await, (2_100, 2_000));
+    let bad_rows = BTreeSet::from_iter(bulks.iter().flat_map(|bulk| &bulk.errors).map(|error| error.row));
+    assert_eq!(bad_rows, [Some(2_001)].into());
+    assert!(bulks.iter().any(|bulk| bulk.size > 3), "each event has a bulk of its own");
     server.finish().await;
 }
