@@ -24,6 +24,9 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 /// A larger body is parsed where it holds up no other request.
 const SMALL_BODY_BYTES: usize = 64 << 10;
 
+/// Unless the queue holds more.
+const MAX_EVENTS_IN_A_REQUEST: usize = 25_000;
+
 pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new()
         .routes(routes!(gateway_status))
@@ -140,9 +143,15 @@ async fn post_events(
     if gateway.kind() != GatewayKind::Http {
         return Err(ApiError::conflict(format!("The gateway `{name}` is of the kind {}", gateway.kind().name())));
     }
-    let events = read_events(body, gateway.queue_limit()).await.inspect_err(|_| gateway.reject(1))?;
+    let limit = gateway.queue_limit();
+    let events = read_events(body, limit.max(MAX_EVENTS_IN_A_REQUEST)).await.inspect_err(|_| gateway.reject(1))?;
+    let can_ever_fit = events.len() <= limit;
     let (status, detail) = match gateway.offer(events).await {
         Ok(events) => return Ok((StatusCode::ACCEPTED, Json(EventCount { events })).into_response()),
+        Err(Refusal::Full) if !can_ever_fit => (
+            StatusCode::TOO_MANY_REQUESTS,
+            format!("The gateway's queue holds {limit} events, so send fewer at a time"),
+        ),
         Err(Refusal::Full) => {
             (StatusCode::TOO_MANY_REQUESTS, "The gateway's queue has no room for these events".to_owned())
         }

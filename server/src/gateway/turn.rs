@@ -93,15 +93,24 @@ impl Turn {
     async fn singly(self: &Arc<Self>, events: &[Queued]) {
         for event in events.chunks(1) {
             if !lock(&self.failed).contains_key(&event[0].id) {
+                // In the place of the batch's, under which a crash would have it written again.
+                let claim = Entry::Claim(vec![event[0].id], self.own_load_id(&event[0]));
+                if self.gateway.queue.enter(claim, &self.interrupt).await.is_err() {
+                    return;
+                }
                 let outcome = self.attempt(event, None).await;
                 self.finish(self.conclude(event, outcome).await).await;
             }
         }
     }
 
+    fn own_load_id(&self, event: &Queued) -> String {
+        format!("{}-{}-{}", self.plan.job.key_base, event.id, event.received_at.0)
+    }
+
     async fn attempt(self: &Arc<Self>, events: &[Queued], claim: Option<String>) -> Result<(), Setback> {
         let (Some(first), job) = (events.first(), &self.plan.job) else { return Ok(()) };
-        let load_id = claim.unwrap_or_else(|| format!("{}-{}-{}", job.key_base, first.id, first.received_at.0));
+        let load_id = claim.unwrap_or_else(|| self.own_load_id(first));
         let job = Job { load_id, scheduled_time: first.received_at, ..job.clone() };
         let (timeout, stop) = (job.pipeline.timeout, self.interrupt.child_token());
         let events = events.iter().map(|queued| (queued.id, queued.event.clone())).collect();

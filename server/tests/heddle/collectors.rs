@@ -298,3 +298,27 @@ async fn balance_moves_running_work_once() {
     server.runs().await.iter().for_each(|run| *statuses.entry(run.status.name()).or_insert(0) += 1);
     assert_eq!(statuses, [("cancelled", 2), ("running", 4)].into());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failover_job_that_was_cut_off_doubles_no_row_in_a_table() {
+    let (server, mut database) = (Server::start().await, Postgres::new().await);
+    let mut tables = tailing(json!({"failover": true}));
+    tables["settings"]["collector_timeout"] = json!("4s");
+    tables["sources"]["db"] = json!({"kind": "postgres", "url": database.url});
+    tables["pipelines"]["p"]["to"] = json!({"source": "db"});
+    database.run("create table p (n bigint)").await;
+    server.apply(tables).await;
+    let proxy = Proxy::to(&server).await;
+    let collector = Collector::prepare(&proxy.url, "a", &[]).online(&server).await;
+    let first = server.order("j", "start").await.instances[0].run;
+    server.job("j", "active green on a").await;
+
+    proxy.cut();
+    collector.append("app.log", &lines(1..=50));
+    server.ended(first).await;
+    proxy.lead_to(&server);
+    collector.append("app.log", &lines(51..=51));
+    until("the last row", async || (database.count("select count(*) from p where n = 51").await > 0).then_some(()))
+        .await;
+    assert_eq!(database.count("select count(*) from p").await, 51);
+}

@@ -280,7 +280,8 @@ async fn a_full_queue_refuses_whole_arrays_and_is_eaten_in_parts() {
     assert_eq!((full.status().as_u16(), full.headers()["retry-after"].to_str().unwrap()), (429, "1"));
     let singles = join_all((46..=65).map(|n| server.offer("g", json!({"n": n})))).await;
     assert_eq!(singles.iter().filter(|status| **status == StatusCode::ACCEPTED).count(), 6);
-    assert_eq!(server.offer("g", events(1..=51)).await, StatusCode::PAYLOAD_TOO_LARGE);
+    assert_eq!(server.offer("g", events(1..=51)).await, StatusCode::TOO_MANY_REQUESTS);
+    assert_eq!(server.offer("g", events(1..=25_001)).await, StatusCode::PAYLOAD_TOO_LARGE);
     let status = server.tell("g", "stop").await;
     assert_eq!([status.accepted, status.queued, status.active], [51, 50, 1]);
     api.open();

@@ -22,6 +22,9 @@ impl Work {
             let line = self.agent.line().await;
             // Again, since it may have been superseded while the server was away.
             let item = outbox.next(self.epoch).await?;
+            // Acknowledged events cannot be read again, so only an order to stop gives them up.
+            let must_keep = (!self.stop.is_cancelled() || self.halted.is_cancelled())
+                && matches!(self.job.get(), Some(Ok(job)) if job.pipeline.from.is_listener());
             match self.send(&item, &line).await? {
                 Some(Answer::Done) => {
                     outbox.remove(item.id)?;
@@ -29,8 +32,10 @@ impl Work {
                         return Ok(None);
                     }
                 }
-                Some(Answer::Rejected { message }) if item.cargo != Cargo::End => return Ok(Some(message)),
-                Some(Answer::Later { message }) if message != last_problem => {
+                Some(Answer::Rejected { message }) if item.cargo != Cargo::End && !must_keep => {
+                    return Ok(Some(message));
+                }
+                Some(Answer::Later { message } | Answer::Rejected { message }) if message != last_problem => {
                     self.log(Level::Warning, format!("the collector keeps what the server cannot take yet: {message}"));
                     last_problem = message;
                 }

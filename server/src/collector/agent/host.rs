@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use futures_util::future::BoxFuture;
 use heddle_engine::RESERVED_AFTER;
-use heddle_model::Level;
+use heddle_model::{Level, SourceKind};
 use heddle_pipeline::{Checkpoint, Host, KeptRow, Loan, Progress};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -72,12 +72,16 @@ impl Work {
         }
     }
 
-    /// Finite work that may move goes on only when the server has an item, since its successor starts from that.
+    /// Work that may move goes on only when the server has an item, since its successor starts from that.
+    /// The exception reads an origin that it can read again, for a destination that can tell a repeat.
     async fn hand_over(&self, item: Result<i64>) -> Result<(), String> {
-        let is_finite = matches!(self.job.get(), Some(Ok(job)) if !job.pipeline.is_endless());
+        let can_be_repeated = matches!(self.job.get(), Some(Ok(job))
+            if job.pipeline.is_endless()
+                && !job.pipeline.from.is_listener()
+                && job.config.sources.get(job.pipeline.to.source()).is_none_or(|to| to.kind == SourceKind::Http));
         let wait = async {
             let item = item?;
-            if self.leased && is_finite {
+            if self.leased && !can_be_repeated {
                 self.halted
                     .run_until_cancelled(self.agent.outbox.delivered(self.epoch, item))
                     .await
