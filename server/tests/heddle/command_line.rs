@@ -178,7 +178,7 @@ async fn the_demo_collects_every_element() {
     demo.gateway("orders-live", |status| status.processed > 0).await;
     demo.post::<serde_json::Value>("/gateways/scans-backlog/start", json!({"events": 500})).await;
     demo.gateway("scans-backlog", |status| (status.processed, status.queued, status.active) == (500, 11_500, 0)).await;
-    let is_whole = async || (count("/warehouse/tables").await + 2 == count("/pipelines").await).then_some(());
-    until("a table for each pipeline but two", is_whole).await;
+    let is_whole = async || (count("/warehouse/tables").await + 3 == count("/pipelines").await).then_some(());
+    until("a table for each pipeline but three", is_whole).await;
     assert_eq!(demo.graph_size().await, (69 + 204 + 12, 204 + 12 + 56));
 }
