@@ -44,9 +44,14 @@ fn main() -> Result<()> {
     for (name, bytes) in assets {
         let mut packed = GzEncoder::new(Vec::new(), if release { Compression::best() } else { Compression::none() });
         packed.write_all(&bytes)?;
-        let path = out.join(format!("{name}.gz"));
-        fs::write(&path, packed.finish()?)?;
-        list += &format!("({name:?}, include_bytes!({path:?})),\n");
+        let mut smaller = brotli::CompressorWriter::new(Vec::new(), 1 << 16, if release { 11 } else { 0 }, 22);
+        smaller.write_all(&bytes)?;
+        let [gzip, brotli] = ["gz", "br"].map(|extension| out.join(format!("{name}.{extension}")));
+        fs::write(&gzip, packed.finish()?)?;
+        fs::write(&brotli, smaller.into_inner())?;
+        list += &format!(
+            "Asset {{ name: {name:?}, gzip: include_bytes!({gzip:?}), brotli: include_bytes!({brotli:?}) }},\n"
+        );
     }
     Ok(fs::write(out.join("assets.rs"), format!("&[{list}]"))?)
 }

@@ -38,6 +38,12 @@ need_rust() {
   export PATH="$cache/rust/bin:$PATH"
 }
 
+need_browser() {
+  need_package chromium has chromium
+  need_package npm has npm
+  [ e2e/node_modules/.package-lock.json -nt e2e/package-lock.json ] || (cd e2e && npm ci --no-audit --no-fund --loglevel=error)
+}
+
 # Prints the folder of PostgreSQL's server programs.
 postgres_programs() {
   local initdb

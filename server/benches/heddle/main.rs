@@ -1,6 +1,8 @@
 //! Measures the release binary. Run it with `scripts/bench`, or `scripts/bench NAME` for one benchmark.
 
 mod auto;
+mod copy;
+mod dispatch;
 mod fleet;
 mod gateways;
 mod growth;
@@ -12,45 +14,38 @@ mod support;
 mod topology;
 mod window;
 
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+
+/// The machine is noisy, so times are the medians of so many.
+const ROUNDS: usize = 5;
+
 #[tokio::main]
 async fn main() {
+    let benchmarks: [(&str, LocalBoxFuture<'_, ()>); _] = [
+        ("dispatch", async { dispatch::rate() }.boxed_local()),
+        ("window", window::measure().boxed_local()),
+        ("scale", async { dispatch::scale() }.boxed_local()),
+        ("idle", dispatch::idle().boxed_local()),
+        ("copy", copy::speed().boxed_local()),
+        ("copy-memory", copy::memory().boxed_local()),
+        ("growth", growth::measure().boxed_local()),
+        ("memory", memory::measure().boxed_local()),
+        ("row-threads", row_threads::measure().boxed_local()),
+        ("fleet", fleet::measure().boxed_local()),
+        ("backlog", gateways::backlog().boxed_local()),
+        ("intake", gateways::intake().boxed_local()),
+        ("topology", topology::measure().boxed_local()),
+        ("prediction", prediction::untried_limits().boxed_local()),
+        ("order", prediction::order().boxed_local()),
+        ("auto", auto::row_threads().boxed_local()),
+        ("auto-pool", auto::pool().boxed_local()),
+    ];
     let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let wanted = |name: &str| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name);
-    if wanted("window") {
-        window::measure().await;
-    }
-    if wanted("row-threads") {
-        row_threads::measure().await;
-    }
-    if wanted("growth") {
-        growth::measure().await;
-    }
-    if wanted("memory") {
-        memory::measure().await;
-    }
-    if wanted("backlog") {
-        gateways::backlog().await;
-    }
-    if wanted("intake") {
-        gateways::intake().await;
-    }
-    if wanted("prediction") {
-        prediction::untried_limits().await;
-    }
-    if wanted("order") {
-        prediction::order().await;
-    }
-    if wanted("auto") {
-        auto::row_threads().await;
-    }
-    if wanted("auto-pool") {
-        auto::pool().await;
-    }
-    if wanted("fleet") {
-        fleet::measure().await;
-    }
-    if wanted("topology") {
-        topology::measure().await;
+    for (name, benchmark) in benchmarks {
+        if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
+            benchmark.await;
+        }
     }
 }
 

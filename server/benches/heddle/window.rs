@@ -15,22 +15,29 @@ const ELEMENTS: usize = 96;
 const THREADS: usize = 8;
 const LATENCY: Duration = Duration::from_millis(100);
 const ROUNDS: usize = 7;
-const TARGET: f64 = 1.05;
+/// Over the time that the far end itself has taken.
+const TARGET: f64 = 1.02;
 
 pub async fn measure() {
     let (in_flight, peak) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
-    let most = peak.clone();
+    let busy_micros = Arc::new(AtomicUsize::new(0));
+    let (most, busy) = (peak.clone(), busy_micros.clone());
     let url = serve(Router::new().fallback(async move || {
+        let arrived = Instant::now();
         most.fetch_max(in_flight.fetch_add(1, SeqCst) + 1, SeqCst);
         // Tokio's timers round up to the next millisecond, which is a fifth of the allowance.
         tokio::task::spawn_blocking(|| std::thread::sleep(LATENCY)).await.unwrap();
         in_flight.fetch_sub(1, SeqCst);
+        busy.fetch_add(arrived.elapsed().as_micros() as usize, SeqCst);
         axum::Json(json!([{"id": 1, "name": "one"}]))
     }))
     .await;
 
     let ideal = (LATENCY * (ELEMENTS / THREADS) as u32).as_secs_f64();
-    println!("\n{ELEMENTS} elements of {LATENCY:?} on {THREADS} threads; ideal {ideal:.3} s; {ROUNDS} runs each");
+    let own_time = || busy_micros.swap(0, SeqCst) as f64 / 1e6 / THREADS as f64;
+    println!(
+        "\n{ELEMENTS} elements of {LATENCY:?} on {THREADS} threads, over the far end's own time; {ROUNDS} runs each"
+    );
     for (label, store) in [("SQLite store", StoreKind::Sqlite), ("PostgreSQL store", StoreKind::Postgres)] {
         let server = Server::prepare(store, &[]).await.started().await;
         let mut tables = json!({
@@ -48,12 +55,12 @@ pub async fn measure() {
             tokio::time::sleep(Duration::from_secs_f64(ideal * 1.2)).await;
             let run = server.ended(id).await;
             assert_eq!(run.rows_written, ELEMENTS as u64);
-            ratios.push(run.seconds / ideal);
-            bare.push(bare_client(&server.http, &url).await / ideal);
+            ratios.push(run.seconds / own_time());
+            bare.push(bare_client(&server.http, &url).await / own_time());
         }
         let (first, ratio, bare) = (ratios[0], median(ratios), median(bare));
         println!(
-            "  {label:17} median {ratio:.3} of ideal (first run {first:.3}; a client that stores nothing {bare:.3}); \
+            "  {label:17} median {ratio:.3} (first run {first:.3}; a client that stores nothing {bare:.3}); \
              target {TARGET}: {}",
             verdict(ratio <= TARGET)
         );

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use heddle_model::{Column, ColumnType};
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use crate::context::Context;
 use crate::error::{Error, Result, listed};
-use crate::rows::{Cell, Chunk, Fault, Field, Kind, Output, Row, Shape, Spool, Typing, Value, position};
+use crate::rows::{Cell, Chunk, Fault, Field, Kind, Lead, Output, Row, Shape, Spool, Typing, Value, position};
 use crate::thread::on_thread;
 use crate::values::{Converter, Notation, Profile};
 
@@ -30,6 +30,9 @@ pub(crate) struct Incoming {
     pub kind: Option<ColumnType>,
     /// Whether a NULL is a row error.
     pub required: bool,
+    /// Not all of its values have been seen, so it is not known how it writes numbers and dates.
+    #[serde(skip)]
+    pub is_unsettled: bool,
     /// Why it is text although it looks like numbers.
     advice: Option<String>,
     content: Content,
@@ -59,6 +62,7 @@ impl Incoming {
             field: Field::new(name, Typing::Requested(kind)),
             kind: Some(kind),
             required: false,
+            is_unsettled: false,
             advice: None,
             content: text
                 .map_or(Content::Constant(Kind::Null, String::new()), |text| Content::Constant(kind.into(), text)),
@@ -74,7 +78,8 @@ impl Incoming {
 
     /// The column whose values are at `index` in each row.
     pub fn at(index: usize, Settled { field, kind, notation, from_json }: Settled) -> Self {
-        Self { field, kind, required: false, advice: None, content: Content::Cell(index), notation, from_json }
+        let content = Content::Cell(index);
+        Self { field, kind, required: false, is_unsettled: false, advice: None, content, notation, from_json }
     }
 
     pub fn settled(&self) -> Settled {
@@ -163,14 +168,17 @@ impl ColumnReader {
 }
 
 impl ColumnReader {
-    /// For steps and APIs, which need no single type in a column: a value that came with a kind keeps it.
     pub fn cell(&self, row: Row<'_>) -> Result<Cell, Fault> {
+        self.for_steps(row, &mut String::new()).map(Cell::from)
+    }
+
+    /// For steps and APIs, which need no single type in a column: a value that came with a kind keeps it.
+    pub fn for_steps<'a>(&'a self, row: Row<'a>, buffer: &'a mut String) -> Result<Value<'a>, Fault> {
         let value = self.column.value(row);
         if self.column.field.typing == Typing::Inferred && !matches!(value.kind, Kind::Untyped | Kind::Empty) {
-            return Ok(value.into());
+            return Ok(value);
         }
-        let converted = self.converter.convert(value, &mut String::new()).map(Cell::from);
-        converted.map_err(|problem| Fault::new(Some(self.column.name()), problem))
+        self.converter.convert(value, buffer).map_err(|problem| Fault::new(Some(self.column.name()), problem))
     }
 }
 
@@ -230,6 +238,8 @@ pub(crate) struct Collector {
     pub max_rows: Option<usize>,
     /// Whether the rows count as read by the run.
     pub counts: bool,
+    /// Gets the rows while they are still being read, if they are many and the origin has fixed their types.
+    pub early: Option<oneshot::Sender<Collected>>,
 }
 
 impl Collector {
@@ -240,7 +250,8 @@ impl Collector {
     {
         let origin = context.child();
         let max_rows = self.max_rows;
-        let has_enough = |collected: &Collected| max_rows.is_some_and(|max| collected.spool.rows() >= max as u64);
+        let has_enough =
+            |(collected, _): &(Collected, _)| max_rows.is_some_and(|max| collected.spool.rows() >= max as u64);
         let (output, mut chunks) = Output::new(origin.clone(), max_rows.unwrap_or(usize::MAX));
         let gather = async {
             // An origin that is slow to answer holds no thread meanwhile.
@@ -255,14 +266,20 @@ impl Collector {
         let (read, collected) = tokio::join!(read(output), gather);
         context.check_stop()?;
         let collected = collected?;
+        collected.1.iter().for_each(|lead| lead.end(read.clone()));
         if !has_enough(&collected) {
             read?;
         }
-        Ok(collected)
+        Ok(collected.0)
     }
 
-    fn gather(self, context: &Context, first: Option<Chunk>, mut rest: mpsc::Receiver<Chunk>) -> Result<Collected> {
-        let mut spool = Spool::new(self.spool_folder);
+    fn gather(
+        mut self,
+        context: &Context,
+        first: Option<Chunk>,
+        mut rest: mpsc::Receiver<Chunk>,
+    ) -> Result<(Collected, Option<Lead>)> {
+        let (mut spool, mut lead) = (Spool::new(self.spool_folder), None);
         let mut shape = Arc::<Shape>::default();
         let mut profiles: Vec<Profile> = Vec::new();
         for chunk in first.into_iter().chain(std::iter::from_fn(|| rest.blocking_recv())) {
@@ -274,6 +291,13 @@ impl Collector {
                 }
             }
             spool.push(chunk.batch)?;
+            lead.iter().for_each(|lead| spool.show(lead));
+            if let Some(early) = self.early.take_if(|_| !spool.is_small())
+                && let Some(columns) = fixed_columns(&shape)
+            {
+                let (spool, own) = spool.follower();
+                lead = early.send(Collected { columns, spool, from_json: false }).ok().map(|()| own);
+            }
             if self.counts {
                 context.count(|progress| progress.rows_read = spool.rows());
             }
@@ -285,11 +309,22 @@ impl Collector {
             field: field.clone(),
             kind: profile.column_type(field.typing),
             required: false,
+            is_unsettled: false,
             advice: profile.advice(),
             content: Content::Cell(index),
             notation: profile.notation(shape.notation),
             from_json: shape.from_json,
         });
-        Ok(Collected { columns: columns.collect(), spool, from_json: shape.from_json })
+        Ok((Collected { columns: columns.collect(), spool, from_json: shape.from_json }, lead))
     }
+}
+
+/// Nothing if a column's type depends on its values.
+fn fixed_columns(shape: &Shape) -> Option<Vec<Incoming>> {
+    let column = |(index, field): (usize, &Field)| {
+        let Typing::Fixed(kind) = field.typing else { return None };
+        let settled = Settled { field: field.clone(), kind: Some(kind), notation: shape.notation, from_json: false };
+        Some(Incoming { is_unsettled: kind == ColumnType::Text, ..Incoming::at(index, settled) })
+    };
+    shape.fields.iter().enumerate().map(column).collect()
 }

@@ -30,6 +30,8 @@ pub(crate) enum Cause {
     Column(String),
     /// An endless origin has given rows that must not count, and is to be read again.
     ReadAgain,
+    /// Work that began before the origin had ended must begin again once it has.
+    TooEarly,
     Network,
     Http(u16),
     /// With its SQLSTATE.
@@ -55,6 +57,10 @@ impl Error {
 
     pub(crate) fn stopped() -> Self {
         Self::of(Cause::Stopped, "stopped before it had finished")
+    }
+
+    pub(crate) fn too_early() -> Self {
+        Self::of(Cause::TooEarly, "the origin has not ended yet")
     }
 
     /// Says where it happened.
@@ -102,6 +108,7 @@ impl Error {
             | Cause::NothingTaken
             | Cause::Column(_)
             | Cause::ReadAgain
+            | Cause::TooEarly
             | Cause::Other => false,
         }
     }

@@ -1,6 +1,7 @@
 //! Reads a pipeline's origin, whatever its kind.
 
 use heddle_model::{DateOrder, ElementType, SourceKind, TOPOLOGY, Time, WAREHOUSE, WriteMode};
+use tokio::sync::oneshot;
 
 use crate::collect::{Collected, Collector};
 use crate::connector::{command, folder};
@@ -63,9 +64,10 @@ impl Runner {
         sample: Option<usize>,
         context: &Context,
     ) -> Result<Collected> {
-        let bindings = job.bindings().with(LAST_MEASUREMENT_TIME, self.last_measurement_time(job, context).await?);
+        let bindings = self.origin_bindings(job, context).await?;
         let collect = |bindings| {
-            let collector = Collector { spool_folder: self.spool_folder(), max_rows: sample, counts: true };
+            let collector =
+                Collector { spool_folder: self.spool_folder(), max_rows: sample, counts: true, early: None };
             collector.collect(context, move |output| self.read(job, bookmark, bindings, sample.is_some(), output))
         };
         let Some(bookmark) = bookmark else { return collect(bindings).await };
@@ -74,6 +76,23 @@ impl Runner {
             Some(start) => collect(bindings.with(CURSOR, start)).await,
             None => Ok(rows),
         }
+    }
+
+    /// The same for all rows, which `early` may get before the last has been read.
+    pub(crate) async fn collect_early(
+        &self,
+        job: &Job,
+        early: oneshot::Sender<Collected>,
+        context: &Context,
+    ) -> Result<Collected> {
+        let bindings = self.origin_bindings(job, context).await?;
+        let collector =
+            Collector { spool_folder: self.spool_folder(), max_rows: None, counts: true, early: Some(early) };
+        collector.collect(context, move |output| self.read(job, None, bindings, false, output)).await
+    }
+
+    async fn origin_bindings(&self, job: &Job, context: &Context) -> Result<Bindings> {
+        Ok(job.bindings().with(LAST_MEASUREMENT_TIME, self.last_measurement_time(job, context).await?))
     }
 
     async fn read(

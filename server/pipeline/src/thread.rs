@@ -1,17 +1,23 @@
 //! Blocking work that waits on other tasks.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::runtime::{Builder, Runtime};
 
 use crate::error::{Error, Result};
 
-/// Runs work on a thread of its own. Tokio's blocking pool is capped, so producers that filled it would wait for ever
-/// for their consumers.
+/// Only its pool of threads is used. The program's own is capped, so producers that filled it would wait for ever for
+/// their consumers.
+static THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+    let mut builder = Builder::new_current_thread();
+    builder.max_blocking_threads(1 << 24).thread_keep_alive(Duration::from_secs(2)).thread_name("heddle-rows").build()
+});
+
+/// Runs work on a thread that it has to itself. It must not use tokio's timers or sockets, which do not run there.
 pub(crate) async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let (reply, result) = oneshot::channel();
-    std::thread::Builder::new().name("heddle-rows".to_owned()).spawn(move || drop(reply.send(work())))?;
-    result.await.map_err(|_| Error::new("a worker thread ended unexpectedly"))?
+    let threads = THREADS.as_ref().map_err(|error| Error::new(format!("cannot start a thread: {error}")))?;
+    threads.spawn_blocking(work).await.map_err(|_| Error::new("a worker thread ended unexpectedly"))?
 }
 
 /// Locks data that is valid at every step, so that a panic elsewhere does not matter to it.

@@ -1,4 +1,4 @@
-//! The browser app's files, which the build script embeds gzipped.
+//! The browser app's files, which the build script embeds compressed.
 
 use std::io::Read;
 
@@ -10,11 +10,17 @@ use super::door::text;
 use super::extract::Path;
 use super::{ApiError, Result, State};
 
-const ASSETS: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
+struct Asset {
+    name: &'static str,
+    gzip: &'static [u8],
+    /// A fifth smaller, but browsers take it only over HTTPS and from their own machine.
+    brotli: &'static [u8],
+}
 
-fn packed(name: &str) -> Result<&'static [u8]> {
-    let found = ASSETS.iter().find(|(own, _)| *own == name);
-    found.map(|(_, packed)| *packed).ok_or_else(|| ApiError::not_found("There is no such file"))
+const ASSETS: &[Asset] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
+
+fn find(name: &str) -> Result<&'static Asset> {
+    ASSETS.iter().find(|asset| asset.name == name).ok_or_else(|| ApiError::not_found("There is no such file"))
 }
 
 fn unpacked(packed: &[u8]) -> anyhow::Result<Vec<u8>> {
@@ -24,7 +30,8 @@ fn unpacked(packed: &[u8]) -> anyhow::Result<Vec<u8>> {
 }
 
 pub async fn asset(Path(name): Path<String>, headers: HeaderMap) -> Result<Response> {
-    let packed = packed(&name)?;
+    let Asset { gzip, brotli, .. } = *find(&name)?;
+    let accepts = |coding| text(&headers, "accept-encoding").is_some_and(|accepted| accepted.contains(coding));
     let media_type = match name.rsplit('.').next() {
         Some("js") => "text/javascript; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",
@@ -35,7 +42,7 @@ pub async fn asset(Path(name): Path<String>, headers: HeaderMap) -> Result<Respo
         _ => "text/plain; charset=utf-8",
     };
     // Gzip ends with the checksum and the length of what it holds.
-    let etag = format!("W/\"{}\"", hex::encode(&packed[packed.len() - 8..]));
+    let etag = format!("W/\"{}\"", hex::encode(&gzip[gzip.len() - 8..]));
     let about = [
         (header::CONTENT_TYPE, media_type),
         (header::ETAG, &etag),
@@ -44,10 +51,12 @@ pub async fn asset(Path(name): Path<String>, headers: HeaderMap) -> Result<Respo
     ];
     Ok(if text(&headers, "if-none-match") == Some(&etag) {
         (StatusCode::NOT_MODIFIED, about).into_response()
-    } else if text(&headers, "accept-encoding").is_some_and(|accepted| accepted.contains("gzip")) {
-        (about, [(header::CONTENT_ENCODING, "gzip")], packed).into_response()
+    } else if accepts("br") {
+        (about, [(header::CONTENT_ENCODING, "br")], brotli).into_response()
+    } else if accepts("gzip") {
+        (about, [(header::CONTENT_ENCODING, "gzip")], gzip).into_response()
     } else {
-        (about, unpacked(packed)?).into_response()
+        (about, unpacked(gzip)?).into_response()
     })
 }
 
@@ -56,7 +65,7 @@ pub async fn page(api: State, method: Method, uri: Uri) -> Result<Response> {
     let base = format!("{}/", api.base_path);
     match uri.path().strip_prefix(&base) {
         Some(view) if method.is_safe() && !view.starts_with("api/") => {
-            let page = String::from_utf8_lossy(&unpacked(packed("index.html")?)?).into_owned();
+            let page = String::from_utf8_lossy(&unpacked(find("index.html")?.gzip)?).into_owned();
             Ok(Html(page.replace("<base href=\"/\"", &format!("<base href=\"{base}\""))).into_response())
         }
         None if uri.path() == "/" || uri.path() == api.base_path => Ok(Redirect::temporary(&base).into_response()),

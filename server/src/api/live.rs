@@ -16,7 +16,7 @@ use utoipa_axum::routes;
 use super::{Api, ApiError, Result, Shared, State};
 
 /// Changes within this time go out as one frame.
-const FRAME_INTERVAL: Duration = Duration::from_millis(100);
+const FRAME_INTERVAL: Duration = Duration::from_millis(80);
 const HEARTBEAT: Duration = Duration::from_secs(15);
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_MESSAGE_BYTES: usize = 1_024;

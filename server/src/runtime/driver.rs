@@ -25,6 +25,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// How far work may run ahead of the store. It bounds what runs again after a crash.
 const LONGEST_LEAD: Duration = Duration::from_millis(250);
+/// Changes that nobody waits for gather for this long, so that one commit stores many.
+const COMMIT_INTERVAL: Duration = Duration::from_millis(40);
 
 enum Waiter {
     Errand { granted: oneshot::Sender<Result<Permit, Option<Waiting>>>, until: Instant },
@@ -90,7 +92,11 @@ impl Driver {
             {
                 return;
             }
-            let patience = if self.work.is_empty() { LONGEST_SLEEP } else { PROGRESS_INTERVAL };
+            let patience = match is_stored {
+                false if self.batches.is_idle() => COMMIT_INTERVAL.saturating_sub(self.batches.sent_at.elapsed()),
+                _ if self.work.is_empty() => LONGEST_SLEEP,
+                _ => PROGRESS_INTERVAL,
+            };
             let sleep = self.engine.next_deadline().map_or(patience, |due| (due - now()).duration().min(patience));
             tokio::select! {
                 _ = inbox.recv_many(&mut commands, MAX_COMMANDS_PER_TURN) => {}
@@ -122,7 +128,7 @@ impl Driver {
         }
         self.engine.take_actions().into_iter().for_each(|action| self.act(action));
 
-        if !self.batches.is_idle() {
+        if !self.batches.is_idle() || !self.is_awaited() && self.batches.sent_at.elapsed() < COMMIT_INTERVAL {
             return false;
         }
         self.fleet.issue_orders(&mut self.engine, &self.workshop, &mut self.decided, now);
@@ -133,6 +139,14 @@ impl Driver {
         _ = self.batches.sender.send(std::mem::take(&mut self.decided));
         (self.batches.sent, self.batches.sent_at) = (self.batches.sent + 1, Instant::now());
         false
+    }
+
+    /// Whether anybody waits for the next commit.
+    fn is_awaited(&self) -> bool {
+        self.batches.barrier > self.batches.sent
+            || !self.decided.is_empty()
+            || self.engine.has_ended_runs()
+            || self.fleet.owes_orders()
     }
 
     fn handle(&mut self, command: Command, now: Time) {

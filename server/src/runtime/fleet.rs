@@ -107,6 +107,10 @@ impl Fleet {
         work.map(|work| engine.progressed(epoch.element, work.corrected(rows))).is_some()
     }
 
+    pub fn owes_orders(&self) -> bool {
+        !self.owed.is_empty()
+    }
+
     pub fn owe_orders(&mut self, collector: &str) {
         self.owed.insert(collector.to_owned());
     }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use heddle_model::{RunId, Time, Tuned};
+use heddle_model::{ElementType, RunId, Time, Tuned};
 
 use crate::edge::Candidates;
 use crate::ledger::{Ledger, Limit, Need, Owner};
@@ -17,7 +17,8 @@ use crate::{Action, ElementId, Engine, Ticket};
 /// Why work may not start.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Refusal {
-    Stage,
+    /// An earlier group than this one has not ended.
+    Stage(ElementType),
     /// With why none takes it.
     Collector(String),
     Full(Need),
@@ -47,7 +48,7 @@ impl Demand {
         Self { origin, own, shared, labels: Vec::new(), refusal: None, refused_by: BTreeSet::new() }
     }
 
-    fn capped(&self) -> impl Iterator<Item = &Need> {
+    pub fn capped(&self) -> impl Iterator<Item = &Need> {
         self.shared.iter().filter(|need| need.capacity.is_some())
     }
 
@@ -162,7 +163,7 @@ impl Engine {
                 Err(refused) => break self.recall_loans(&refused),
             }
         }
-        let sources: Vec<_> = self.waiting_for_rates().map(|(source, _)| source.clone()).collect();
+        let sources: Vec<_> = self.waiting_for_rates().map(|(source, _)| source).collect();
         sources.iter().for_each(|source| self.rates.save_turn(source));
         // What the new work has left of its turn.
         self.actions.extend(self.rates.serve(self.now).into_iter().map(Action::Proceed));
@@ -174,16 +175,13 @@ impl Engine {
         let (mut contenders, mut highest_shares) = (Vec::new(), BTreeMap::new());
         // While the server shuts down, running work still gets its row threads.
         for (&id, run) in self.runs.iter_mut().filter(|_| !self.draining) {
-            run.park_busy_pipelines(ledger);
-            let open_stage = run.open_stage();
-            for (number, line) in run.lines.iter_mut().enumerate() {
+            let numbers = run.contenders(ledger, |source| self.rates.blocked(source, self.now).is_some());
+            let (mut lines, mut passed) = (run.lines.iter_mut(), 0);
+            for number in numbers {
+                let Some(line) = lines.nth(number - std::mem::replace(&mut passed, number + 1)) else { break };
                 let Some(&(rank, index)) = line.ready.first() else { continue };
                 let demand = &mut line.demand;
-                if open_stage.is_some_and(|open| line.stage > open) {
-                    demand.refusal = Some(Refusal::Stage);
-                } else if let Some(full) = demand.own.iter().find(|need| !ledger.has_room(need, 0)) {
-                    demand.refusal = Some(Refusal::Full(full.clone()));
-                } else if !demand.labels.is_empty()
+                if !demand.labels.is_empty()
                     && let candidates = Candidates::matching(&demand.labels, &self.fleet, &self.config, ledger)
                     && candidates.best().is_none()
                 {
@@ -240,7 +238,8 @@ impl Engine {
     fn start_head(&mut self, id: RunId, line: usize) {
         let turn = self.ticket();
         let Some(run) = self.runs.get_mut(&id) else { return };
-        let Some((_, index)) = run.lines[line].ready.pop_first() else { return };
+        let Some(&(_, index)) = run.lines[line].ready.first() else { return };
+        run.leave_line(index);
         let demand = &run.lines[line].demand;
         demand.origin.iter().for_each(|origin| self.rates.record(origin, self.now));
         run.note_turn(index, turn);
@@ -263,12 +262,14 @@ impl Engine {
         self.waiting_for_rates().map(|(_, blocked)| blocked.until).min()
     }
 
-    fn waiting_for_rates(&self) -> impl Iterator<Item = (&Arc<str>, &Blocked)> {
-        let lines = self.runs.values().flat_map(|run| &run.lines).filter(|line| !line.ready.is_empty());
+    fn waiting_for_rates(&self) -> impl Iterator<Item = (Arc<str>, Blocked)> {
+        let lines = self.runs.values().filter(|_| !self.rates.is_empty()).flat_map(|run| {
+            let paced = |line: &usize| matches!(run.lines[*line].demand.refusal, Some(Refusal::Rate(..)));
+            (0..run.lines.len()).filter(paced).map(|line| run.refusal(line, &self.ledger))
+        });
         let errands = self.errands.values().filter(|errand| !errand.started);
-        let demands = lines.map(|line| &line.demand).chain(errands.map(|errand| &errand.demand));
-        demands.filter_map(|demand| match &demand.refusal {
-            Some(Refusal::Rate(source, blocked)) => Some((source, blocked)),
+        lines.chain(errands.map(|errand| errand.demand.refusal.clone())).filter_map(|refusal| match refusal? {
+            Refusal::Rate(source, blocked) => Some((source, blocked)),
             _ => None,
         })
     }

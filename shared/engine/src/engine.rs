@@ -310,6 +310,11 @@ impl Engine {
         of_running_work.chain(of_new_work.into_iter().flatten().filter(|_| !self.draining)).min()
     }
 
+    /// Whether the next changes have the end of a run.
+    pub fn has_ended_runs(&self) -> bool {
+        !self.ended.is_empty()
+    }
+
     pub fn take_actions(&mut self) -> Vec<Action> {
         std::mem::take(&mut self.actions)
     }

@@ -97,25 +97,42 @@ impl Engine {
         running.filter_map(|(id, element)| Some((id, explain(&element.name)?))).collect()
     }
 
+    /// Lines that wait for their run's Max or for the same group make one queue, however many sources they read.
     fn queues(&self, run: &ActiveRun) -> Vec<Queue> {
-        let lines = run.lines.iter().enumerate().filter(|(_, line)| !line.ready.is_empty());
-        let queues = lines.filter_map(|(number, line)| {
-            let waiting = match (&line.demand.refusal, run.open_stage()) {
-                (Some(Refusal::Stage), Some(open)) => {
-                    let message = format!("The {}s start when the {}s have ended", line.stage.name(), open.name());
+        let (mut queues, mut common) = (Vec::<Queue>::new(), Vec::<(Refusal, usize)>::new());
+        for (number, line) in run.lines.iter().enumerate() {
+            let Some(refusal) = run.refusal(number, &self.ledger) else { continue };
+            let (id, elements) = (number as u32, line.ready.len() as u32);
+            if let Some((_, place)) = common.iter().find(|(known, _)| *known == refusal) {
+                queues[*place].ids.push(id);
+                queues[*place].elements += elements;
+                continue;
+            }
+            let waiting = match (&refusal, run.open_stage()) {
+                (Refusal::Stage(stage), Some(open)) => {
+                    let message = format!("The {}s start when the {}s have ended", stage.name(), open.name());
                     let running = Names::of(run.running().map(|index| run.elements[index].name.clone()));
-                    Waiting { holders: running.first, ..Waiting::new(Reason::Stage, message) }
+                    Some(Waiting { holders: running.first, ..Waiting::new(Reason::Stage, message) })
                 }
-                _ => self.explain_demand(&line.demand)?,
+                _ => self.explain_refusal(&refusal),
             };
-            Some(Queue { id: Some(number as u32), elements: line.ready.len() as u32, waiting })
-        });
-        queues.chain(run.queues_aside()).collect()
+            let Some(waiting) = waiting else { continue };
+            if matches!(refusal, Refusal::Stage(_) | Refusal::Full(Need { limit: Limit::Run(_), .. })) {
+                common.push((refusal, queues.len()));
+            }
+            queues.push(Queue { ids: vec![id], elements, waiting });
+        }
+        queues.extend(run.queues_aside());
+        queues
     }
 
     pub(crate) fn explain_demand(&self, demand: &Demand) -> Option<Waiting> {
-        match demand.refusal.as_ref()? {
-            Refusal::Stage => None,
+        self.explain_refusal(demand.refusal.as_ref()?)
+    }
+
+    fn explain_refusal(&self, refusal: &Refusal) -> Option<Waiting> {
+        match refusal {
+            Refusal::Stage(_) => None,
             Refusal::Collector(why) => Some(Waiting::new(Reason::Collector, why.clone())),
             Refusal::Full(need) => self.explain_full(need),
             Refusal::Reserved(Need { limit: Limit::Source(source), capacity, .. }, first) => {

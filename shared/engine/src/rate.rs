@@ -83,6 +83,11 @@ impl Rates {
         });
     }
 
+    /// Whether no source is paced, or has ever been paused.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn limits(&self, source: &str) -> bool {
         self.0.get(source).is_some_and(|window| !window.rates.is_empty())
     }

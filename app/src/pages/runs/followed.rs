@@ -96,7 +96,7 @@ impl Followed {
     }
 
     pub fn element<T: Default>(self, name: &str, read: impl FnOnce(&Element) -> T) -> T {
-        self.elements(|all| all.get(name).map(read).unwrap_or_default())
+        self.elements.read().as_ref().and_then(|all| all.get(name)).map(read).unwrap_or_default()
     }
 
     pub fn starts_in(self, name: &str) -> Option<Span> {

@@ -9,6 +9,7 @@ mod feed;
 mod journal;
 mod kept;
 mod outlet;
+mod overlap;
 mod position;
 mod preview;
 mod queue;
@@ -126,6 +127,9 @@ impl Attempt<'_> {
             });
             return Ok(());
         }
+        if self.may_overlap() {
+            return Box::pin(self.overlapped()).await;
+        }
         let mut start = Box::pin(self.start(bookmark.clone())).await?;
         let end = start.cursor.end.take();
         if job.is_http(job.pipeline.to.source()) {
@@ -139,9 +143,14 @@ impl Attempt<'_> {
             }
             return Ok(());
         }
+        self.deliver(start, bookmark.as_ref().zip(end)).await
+    }
+
+    /// Takes the rows through the steps and into a table, a file or the topology.
+    async fn deliver(&self, start: Start, cursor: Option<(&Bookmark, Cursor)>) -> Result<()> {
         let rows = self.transform(start).await?;
-        let landed = self.land(rows, bookmark.as_ref().zip(end)).await;
-        context.count(|progress| {
+        let landed = self.land(rows, cursor).await;
+        self.context.count(|progress| {
             progress.rows_written = match &landed {
                 Ok(written) => *written,
                 // An enrichment has sent all but the groups that are too large.
@@ -188,13 +197,19 @@ impl Attempt<'_> {
     }
 
     async fn start(&self, bookmark: Option<Bookmark>) -> Result<Start> {
+        let Self { runner, job, journal, context, .. } = self;
+        let folder = runner.spool_folder();
+        let rows = match (self.round, job.only_failed_rows) {
+            (Some(round), _) => round.collect(folder, None, context).await,
+            (None, true) => kept::collect(&*journal.host, &job.pipeline.from, folder, journal, context).await,
+            (None, false) => runner.collect(job, bookmark.as_ref(), None, context).await,
+        };
+        self.start_with(rows, bookmark).await
+    }
+
+    async fn start_with(&self, rows: Result<Collected>, bookmark: Option<Bookmark>) -> Result<Start> {
         let (job, journal, context) = (self.job.clone(), self.journal.clone(), self.context.clone());
         let folder = self.runner.spool_folder();
-        let rows = match (self.round, job.only_failed_rows) {
-            (Some(round), _) => round.collect(folder.clone(), None, &context).await,
-            (None, true) => kept::collect(&*journal.host, &job.pipeline.from, folder.clone(), &journal, &context).await,
-            (None, false) => self.runner.collect(&job, bookmark.as_ref(), None, &context).await,
-        };
         match rows {
             // The reader halted at a row, which is kept.
             Err(error) if error.cause == Cause::Row => {

@@ -71,7 +71,7 @@ impl Round {
     ) -> Result<Collected> {
         loop {
             let (arrival, number, last_number) = (self.arrival.clone(), self.number, self.last_number.clone());
-            let collector = Collector { spool_folder: spool_folder.clone(), max_rows, counts: true };
+            let collector = Collector { spool_folder: spool_folder.clone(), max_rows, counts: true, early: None };
             let read = |mut output: crate::rows::Output| {
                 on_thread(move || {
                     output.number_after(number);

@@ -98,6 +98,20 @@ impl Batch {
         Ok(())
     }
 
+    /// Adds a row's first `width` values and then some more, under that row's number.
+    pub fn add_extended<'a>(
+        &mut self,
+        row: Row<'_>,
+        width: usize,
+        more: impl Iterator<Item = Value<'a>>,
+    ) -> Result<()> {
+        let (span, kept) = (row.span(width), width.min(row.width));
+        let shift = (self.text.len() as u32).wrapping_sub(span.start as u32) << KIND_BITS;
+        self.text.push_str(&row.batch.text[span]);
+        self.cells.extend(row.batch.cells[row.first_cell..][..kept].iter().map(|cell| cell.wrapping_add(shift)));
+        self.add(row.whence(), std::iter::repeat_n(Value::NULL, width - kept).chain(more))
+    }
+
     /// Gives the row that has just ended an occurrence of the origin's own. Each row of the batch must get one.
     pub fn identify_last(&mut self, occurrence: u64) {
         self.identities.push([self.rows_before + self.len() as u64, occurrence]);
@@ -190,6 +204,18 @@ impl<'a> Row<'a> {
         let start = at.checked_sub(1).map_or(0, |before| cells[before] >> KIND_BITS);
         let text = &self.batch.text[start as usize..(cells[at] >> KIND_BITS) as usize];
         Value::new(Kind::ALL[cells[at] as usize % (1 << KIND_BITS)], text)
+    }
+
+    /// Where the text of its first so many values is.
+    fn span(self, width: usize) -> std::ops::Range<usize> {
+        let start =
+            |cell: usize| cell.checked_sub(1).map_or(0, |before| self.batch.cells[before] >> KIND_BITS) as usize;
+        start(self.first_cell)..start(self.first_cell + width.min(self.width))
+    }
+
+    /// The length of all of its values' text.
+    pub fn text_bytes(self) -> usize {
+        self.span(self.width).len()
     }
 
     pub fn values(self) -> impl Iterator<Item = Value<'a>> {

@@ -3,6 +3,7 @@
 mod batch;
 mod fault;
 mod fingerprint;
+mod growth;
 mod output;
 mod spool;
 mod tally;
@@ -11,6 +12,7 @@ mod value;
 pub(crate) use batch::{Batch, Place, Row};
 pub(crate) use fault::Fault;
 pub(crate) use fingerprint::Fingerprints;
+pub(crate) use growth::Lead;
 pub(crate) use output::{Chunk, Field, Output, Shape, Typing};
 pub(crate) use spool::{Position, Spool, Spooler};
 pub(crate) use tally::Tally;

@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::growth::{Growth, Lead};
 use super::{Batch, Place, Value};
 use crate::error::{Error, Result};
 
@@ -22,6 +23,8 @@ pub(crate) struct Spool {
     file: Option<Arc<File>>,
     batches: usize,
     rows: u64,
+    /// Set if it follows another that is still being filled.
+    growth: Option<Arc<Growth>>,
 }
 
 /// A place between two batches.
@@ -33,11 +36,23 @@ pub(crate) struct Position {
 
 impl Spool {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, memory: Vec::new(), memory_bytes: 0, file: None, batches: 0, rows: 0 }
+        Self { folder, memory: Vec::new(), memory_bytes: 0, file: None, batches: 0, rows: 0, growth: None }
     }
 
     pub fn rows(&self) -> u64 {
-        self.rows
+        self.growth.as_ref().map_or(self.rows, |growth| growth.rows())
+    }
+
+    /// A spool that also gives the batches which this one gets later, as far as they are [shown](Self::show).
+    /// This one must have begun its file.
+    pub fn follower(&self) -> (Self, Lead) {
+        let lead = Lead::new();
+        self.show(&lead);
+        (Self { growth: Some(lead.0.clone()), ..self.clone() }, lead)
+    }
+
+    pub fn show(&self, lead: &Lead) {
+        lead.reach(self.batches, self.rows);
     }
 
     pub fn is_small(&self) -> bool {
@@ -72,8 +87,11 @@ impl Spool {
 
     /// The batch at a position, which moves past it.
     pub fn next(&self, position: &mut Position) -> Option<Result<Cow<'_, Batch>>> {
-        if position.batch == self.batches {
-            return None;
+        if position.batch >= self.batches {
+            match self.growth.as_ref()?.has_more_than(position.batch) {
+                Ok(true) => {}
+                ended => return ended.err().map(Err),
+            }
         }
         position.batch += 1;
         if let Some(batch) = self.memory.get(position.batch - 1) {
@@ -107,11 +125,16 @@ impl Spooler {
     }
 
     pub fn add<'a>(&mut self, place: Place<'_>, values: impl IntoIterator<Item = Value<'a>>) -> Result<()> {
-        if self.batch.is_full() || self.batch.file() != place.file {
+        self.batch_for(place.file)?.add(place, values)
+    }
+
+    /// The batch that has room for one more row from a file.
+    pub fn batch_for(&mut self, file: &str) -> Result<&mut Batch> {
+        if self.batch.is_full() || self.batch.file() != file {
             self.spool.push(self.batch.take())?;
-            self.batch.set_file(place.file);
+            self.batch.set_file(file);
         }
-        self.batch.add(place, values)
+        Ok(&mut self.batch)
     }
 
     pub fn finish(mut self) -> Result<Spool> {

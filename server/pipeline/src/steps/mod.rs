@@ -180,6 +180,6 @@ impl Step {
 }
 
 fn check_size(row: Row<'_>, made: &[Cell]) -> Result<(), Fault> {
-    let bytes: usize = row.values().chain(made.iter().map(Cell::value)).map(|value| value.text.len()).sum();
+    let bytes = row.text_bytes() + made.iter().map(|cell| cell.text.len()).sum::<usize>();
     if bytes > MAX_ROW_BYTES { Err(row_too_large().into()) } else { Ok(()) }
 }

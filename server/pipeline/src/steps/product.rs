@@ -27,8 +27,11 @@ impl Product {
         for (profile, cell) in self.profiles.iter_mut().zip(made) {
             profile.observe(cell.value(), Typing::Inferred, Notation::default());
         }
-        let origin = (0..self.columns.origin_width).map(|column| row.get(column));
-        self.rows.add(row.whence(), origin.chain(made.iter().map(Cell::value)))
+        self.rows.batch_for(row.whence().file)?.add_extended(
+            row,
+            self.columns.origin_width,
+            made.iter().map(Cell::value),
+        )
     }
 
     pub fn finish(self, from_json: bool) -> Result<Collected> {

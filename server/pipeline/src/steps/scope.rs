@@ -15,7 +15,7 @@ use crate::error::{Error, Result, listed};
 use crate::expression::{Escape, Failure, Program, from_cell, from_json};
 use crate::format::write::json_row;
 use crate::params::{Bindings, Param};
-use crate::rows::{Cell, Fault, Row, position};
+use crate::rows::{self, Cell, Fault, Row, position};
 
 /// A row on its way through the steps.
 #[derive(Clone, Copy)]
@@ -44,7 +44,12 @@ impl Slot {
     }
 
     fn value(&self, name: &str, record: Record<'_>) -> Result<Value, Fault> {
-        from_cell(self.cell(record)?.value()).map_err(|problem| Fault::new(Some(name), problem))
+        let mut buffer = String::new();
+        let value = match self {
+            Self::Origin(reader) => reader.for_steps(record.row, &mut buffer)?,
+            Self::Made(index) => record.made.get(*index).map_or(rows::Value::NULL, Cell::value),
+        };
+        from_cell(value).map_err(|problem| Fault::new(Some(name), problem))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::Load;
+use super::{Load, Plan};
 use crate::collect::ColumnReader;
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -54,6 +54,10 @@ pub(crate) struct Encoder<E> {
 }
 
 impl<E: Encoding> Encoder<E> {
+    pub fn new(plan: &Plan, encoding: E, context: &Context) -> Self {
+        Self { readers: plan.readers.clone(), encoding, context: context.clone() }
+    }
+
     /// With `is_repeat`, the batch's bad rows have been rejected already. It may block.
     pub fn encode(&mut self, batch: Batch, is_repeat: bool) -> Result<Encoded> {
         self.context.check_stop()?;

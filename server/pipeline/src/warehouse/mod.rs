@@ -30,7 +30,7 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub async fn collect(&self, query: Query, max_rows: Option<usize>) -> Result<Collected> {
-        let collector = Collector { spool_folder: self.spool_folder.clone(), max_rows, counts: false };
+        let collector = Collector { spool_folder: self.spool_folder.clone(), max_rows, counts: false, early: None };
         collector.collect(&self.context, |output| self.database.read(query, output)).await
     }
 

@@ -10,6 +10,7 @@ mod elements;
 mod exports;
 mod failures;
 mod far_end;
+mod fast_paths;
 mod files;
 mod http;
 mod mysql;

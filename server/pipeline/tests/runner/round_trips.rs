@@ -7,7 +7,7 @@ use crate::databases::Bench;
 use crate::support::with;
 
 const ROWS: usize = 300;
-const TYPES: [&str; 11] =
+pub const TYPES: [&str; 11] =
     ["text", "integer", "decimal", "float", "boolean", "date", "time", "timestamp", "timestamptz", "json", "bytes"];
 const STORES: [&str; 4] = ["pg", "my", "local", "files"];
 
@@ -30,7 +30,7 @@ fn text(random: &mut Rng) -> String {
 }
 
 /// As JSON source.
-fn generate(kind: &str, random: &mut Rng) -> String {
+pub fn generate(kind: &str, random: &mut Rng) -> String {
     let (any_year, month, day) = (random.u16(1..=9999), random.u8(1..=12), random.u8(1..=28));
     let date = format!("{:04}-{month:02}-{day:02}", random.choice([1, 1970, 9999, any_year, any_year]).unwrap());
     let time = format!("{:02}:{:02}:{:02}{}", random.u8(..24), random.u8(..60), random.u8(..60), fraction(random, 6));

@@ -21,6 +21,8 @@ pub struct Prediction {
 /// Less goes first: the group, how urgent it is, and its place.
 type Rank = (u8, Reverse<u64>, usize);
 
+const NOBODY: (Rank, usize) = ((u8::MAX, Reverse(0), 0), 0);
+
 #[derive(Clone, Default)]
 struct Queue {
     head: Option<Rank>,
@@ -49,6 +51,10 @@ struct Replay<'a> {
     paces: Vec<Pace>,
     queues: Vec<Queue>,
     uses: Vec<Use>,
+    /// A tournament of the heads whose source has room: the winner at 1, and the lines in the second half.
+    bracket: Vec<(Rank, usize)>,
+    /// By origin.
+    lines_of: Vec<Vec<usize>>,
     rates: Rates,
     unfinished: [u32; 4],
     running: u32,
@@ -87,6 +93,8 @@ impl<'a> Replay<'a> {
             paces: paces.collect(),
             queues: vec![Queue::default(); model.lines.len()],
             uses: vec![Use::default(); model.sources.len()],
+            bracket: vec![NOBODY; 2 * model.lines.len().max(1)],
+            lines_of: vec![Vec::new(); model.sources.len()],
             rates: Rates::of(sources().map(|(source, own)| (source.name.as_str(), &own.rate_limit))),
             unfinished: [0; 4],
             running: 0,
@@ -99,7 +107,10 @@ impl<'a> Replay<'a> {
             replay.unfinished[model.lines[element.line].stage as usize] += 1;
             awaits.push(element.awaits);
         }
-        (0..model.lines.len()).for_each(|line| replay.find_head(line));
+        for (number, line) in model.lines.iter().enumerate() {
+            replay.lines_of[line.origin].push(number);
+            replay.find_head(number);
+        }
         let is_shared = limits.sources.iter().any(|own| own.max_threads.is_some() || !own.rate_limit.is_blank());
         let mut service = Service::new(model.sources.iter().map(|source| source.slowdown), Time(0));
         let mut ended = Vec::new();
@@ -138,6 +149,21 @@ impl<'a> Replay<'a> {
             let urgency = order.urgency(order.sequence[place], self.paces[line.origin]);
             (line.stage as u8, Reverse(urgency.to_bits()), place)
         });
+        self.enter(number);
+    }
+
+    fn enter(&mut self, line: usize) {
+        let mut node = self.queues.len() + line;
+        self.bracket[node] = self.queues[line].head.filter(|_| self.has_room(line)).map_or(NOBODY, |head| (head, line));
+        while node > 1 {
+            self.bracket[node / 2] = self.bracket[node].min(self.bracket[node ^ 1]);
+            node /= 2;
+        }
+    }
+
+    fn has_room(&self, line: usize) -> bool {
+        let origin = self.model.lines[line].origin;
+        self.uses[origin].readers < self.limits.sources[origin].threads
     }
 
     fn start(&mut self, number: usize) -> usize {
@@ -168,15 +194,18 @@ impl<'a> Replay<'a> {
         let (load, length) = (f64::from(origin.readers), (self.now.0 - origin.since) as f64);
         origin.sums = (origin.sums.0 + load * length, origin.sums.1 + load * load * length);
         (origin.readers, origin.since) = (origin.readers.wrapping_add_signed(by), self.now.0);
+        // Only if the source has just become full, or has just ceased to be.
+        if origin.readers + u32::from(by < 0) == self.limits.sources[line.origin].threads {
+            (0..self.lines_of[line.origin].len()).for_each(|at| self.enter(self.lines_of[line.origin][at]));
+        }
     }
 
     /// The head of a line, if the run's own limits have room for it.
     fn head(&self, number: usize) -> Option<Rank> {
         let (line, head) = (&self.model.lines[number], self.queues[number].head?);
-        let has_room = self.uses[line.origin].readers < self.limits.sources[line.origin].threads;
         let is_open =
             || self.limits.overlap_stages || self.unfinished[..line.stage as usize].iter().all(|left| *left == 0);
-        (has_room && is_open()).then_some(head)
+        (self.has_room(number) && is_open()).then_some(head)
     }
 
     fn is_full(&self) -> bool {
@@ -185,18 +214,8 @@ impl<'a> Replay<'a> {
 
     /// Where no source has a Max Threads or a Rate Limit.
     fn next_by_rank(&self) -> Option<usize> {
-        if self.is_full() {
-            return None;
-        }
-        let mut first: Option<(Rank, usize)> = None;
-        for line in 0..self.queues.len() {
-            if let Some(head) = self.head(line)
-                && first.is_none_or(|(rank, _)| head < rank)
-            {
-                first = Some((head, line));
-            }
-        }
-        first.map(|(_, line)| line)
+        let (_, line) = Some(self.bracket[1]).filter(|first| *first != NOBODY && !self.is_full())?;
+        self.head(line).map(|_| line)
     }
 
     /// The lines contend for the sources as they do in the engine, and free threads are held for those they refused.

@@ -8,6 +8,8 @@ use super::{Limits, WhatIf};
 pub const CLOSE_ENOUGH: f64 = 1.05;
 /// A source is never offered more than this many times the load that it has been seen under, or else these threads.
 const REACH: (f64, u32) = (4.0, 16);
+/// Each source's number takes several replays, so only so many get them: those with most work.
+const SOURCES_SEARCHED: usize = 24;
 
 pub(super) fn close_to(best: Span) -> Span {
     Span((best.0 as f64 * CLOSE_ENOUGH) as u64)
@@ -90,6 +92,10 @@ impl WhatIf {
             let best = (1..=self.most(limits, source)).max_by(|a, b| speed(a).total_cmp(&speed(b)));
             found.sources[source].threads = best.unwrap_or(1);
         }
+        // The slack goes to the source that can give up most threads for it.
+        let work = |source: &usize| self.sources[*source].work.iter().sum::<f64>();
+        free.sort_by(|a, b| work(b).total_cmp(&work(a)));
+        let others = free.split_off(free.len().min(SOURCES_SEARCHED));
         let mut best = self.length(&found);
         for &source in free.iter().filter(|source| self.slows_down(**source)) {
             let (threads, length) = self.fastest(&found, source);
@@ -97,12 +103,16 @@ impl WhatIf {
                 (found.sources[source].threads, best) = (threads, length);
             }
         }
-        // The slack goes to the source that can give up most threads for it.
-        let work = |source: &usize| self.sources[*source].work.iter().sum::<f64>();
-        free.sort_by(|a, b| work(b).total_cmp(&work(a)));
         for source in free {
             found.sources[source].threads = self.fewest(&found, source, close_to(best));
         }
+        let all_at_most = |most: u32| {
+            let mut capped = found.clone();
+            others.iter().for_each(|other| capped.sources[*other].threads = found.sources[*other].threads.min(most));
+            capped
+        };
+        let most = others.iter().map(|other| found.sources[*other].threads).max().unwrap_or(1);
+        let found = all_at_most(least(1, most, |most| self.length(&all_at_most(most)) <= close_to(best)));
         // A Max would be a cap on what `auto` may find.
         let has_auto = self.origins().any(|source| limits.sources[source].is_auto);
         found.with_max(if has_auto { None } else { self.lowest_max(&found, close_to(best)) })

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use heddle_model::{Config, ElementCounts, ElementStatus, ElementType, Pipeline, Queue, Reason, Time, Waiting};
+use heddle_model::{Config, ElementCounts, ElementStatus, ElementType, Pipeline, Queue, Reason, RunId, Time, Waiting};
 
+use super::heads::{Heads, Standing};
 use super::{ActiveRun, failures};
 use crate::dispatch::Demand;
 use crate::explain::Names;
@@ -18,6 +19,7 @@ pub(crate) struct Line {
     pub demand: Demand,
     /// By rank, with each element's index.
     pub ready: BTreeSet<(usize, usize)>,
+    pub(super) standing: Standing,
 }
 
 #[derive(Clone, Default)]
@@ -43,6 +45,7 @@ impl ActiveRun {
         self.slots = vec![Slot::default(); self.elements.len()];
         (self.run.elements, self.unfinished) = (ElementCounts::default(), [0; 4]);
         self.lines.clear();
+        self.heads = Heads::default();
         self.retries.clear();
         self.parked.clear();
 
@@ -102,11 +105,9 @@ impl ActiveRun {
             );
             let number = *numbers.entry(alike).or_insert(self.lines.len());
             if number == self.lines.len() {
-                self.lines.push(Line {
-                    stage: pipeline.element,
-                    demand: self.demand(pipeline, config),
-                    ready: [].into(),
-                });
+                let demand = self.demand(pipeline, config);
+                let standing = self.heads.admit(number, &demand, config);
+                self.lines.push(Line { stage: pipeline.element, demand, ready: [].into(), standing });
             }
             self.slots[index].line = Some(number);
             self.slots[index].lock = (config.runs_alone(pipeline) && self.run.job.is_none())
@@ -188,15 +189,16 @@ impl ActiveRun {
         }
         let Some(line) = slot.line else { return };
         self.lines[line].ready.insert((slot.rank, index));
+        self.relist(line);
         self.show(index, None, Some(line as u32));
     }
 
-    pub(super) fn leave_line(&mut self, index: usize) {
-        let slot = &mut self.slots[index];
-        if let Some(line) = slot.line {
-            self.lines[line].ready.remove(&(slot.rank, index));
+    pub fn leave_line(&mut self, index: usize) {
+        if let Slot { line: Some(line), rank, .. } = self.slots[index] {
+            self.lines[line].ready.remove(&(rank, index));
+            self.relist(line);
         }
-        if let Some(retry_at) = slot.retry_at.take() {
+        if let Some(retry_at) = self.slots[index].retry_at.take() {
             self.retries.remove(&(retry_at, index));
         }
         self.parked.remove(&index);
@@ -221,22 +223,30 @@ impl ActiveRun {
         }
     }
 
-    /// Takes each head whose pipeline is running elsewhere out of its line, so that those behind it can go.
-    pub fn park_busy_pipelines(&mut self, ledger: &Ledger) {
-        let holder = |slot: &Slot| ledger.holders(slot.lock.as_ref()?).next()?.0.run();
-        let freed: Vec<usize> = self.parked.extract_if(.., |index| holder(&self.slots[*index]).is_none()).collect();
-        freed.into_iter().for_each(|index| self.join_line(index));
-        for line in 0..self.lines.len() {
-            while let Some(&(_, index)) = self.lines[line].ready.first()
-                && let Some(run) = holder(&self.slots[index])
-            {
-                self.leave_line(index);
-                self.parked.insert(index);
-                let message = format!("The same pipeline is under way in run {run}, and two may not overlap");
-                let holders = vec![format!("run {run}")];
-                self.wait_aside(index, Waiting { holders, ..Waiting::new(Reason::PipelineBusy, message) });
-            }
+    /// The run in which the element's pipeline is running, if it must run alone.
+    fn rival(&self, index: usize, ledger: &Ledger) -> Option<RunId> {
+        ledger.holders(self.slots[index].lock.as_ref()?).next()?.0.run()
+    }
+
+    pub(super) fn unpark(&mut self, ledger: &Ledger) {
+        let freed = Vec::from_iter(self.parked.iter().copied().filter(|index| self.rival(*index, ledger).is_none()));
+        for index in freed {
+            self.parked.remove(&index);
+            self.join_line(index);
         }
+    }
+
+    /// Takes a head whose pipeline is running elsewhere out of its line, so that those behind it can go.
+    /// Returns whether it did.
+    pub(super) fn park_head(&mut self, line: usize, ledger: &Ledger) -> bool {
+        let Some(&(_, index)) = self.lines[line].ready.first() else { return false };
+        let Some(run) = self.rival(index, ledger) else { return false };
+        self.leave_line(index);
+        self.parked.insert(index);
+        let message = format!("The same pipeline is under way in run {run}, and two may not overlap");
+        let holders = vec![format!("run {run}")];
+        self.wait_aside(index, Waiting { holders, ..Waiting::new(Reason::PipelineBusy, message) });
+        true
     }
 
     pub fn note_turn(&mut self, index: usize, turn: Ticket) {
@@ -279,7 +289,7 @@ impl ActiveRun {
             (self.parked.len(), Reason::PipelineBusy, "The same pipeline is under way in another run"),
         ];
         counts.into_iter().filter(|(count, ..)| *count > 0).map(|(count, reason, message)| Queue {
-            id: None,
+            ids: Vec::new(),
             elements: count as u32,
             waiting: Waiting::new(reason, message.to_owned()),
         })

@@ -1,5 +1,6 @@
 //! A run that is under way: the life of its elements, from queued to ended.
 
+mod heads;
 mod lines;
 mod tuning;
 
@@ -12,6 +13,7 @@ use heddle_model::{
     Time, Waiting,
 };
 
+use self::heads::Heads;
 use self::lines::{Line, Slot};
 use crate::advice::Waits;
 use crate::dispatch::Turns;
@@ -29,6 +31,7 @@ pub(crate) struct ActiveRun {
     pub waits: Waits,
     /// The threads of the sources that are `auto`.
     tuned: BTreeMap<String, u32>,
+    heads: Heads,
     /// Beside `elements`.
     slots: Vec<Slot>,
     /// How many elements of each type have not ended.
@@ -76,6 +79,7 @@ impl ActiveRun {
             history,
             waits: Waits::default(),
             tuned: BTreeMap::new(),
+            heads: Heads::default(),
             slots: Vec::new(),
             unfinished: [0; 4],
             overlap_stages: false,
@@ -205,6 +209,7 @@ impl ActiveRun {
     /// A running element's work has ended.
     pub fn end_attempt(&mut self, index: usize, outcome: Outcome, config: &Config, now: Time) {
         self.timeouts.remove(&index);
+        self.wake(&self.elements[index].source.clone());
         let error = match (self.timed_out.remove(&index), &outcome) {
             (_, Outcome::Succeeded) => None,
             (Some(length), _) => Some(format!("Stopped at its timeout of {length}")),

@@ -7,7 +7,7 @@ use heddle_model::{ElementStatus, Pipeline, SourcePlan};
 use super::ActiveRun;
 use crate::advice::{Order, Pace, Piece, usual};
 use crate::dispatch::Refusal;
-use crate::ledger::{Limit, Need};
+use crate::ledger::{Ledger, Limit, Need};
 
 fn is_of(need: &Need, source: &str) -> bool {
     matches!(&need.limit, Limit::RunSource(_, own) if **own == *source)
@@ -46,10 +46,11 @@ impl ActiveRun {
         new.filter_map(|element| Some((element.name.clone(), element.attempts.last()?.length()?.seconds())))
     }
 
-    /// Whether elements were last refused by a source's Threads per Trigger execution.
-    pub fn waits_for_source(&self, source: &str) -> bool {
-        let mut refusals = self.lines.iter().filter(|line| !line.ready.is_empty()).map(|line| &line.demand.refusal);
-        refusals.any(|refusal| matches!(refusal, Some(Refusal::Full(need)) if is_of(need, source)))
+    /// Whether elements wait for a source's Threads per Trigger execution.
+    pub fn waits_for_source(&self, source: &str, ledger: &Ledger) -> bool {
+        let reads = |line: &usize| self.lines[*line].demand.own.iter().any(|need| is_of(need, source));
+        let mut refusals = (0..self.lines.len()).filter(reads).map(|line| self.refusal(line, ledger));
+        refusals.any(|refusal| matches!(refusal, Some(Refusal::Full(need)) if is_of(&need, source)))
     }
 
     /// For a source that is `auto`.
@@ -59,6 +60,7 @@ impl ActiveRun {
         }
         let needs = self.lines.iter_mut().flat_map(|line| &mut line.demand.own);
         needs.filter(|need| is_of(need, source)).for_each(|need| need.capacity = Some(threads));
+        self.wake(source);
         crate::plan::retune(&mut self.run.limits, &self.tuned);
         self.mark_changed();
     }

@@ -95,7 +95,7 @@ impl Run {
 
     /// Why one of this run's elements waits.
     pub fn reason<'a>(&'a self, element: &'a Element) -> Option<&'a Waiting> {
-        let shared = || self.waiting.iter().find(|queue| queue.id.is_some() && queue.id == element.queue);
+        let shared = || self.waiting.iter().find(|queue| element.queue.is_some_and(|id| queue.ids.contains(&id)));
         element.waiting.as_ref().or_else(|| shared().map(|queue| &queue.waiting))
     }
 }
@@ -210,8 +210,8 @@ impl SourcePlan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Queue {
-    /// What its elements have as `queue`. Null for a count of elements that each have a reason of their own.
-    pub id: Option<u32>,
+    /// What its elements have as `queue`. Empty for a count of elements that each have a reason of their own.
+    pub ids: Vec<u32>,
     pub elements: u32,
     pub waiting: Waiting,
 }

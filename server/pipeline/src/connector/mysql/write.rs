@@ -50,7 +50,7 @@ pub(super) async fn write(
     let max_bytes = usize::try_from(packet_bytes).unwrap_or(0) / 8 * 7;
     let declarations = plan.target_columns().map(|column| column.declaration.clone()).collect();
     let encoding = Tagged { declarations, max_bytes };
-    let feed = Feed::start(load, Encoder { readers: plan.readers.clone(), encoding, context: context.clone() }, 0);
+    let feed = Feed::start(load, Encoder::new(plan, encoding, context), 0);
     sift::write(&mut Table { connection, table, plan, merge, max_bytes }, feed, load, context).await
 }
 

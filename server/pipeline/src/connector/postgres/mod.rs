@@ -1,9 +1,11 @@
-//! PostgreSQL as an origin and a destination. Values cross as text, in which every type is exact.
+//! PostgreSQL as an origin and a destination.
 
 mod backend;
+mod binary;
 mod load;
 mod read;
 mod schema;
+mod text;
 mod types;
 mod write;
 

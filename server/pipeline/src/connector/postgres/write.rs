@@ -1,4 +1,4 @@
-//! Sends rows to a table: all in one `COPY`, and only if the server refuses one of them, again in windows.
+//! Sends rows to a table: all in one `COPY`, and only if the server refuses one of them, again in windows of text.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,14 +6,15 @@ use std::sync::Arc;
 use sqlx::postgres::PgDatabaseError;
 use sqlx::{AssertSqlSafe, PgConnection};
 
+use super::binary::{self, CopyBinary};
+use super::text::{CopyText, decode};
 use crate::connector::merge::{self, ORDER};
 use crate::connector::session::Backend;
 use crate::connector::sift::{self, Failure, SAVE, Sink, UNDO};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::rows::Value;
 use crate::sql::{Dialect, joined, quoted};
-use crate::table::{Encoded, Encoder, Encoding, Feed, Load, Plan, RowChange, Write};
+use crate::table::{Encoded, Encoder, Feed, Load, Plan, RowChange, Write};
 
 const STAGE: &str = "pg_temp._heddle_stage";
 /// Bad data, a broken constraint, a view's check, a value too large for an index, and an exception from a trigger.
@@ -26,22 +27,19 @@ pub(super) async fn write(
     plan: &Plan,
     context: &Context,
 ) -> Result<RowChange> {
-    let feed = |repeats| {
-        Feed::start(
-            load,
-            Encoder { readers: plan.readers.clone(), encoding: CopyText, context: context.clone() },
-            repeats,
-        )
-    };
+    let feed = |repeats| Feed::start(load, Encoder::new(plan, CopyText, context), repeats);
     let is_keyed = matches!(load.write, Write::Keyed { .. });
     let mut sink = Table { connection, table, load, plan, is_keyed };
     // At the commit it would be too late to tell the row. A replace needs the delay, to bring back rows that others name.
     let immediate = if load.write == Write::Replace { "" } else { "SET CONSTRAINTS ALL IMMEDIATE;" };
     sink.connection.run(format!("{immediate} {SAVE}")).await?;
 
-    let mut all = feed(0);
+    let binary = CopyBinary::of(plan).filter(|_| !load.rows.spool.is_small());
+    let is_binary = binary.is_some();
+    let mut all = binary.map_or_else(|| feed(0), |binary| Feed::start(load, Encoder::new(plan, binary, context), 0));
     let is_single = is_keyed && load.rows.spool.rows() == 1;
-    let written = if is_single { sink.merge_one(&mut all).await } else { sink.copy_all(&mut all, context).await };
+    let written =
+        if is_single { sink.merge_one(&mut all).await } else { sink.copy_all(&mut all, is_binary, context).await };
     let encoded = all.finish().await?;
     context.save_rejected().await?;
     let written = match written {
@@ -89,17 +87,23 @@ impl Table<'_> {
         format!("COPY {} ({}) FROM STDIN", if self.is_keyed { STAGE } else { self.table }, self.plan.target_list())
     }
 
-    async fn copy_all(&mut self, feed: &mut Feed, context: &Context) -> Result<RowChange, Failure> {
-        let (sql, plan) = (self.copy_sql(), self.plan);
+    async fn copy_all(&mut self, feed: &mut Feed, is_binary: bool, context: &Context) -> Result<RowChange, Failure> {
+        let (sql, plan) = (self.copy_sql() + if is_binary { " (FORMAT binary)" } else { "" }, self.plan);
         if self.is_keyed {
             self.connection.run(self.create_stage()).await.map_err(Error::from)?;
         }
         let mut copy = self.connection.copy_in_raw(&sql).await.map_err(Error::from)?;
         let mut change = RowChange::default();
+        if is_binary {
+            copy.send(binary::HEADER).await.map_err(Error::from)?;
+        }
         while let Some(batch) = feed.next().await {
             change.taken += batch.len() as u64;
             copy.send(batch.bytes).await.map_err(Error::from)?;
             self.load.report(change, context);
+        }
+        if is_binary {
+            copy.send(binary::TRAILER).await.map_err(Error::from)?;
         }
         Ok(RowChange { inserted: copy.finish().await.map_err(|error| failure(error, plan))?, ..change })
     }
@@ -159,49 +163,4 @@ fn failure(error: sqlx::Error, plan: &Plan) -> Failure {
         .or_else(|| plan.column_in(reported.r#where()?, |name| format!(", column {name}: ")))
         .or_else(|| plan.column_in(reported.detail()?, |name| format!("({name})=(")));
     Failure::Row { column, problem: Error::from(error).message }
-}
-
-const NULL: &str = "\\N";
-/// A character, and the letter that stands for it after a backslash.
-const ESCAPES: [(u8, u8); 4] = [(b'\\', b'\\'), (b'\t', b't'), (b'\n', b'n'), (b'\r', b'r')];
-
-struct CopyText;
-
-impl Encoding for CopyText {
-    #[inline]
-    fn value(&self, _: usize, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        match value.non_null().map(str::as_bytes) {
-            None => out.extend_from_slice(NULL.as_bytes()),
-            Some(text) if !text.iter().any(|byte| *byte < b' ' || *byte == b'\\') => out.extend_from_slice(text),
-            Some(text) if text.contains(&0) => {
-                return Err("the text has the character U+0000, which PostgreSQL cannot hold".to_owned());
-            }
-            Some(text) => text.iter().for_each(|byte| match ESCAPES.iter().find(|(plain, _)| plain == byte) {
-                Some((_, letter)) => out.extend([b'\\', *letter]),
-                None => out.push(*byte),
-            }),
-        }
-        out.push(b'\t');
-        Ok(())
-    }
-
-    fn end_row(&self, _: usize, out: &mut Vec<u8>) -> Result<(), String> {
-        out.pop();
-        out.push(b'\n');
-        Ok(())
-    }
-}
-
-/// The values of one encoded row.
-fn decode(row: &[u8]) -> Vec<Option<String>> {
-    let unescape = |cell: &[u8]| {
-        let mut bytes = cell.iter().copied();
-        let plain = std::iter::from_fn(|| match bytes.next()? {
-            b'\\' => bytes.next().and_then(|next| Some(ESCAPES.iter().find(|(_, letter)| *letter == next)?.0)),
-            byte => Some(byte),
-        });
-        String::from_utf8_lossy(&plain.collect::<Vec<u8>>()).into_owned()
-    };
-    let cells = row.strip_suffix(b"\n").unwrap_or(row).split(|byte| *byte == b'\t');
-    cells.map(|cell| (cell != NULL.as_bytes()).then(|| unescape(cell))).collect()
 }

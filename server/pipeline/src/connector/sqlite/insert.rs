@@ -12,6 +12,9 @@ use crate::rows::{Batch, Row};
 use crate::sql::{joined, quoted};
 use crate::table::{Action, Plan, RowChange, Write};
 
+/// About so many values go into one statement for a stage.
+const VALUES_AT_ONCE: usize = 500;
+
 pub(super) struct Inserter<'a> {
     connection: &'a Connection,
     plan: &'a Plan,
@@ -19,6 +22,8 @@ pub(super) struct Inserter<'a> {
     change: Option<(CachedStatement<'a>, Action)>,
     /// For a row that changed nothing.
     insert: Option<CachedStatement<'a>>,
+    /// Inserts so many rows at once.
+    many: Option<(CachedStatement<'a>, usize)>,
     /// For each column: its values, and whether SQLite would turn text there into a number.
     columns: Vec<(ColumnReader, bool)>,
 }
@@ -50,12 +55,42 @@ impl<'a> Inserter<'a> {
         let insert = insert.map(|sql| connection.prepare_cached(&sql));
         let coerces = plan.target_columns().map(|column| coerces_text(&column.declaration));
         let columns = plan.readers.iter().cloned().zip(coerces).collect();
-        Ok(Self { connection, plan, change: change.transpose()?, insert: insert.transpose()?, columns })
+        Ok(Self { connection, plan, change: change.transpose()?, insert: insert.transpose()?, many: None, columns })
+    }
+
+    /// A stage has no constraints or triggers, so it refuses no row that could be bound.
+    pub fn for_stage(connection: &'a Connection, name: &str, plan: &'a Plan) -> Result<Self> {
+        let rows = VALUES_AT_ONCE.div_ceil(plan.targets.len());
+        let tuple = format!("({})", vec!["?"; plan.targets.len()].join(", "));
+        // Without `OR FAIL`, SQLite would keep a journal of each statement, in order to undo it.
+        let (table, tuples) = (quoted(name), vec![tuple; rows].join(", "));
+        let sql = format!("INSERT OR FAIL INTO {table} ({}) VALUES {tuples}", plan.target_list());
+        let many = Some((connection.prepare_cached(&sql)?, rows));
+        Ok(Self { many, ..Self::new(connection, name, plan, &Write::Append)? })
     }
 
     pub fn write(&mut self, batch: &Batch, context: &Context) -> Result<RowChange> {
+        let Some(size) = self.many.as_ref().map(|(_, size)| *size) else {
+            return self.write_each(batch.rows(), context);
+        };
         let mut change = RowChange::default();
-        for row in batch.rows() {
+        for first in (0..batch.len()).step_by(size) {
+            let rows = (first..batch.len().min(first + size)).map(|index| batch.row(index));
+            let (columns, plan) = (&mut self.columns, self.plan);
+            if let Some((many, _)) = self.many.as_mut().filter(|_| rows.len() == size)
+                && rows.clone().enumerate().all(|(at, row)| bind(many, at * columns.len(), columns, plan, row).is_ok())
+            {
+                change += RowChange { taken: size as u64, inserted: many.raw_execute()? as u64, ..Default::default() };
+            } else {
+                change += self.write_each(rows, context)?;
+            }
+        }
+        Ok(change)
+    }
+
+    fn write_each<'r>(&mut self, rows: impl Iterator<Item = Row<'r>>, context: &Context) -> Result<RowChange> {
+        let mut change = RowChange::default();
+        for row in rows {
             match self.write_row(row, &mut change) {
                 Ok(()) => change.taken += 1,
                 Err(Failure::Load(error)) => return Err(error),
@@ -82,12 +117,15 @@ impl<'a> Inserter<'a> {
     }
 }
 
-fn execute(
+/// Gives the row's values to the parameters that follow the first `offset`.
+#[inline]
+fn bind(
     statement: &mut CachedStatement<'_>,
+    offset: usize,
     columns: &mut [(ColumnReader, bool)],
     plan: &Plan,
     row: Row<'_>,
-) -> Result<u64, Failure> {
+) -> Result<(), Failure> {
     for (index, (reader, coerces_text)) in columns.iter_mut().enumerate() {
         let refuse = |problem| Failure::Row { column: Some(plan.readers[index].column.name().to_owned()), problem };
         let value = reader.convert(row).map_err(|(_, problem)| refuse(problem))?;
@@ -97,8 +135,18 @@ fn execute(
                 excerpt(value.text)
             ))
         })?;
-        statement.raw_bind_parameter(index + 1, stored).map_err(Error::from)?;
+        statement.raw_bind_parameter(offset + index + 1, stored).map_err(Error::from)?;
     }
+    Ok(())
+}
+
+fn execute(
+    statement: &mut CachedStatement<'_>,
+    columns: &mut [(ColumnReader, bool)],
+    plan: &Plan,
+    row: Row<'_>,
+) -> Result<u64, Failure> {
+    bind(statement, 0, columns, plan, row)?;
     statement.raw_execute().map(|rows| rows as u64).map_err(|error| match error.sqlite_error_code() {
         Some(ErrorCode::ConstraintViolation | ErrorCode::TypeMismatch) => {
             // As in `NOT NULL constraint failed: orders.total`.

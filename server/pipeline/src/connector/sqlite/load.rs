@@ -49,7 +49,12 @@ fn apply(connection: &Connection, load: &Load, context: &Context) -> Result<u64>
         context.info(ALREADY_LOADED);
         return Ok(load.rows.spool.rows());
     }
-    let plan = Plan::new(load, schema::inspect(connection, &load.table)?.as_ref(), Dialect::Sqlite)?;
+    let mut existing = schema::inspect(connection, &load.table)?;
+    let mut plan = Plan::new(load, existing.as_ref(), Dialect::Sqlite)?;
+    if let Some(table) = existing.as_mut().filter(|_| !plan.retyped.is_empty()) {
+        table.may_retype = schema::is_plain(connection, &load.table, table)?;
+        plan = Plan::new(load, Some(table), Dialect::Sqlite)?;
+    }
     plan.warnings.iter().for_each(|warning| context.warn(warning));
     let table = quoted(&load.table);
     if load.write == Write::Replace && !plan.creates {
@@ -104,11 +109,9 @@ impl Stage {
         if load.write == Write::Append && existing.is_some() {
             return Ok(None);
         }
+        let is_plain = existing.as_ref().map_or(Ok(true), |table| schema::is_plain(connection, &load.table, table))?;
         let plan = Plan::new(&load, existing.as_ref(), Dialect::Sqlite)?;
-        if existing.as_ref().is_some_and(|table| !table.may_retype)
-            || plan.state.own_columns.is_none()
-            || plan.targets.is_empty()
-        {
+        if !is_plain || plan.state.own_columns.is_none() || plan.targets.is_empty() {
             return Ok(None);
         }
         plan.warnings.iter().for_each(|warning| context.warn(warning));
@@ -136,7 +139,7 @@ impl Stage {
     }
 
     fn fill_some(mut self, connection: &Connection) -> Result<Self> {
-        let mut inserter = Inserter::new(connection, &self.name, &self.plan, &Write::Append)?;
+        let mut inserter = Inserter::for_stage(connection, &self.name, &self.plan)?;
         for batch in std::iter::from_fn(|| self.load.rows.spool.next(&mut self.position)).take(BATCHES_PER_TRANSACTION)
         {
             let batch = batch?;

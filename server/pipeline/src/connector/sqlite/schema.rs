@@ -24,19 +24,27 @@ fn identifier(table: &str) -> String {
     table.to_ascii_lowercase()
 }
 
+/// It takes the table to be [plain](is_plain), since finding that out costs time for each table in the file.
 pub(super) fn inspect(connection: &Connection, table: &str) -> Result<Option<Existing>> {
-    let sql = "SELECT type, sql FROM sqlite_schema WHERE name = ?1 COLLATE NOCASE AND type IN ('table', 'view')";
-    let found = connection.prepare_cached(sql)?.query_row([table], |row| <(String, String)>::try_from(row));
-    let Some((kind, definition)) = found.optional()? else { return Ok(None) };
-    if kind == "view" {
+    let mut columns = Vec::new();
+    connection.pragma(None::<&str>, "table_info", table, |row| {
+        columns.push(column(&row.get::<_, String>("name")?, &row.get::<_, String>("type")?));
+        Ok(())
+    })?;
+    if columns.is_empty() {
+        return Ok(None);
+    }
+    if !has_table(connection, table)? {
         return Err(Error::new("it is a view, which cannot be written"));
     }
-    let columns: Vec<TableColumn> = (connection.prepare_cached("SELECT name, type FROM pragma_table_info(?1)")?)
-        .query_map([table], |row| Ok(column(&row.get::<_, String>(0)?, &row.get::<_, String>(1)?)))?
-        .collect::<Result<_, _>>()?;
-    // A rebuild loses nothing only if the definition says no more than Heddle's would.
-    let may_retype = definition.ends_with(&TableColumn::definitions(&columns));
-    Ok(Some(Existing { columns, record: record(connection, table)?, may_retype }))
+    Ok(Some(Existing { columns, record: record(connection, table)?, may_retype: true }))
+}
+
+/// Whether a table's definition says no more than Heddle's would, so that a rebuild loses nothing.
+pub(super) fn is_plain(connection: &Connection, table: &str, existing: &Existing) -> Result<bool> {
+    let sql = "SELECT sql FROM sqlite_schema WHERE name = ?1 COLLATE NOCASE AND type = 'table'";
+    let definition: String = connection.query_row(sql, [table], |row| row.get(0))?;
+    Ok(definition.ends_with(&TableColumn::definitions(&existing.columns)))
 }
 
 fn record(connection: &Connection, table: &str) -> Result<Option<Record>> {

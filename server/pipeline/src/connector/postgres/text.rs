@@ -1,0 +1,50 @@
+//! Rows in `COPY`'s text format, in which the server takes every type.
+
+use crate::rows::Value;
+use crate::table::Encoding;
+
+pub(super) const NUL_PROBLEM: &str = "the text has the character U+0000, which PostgreSQL cannot hold";
+const NULL: &str = "\\N";
+/// A character, and the letter that stands for it after a backslash.
+const ESCAPES: [(u8, u8); 4] = [(b'\\', b'\\'), (b'\t', b't'), (b'\n', b'n'), (b'\r', b'r')];
+
+pub(super) struct CopyText;
+
+impl Encoding for CopyText {
+    #[inline]
+    fn value(&self, _: usize, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        match value.non_null().map(str::as_bytes) {
+            None => out.extend_from_slice(NULL.as_bytes()),
+            Some(text) if !text.iter().any(|byte| *byte < b' ' || *byte == b'\\') => out.extend_from_slice(text),
+            Some(text) if text.contains(&0) => {
+                return Err(NUL_PROBLEM.to_owned());
+            }
+            Some(text) => text.iter().for_each(|byte| match ESCAPES.iter().find(|(plain, _)| plain == byte) {
+                Some((_, letter)) => out.extend([b'\\', *letter]),
+                None => out.push(*byte),
+            }),
+        }
+        out.push(b'\t');
+        Ok(())
+    }
+
+    fn end_row(&self, _: usize, out: &mut Vec<u8>) -> Result<(), String> {
+        out.pop();
+        out.push(b'\n');
+        Ok(())
+    }
+}
+
+/// The values of one encoded row.
+pub(super) fn decode(row: &[u8]) -> Vec<Option<String>> {
+    let unescape = |cell: &[u8]| {
+        let mut bytes = cell.iter().copied();
+        let plain = std::iter::from_fn(|| match bytes.next()? {
+            b'\\' => bytes.next().and_then(|next| Some(ESCAPES.iter().find(|(_, letter)| *letter == next)?.0)),
+            byte => Some(byte),
+        });
+        String::from_utf8_lossy(&plain.collect::<Vec<u8>>()).into_owned()
+    };
+    let cells = row.strip_suffix(b"\n").unwrap_or(row).split(|byte| *byte == b'\t');
+    cells.map(|cell| (cell != NULL.as_bytes()).then(|| unescape(cell))).collect()
+}

@@ -1,0 +1,113 @@
+//! Large loads take quicker ways than small ones, and must come to the same.
+
+use fastrand::Rng;
+use serde_json::{Map, Value, json};
+
+use crate::round_trips::{TYPES, generate};
+use crate::support::{Bench, until, with};
+
+/// It makes a few hundred rows too large for memory.
+const PADDING: usize = 4_000;
+
+/// A file whose rows are small, and the same rows with a long `padding`. Some of their values are the `strays`.
+fn twins(bench: &Bench, seed: u64, strays: &[(&str, &str)]) -> [Value; 2] {
+    let mut random = Rng::with_seed(seed);
+    let mut row = |id| {
+        let stray = random.choice(strays).filter(|_| id % 50 == 49);
+        let members = TYPES.map(|kind| match stray {
+            Some((of, value)) if *of == kind => format!("\"a_{kind}\":{value}"),
+            _ => format!("\"a_{kind}\":{}", generate(kind, &mut random)),
+        });
+        format!("\"id\":{id},{}", members.join(","))
+    };
+    let rows: Vec<String> = (0..600).map(&mut row).collect();
+    let types: Map<String, Value> = TYPES.into_iter().map(|kind| (format!("a_{kind}"), json!(kind))).collect();
+    [1, PADDING].map(|length| {
+        let lines: String =
+            rows.iter().map(|row| format!("{{{row},\"padding\":\"{}\"}}\n", "x".repeat(length))).collect();
+        with(bench.file(&format!("{length}.jsonl"), lines), json!({"types": types}))
+    })
+}
+
+/// The numbers and columns of the rows that failed.
+async fn load(bench: &Bench, from: Value, to: Value) -> Vec<(u64, Option<String>)> {
+    let (host, outcome) = bench.start(json!({"from": from, "to": to, "on_error": "continue"})).end().await;
+    assert!(outcome.as_ref().err().is_none_or(|error| error.is_final()), "{outcome:?}");
+    let mut failed: Vec<_> = host.failed().into_iter().map(|row| (row.number, row.column)).collect();
+    failed.sort();
+    failed
+}
+
+#[tokio::test]
+async fn binary_copy_and_many_rows_to_an_insert_give_the_same_rows_and_failures() {
+    // The first are caught on the way, and the others only by the server.
+    let cases: [&[(&str, &str)]; 3] = [
+        &[],
+        &[("integer", "\"n/a\""), ("text", "\"a\\u0000\"")],
+        &[("decimal", "1e-7"), ("date", "\"0000-01-01\""), ("decimal", "\"NaN\""), ("json", "[\"\\u0000\"]")],
+    ];
+    // PostgreSQL gets times of day and bytes as text only.
+    let kept = TYPES.into_iter().filter(|kind| !["time", "bytes"].contains(kind)).map(|kind| format!("a_{kind}"));
+    let columns: Vec<String> = kept.chain(["id".to_owned()]).collect();
+    let bench = Bench::with_postgres().await;
+    for (seed, strays) in (0..).zip(cases) {
+        for source in ["pg", "local"] {
+            let mut outcomes = Vec::new();
+            for (size, from) in twins(&bench, seed, strays).into_iter().enumerate() {
+                let (table, all) = (format!("t{seed}_{size}"), [&columns[..], &["padding".to_owned()]].concat());
+                let failed = load(&bench, from, json!({"source": source, "table": table, "columns": all})).await;
+                let select = format!("select {} from {table} order by id", columns.join(", "));
+                let rows =
+                    if source == "pg" { bench.postgres(&select).await } else { bench.sqlite("local.db", &select) };
+                assert_eq!(rows.len() + failed.len(), 600);
+                outcomes.push((failed, rows));
+            }
+            assert!(source == "local" || outcomes[0].0.is_empty() == strays.is_empty());
+            assert_eq!(outcomes[0], outcomes[1], "seed {seed}, into {source}");
+        }
+    }
+}
+
+fn query(columns: &str) -> Value {
+    let sql = format!("select n, repeat('x', {PADDING}) as padding, {columns} from generate_series(1, 2000) n");
+    json!({"source": "pg", "query": sql})
+}
+
+#[tokio::test]
+async fn a_load_that_overlaps_its_origin_is_whole_or_not_at_all() {
+    let bench = Bench::with_postgres().await;
+    let (to, steps) =
+        (json!({"source": "pg", "table": "t"}), json!([{"set": {"twice": "2 * n"}}, {"filter": "n > 1"}]));
+    let host = bench.run(json!({"from": query("1 as one"), "steps": steps, "to": to})).await;
+    assert_eq!((host.progress().rows_read, host.progress().rows_written), (2_000, 1_999));
+    assert_eq!(bench.postgres("select sum(twice) from t").await, ["4001998"]);
+
+    bench.refuse(json!({"from": query("1 / (1900 - n) as one, 0 as twice"), "to": to}), &["division by zero"]).await;
+    assert_eq!(bench.postgres("select sum(twice) from t").await, ["4001998"]);
+}
+
+#[tokio::test]
+async fn the_last_row_of_an_origin_still_settles_how_its_dates_are_read() {
+    let bench = Bench::with_postgres().await;
+    bench.postgres("create table t (n int, padding text, day date)").await;
+    let from = query("case when n < 2000 then '03/04/2026' else '04/25/2026' end as day");
+    bench.run(json!({"from": from, "to": {"source": "pg", "table": "t"}})).await;
+    assert_eq!(bench.postgres("select min(day), count(*) from t").await, ["2026-03-04|2000"]);
+}
+
+#[tokio::test]
+async fn an_origin_that_stalls_holds_no_lock_at_the_destination() {
+    let bench = Bench::with_postgres().await;
+    bench.postgres("create table t (n int, padding text, gate text)").await;
+    let mut gate = bench.connect().await;
+    sqlx::Executor::execute(&mut gate, "select pg_advisory_lock(1)").await.unwrap();
+    let from = query("case when n = 1900 then pg_advisory_xact_lock(1)::text end as gate");
+    let running = bench.start(json!({"from": from, "to": {"source": "pg", "table": "t"}}));
+    let locks = "select 1 from pg_locks where relation = 't'::regclass and mode = 'RowExclusiveLock' \
+                 and database = (select oid from pg_database where datname = current_database())";
+    until(async || !bench.postgres(locks).await.is_empty()).await;
+    until(async || bench.postgres(locks).await.is_empty()).await;
+    drop(gate);
+    assert_eq!(running.succeed().await.progress().rows_written, 2_000);
+    assert_eq!(bench.postgres("select count(distinct n), count(*) from t").await, ["2000|2000"]);
+}
