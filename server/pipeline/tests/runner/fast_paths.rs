@@ -79,7 +79,7 @@ async fn a_load_that_overlaps_its_origin_is_whole_or_not_at_all() {
     let (to, steps) =
         (json!({"source": "pg", "table": "t"}), json!([{"set": {"twice": "2 * n"}}, {"filter": "n > 1"}]));
     let host = bench.run(json!({"from": query("1 as one"), "steps": steps, "to": to})).await;
-    assert_eq!((host.progress().rows_read, host.progress().rows_written), (2_000, 1_999));
+    assert_eq!(host.counts(), [2_000, 1_999, 0, 1]);
     assert_eq!(bench.postgres("select sum(twice) from t").await, ["4001998"]);
 
     bench.refuse(json!({"from": query("1 / (1900 - n) as one, 0 as twice"), "to": to}), &["division by zero"]).await;
@@ -108,6 +108,6 @@ async fn an_origin_that_stalls_holds_no_lock_at_the_destination() {
     until(async || !bench.postgres(locks).await.is_empty()).await;
     until(async || bench.postgres(locks).await.is_empty()).await;
     drop(gate);
-    assert_eq!(running.succeed().await.progress().rows_written, 2_000);
+    assert_eq!(running.succeed().await.counts(), [2_000, 2_000, 0, 0]);
     assert_eq!(bench.postgres("select count(distinct n), count(*) from t").await, ["2000|2000"]);
 }
