@@ -43,7 +43,7 @@ fn replace(template: &str, read: impl Fn(&str) -> Result<String>) -> Result<Stri
     expanded.collect()
 }
 
-pub(crate) fn text(template: &str) -> Result<String> {
+pub fn text(template: &str) -> Result<String> {
     replace(template, variable)
 }
 
@@ -58,7 +58,7 @@ pub(crate) fn url_text(template: &str, read: impl Fn(&str) -> Result<String>) ->
     .concat())
 }
 
-pub(crate) fn url(source: &Source) -> Result<url::Url> {
+pub fn url(source: &Source) -> Result<url::Url> {
     parse_url(url_text(source.url.as_deref().unwrap_or_default().trim(), variable)?)
 }
 

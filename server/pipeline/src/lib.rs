@@ -2,7 +2,8 @@
 //!
 //! A run has two halves. First a connector reads the origin into a spool, and each column's type is settled from all
 //! of its values. Then the rows flow through the steps, to an API or into the load of a table or file. So a slow origin
-//! holds no lock at the destination, and a failed one changes nothing there.
+//! holds no lock at the destination, and a failed one changes nothing there. The halves overlap where a database has
+//! fixed the types, for as long as it is quick.
 
 mod collect;
 mod connections;
@@ -11,7 +12,7 @@ mod context;
 mod cursor;
 mod endless;
 mod error;
-mod expand;
+pub mod expand;
 mod expression;
 mod flow;
 mod format;

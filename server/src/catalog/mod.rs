@@ -40,13 +40,17 @@ impl Catalog {
             if stored == Some(source) {
                 continue;
             }
-            for missing in source.restore_secrets(stored) {
-                let message = "has the marker for a secret, but none is stored for this host; enter the secret again";
-                checked.problems.push(Problem::error(format!("{key}.{missing}"), message));
-            }
+            checked.problems.extend(source.restore_secrets(stored).iter().map(|missing| no_secret(&key, missing)));
             if source.kind == SourceKind::Command && !allow_commands {
                 let message = "may be `command` only on a server that was started with --allow-commands";
                 checked.problems.push(Problem::error(format!("{key}.kind"), message));
+            }
+        }
+        for (name, notifier) in &mut checked.config.notifiers {
+            let stored = self.config.notifiers.get(name);
+            if stored != Some(notifier) {
+                let key = Kind::Notifiers.key(name);
+                checked.problems.extend(notifier.restore_secrets(stored).iter().map(|missing| no_secret(&key, missing)));
             }
         }
         let mut checked = checked.validated();
@@ -69,6 +73,11 @@ impl Catalog {
     }
 }
 
+fn no_secret(object: &str, key: &str) -> Problem {
+    let message = "has the marker for a secret, but none is stored for this host; enter the secret again";
+    Problem::error(format!("{object}.{key}"), message)
+}
+
 /// The objects that were created, changed or deleted.
 pub fn changed_objects<'a>(old: &'a Config, new: &'a Config) -> Vec<(Kind, &'a str)> {
     fn changed<'a, T: PartialEq>(
@@ -88,6 +97,7 @@ pub fn changed_objects<'a>(old: &'a Config, new: &'a Config) -> Vec<(Kind, &'a s
         changed(Kind::Jobs, &old.jobs, &new.jobs),
         changed(Kind::Gateways, &old.gateways, &new.gateways),
         changed(Kind::CiTypes, &old.ci_types, &new.ci_types),
+        changed(Kind::Notifiers, &old.notifiers, &new.notifiers),
     ]
     .concat()
 }

@@ -16,7 +16,7 @@ use super::{DEFAULT_DATA_DIR, Failure, Result, WhatToRun, advise, load, note, re
 use crate::catalog::Catalog;
 use crate::data_dir::DataDir;
 use crate::runtime::{Role, Runtime};
-use crate::store::{RunFilter, Store};
+use crate::store::{RunFilter, Store, check_age};
 use crate::topology::Topology;
 
 const REDRAW: Duration = Duration::from_millis(100);
@@ -51,6 +51,7 @@ pub async fn run(arguments: RunFile) -> Result {
         return Err(Failure::Usage(anyhow!("--{problem}")));
     }
     let data_dir = DataDir::lock(&arguments.data, "heddle run").map_err(Failure::Usage)?;
+    check_age(&data_dir.path, None).await.map_err(Failure::Usage)?;
     let store = Store::open(&data_dir.path, None).await.map_err(Failure::Usage)?;
     if arguments.failed_rows {
         new = of_failed_rows(&arguments.what, &store, &config).await?;

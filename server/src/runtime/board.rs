@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use heddle_engine::Changes;
 use heddle_model::{
-    CollectorSample, CollectorStatus, Element, Frame, GatewayStatus, JobStatus, PoolStatus, Run, RunId, SourceStatus,
+    CollectorSample, CollectorStatus, Element, Frame, GatewayStatus, JobStatus, Kind, PoolStatus, Run, RunId, SourceStatus,
     TriggerStatus, Tuned, Tuning,
 };
 
@@ -22,11 +22,36 @@ struct Versioned<T> {
     value: T,
 }
 
+/// Of the runs of one trigger, pipeline or job, since the server started.
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub rows_read: u64,
+    pub rows_written: u64,
+    pub rows_failed: u64,
+    pub elements_failed: u64,
+    /// By status.
+    pub runs: BTreeMap<&'static str, u64>,
+}
+
+impl Tally {
+    /// An attempt that starts over counts its rows again.
+    fn add(&mut self, before: &Run, run: &Run) {
+        self.rows_read += run.rows_read.saturating_sub(before.rows_read);
+        self.rows_written += run.rows_written.saturating_sub(before.rows_written);
+        self.rows_failed += run.rows_failed.saturating_sub(before.rows_failed);
+        self.elements_failed += u64::from(run.elements.failed.saturating_sub(before.elements.failed));
+        if run.status.has_ended() {
+            *self.runs.entry(run.status.name()).or_default() += 1;
+        }
+    }
+}
+
 pub struct Board {
     pub version: u64,
     pub catalog: Arc<Catalog>,
     /// Why nothing can be stored at present.
     pub store_error: Option<String>,
+    pub tallies: BTreeMap<(Kind, String), Tally>,
     /// The last run that an earlier process made.
     pub(super) last_recovered_run: RunId,
     runs: BTreeMap<RunId, Versioned<Run>>,
@@ -55,6 +80,7 @@ impl Board {
             version: 1,
             catalog,
             store_error: None,
+            tallies: BTreeMap::new(),
             last_recovered_run,
             ended: runs.keys().copied().collect(),
             runs,
@@ -77,9 +103,14 @@ impl Board {
         }
         self.version += 1;
         let version = self.version;
-        self.catalog = catalog.unwrap_or_else(|| self.catalog.clone());
+        if let Some(catalog) = catalog {
+            self.tallies.retain(|(kind, name), _| catalog.versions.contains_key(&kind.key(name)));
+            self.catalog = catalog;
+        }
         for change in changes.runs {
-            let id = change.run.id;
+            let (id, (kind, name), blank) = (change.run.id, change.run.owner(), Run::default());
+            let before = self.runs.get(&id).map_or(&blank, |entry| &entry.value);
+            self.tallies.entry((kind, name.to_owned())).or_default().add(before, &change.run);
             if change.run.status.has_ended() {
                 self.elements.remove(&id);
                 self.ended.push_back(id);

@@ -20,6 +20,7 @@ use crate::{lock, now};
 /// Of one attempt, within each [`LOG_PERIOD`].
 const MAX_LOG_LINES: u32 = 200;
 const LOG_PERIOD: Duration = Duration::from_secs(3_600);
+const STORE_PATIENCE: Duration = Duration::from_secs(30);
 const MAX_MESSAGE_BYTES: usize = 4_000;
 
 /// Until when each source has asked for quiet. The engine knows too, but only a moment later.
@@ -89,6 +90,19 @@ impl WorkHost {
         }
     }
 
+    /// Tries something that may be repeated until the store is back, as after its restart.
+    pub async fn outlasting<T, F: Future<Output = anyhow::Result<T>>>(&self, work: impl Fn() -> F) -> anyhow::Result<T> {
+        let began = Instant::now();
+        loop {
+            match work().await {
+                Err(error) if error.is::<sqlx::Error>() && began.elapsed() < STORE_PATIENCE && !self.stop.is_cancelled() => {
+                    tokio::time::sleep(Duration::from_millis(250)).await;
+                }
+                done => return done,
+            }
+        }
+    }
+
     /// Adds to a job where earlier attempts and runs have left off.
     pub async fn with_saved_state(&self, mut job: Job) -> anyhow::Result<Job> {
         let (Some(place), store) = (&self.place, &self.workshop.store) else { return Ok(job) };
@@ -141,6 +155,10 @@ impl WorkHost {
 impl Host for WorkHost {
     fn request<'a>(&'a self, source: &'a str) -> BoxFuture<'a, ()> {
         Box::pin(async move {
+            // After a long stall this may run before the server has noticed that another has taken over.
+            if self.workshop.store.lease.as_ref().is_some_and(|lease| !lease.is_held()) {
+                return pending().await;
+            }
             let is_prepaid = source == self.origin && self.prepaid.swap(false, Ordering::Relaxed);
             let mut must_ask = !is_prepaid && self.has_rate_limit(source);
             // A pause may begin between the engine's answer and this task's next turn.
@@ -169,8 +187,8 @@ impl Host for WorkHost {
     fn save(&self, checkpoint: Checkpoint) -> BoxFuture<'_, Result<(), String>> {
         Box::pin(async move {
             let Some(place) = &self.place else { return Ok(()) };
-            let saved = self.workshop.store.save(place.id.run, &place.key, checkpoint, now()).await;
-            saved.map_err(|error| format!("{error:#}"))
+            let save = || self.workshop.store.save(place.id.run, &place.key, checkpoint.clone(), now());
+            self.outlasting(save).await.map_err(|error| format!("{error:#}"))
         })
     }
 

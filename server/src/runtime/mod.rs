@@ -192,12 +192,13 @@ impl Runtime {
     pub async fn edit<T, E: From<anyhow::Error>>(
         &self,
         vault: &Vault,
+        user: &str,
         edit: impl FnOnce(&Catalog) -> Result<(Catalog, T), E>,
     ) -> Result<(Arc<Catalog>, T), E> {
         let editing = self.editing.clone().lock_owned().await;
         let old = self.catalog();
         let (catalog, result) = tokio::task::block_in_place(|| edit(&old))?;
-        let (rows, catalog) = (ObjectRows::between(&old, &catalog, vault)?, Arc::new(catalog));
+        let (rows, catalog) = (ObjectRows::between(&old, &catalog, vault, user)?, Arc::new(catalog));
         self.workshop.inbox.ask(|done| Command::Configure { catalog: catalog.clone(), rows, editing, done }).await?;
         Ok((catalog, result))
     }

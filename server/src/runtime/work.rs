@@ -106,7 +106,7 @@ pub(super) fn start(workshop: &Workshop, engine: &Engine, id: ElementId, barrier
     let (mut workshop, own_host) = (workshop.clone(), host.clone());
     tokio::spawn(async move {
         _ = workshop.committed.wait_for(|committed| *committed >= barrier).await;
-        let outcome = match own_host.with_saved_state(job).await {
+        let outcome = match own_host.outlasting(|| own_host.with_saved_state(job.clone())).await {
             Ok(job) => {
                 let shutdown = if job.pipeline.is_endless() { &workshop.draining } else { &workshop.interrupt };
                 let stop = own_host.stop.clone();

@@ -1,9 +1,14 @@
 //! What Heddle remembers, in SQLite or PostgreSQL. Each statement here runs unchanged on both.
 
+mod alerts;
+mod audit;
 mod edge;
 mod events;
+mod lease;
 mod objects;
+mod parts;
 mod people;
+mod retention;
 mod rows;
 mod runs;
 pub mod topology;
@@ -11,27 +16,31 @@ mod tuning;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use heddle_engine::Changes;
+use heddle_model::Time;
 use serde::de::DeserializeOwned;
 use sqlx::any::{AnyArguments, AnyPoolOptions};
-use sqlx::migrate::{Migration, MigrationType, Migrator};
-use sqlx::{AnyConnection, AnyPool, Arguments, AssertSqlSafe, SqlStr};
+use sqlx::{AnyConnection, AnyPool, Arguments, AssertSqlSafe, Connection};
 
+pub use alerts::AlertChanges;
+pub use audit::AuditFilter;
 pub use events::{Entry, Queued, Totals};
+pub use lease::{Candidate, Lease, Standing};
 pub use objects::ObjectRows;
+pub use parts::{PARTS, check_age};
+pub use people::Account;
 pub use rows::{CursorKey, SavedCursor};
 pub use runs::{LogPlaces, RunFilter};
 
+use self::parts::{MAIN, Part};
 use crate::vault::random_token;
 
-const FILE: &str = "heddle.db";
-const MIGRATIONS: &[(&str, &str)] = &[("initial", include_str!("../../migrations/0001_initial.sql"))];
-/// The PostgreSQL advisory lock that the one active server holds: "heddle" in ASCII.
-const SERVER_LOCK: i64 = 0x6865_6464_6c65;
 const READERS: u32 = 4;
+const TESTED_AFTER: Duration = Duration::from_millis(200);
 const ROWS_PER_INSERT: usize = 200;
 
 #[derive(Clone)]
@@ -41,7 +50,8 @@ pub struct Store {
     readers: AnyPool,
     /// Random, and made when the store was.
     pub id: Arc<str>,
-    _server_lock: Option<Arc<tokio::sync::Mutex<AnyConnection>>>,
+    /// With PostgreSQL.
+    pub lease: Option<Lease>,
 }
 
 /// All that one turn of the engine has to store.
@@ -55,17 +65,11 @@ pub struct Batch<'a> {
 }
 
 impl Store {
-    /// Opens PostgreSQL at `database`, or else the SQLite file in the data folder, and brings it up to date.
-    pub async fn open(data_dir: &Path, database: Option<&str>) -> Result<Self> {
-        let mut store = match database {
-            Some(url) => Self::postgres(url).await.context("cannot use the database that --database names")?,
-            None => Self::sqlite(&data_dir.join(FILE), "rwc").await?,
-        };
-        let migration = |(index, (name, sql)): (usize, &(&'static str, &'static str))| {
-            Migration::new(index as i64 + 1, (*name).into(), MigrationType::Simple, SqlStr::from_static(sql), false)
-        };
-        let migrator = Migrator::with_migrations(MIGRATIONS.iter().enumerate().map(migration).collect());
-        migrator.run(&store.writer).await.context("cannot bring the store up to date; is it from a newer Heddle?")?;
+    /// Opens the PostgreSQL that is leased, or else the SQLite file in the data folder, and brings it up to date.
+    /// [`check_age`] comes first.
+    pub async fn open(data_dir: &Path, lease: Option<&Lease>) -> Result<Self> {
+        let mut store = Self::part(&MAIN, data_dir, lease).await?;
+        MAIN.migrate(&store.writer, str::to_owned).await?;
         sqlx::query("insert into meta (name, value) values ('id', $1) on conflict do nothing")
             .bind(&random_token()[..16])
             .execute(&store.writer)
@@ -75,12 +79,25 @@ impl Store {
     }
 
     pub fn exists_in(data_dir: &Path) -> bool {
-        data_dir.join(FILE).exists()
+        MAIN.file(data_dir).exists()
     }
 
     /// Opens a data folder's store for reading, beside whatever holds it. `None` if there is none.
     pub async fn peek(data_dir: &Path) -> Result<Option<Self>> {
-        Ok(if Self::exists_in(data_dir) { Some(Self::sqlite(&data_dir.join(FILE), "ro").await?) } else { None })
+        Ok(if Self::exists_in(data_dir) { Some(Self::sqlite(&MAIN.file(data_dir), "ro").await?) } else { None })
+    }
+
+    /// Opens a PostgreSQL store for reading, without its lease.
+    pub async fn onlooker(url: &str) -> Result<Self> {
+        lease::connect(url).await.context("cannot use the database that --database names")?.close().await?;
+        Self::with_pools(url, None)
+    }
+
+    async fn part(part: &Part, data_dir: &Path, lease: Option<&Lease>) -> Result<Self> {
+        match lease {
+            Some(lease) => Self::with_pools(&lease.database, Some(lease)),
+            None => Self::sqlite(&part.file(data_dir), "rwc").await,
+        }
     }
 
     async fn sqlite(file: &Path, mode: &str) -> Result<Self> {
@@ -90,7 +107,10 @@ impl Store {
             percent_encoding::NON_ALPHANUMERIC,
         );
         let url = format!("sqlite:{encoded}?mode={mode}");
-        let store = Self::connect(&url).await.with_context(|| format!("cannot open {}", path.display()))?;
+        sqlx::any::install_default_drivers();
+        // A pool would retry until its timeout, and then report that rather than the cause.
+        AnyConnection::connect(&url).await.with_context(|| format!("cannot open {}", path.display()))?.close().await?;
+        let store = Self::with_pools(&url, None)?;
         if mode != "ro" {
             // `synchronous` is FULL by default, so a commit is on the disk when it returns.
             sqlx::raw_sql("pragma journal_mode = wal").execute(&store.writer).await?;
@@ -98,30 +118,20 @@ impl Store {
         Ok(store)
     }
 
-    async fn postgres(url: &str) -> Result<Self> {
-        ensure!(url.starts_with("postgres://") || url.starts_with("postgresql://"), "it must start with postgres://");
-        let mut store = Self::connect(url).await?;
-        let mut connection = store.readers.acquire().await?.detach();
-        // Waits a moment, since the lock of a server that was killed goes only when PostgreSQL notices.
-        let lock = format!("set lock_timeout = '3s'; select pg_advisory_lock({SERVER_LOCK})");
-        (sqlx::raw_sql(AssertSqlSafe(lock)).execute(&mut connection).await)
-            .context("another Heddle server is using it, and two would together exceed the limits")?;
-        store._server_lock = Some(Arc::new(connection.into()));
-        Ok(store)
-    }
-
-    async fn connect(url: &str) -> Result<Self> {
-        sqlx::any::install_default_drivers();
-        // A pool would retry until its timeout, and then report that rather than the cause.
-        sqlx::Connection::close(<AnyConnection as sqlx::Connection>::connect(url).await?).await?;
-        let pool = |size| AnyPoolOptions::new().max_connections(size).acquire_timeout(Duration::from_secs(10));
-        Ok(Self {
-            // A commit that meets a dead connection is tried again.
-            writer: pool(1).test_before_acquire(false).connect_lazy(url)?,
-            readers: pool(READERS).connect_lazy(url)?,
-            id: "".into(),
-            _server_lock: None,
-        })
+    fn with_pools(url: &str, lease: Option<&Lease>) -> Result<Self> {
+        let pool = |size| {
+            let (options, lease) = (AnyPoolOptions::new().max_connections(size), lease.cloned());
+            options.acquire_timeout(Duration::from_secs(10)).after_connect(move |connection, _| {
+                let lease = lease.clone();
+                Box::pin(async move { if let Some(lease) = lease { lease.admit(connection).await } else { Ok(()) } })
+            })
+        };
+        // A connection that is in steady use is not tested, which would cost each commit a round trip.
+        let writer = pool(1).test_before_acquire(false).before_acquire(|connection, about| {
+            Box::pin(async move { Ok(about.idle_for < TESTED_AFTER || connection.ping().await.is_ok()) })
+        });
+        let (writer, readers) = (writer.connect_lazy(url)?, pool(READERS).connect_lazy(url)?);
+        Ok(Self { writer, readers, id: "".into(), lease: lease.cloned() })
     }
 
     /// Stores a batch in one transaction. Storing it twice does no harm, so a commit in doubt can be repeated.
@@ -217,4 +227,16 @@ async fn insert<const N: usize>(
 
 fn parse_all<T: DeserializeOwned>(bodies: Vec<String>) -> Result<Vec<T>> {
     bodies.iter().map(|body| Ok(serde_json::from_str(body)?)).collect()
+}
+
+/// The time in microseconds, or the next number that this process has not given out.
+pub fn next_id(time: Time) -> i64 {
+    static LAST: AtomicI64 = AtomicI64::new(0);
+    LAST.fetch_max(time.0.saturating_mul(1_000), Relaxed);
+    LAST.fetch_add(1, Relaxed) + 1
+}
+
+/// A pattern for `lower(...) like ? escape '!'`.
+fn containing(text: &str) -> String {
+    format!("%{}%", text.trim().to_lowercase().replace('!', "!!").replace('%', "!%").replace('_', "!_"))
 }

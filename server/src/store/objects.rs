@@ -1,9 +1,10 @@
 //! The configuration's rows.
 
 use anyhow::{Context, Result, ensure};
-use heddle_model::{Checked, Config, Kind};
+use heddle_model::{AuditEntry, Checked, Config, Kind};
 use sqlx::AnyConnection;
 
+use super::audit::{self, AuditRow};
 use super::{Cell, Store, insert};
 use crate::catalog::{Catalog, changed_objects};
 use crate::vault::Vault;
@@ -16,24 +17,27 @@ pub struct ObjectRows {
     version: i64,
     put: Vec<[Cell; 6]>,
     deleted: Vec<(&'static str, Kind, String)>,
+    audit: Vec<AuditRow>,
 }
 
 impl ObjectRows {
-    pub fn between(old: &Catalog, new: &Catalog, vault: &Vault) -> Result<Self> {
-        let mut rows = Self { version: new.version, put: Vec::new(), deleted: Vec::new() };
+    /// With an entry in the audit log for each object that `user` has changed.
+    pub fn between(old: &Catalog, new: &Catalog, vault: &Vault, user: &str) -> Result<Self> {
+        let mut rows = Self { version: new.version, put: Vec::new(), deleted: Vec::new(), audit: Vec::new() };
+        for (kind, name) in changed_objects(&old.config, &new.config) {
+            let [before, after] = [old, new].map(|catalog| catalog.config.shown(kind, name).unwrap_or_default());
+            let action = if before.is_null() { "create" } else if after.is_null() { "delete" } else { "update" }.to_owned();
+            let (time, user, object) = (crate::now(), user.to_owned(), kind.key(name));
+            rows.audit.push(audit::row(&AuditEntry { time, user, action, object, refused: false, before, after })?);
+        }
         for (layer, old, config) in [(CURRENT, &old.config, &new.config), (APPLIED, &old.applied, &new.applied)] {
             for (kind, name) in changed_objects(old, config) {
                 let Some(object) = config.object(kind, name) else {
                     rows.deleted.push((layer, kind, name.to_owned()));
                     continue;
                 };
-                let secretive =
-                    config.sources.get(name).filter(|source| kind == Kind::Sources && !source.secrets().is_empty());
-                let (body, sealed) = match secretive {
-                    Some(source) => (
-                        serde_json::to_string(&source.redacted())?,
-                        Some(vault.seal(&kind.key(name), &object.to_string())?),
-                    ),
+                let (body, sealed) = match config.shown(kind, name).filter(|shown| *shown != object) {
+                    Some(shown) => (shown.to_string(), Some(vault.seal(&kind.key(name), &object.to_string())?)),
                     None => (object.to_string(), None),
                 };
                 let (kind, version) = (kind.table().into(), new.version.into());
@@ -54,6 +58,7 @@ pub(super) async fn write(connection: &mut AnyConnection, rows: &ObjectRows) -> 
         }
     }
     insert(connection, "objects", ["layer", "kind", "name", "version", "body", "sealed"], 3, rows.put.clone()).await?;
+    audit::write(connection, rows.audit.clone()).await?;
     let version = ["config_version".into(), rows.version.to_string().into()];
     insert(connection, "meta", ["name", "value"], 1, vec![version]).await
 }

@@ -11,7 +11,7 @@ use serde_json::to_string;
 use sqlx::any::AnyArguments;
 use sqlx::{AnyConnection, Arguments, AssertSqlSafe};
 
-use super::{Batch, Cell, Store, insert, parse_all};
+use super::{Batch, Cell, Store, containing, insert, parse_all};
 
 /// Later lines of a run are dropped.
 const MAX_LOG_LINES: i64 = 100_000;
@@ -32,14 +32,6 @@ pub struct RunFilter {
     pub search: Option<String>,
 }
 
-/// The kind and the name of the object in whose history a run is.
-fn owner(run: &Run) -> (&'static str, &str) {
-    match &run.job {
-        Some(job) => ("job", &job.name),
-        None => (if run.trigger.is_some() { "trigger" } else { "pipeline" }, run.name()),
-    }
-}
-
 pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> Result<()> {
     let (mut runs, mut elements, mut log_lines, mut firings) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     let changed = || batch.changes.runs.iter().filter(|change| change.must_store);
@@ -47,8 +39,8 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
         let run = &change.run;
         runs.push([
             run.id.into(),
-            owner(run).0.into(),
-            owner(run).1.into(),
+            run.owner().0.noun().into(),
+            run.owner().1.into(),
             run.status.name().into(),
             i64::from(batch.standalone).into(),
             Cell::Number(run.ended_at.map(|time| time.0)),
@@ -95,7 +87,7 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
     }
 
     let ended = changed().map(|change| &change.run).filter(|run| run.status.has_ended());
-    for (kind, name) in ended.map(owner).collect::<BTreeSet<_>>() {
+    for (kind, name) in ended.map(Run::owner).collect::<BTreeSet<_>>() {
         let prune = sqlx::query(
             "delete from runs where kind = $1 and name = $2 and ended_at is not null and id <= (
                  select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $3)
@@ -104,7 +96,7 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
                  select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $4))",
         );
         let keep = i64::from(batch.keep_runs);
-        prune.bind(kind).bind(name).bind(keep).bind(2 * keep).execute(&mut *connection).await?;
+        prune.bind(kind.noun()).bind(name).bind(keep).bind(2 * keep).execute(&mut *connection).await?;
     }
 
     for (trigger, state) in &batch.changes.firings {
@@ -148,15 +140,12 @@ impl Store {
 
     /// Newest first.
     pub async fn runs(&self, filter: &RunFilter, offset: u64, limit: u64) -> Result<Page<Run>> {
-        let like = |text: &String| {
-            format!("%{}%", text.trim().to_lowercase().replace('!', "!!").replace('%', "!%").replace('_', "!_"))
-        };
         let conditions = [
             ("kind = 'trigger' and name = ?", filter.trigger.clone()),
             ("kind = 'pipeline' and name = ?", filter.pipeline.clone()),
             ("kind = 'job' and name = ?", filter.job.clone()),
             ("status = ?", filter.status.map(|status| status.name().to_owned())),
-            ("lower(name) like ? escape '!'", filter.search.as_ref().map(like)),
+            ("lower(name) like ? escape '!'", filter.search.as_deref().map(containing)),
         ];
         self.page("runs where 1 = 1", &conditions, "id desc", offset, limit).await
     }

@@ -1,9 +1,9 @@
-//! Finds the secrets that are written in place in a source, so that they can be stored apart and never shown.
+//! Finds the secrets that are written in place in a source or a notifier, so that they can be stored apart and never shown.
 
 use std::ops::Range;
 
 use crate::environment::{self, Part};
-use crate::{Auth, Config, Source};
+use crate::{Auth, Config, Kind, Notifier, NotifierKind, Source};
 
 /// What a secret reads back as. Saving it keeps the stored secret.
 pub const MARKER: &str = "********";
@@ -170,10 +170,50 @@ impl Source {
     }
 }
 
+impl Notifier {
+    /// A copy with [`MARKER`] in the place of each secret. That includes a webhook's path, by which chat services
+    /// know who may post.
+    pub fn redacted(&self) -> Self {
+        let Source { mut url, headers, .. } = self.connection().redacted();
+        if let Some(url) = url.as_mut().filter(|_| self.kind == NotifierKind::Webhook)
+            && let Some(host) = user_info(url).map(|user| user.end).or(url.find("://").map(|at| at + 3))
+            && let Some(path) = url[host..].find(['/', '?']).map(|at| host + at + 1)
+            && is_written_in_place(&url[path..])
+        {
+            url.replace_range(path.., MARKER);
+        }
+        Self { url, headers, ..self.clone() }
+    }
+
+    /// As [`Source::restore_secrets`].
+    pub fn restore_secrets(&mut self, stored: Option<&Self>) -> Vec<String> {
+        if let Some(stored) = stored.filter(|stored| stored.redacted().url == self.url) {
+            self.url.clone_from(&stored.url);
+        }
+        let mut connection = self.connection();
+        let mut missing = connection.restore_secrets(stored.map(Self::connection).as_ref());
+        (self.url, self.headers) = (connection.url, connection.headers);
+        if self.url.as_ref().is_some_and(|url| url.contains(MARKER)) && !missing.iter().any(|key| key == "url") {
+            missing.push("url".to_owned());
+        }
+        missing
+    }
+}
+
 impl Config {
     pub fn redacted(&self) -> Self {
         let sources = self.sources.iter().map(|(name, source)| (name.clone(), source.redacted())).collect();
-        Self { sources, ..self.clone() }
+        let notifiers = self.notifiers.iter().map(|(name, notifier)| (name.clone(), notifier.redacted())).collect();
+        Self { sources, notifiers, ..self.clone() }
+    }
+
+    /// One object as clients may see it.
+    pub fn shown(&self, kind: Kind, name: &str) -> Option<serde_json::Value> {
+        match kind {
+            Kind::Sources => serde_json::to_value(self.sources.get(name)?.redacted()).ok(),
+            Kind::Notifiers => serde_json::to_value(self.notifiers.get(name)?.redacted()).ok(),
+            _ => self.object(kind, name),
+        }
     }
 }
 

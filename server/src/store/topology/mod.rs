@@ -7,15 +7,15 @@ mod log;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use sqlx::migrate::{Migration, MigrationType, Migrator};
-use sqlx::{AssertSqlSafe, SqlSafeStr};
+use anyhow::Result;
+use sqlx::AssertSqlSafe;
 
 pub use browse::{CiFilter, RelationshipFilter};
 pub use graph::{Edits, GraphWriter, KeyRow, Link, Probe};
 pub use log::{BulkFilter, BulkLog, NewBulk, Pending, Retention};
 
-use super::Store;
+use super::parts::{BULKS, GRAPH};
+use super::{Lease, Store};
 
 /// The number in a CI's ID. None is ever given out twice.
 pub type CiNumber = i64;
@@ -72,26 +72,11 @@ pub struct Graph {
 }
 
 /// Opens the tables beside a [`Store`] that was opened with the same arguments, and brings them up to date.
-pub async fn open(data_dir: &Path, database: Option<&str>) -> Result<(Graph, BulkLog)> {
-    let dialect = if database.is_some() { Dialect::Postgres } else { Dialect::Sqlite };
-    let part = async |name: &str, migrations: &[(&'static str, &str)]| {
-        let store = match database {
-            Some(url) => Store::connect(url).await?,
-            None => Store::sqlite(&data_dir.join(format!("{name}.db")), "rwc").await?,
-        };
-        let migration = |(version, (name, sql)): (i64, &(&'static str, &str))| {
-            Migration::new(version, (*name).into(), MigrationType::Simple, dialect.spell(sql).into_sql_str(), false)
-        };
-        let mut migrator = Migrator::with_migrations((1..).zip(migrations).map(migration).collect());
-        migrator.dangerous_set_table_name(format!("_{name}_migrations"));
-        migrator
-            .run(&store.writer)
-            .await
-            .context("cannot bring the topology up to date; is it from a newer Heddle?")?;
-        anyhow::Ok(store)
-    };
-    let store = part("topology", &[("graph", include_str!("../../../migrations/topology/0001_graph.sql"))]).await?;
-    let log = part("datain", &[("log", include_str!("../../../migrations/datain/0001_log.sql"))]).await?;
+pub async fn open(data_dir: &Path, lease: Option<&Lease>) -> Result<(Graph, BulkLog)> {
+    let dialect = if lease.is_some() { Dialect::Postgres } else { Dialect::Sqlite };
+    let (store, log) = (Store::part(&GRAPH, data_dir, lease).await?, Store::part(&BULKS, data_dir, lease).await?);
+    GRAPH.migrate(&store.writer, |sql| dialect.spell(sql).0).await?;
+    BULKS.migrate(&log.writer, |sql| dialect.spell(sql).0).await?;
     Ok((Graph { store, dialect }, BulkLog(log)))
 }
 

@@ -3,7 +3,7 @@
 use super::Report;
 use crate::{Auth, Kind, Source, SourceKind, environment, secrets};
 
-const WEB: &[&str] = &["https://", "http://"];
+pub(super) const WEB: &[&str] = &["https://", "http://"];
 const LIMIT_KEYS: &[&str] = &["kind", "threads_per_trigger", "max_threads", "rate_limit"];
 
 pub(super) fn check(report: &mut Report<'_>) {
@@ -41,6 +41,11 @@ fn connection(report: &mut Report<'_>, object: &str, source: &Source) {
         }
         SourceKind::Sqlite | SourceKind::Folder | SourceKind::Command => {}
     }
+    references(report, object, source);
+}
+
+/// Checks the headers, and each `${NAME}`.
+pub(super) fn references(report: &mut Report<'_>, object: &str, source: &Source) {
     for (key, text) in [("url", &source.url), ("path", &source.path), ("ca_file", &source.ca_file)] {
         if let Some(Err(message)) = text.as_deref().map(environment::split) {
             report.error(object, key, message);
@@ -77,7 +82,7 @@ fn auth(report: &mut Report<'_>, object: &str, auth: &Auth) {
     }
 }
 
-fn url(report: &mut Report<'_>, object: &str, key: &str, url: &Option<String>, schemes: &[&str]) {
+pub(super) fn url(report: &mut Report<'_>, object: &str, key: &str, url: &Option<String>, schemes: &[&str]) {
     let url = url.as_deref().unwrap_or_default();
     if url.is_empty() {
         report.error(object, key, "is required");

@@ -4,6 +4,7 @@ mod destination;
 mod edge;
 mod gateway;
 mod limits;
+mod notifier;
 mod origin;
 mod pipeline;
 mod source;
@@ -20,6 +21,7 @@ pub use destination::*;
 pub use edge::*;
 pub use gateway::*;
 pub use limits::*;
+pub use notifier::*;
 pub use origin::*;
 pub use pipeline::*;
 pub use source::*;
@@ -52,6 +54,8 @@ pub struct Config {
     pub gateways: BTreeMap<String, Gateway>,
     #[serde(skip_serializing_if = "is_default")]
     pub ci_types: BTreeMap<String, CiType>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub notifiers: BTreeMap<String, Notifier>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -70,6 +74,9 @@ pub struct Settings {
     /// How many ended runs of each trigger and of each pipeline stay in the history. Blank: 1,000.
     #[serde(skip_serializing_if = "is_default")]
     pub keep_runs: Option<Positive>,
+    /// Ended runs and entries of the audit log are deleted after so many days. Blank: 400.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep_days: Option<Positive>,
     /// A collector that is silent for this long is offline. Blank: 30 s.
     #[serde(skip_serializing_if = "is_default")]
     pub collector_timeout: Option<Span>,
@@ -105,6 +112,10 @@ impl Settings {
         self.gateway_queue_limit.map_or(25_000, Positive::get)
     }
 
+    pub fn keep_for(&self) -> Span {
+        Span(u64::from(self.keep_days.map_or(400, Positive::get)) * Span::DAY.0)
+    }
+
     pub fn keep_runs(&self) -> u32 {
         self.keep_runs.map_or(1_000, Positive::get)
     }
@@ -124,10 +135,11 @@ pub enum Kind {
     Jobs,
     Gateways,
     CiTypes,
+    Notifiers,
 }
 
 impl Kind {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Settings,
         Self::Sources,
         Self::Triggers,
@@ -136,6 +148,7 @@ impl Kind {
         Self::Jobs,
         Self::Gateways,
         Self::CiTypes,
+        Self::Notifiers,
     ];
 
     pub fn table(self) -> &'static str {
@@ -148,6 +161,7 @@ impl Kind {
             Self::Jobs => "jobs",
             Self::Gateways => "gateways",
             Self::CiTypes => "ci_types",
+            Self::Notifiers => "notifiers",
         }
     }
 
@@ -165,6 +179,7 @@ impl Kind {
             Self::Jobs => "job",
             Self::Gateways => "gateway",
             Self::CiTypes => "CI type",
+            Self::Notifiers => "notifier",
         }
     }
 
@@ -188,6 +203,7 @@ impl Config {
             Kind::Jobs => self.jobs.keys().map(String::as_str).collect(),
             Kind::Gateways => self.gateways.keys().map(String::as_str).collect(),
             Kind::CiTypes => self.ci_types.keys().map(String::as_str).collect(),
+Kind::Notifiers => self.notifiers.keys().map(String::as_str).collect(),
         }
     }
 
@@ -202,6 +218,7 @@ impl Config {
             Kind::Jobs => serde_json::to_value(self.jobs.get(name)?),
             Kind::Gateways => serde_json::to_value(self.gateways.get(name)?),
             Kind::CiTypes => serde_json::to_value(self.ci_types.get(name)?),
+Kind::Notifiers => serde_json::to_value(self.notifiers.get(name)?),
         }
         .ok()
     }
@@ -216,6 +233,7 @@ impl Config {
             Kind::Jobs => drop(self.jobs.remove(name)),
             Kind::Gateways => drop(self.gateways.remove(name)),
             Kind::CiTypes => drop(self.ci_types.remove(name)),
+Kind::Notifiers => drop(self.notifiers.remove(name)),
         }
     }
 
@@ -283,6 +301,16 @@ impl Config {
                 Some(SourceKind::Folder) => true,
                 _ => pipeline.element != ElementType::Dataset || pipeline.mode() == WriteMode::Replace,
             }
+    }
+
+    /// Whether an object decides which command runs, or on which machines.
+    pub fn runs_command(&self, kind: Kind, name: &str) -> bool {
+        match kind {
+            Kind::Pipelines => (self.pipelines.get(name))
+                .is_some_and(|pipeline| self.source_kind(&pipeline.from.source) == Some(SourceKind::Command)),
+            Kind::Jobs => self.jobs.get(name).is_some_and(|job| self.runs_command(Kind::Pipelines, &job.pipeline)),
+            _ => false,
+        }
     }
 
     /// The pipelines that a trigger collects, in name order.

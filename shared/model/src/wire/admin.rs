@@ -1,4 +1,4 @@
-//! Signing in, and changing the configuration.
+//! Reading and changing the configuration.
 
 use std::collections::BTreeMap;
 
@@ -6,34 +6,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{Config, Problem, Time};
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct Session {
-    pub user: String,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(deny_unknown_fields)]
-pub struct Login {
-    pub user: String,
-    pub password: String,
-}
-
-/// Creates the administrator, with the token of the one-time link.
-#[derive(Clone, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(deny_unknown_fields)]
-pub struct Setup {
-    pub token: String,
-    pub user: String,
-    pub password: String,
-}
-
-impl Setup {
-    pub const MIN_PASSWORD_CHARS: usize = 10;
-}
 
 /// The whole configuration, with markers for its secrets.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,10 +1,12 @@
 //! What the API and the live feed send and take.
 
 mod admin;
+mod alert;
 mod data;
 mod edge;
 mod gateway;
 mod live;
+mod people;
 mod run;
 mod topology;
 mod tuning;
@@ -12,10 +14,12 @@ mod tuning;
 use serde::{Deserialize, Serialize};
 
 pub use admin::*;
+pub use alert::*;
 pub use data::*;
 pub use edge::*;
 pub use gateway::*;
 pub use live::*;
+pub use people::*;
 pub use run::*;
 pub use topology::*;
 pub use tuning::*;

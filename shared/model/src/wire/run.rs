@@ -93,6 +93,14 @@ impl Run {
         self.trigger.as_deref().or(self.pipeline.as_deref()).unwrap_or_default()
     }
 
+    /// The job, trigger or pipeline in whose history it is.
+    pub fn owner(&self) -> (crate::Kind, &str) {
+        match &self.job {
+            Some(job) => (crate::Kind::Jobs, &job.name),
+            None => (if self.trigger.is_some() { crate::Kind::Triggers } else { crate::Kind::Pipelines }, self.name()),
+        }
+    }
+
     /// Why one of this run's elements waits.
     pub fn reason<'a>(&'a self, element: &'a Element) -> Option<&'a Waiting> {
         let shared = || self.waiting.iter().find(|queue| element.queue.is_some_and(|id| queue.ids.contains(&id)));

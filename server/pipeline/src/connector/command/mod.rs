@@ -93,7 +93,8 @@ fn set_environment(command: &mut Command, config: &Config, bindings: &Bindings) 
             command.env_remove(name);
         }
     }
-    for name in config.sources.values().flat_map(expand::secret_variables) {
+    let notifiers = Vec::from_iter(config.notifiers.values().map(heddle_model::Notifier::connection));
+    for name in config.sources.values().chain(&notifiers).flat_map(expand::secret_variables) {
         command.env_remove(name);
     }
     for (name, value) in bindings.iter() {

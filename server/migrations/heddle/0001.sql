@@ -37,6 +37,7 @@ create table object_tokens (
 
 -- The kind is 'trigger', 'pipeline' or, for an instance, 'job'. A standalone run was made by `heddle run`.
 -- A run is not pruned while one that repeats it, and may read its failed rows, is under way.
+-- judged is 1 once its end has had its effect on the alerts.
 create table runs (
     id bigint primary key,
     kind text not null,
@@ -45,10 +46,12 @@ create table runs (
     standalone bigint not null,
     ended_at bigint,
     repeats bigint,
+    judged bigint not null default 0,
     body text not null
 );
 create index runs_by_name on runs (kind, name, id);
 create index runs_by_status on runs (status, id);
+create index runs_to_judge on runs (id) where judged = 0;
 
 -- started_at and milliseconds are those of the attempt that succeeded, unless it only ran failed rows again.
 create table elements (
@@ -110,15 +113,47 @@ create table cursors (
     primary key (pipeline, job, owner)
 );
 
+-- A user has either a password or, with single sign-on, the provider's name for that person as subject.
 create table users (
     name text primary key,
-    password_hash text not null
+    role text not null,
+    password_hash text,
+    subject text unique,
+    signed_in_at bigint
 );
+create unique index users_in_any_case on users (lower(name));
 
 create table sessions (
     token_hash text primary key,
     user_name text not null,
     expires_at bigint not null
+);
+
+create table tokens (
+    name text primary key,
+    token_hash text not null unique,
+    body text not null
+);
+
+-- The ID is the entry's time in microseconds, made unique.
+create table audit (
+    id bigint primary key,
+    user_name text not null,
+    object text not null,
+    body text not null
+);
+
+create table alerts (
+    alert_key text primary key,
+    body text not null
+);
+
+-- What each notifier has yet to deliver, in order of ID.
+create table notices (
+    notifier text not null,
+    id bigint not null,
+    body text not null,
+    primary key (notifier, id)
 );
 
 -- accepted is also the ID of its last event. Like its events, it outlasts the gateway's deletion.
