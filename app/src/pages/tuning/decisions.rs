@@ -22,7 +22,8 @@ pub fn Decisions(kind: Kind, name: Memo<String>, #[prop(into)] is_auto: Signal<b
         all.iter().filter(|(of, _)| of.kind == kind && of.name == *name.read()).map(|(_, latest)| latest.time).max()
     });
     let tunings = fetch(move || {
-        latest.track();
+        // A memo that has never been read would not know what it depends on.
+        latest.get();
         api::tunings(kind, name.get())
     });
     let is_shown =
