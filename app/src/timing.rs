@@ -58,3 +58,8 @@ pub fn throttled(millis: u64, track: impl Fn() + 'static) -> Trigger {
     Effect::watch(track, notify_soon, false);
     changed
 }
+
+/// Depends on a memo without using its value. `track` is not enough: until a memo is read, it knows no inputs.
+pub fn follow<T: Send + Sync + 'static>(memo: Memo<T>) {
+    memo.with(|_| ());
+}

@@ -1,16 +1,21 @@
 //! The `heddle` program.
 
 mod advice;
+mod alerts;
 mod api;
+mod backup;
 mod catalog;
 mod cli;
 mod collector;
 mod config_file;
 mod data_dir;
 mod demo;
+mod dial;
 mod gateway;
+mod listen;
 mod rerun;
 mod runtime;
+mod sso;
 mod store;
 mod topology;
 mod vault;

@@ -5,11 +5,11 @@ use axum::extract::ws::WebSocketUpgrade;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
-use heddle_model::{CollectorSample, CollectorStatus, IssuedToken, Kind};
+use heddle_model::{CollectorSample, CollectorStatus, IssuedToken, Kind, Scope};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::door::text;
+use super::door::{bearer, text};
 use super::extract::Path;
 use super::{Api, ApiError, Result, Shared, State};
 use crate::collector::{MAX_MESSAGE_BYTES, Session};
@@ -81,7 +81,7 @@ async fn set_token(api: &Api, name: &str, token_hash: Option<String>) -> Result<
     Ok(())
 }
 
-/// The WebSocket of `heddle collector`. It takes the collector's own token, or an administrator's.
+/// The WebSocket of `heddle collector`. It takes the collector's own token, or one with the scope.
 #[utoipa::path(get, path = "/collectors/{name}/connection", tag = "collectors", params(("name" = String, Path)),
     responses((status = 101)))]
 async fn connect_collector(
@@ -90,12 +90,22 @@ async fn connect_collector(
     headers: HeaderMap,
     upgrade: std::result::Result<WebSocketUpgrade, WebSocketUpgradeRejection>,
 ) -> Result<Response> {
-    api.admit_as(Kind::Collectors, &name, &headers).await?;
+    let own = if api.runtime.catalog().config.collectors.contains_key(&name) {
+        api.store.token(Kind::Collectors, &name).await?
+    } else {
+        None
+    };
+    let has_own_token = own.is_some() && own == bearer(&headers).map(digest);
+    if !has_own_token {
+        api.admit(&headers, Scope::Collect).await?;
+    }
     let upgrade = upgrade.map_err(|no| ApiError::new(no.status(), no.body_text()))?;
     let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
     Ok(upgrade.read_buffer_size(READ_BUFFER_BYTES).on_upgrade(async move |socket| {
         let Api { hub, runtime, vault, store, spool_folder, .. } = &*api.0;
-        let session = Session { name, hub, runtime, vault, store_id: &store.id, spool_folder };
-        api.closing.run_until_cancelled(session.run(socket)).await;
+        let session = Session { name: name.clone(), hub, runtime, vault, store_id: &store.id, spool_folder };
+        // One that has come with its own token is dismissed, with the reason, when that is revoked.
+        let admit = || async { if has_own_token { Ok(()) } else { api.admit(&headers, Scope::Collect).await } };
+        api.while_admitted(admit, session.run(socket)).await;
     }))
 }

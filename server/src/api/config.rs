@@ -1,16 +1,17 @@
 //! Reading and changing the configuration.
 
-use axum::Json;
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::{Extension, Json};
 use heddle_model::{
-    Applied, Apply, CiType, Collector, Config, Gateway, Job, Kind, Named, Page, Pipeline, Problem, Settings, Source,
-    Trigger, VersionedConfig,
+    Applied, Apply, CiType, Collector, Config, Gateway, Job, Kind, Named, Notifier, Page, Pipeline, Problem, Session,
+    Settings, Source, Trigger, VersionedConfig,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
+use super::access::require_for_change;
 use super::door::text;
 use super::extract::{Body, Paging, Path};
 use super::{Api, ApiError, Result, Shared, State};
@@ -19,6 +20,7 @@ use crate::catalog::Catalog;
 const MAX_APPLY_BYTES: usize = 32 << 20;
 const USERS_NAMED: usize = 10;
 
+type Caller = Extension<Session>;
 type Tagged = ([(HeaderName, String); 1], Json<Value>);
 
 /// The same four routes for each kind, spelt out so that the OpenAPI document has each kind's schema.
@@ -38,14 +40,14 @@ macro_rules! routes_of_kind {
         /// Creates or replaces it. A stale `If-Match`, or `If-None-Match: *` where it exists, gets 412.
         #[utoipa::path(put, path = $one, tag = stringify!($table), params(("name" = String, Path)), request_body = $object,
             responses((status = 200, body = $object), (status = 201, body = $object)))]
-        async fn $put(api: State, Path(name): Path<String>, headers: HeaderMap, body: Body) -> Result<(StatusCode, Tagged)> {
-            put(&api, Kind::$kind, &name, &headers, body).await
+        async fn $put(api: State, caller: Caller, Path(name): Path<String>, headers: HeaderMap, body: Body) -> Result<(StatusCode, Tagged)> {
+            put(&api, &caller, Kind::$kind, &name, &headers, body).await
         }
 
         /// Deletes it, and leaves its data. What is in use gets 409.
         #[utoipa::path(delete, path = $one, tag = stringify!($table), params(("name" = String, Path)), responses((status = 204)))]
-        async fn $delete(api: State, Path(name): Path<String>, headers: HeaderMap) -> Result<StatusCode> {
-            delete(&api, Kind::$kind, &name, &headers).await
+        async fn $delete(api: State, caller: Caller, Path(name): Path<String>, headers: HeaderMap) -> Result<StatusCode> {
+            delete(&api, &caller, Kind::$kind, &name, &headers).await
         }
 
         OpenApiRouter::new().routes(routes!($list)).routes(routes!($get, $put, $delete))
@@ -103,6 +105,14 @@ pub fn routes() -> OpenApiRouter<Shared> {
             "/ci_types/{name}",
             [list_ci_types, get_ci_type, put_ci_type, delete_ci_type]
         ))
+        .merge(routes_of_kind!(
+            notifiers,
+            Notifiers,
+            Notifier,
+            "/notifiers",
+            "/notifiers/{name}",
+            [list_notifiers, get_notifier, put_notifier, delete_notifier]
+        ))
         .routes(routes!(get_settings, put_settings))
         .routes(routes!(get_config))
         .routes(routes!(apply_config).layer(DefaultBodyLimit::max(MAX_APPLY_BYTES)))
@@ -114,8 +124,8 @@ async fn get_settings(api: State) -> Result<Tagged> {
 }
 
 #[utoipa::path(put, path = "/settings", tag = "settings", request_body = Settings, responses((status = 200, body = Settings)))]
-async fn put_settings(api: State, headers: HeaderMap, body: Body) -> Result<(StatusCode, Tagged)> {
-    put(&api, Kind::Settings, "", &headers, body).await
+async fn put_settings(api: State, caller: Caller, headers: HeaderMap, body: Body) -> Result<(StatusCode, Tagged)> {
+    put(&api, &caller, Kind::Settings, "", &headers, body).await
 }
 
 /// The whole configuration.
@@ -128,28 +138,23 @@ async fn get_config(api: State) -> Json<VersionedConfig> {
 
 /// Applies the keys that changed in a file since it was last applied, all or nothing.
 #[utoipa::path(post, path = "/config/apply", tag = "config", request_body = Apply, responses((status = 200, body = Applied)))]
-async fn apply_config(api: State, body: Body) -> Result<Json<Applied>> {
+async fn apply_config(api: State, caller: Caller, body: Body) -> Result<Json<Applied>> {
     let Apply { config, dry_run, prune } = body.read()?;
-    let apply = |catalog: &Catalog| catalog.apply(&config, prune, api.allow_commands).map_err(ApiError::from);
+    let apply = |catalog: &Catalog| {
+        let (next, applied) = catalog.apply(&config, prune, api.allow_commands)?;
+        require_for_change(&caller, &catalog.config, &next.config).map(|()| (next, applied))
+    };
     let applied = match dry_run {
         true => tokio::task::block_in_place(|| apply(&api.runtime.catalog()))?.1,
-        false => api.runtime.edit(&api.vault, apply).await?.1,
+        false => api.runtime.edit(&api.vault, &caller.user, apply).await?.1,
     };
     Ok(Json(applied))
-}
-
-/// An object as clients may see it.
-fn shown(config: &Config, kind: Kind, name: &str) -> Option<Value> {
-    match kind {
-        Kind::Sources => config.sources.get(name).map(|source| json!(source.redacted())),
-        _ => config.object(kind, name),
-    }
 }
 
 fn list(config: &Config, kind: Kind, paging: Paging) -> Page<Named> {
     paging.of(config.names(kind), |name| Named {
         name: name.to_owned(),
-        object: shown(config, kind, name).unwrap_or_default(),
+        object: config.shown(kind, name).unwrap_or_default(),
     })
 }
 
@@ -158,7 +163,7 @@ fn etag(catalog: &Catalog, kind: Kind, name: &str) -> String {
 }
 
 fn tagged(catalog: &Catalog, kind: Kind, name: &str) -> Result<Tagged> {
-    let object = shown(&catalog.config, kind, name).ok_or_else(|| ApiError::no_such(kind, name))?;
+    let object = catalog.config.shown(kind, name).ok_or_else(|| ApiError::no_such(kind, name))?;
     Ok(([(header::ETAG, etag(catalog, kind, name))], Json(object)))
 }
 
@@ -178,7 +183,14 @@ fn check_preconditions(catalog: &Catalog, kind: Kind, name: &str, headers: &Head
     Err(ApiError::new(StatusCode::PRECONDITION_FAILED, detail))
 }
 
-async fn put(api: &Api, kind: Kind, name: &str, headers: &HeaderMap, body: Body) -> Result<(StatusCode, Tagged)> {
+async fn put(
+    api: &Api,
+    caller: &Session,
+    kind: Kind,
+    name: &str,
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<(StatusCode, Tagged)> {
     let mut object = body.0.ok_or_else(|| vec![Problem::error(kind.key(name), "needs a body: the object as JSON")])?;
     // So that an entry of a list can be saved as it came.
     if let Some(keys) = object.as_object_mut().filter(|keys| keys.get("name").is_some_and(|own| own == name)) {
@@ -186,13 +198,14 @@ async fn put(api: &Api, kind: Kind, name: &str, headers: &HeaderMap, body: Body)
     }
     let edit = |catalog: &Catalog| {
         let existed = check_preconditions(catalog, kind, name, headers)?;
-        Result::Ok((catalog.with(catalog.draft(kind, name, &object, api.allow_commands)?), existed))
+        let config = catalog.draft(kind, name, &object, api.allow_commands)?;
+        require_for_change(caller, &catalog.config, &config).map(|()| (catalog.with(config), existed))
     };
-    let (catalog, existed) = api.runtime.edit(&api.vault, edit).await?;
+    let (catalog, existed) = api.runtime.edit(&api.vault, &caller.user, edit).await?;
     Ok((if existed { StatusCode::OK } else { StatusCode::CREATED }, tagged(&catalog, kind, name)?))
 }
 
-async fn delete(api: &Api, kind: Kind, name: &str, headers: &HeaderMap) -> Result<StatusCode> {
+async fn delete(api: &Api, caller: &Session, kind: Kind, name: &str, headers: &HeaderMap) -> Result<StatusCode> {
     let edit = |catalog: &Catalog| {
         if !check_preconditions(catalog, kind, name, headers)? {
             return Err(ApiError::no_such(kind, name));
@@ -213,8 +226,8 @@ async fn delete(api: &Api, kind: Kind, name: &str, headers: &HeaderMap) -> Resul
         }
         let mut config = Config::clone(&catalog.config);
         config.remove(kind, name);
-        Ok((catalog.with(config), ()))
+        require_for_change(caller, &catalog.config, &config).map(|()| (catalog.with(config), ()))
     };
-    api.runtime.edit(&api.vault, edit).await?;
+    api.runtime.edit(&api.vault, &caller.user, edit).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,23 +1,25 @@
-//! Who may come in: a bearer token or a login cookie, and only from the app's own origin.
+//! Who is calling: a bearer token or a login cookie, and only from the app's own origin.
 
-use std::collections::HashMap;
-use std::net::IpAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use axum::extract::Request;
+use axum::extract::{MatchedPath, Request};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use cookie::Cookie;
-use heddle_model::Kind;
-use tokio::sync::Mutex;
+use heddle_model::{Scope, Session};
+use tokio::sync::{Mutex, watch};
 
-use super::{Api, ApiError, Result, State};
+use super::access::{require, scopes_for};
+use super::throttle::Failures;
+use super::{Api, ApiError, Result, State, audit};
 use crate::now;
+use crate::sso::Provider;
+use crate::store::Account;
 use crate::vault::{digest, random_token};
 
-const MAX_FAILED_LOGINS: u32 = 10;
-const FAILED_LOGIN_MEMORY: Duration = Duration::from_secs(60);
+/// How often an open connection is checked for a login or a token that has run out.
+const RECHECK: Duration = Duration::from_secs(15);
 
 /// Tokens are held as digests.
 #[derive(Default)]
@@ -25,8 +27,13 @@ pub struct Door {
     admin_token: Option<String>,
     pub(super) setup_token: Mutex<Option<String>>,
     pub(super) demo_password: Option<String>,
-    /// Held for the whole of a login, so that only one password is hashed at a time.
-    pub(super) failed_logins: Mutex<FailedLogins>,
+    /// Held while a password is checked or a user is changed, so that those happen one at a time.
+    pub(super) failures: Mutex<Failures>,
+    /// Notifies when somebody may have lost access.
+    pub(super) revoked: watch::Sender<()>,
+    pub provider: Option<Provider>,
+    /// The last address in `X-Forwarded-For` is the client's.
+    pub is_behind_proxy: bool,
 }
 
 impl Door {
@@ -49,29 +56,17 @@ impl Door {
     }
 }
 
-/// By address: how many, and when the first was.
-#[derive(Default)]
-pub(super) struct FailedLogins(HashMap<IpAddr, (u32, Instant)>);
-
-impl FailedLogins {
-    pub fn check(&mut self, address: IpAddr) -> Result<()> {
-        self.0.retain(|_, (_, first)| first.elapsed() < FAILED_LOGIN_MEMORY);
-        if self.0.get(&address).is_some_and(|(count, _)| *count >= MAX_FAILED_LOGINS) {
-            return Err(ApiError::new(
-                StatusCode::TOO_MANY_REQUESTS,
-                "Too many failed sign-ins; try again in a minute",
-            ));
-        }
-        Ok(())
-    }
-
-    pub fn count(&mut self, address: IpAddr) {
-        self.0.entry(address).or_insert((0, Instant::now())).0 += 1;
+impl From<Account> for Session {
+    fn from(Account { user, password_hash, .. }: Account) -> Self {
+        let (role, has_password) = (user.role, password_hash.is_some());
+        Self { user: user.name, role: Some(role), scopes: role.scopes().to_vec(), has_password }
     }
 }
 
-#[derive(Clone)]
-pub struct User(pub String);
+pub(super) fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
+    let cookies = headers.get_all(header::COOKIE).iter().flat_map(|line| line.to_str()).flat_map(Cookie::split_parse);
+    cookies.flatten().find(|cookie| cookie.name() == name).map(|cookie| cookie.value().to_owned())
+}
 
 impl Api {
     /// Browsers share cookies among the ports of a host, so each store has a name of its own.
@@ -80,28 +75,45 @@ impl Api {
     }
 
     pub(super) fn session_digest(&self, headers: &HeaderMap) -> Option<String> {
-        let cookies =
-            headers.get_all(header::COOKIE).iter().flat_map(|line| line.to_str()).flat_map(Cookie::split_parse);
-        let name = self.cookie_name();
-        cookies.flatten().find(|cookie| cookie.name() == name).map(|cookie| digest(cookie.value()))
+        cookie(headers, &self.cookie_name()).as_deref().map(digest)
     }
 
-    /// Lets in a user, or whoever has the token of this one object.
-    pub(super) async fn admit_as(&self, kind: Kind, name: &str, headers: &HeaderMap) -> Result<()> {
-        let exists = self.runtime.catalog().config.names(kind).contains(&name);
-        match bearer(headers).filter(|_| exists) {
-            Some(token) if self.store.token(kind, name).await? == Some(digest(token)) => Ok(()),
-            _ => self.user(headers).await.map(drop),
-        }
+    pub(super) async fn admit(&self, headers: &HeaderMap, scope: Scope) -> Result<()> {
+        require(&self.caller(headers).await?, &[scope])
     }
 
-    pub(super) async fn user(&self, headers: &HeaderMap) -> Result<User> {
-        let user = match (bearer(headers), self.session_digest(headers)) {
-            (Some(token), _) => (self.door.admin_token == Some(digest(token))).then(|| "HEDDLE_TOKEN".to_owned()),
-            (None, Some(session)) => self.store.session_user(&session, now()).await?,
+    pub(super) async fn caller(&self, headers: &HeaderMap) -> Result<Session> {
+        let of_token = |user: String, scopes| Session { user, role: None, scopes, has_password: false };
+        let caller = match (bearer(headers).map(digest), self.session_digest(headers)) {
+            (token @ Some(_), _) if token == self.door.admin_token => {
+                Some(of_token("HEDDLE_TOKEN".to_owned(), vec![Scope::Admin]))
+            }
+            (Some(token), _) => (self.store.token_by_hash(&token).await?)
+                .filter(|token| token.expires_at.is_none_or(|end| end > now()))
+                .map(|token| of_token(format!("token:{}", token.name), token.scopes)),
+            (None, Some(session)) => self.store.session_account(&session, now()).await?.map(Session::from),
             (None, None) => None,
         };
-        user.map(User).ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "Sign in, or send a valid bearer token"))
+        caller.ok_or_else(|| ApiError::new(StatusCode::UNAUTHORIZED, "Sign in, or send a valid bearer token"))
+    }
+
+    /// Serves an open connection until it ends, the server closes, or `admit` no longer lets its caller in.
+    pub(super) async fn while_admitted<F: Future<Output = Result<()>>>(
+        &self,
+        admit: impl Fn() -> F,
+        serve: impl Future,
+    ) {
+        let mut revoked = self.door.revoked.subscribe();
+        let refused = async {
+            while !admit().await.is_err_and(|error| error.status.is_client_error()) {
+                _ = tokio::time::timeout(RECHECK, revoked.changed()).await;
+            }
+        };
+        tokio::select! {
+            _ = serve => {}
+            () = refused => {}
+            () = self.closing.cancelled() => {}
+        }
     }
 }
 
@@ -115,9 +127,20 @@ pub(super) fn bearer(headers: &HeaderMap) -> Option<&str> {
 }
 
 pub(super) async fn guard(api: State, mut request: Request, next: Next) -> Result<Response> {
-    let user = api.user(request.headers()).await?;
-    request.extensions_mut().insert(user);
-    Ok(next.run(request).await)
+    let caller = api.caller(request.headers()).await?;
+    let Some(matched) = request.extensions().get::<MatchedPath>().map(MatchedPath::as_str) else {
+        return Ok(next.run(request).await);
+    };
+    let below_base = matched.strip_prefix(&format!("{}/api/v1", api.base_path));
+    let route = below_base.unwrap_or("/metrics").to_owned();
+    let allowed = require(&caller, scopes_for(request.method(), &route));
+    let deed = audit::Deed::of(&request, &route, &caller);
+    request.extensions_mut().insert(caller);
+    let reply = async move { Ok(allowed.map(|()| next.run(request))?.await) };
+    match deed {
+        Some(deed) => deed.record(api.0, reply).await,
+        None => reply.await,
+    }
 }
 
 /// Refuses writes and WebSockets that another site's page asks for. Programs send no `Origin`.

@@ -12,7 +12,7 @@ pub const PROBLEM_JSON: &str = "application/problem+json";
 
 #[derive(Debug)]
 pub struct ApiError {
-    status: StatusCode,
+    pub(super) status: StatusCode,
     detail: String,
     errors: Vec<Problem>,
 }
@@ -77,6 +77,9 @@ impl From<anyhow::Error> for ApiError {
             Self::conflict(error)
         } else if error.is::<TooSlow>() {
             Self::new(StatusCode::GATEWAY_TIMEOUT, error)
+        } else if error.is::<sqlx::Error>() {
+            tracing::error!("A request failed at the store: {error:#}");
+            Self::new(StatusCode::SERVICE_UNAVAILABLE, "The store could not do that; the server's log says why")
         } else {
             tracing::error!("A request failed: {error:#}");
             Self::new(StatusCode::INTERNAL_SERVER_ERROR, "The server could not do that; its log says why")

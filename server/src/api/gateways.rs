@@ -7,7 +7,7 @@ use axum::Json;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use heddle_model::{
-    ChosenEvents, EventCount, FailedEvent, GatewayKind, GatewaySample, GatewayStatus, IssuedToken, Kind, Page,
+    ChosenEvents, EventCount, FailedEvent, GatewayKind, GatewaySample, GatewayStatus, IssuedToken, Kind, Page, Scope,
     StartGateway,
 };
 use heddle_pipeline::{Event, MAX_REQUEST_BYTES};
@@ -124,8 +124,8 @@ async fn revoke_gateway_token(api: State, Path(name): Path<String>) -> Result<St
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// One JSON object or an array of them, taken whole or not at all. It takes the gateway's own token, or an
-/// administrator's. The answer is 503 unless the gateway is running, and 429 while its queue is full.
+/// One JSON object or an array of them, taken whole or not at all. It takes the gateway's own token, or one
+/// with the scope. The answer is 503 unless the gateway is running, and 429 while its queue is full.
 #[utoipa::path(post, path = "/gateways/{name}/events", tag = "gateways", params(("name" = String, Path)),
     request_body = Object, responses((status = 202, body = EventCount)))]
 async fn post_events(
@@ -137,7 +137,7 @@ async fn post_events(
     let gateway = api.gateways.get(&name).await?;
     match (&gateway, bearer(&headers)) {
         (Some(gateway), Some(token)) if gateway.has_token(&digest(token)).await? => {}
-        _ => drop(api.user(&headers).await?),
+        _ => api.admit(&headers, Scope::Events).await?,
     }
     let gateway = gateway.ok_or_else(|| ApiError::no_such(Kind::Gateways, &name))?;
     if gateway.kind() != GatewayKind::Http {

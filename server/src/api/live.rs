@@ -8,7 +8,7 @@ use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::http::HeaderMap;
 use axum::response::Response;
-use heddle_model::{BulkQueue, Frame, FrameKind, RunId, Watch, Watched};
+use heddle_model::{BulkQueue, Frame, FrameKind, RunId, Scope, Watch, Watched};
 use tokio::time::{Instant, interval_at, sleep, timeout};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -41,11 +41,13 @@ async fn live(
 ) -> Result<Response> {
     let upgrade = upgrade.map_err(|no| ApiError::new(no.status(), no.body_text()))?;
     let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
-    Ok(upgrade.on_upgrade(async move |socket| _ = api.closing.run_until_cancelled(feed(&api, socket, &headers)).await))
+    Ok(upgrade.on_upgrade(async move |socket| {
+        api.while_admitted(|| api.admit(&headers, Scope::Read), feed(&api, socket)).await
+    }))
 }
 
-/// Ends when the client goes, falls behind, talks nonsense or is signed out.
-async fn feed(api: &Api, mut socket: WebSocket, headers: &HeaderMap) -> Option<()> {
+/// Ends when the client goes, falls behind or talks nonsense.
+async fn feed(api: &Api, mut socket: WebSocket) -> Option<()> {
     let (mut board, mut client) = (api.runtime.board.clone(), Client::default());
     let mut queue = api.topology.queue();
     let mut heartbeat = interval_at(Instant::now() + HEARTBEAT, HEARTBEAT);
@@ -57,7 +59,7 @@ async fn feed(api: &Api, mut socket: WebSocket, headers: &HeaderMap) -> Option<(
         sleep(FRAME_INTERVAL).await;
         tokio::select! {
             biased;
-            _ = heartbeat.tick() => drop(api.user(headers).await.ok()?),
+            _ = heartbeat.tick() => {}
             message = socket.recv() => {
                 if let Message::Text(text) = message?.ok()? {
                     (client.watched, client.has_watched) = (serde_json::from_str::<Watch>(&text).ok()?.watch, Has::Nothing);

@@ -1,6 +1,9 @@
 //! The HTTP API, the live feed and the app's files.
 
+mod access;
+mod alerts;
 mod assets;
+mod audit;
 mod collectors;
 mod config;
 mod cursors;
@@ -13,8 +16,13 @@ mod gateways;
 mod jobs;
 mod live;
 mod monitoring;
+mod passwords;
+mod people;
 mod runs;
 mod session;
+mod sso;
+pub mod standby;
+mod throttle;
 mod topology;
 mod topology_bulks;
 mod trials;
@@ -25,12 +33,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
 use tokio_util::sync::CancellationToken;
-use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
+use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder, Server};
 use utoipa_axum::router::OpenApiRouter;
 
@@ -45,7 +53,7 @@ use crate::vault::Vault;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 const CONTENT_SECURITY_POLICY: &str = "default-src 'self'; script-src 'self' 'wasm-unsafe-eval'; \
-    style-src 'self' 'unsafe-inline'; img-src 'self' data:; base-uri 'self'; frame-ancestors 'none'";
+    style-src 'self' 'unsafe-inline'; img-src 'self' data:; base-uri 'self'; form-action 'self'; object-src 'none'; frame-ancestors 'none'";
 
 pub struct Api {
     pub runtime: Runtime,
@@ -55,6 +63,9 @@ pub struct Api {
     pub door: Door,
     pub hub: Hub,
     pub gateways: Arc<crate::gateway::Gateways>,
+    pub post: crate::alerts::Post,
+    /// Where people reach the app, with the base path.
+    pub public_url: String,
     /// For files that live no longer than a request.
     pub spool_folder: PathBuf,
     /// Empty, or a path such as `/ops`.
@@ -92,9 +103,16 @@ pub fn router(api: Shared) -> Router {
         .merge(topology::routes())
         .merge(topology_bulks::routes())
         .merge(live::routes())
+        .merge(alerts::routes())
+        .merge(people::routes())
+        .merge(audit::routes())
+        .merge(session::routes())
         .split_for_parts();
-    let (open, sessions) =
-        session::routes().merge(collectors::own_routes()).merge(gateways::own_routes()).split_for_parts();
+    let (open, sessions) = session::own_routes()
+        .merge(sso::routes())
+        .merge(collectors::own_routes())
+        .merge(gateways::own_routes())
+        .split_for_parts();
     document.merge(sessions);
     let base = &api.base_path;
     let document = Arc::new(completed(document, base));
@@ -129,9 +147,22 @@ fn completed(mut document: utoipa::openapi::OpenApi, base: &str) -> utoipa::open
     document.components.get_or_insert_default().add_security_scheme("token", bearer);
     let problem = Content::new(Some(Ref::from_schema_name("ProblemDocument")));
     let problem = ResponseBuilder::new().description("What went wrong").content(error::PROBLEM_JSON, problem).build();
-    for path in document.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.put, &mut path.post, &mut path.delete].into_iter().flatten() {
+    for (route, path) in &mut document.paths.paths {
+        let operations = [
+            (Method::GET, &mut path.get),
+            (Method::PUT, &mut path.put),
+            (Method::POST, &mut path.post),
+            (Method::DELETE, &mut path.delete),
+        ];
+        for (method, operation) in operations {
+            let Some(operation) = operation else { continue };
             operation.responses.responses.insert("default".to_owned(), problem.clone().into());
+            let scopes = access::scopes_for(&method, route)
+                .iter()
+                .map(|scope| SecurityRequirement::new("token", [scope.name()]));
+            // An open route has said so itself.
+            operation.security =
+                operation.security.take().or(Some(scopes.collect()).filter(|any: &Vec<_>| !any.is_empty()));
         }
     }
     document

@@ -3,18 +3,18 @@
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use heddle_engine::{NewRun, Target};
-use heddle_model::{Element, LogLine, Page, RerunRequest, Run, RunId, RunRequest, RunStatus, Stop};
+use heddle_model::{Element, LogLine, Page, RerunRequest, Run, RunId, RunRequest, RunStatus, Session, Stop};
 use serde::Deserialize;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::door::User;
+use super::audit::Made;
 use super::extract::{Body, Paging, Path, Query};
 use super::{Api, ApiError, Result, Shared, State};
 use crate::now;
 use crate::store::RunFilter;
 
-type Accepted = (StatusCode, Json<Run>);
+type Accepted = (StatusCode, Extension<Made>, Json<Run>);
 
 pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new()
@@ -51,7 +51,9 @@ impl Api {
             return Err(problems.into());
         }
         let id = self.runtime.request_run(new).await??;
-        Ok((StatusCode::ACCEPTED, Json(self.run(id).await?)))
+        let run = self.run(id).await?;
+        let state = serde_json::json!({"run": id, "threads": run.threads, "params": run.params});
+        Ok((StatusCode::ACCEPTED, Extension(Made { name: None, state }), Json(run)))
     }
 }
 
@@ -139,13 +141,21 @@ async fn list_log_lines(
 
 /// Starts nothing new, and lets running elements end.
 #[utoipa::path(post, path = "/runs/{id}/abort", tag = "runs", params(("id" = i64, Path)), responses((status = 200, body = Run)))]
-async fn abort_run(api: State, Path(id): Path<RunId>, Extension(User(user)): Extension<User>) -> Result<Json<Run>> {
+async fn abort_run(
+    api: State,
+    Path(id): Path<RunId>,
+    Extension(Session { user, .. }): Extension<Session>,
+) -> Result<Json<Run>> {
     stop(&api, id, Stop::Abort, format!("Aborted by {user}")).await
 }
 
 /// Also stops the running elements. The run ends when their work really has.
 #[utoipa::path(post, path = "/runs/{id}/cancel", tag = "runs", params(("id" = i64, Path)), responses((status = 200, body = Run)))]
-async fn cancel_run(api: State, Path(id): Path<RunId>, Extension(User(user)): Extension<User>) -> Result<Json<Run>> {
+async fn cancel_run(
+    api: State,
+    Path(id): Path<RunId>,
+    Extension(Session { user, .. }): Extension<Session>,
+) -> Result<Json<Run>> {
     stop(&api, id, Stop::Cancel, format!("Cancelled by {user}")).await
 }
 

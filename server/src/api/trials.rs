@@ -3,15 +3,16 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::Json;
+use axum::{Extension, Json};
 use heddle_model::schedule::{Schedule, time_zone};
 use heddle_model::{
-    Config, ConnectionTest, Kind, Params, Pipeline, Preview, Problem, ScheduleDraft, SchedulePreview, Source,
+    Config, ConnectionTest, Kind, Params, Pipeline, Preview, Problem, ScheduleDraft, SchedulePreview, Session, Source,
 };
 use heddle_pipeline::Job;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use super::access::require_for_change;
 use super::extract::{Body, Path};
 use super::{Api, ApiError, Result, Shared, State};
 use crate::now;
@@ -27,11 +28,12 @@ pub fn routes() -> OpenApiRouter<Shared> {
 }
 
 /// The stored configuration, with the body, if there is one, in the place of the named object.
-fn with_draft(api: &Api, kind: Kind, name: &str, body: Body) -> Result<Arc<Config>> {
+pub(super) fn with_draft(api: &Api, caller: &Session, kind: Kind, name: &str, body: Body) -> Result<Arc<Config>> {
     let catalog = api.runtime.catalog();
     match body.0 {
         Some(draft) => {
-            Ok(tokio::task::block_in_place(|| catalog.draft(kind, name, &draft, api.allow_commands))?.into())
+            let config = tokio::task::block_in_place(|| catalog.draft(kind, name, &draft, api.allow_commands))?;
+            require_for_change(caller, &catalog.config, &config).map(|()| config.into())
         }
         None => Ok(catalog.config.clone()),
     }
@@ -40,8 +42,13 @@ fn with_draft(api: &Api, kind: Kind, name: &str, body: Body) -> Result<Arc<Confi
 /// Connects to the source in the body, or else to the stored one.
 #[utoipa::path(post, path = "/sources/{name}/test", tag = "sources", params(("name" = String, Path)),
     request_body = Option<Source>, responses((status = 200, body = ConnectionTest)))]
-async fn test_source(api: State, Path(name): Path<String>, body: Body) -> Result<Json<ConnectionTest>> {
-    let config = with_draft(&api, Kind::Sources, &name, body)?;
+async fn test_source(
+    api: State,
+    Extension(caller): Extension<Session>,
+    Path(name): Path<String>,
+    body: Body,
+) -> Result<Json<ConnectionTest>> {
+    let config = with_draft(&api, &caller, Kind::Sources, &name, body)?;
     let source = config.sources.get(&name).cloned().ok_or_else(|| ApiError::no_such(Kind::Sources, &name))?;
     let runner = api.runtime.runner.clone();
     let test = api.runtime.errand(vec![name], "a connection test".to_owned(), |_, stop| async move {
@@ -56,8 +63,13 @@ async fn test_source(api: State, Path(name): Path<String>, body: Body) -> Result
 /// The first rows of the pipeline in the body, or else of the stored one. Nothing is written.
 #[utoipa::path(post, path = "/pipelines/{name}/preview", tag = "pipelines", params(("name" = String, Path)),
     request_body = Option<Pipeline>, responses((status = 200, body = Preview)))]
-async fn preview_pipeline(api: State, Path(name): Path<String>, body: Body) -> Result<Json<Preview>> {
-    let config = with_draft(&api, Kind::Pipelines, &name, body)?;
+async fn preview_pipeline(
+    api: State,
+    Extension(caller): Extension<Session>,
+    Path(name): Path<String>,
+    body: Body,
+) -> Result<Json<Preview>> {
+    let config = with_draft(&api, &caller, Kind::Pipelines, &name, body)?;
     let pipeline = config.pipelines.get(&name).cloned().ok_or_else(|| ApiError::no_such(Kind::Pipelines, &name))?;
     let lookups = pipeline.steps.iter().flat_map(|step| &step.lookup).map(|lookup| &lookup.source);
     let sources = std::iter::once(&pipeline.from.source).chain(lookups).cloned().collect();

@@ -50,7 +50,9 @@ impl Catalog {
             let stored = self.config.notifiers.get(name);
             if stored != Some(notifier) {
                 let key = Kind::Notifiers.key(name);
-                checked.problems.extend(notifier.restore_secrets(stored).iter().map(|missing| no_secret(&key, missing)));
+                checked
+                    .problems
+                    .extend(notifier.restore_secrets(stored).iter().map(|missing| no_secret(&key, missing)));
             }
         }
         let mut checked = checked.validated();

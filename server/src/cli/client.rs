@@ -1,6 +1,6 @@
 //! The command line's way to a server.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
 use clap::Args;
@@ -10,33 +10,54 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Failure, Result};
+use crate::dial;
+
+/// How long a request that only reads is tried again once the server has gone, which is long enough for a failover.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct Server {
-    /// The server, with its base path if it has one. The token is read from HEDDLE_TOKEN
-    #[arg(long, value_name = "URL", env = "HEDDLE_URL", default_value = "http://127.0.0.1:7420")]
-    server: reqwest::Url,
+    /// The server, with its base path if it has one; or several with commas, of which one is active. The token is read from HEDDLE_TOKEN
+    #[arg(long, value_name = "URL", env = "HEDDLE_URL", default_value = "http://127.0.0.1:7420", value_delimiter = ',', value_parser = dial::parse_server)]
+    server: Vec<reqwest::Url>,
 }
 
 pub struct Client {
     http: reqwest::Client,
+    servers: Vec<reqwest::Url>,
+    /// Of the active one.
     url: String,
     token: String,
 }
 
 impl Client {
-    pub fn new(server: &Server) -> Result<Self> {
-        let token =
-            std::env::var("HEDDLE_TOKEN").context("set HEDDLE_TOKEN to the token that the server was started with");
-        heddle_pipeline::install_tls();
-        let http =
-            reqwest::Client::builder().connect_timeout(Duration::from_secs(10)).timeout(Duration::from_secs(120));
-        let url = server.server.as_str().trim_end_matches('/').to_owned();
-        Ok(Self { http: http.build()?, url, token: token.map_err(Failure::Usage)? })
+    pub async fn new(Server { server: servers }: &Server) -> Result<Self> {
+        let token = std::env::var("HEDDLE_TOKEN")
+            .context("set HEDDLE_TOKEN to a token from the app's page Tokens")
+            .map_err(Failure::Usage)?;
+        let http = dial::client_for(&servers[0])
+            .connect_timeout(Duration::from_secs(10))
+            .timeout(Duration::from_secs(120))
+            .build()?;
+        Ok(Self { url: dial::find_active(&http, servers).await, http, servers: servers.clone(), token })
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.send(self.request(Method::GET, path)).await?.map_err(refused)
+    }
+
+    /// Asks again, of whichever server is active then, if the answer fails through no fault of the caller's.
+    pub async fn through_failover<T>(&mut self, ask: impl AsyncFn(&Self) -> Result<T>) -> Result<T> {
+        let mut first_failure = None;
+        loop {
+            match ask(self).await {
+                Err(Failure::Work(_)) if first_failure.get_or_insert_with(Instant::now).elapsed() < PATIENCE => {
+                    tokio::time::sleep(Duration::from_millis(500)).await;
+                    self.url = dial::find_active(&self.http, &self.servers).await;
+                }
+                answer => return answer,
+            }
+        }
     }
 
     /// Every page of a list.

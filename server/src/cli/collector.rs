@@ -15,9 +15,9 @@ use crate::data_dir::DataDir;
 
 #[derive(Args)]
 pub struct Collector {
-    /// The server, with its base path if it has one. The token is read from HEDDLE_TOKEN
-    #[arg(long, value_name = "URL", env = "HEDDLE_URL", value_parser = parse_server)]
-    server: reqwest::Url,
+    /// The server, with its base path if it has one; or several with commas, of which one is active. The token is read from HEDDLE_TOKEN
+    #[arg(long = "server", value_name = "URL", env = "HEDDLE_URL", required = true, value_delimiter = ',', value_parser = crate::dial::parse_server)]
+    servers: Vec<reqwest::Url>,
     /// Its name on the server
     #[arg(long, value_parser = parse_name)]
     name: String,
@@ -44,14 +44,6 @@ pub struct Collector {
     until_input_ends: bool,
 }
 
-fn parse_server(text: &str) -> std::result::Result<reqwest::Url, &'static str> {
-    let as_http = text.strip_prefix("ws").map_or(text.to_owned(), |rest| format!("http{rest}"));
-    let url = reqwest::Url::parse(&as_http).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
-    let is_bare =
-        |url: &reqwest::Url| url.username().is_empty() && url.password().or(url.query()).or(url.fragment()).is_none();
-    url.filter(is_bare).ok_or("it must be a URL such as https://heddle.example.com, without a user or a query")
-}
-
 fn parse_name(name: &str) -> std::result::Result<String, String> {
     let mut checked = Checked::from(Config::default());
     checked.put(Kind::Collectors, name, &serde_json::json!({}));
@@ -63,7 +55,7 @@ fn parse_name(name: &str) -> std::result::Result<String, String> {
 }
 
 pub async fn collector(arguments: Collector) -> Result {
-    let Collector { server, name, labels, allow_commands, ca_file, .. } = arguments;
+    let Collector { servers, name, labels, allow_commands, ca_file, .. } = arguments;
     let usage = Failure::Usage;
     check_labels(&labels).map_err(|problem| usage(anyhow!("the labels {problem}")))?;
     let token = std::env::var("HEDDLE_TOKEN")
@@ -82,7 +74,7 @@ pub async fn collector(arguments: Collector) -> Result {
         }
     };
     let spool_bytes = u64::from(arguments.spool_limit) * 1_000_000;
-    let options = Options { server, name, token, labels, ca_file, allow_commands, allowed_paths, spool_bytes };
+    let options = Options { servers, name, token, labels, ca_file, allow_commands, allowed_paths, spool_bytes };
     agent::run(options, &data_dir.path, stop)
         .await
         .map_err(|error| if error.is::<Refused>() { usage(error) } else { error.into() })

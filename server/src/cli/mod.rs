@@ -1,11 +1,15 @@
 //! The command line. Results go to standard output; progress and logs go to standard error.
 
+mod backup;
 mod client;
 mod collector;
+mod failover;
 mod inspect;
+mod logging;
 mod progress;
 mod remote;
 mod run;
+mod schema;
 mod serve;
 mod signals;
 
@@ -14,11 +18,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::anyhow;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use heddle_engine::Target;
 use heddle_model::check::nearest;
 use heddle_model::{Config, Kind, Params, Problem, Run, RunStatus, Threads};
 
+use self::logging::note;
 use crate::config_file::ConfigFile;
 
 const DEFAULT_DATA_DIR: &str = "heddle-data";
@@ -33,6 +38,16 @@ const DEFAULT_DATA_DIR: &str = "heddle-data";
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// How the log on standard error is written
+    #[arg(
+        long,
+        global = true,
+        value_name = "FORMAT",
+        env = "HEDDLE_LOG_FORMAT",
+        default_value = "text",
+        help_heading = "Log"
+    )]
+    log_format: logging::Format,
 }
 
 #[derive(Subcommand)]
@@ -57,6 +72,17 @@ enum Command {
     Export(remote::Export),
     /// Run pipelines on this machine for a server
     Collector(collector::Collector),
+    /// Copy a server's store, warehouse and key into a new folder, while it runs
+    Backup(backup::Backup),
+    /// Fill an empty data folder from a backup
+    Restore(backup::Restore),
+    /// Print a JSON Schema of the configuration file, for editors
+    Schema,
+    /// Print the completions for a shell
+    Completions {
+        /// The shell that is to read them
+        shell: clap_complete::Shell,
+    },
 }
 
 enum Failure {
@@ -74,18 +100,8 @@ impl<E: Into<anyhow::Error>> From<E> for Failure {
 type Result<T = ()> = std::result::Result<T, Failure>;
 
 pub fn main() -> ExitCode {
-    use tracing_subscriber::filter::{LevelFilter, Targets};
-    use tracing_subscriber::prelude::*;
-
-    let command = Cli::parse().command;
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .with_max_level(tracing::Level::INFO)
-        .finish()
-        // The NATS client tells of each connection, and of errors that its gateway shows anyway.
-        .with(Targets::new().with_default(tracing::Level::INFO).with_target("async_nats", LevelFilter::OFF))
-        .init();
+    let Cli { command, log_format } = Cli::parse();
+    logging::start(log_format);
     let done = tokio::runtime::Runtime::new().map_err(Failure::from).and_then(|runtime| {
         let done = runtime.block_on(dispatch(command));
         runtime.shutdown_background();
@@ -96,7 +112,7 @@ pub fn main() -> ExitCode {
         Err(Failure::Work(error)) => (1, error),
         Err(Failure::Usage(error)) => (2, error),
     };
-    note(progress::printable(&format!("heddle: {error:#}")));
+    logging::last_words(&progress::printable(&format!("{error:#}")));
     ExitCode::from(code)
 }
 
@@ -112,19 +128,21 @@ async fn dispatch(command: Command) -> Result {
         Command::Apply(arguments) => remote::apply(arguments).await,
         Command::Export(arguments) => remote::export(arguments).await,
         Command::Collector(arguments) => collector::collector(arguments).await,
+        Command::Backup(arguments) => backup::backup(arguments).await,
+        Command::Restore(arguments) => backup::restore(arguments).await,
+        Command::Schema => schema::schema(),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "heddle", &mut script);
+            print(String::from_utf8(script)?);
+            Ok(())
+        }
     }
 }
 
 /// Writes a result. Unlike `println!`, it does not panic when the reader has gone.
 fn print(text: impl AsRef<str>) {
     _ = writeln!(std::io::stdout(), "{}", text.as_ref().trim_end());
-}
-
-/// Writes to standard error, unless there is nothing to say.
-fn note(text: impl AsRef<str>) {
-    if !text.as_ref().is_empty() {
-        _ = writeln!(std::io::stderr(), "{}", text.as_ref().trim_end());
-    }
 }
 
 /// "1 element", "12,500 rows".

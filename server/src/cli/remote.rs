@@ -27,7 +27,7 @@ pub struct Start {
 }
 
 pub async fn start(arguments: Start) -> Result {
-    let client = Client::new(&arguments.server)?;
+    let mut client = Client::new(&arguments.server).await?;
     let (kind, name) = arguments.what.named();
     let path = format!("/{}/{}/runs", kind.table(), utf8_percent_encode(name, NON_ALPHANUMERIC));
     let mut run: Run = client
@@ -41,7 +41,12 @@ pub async fn start(arguments: Start) -> Result {
     loop {
         let state = Some((run.elements, run.rows_read));
         let is_new = std::mem::replace(&mut shown, state) != state;
-        let elements = if is_new { client.get_all(&format!("/runs/{}/elements", run.id)).await? } else { Vec::new() };
+        let [own, of_elements] = ["", "/elements"].map(|part| format!("/runs/{}{part}", run.id));
+        let elements = if is_new {
+            client.through_failover(async |client| client.get_all(&of_elements).await).await?
+        } else {
+            Vec::new()
+        };
         progress.show(&run, elements);
         if run.status.has_ended() {
             drop(progress);
@@ -49,7 +54,7 @@ pub async fn start(arguments: Start) -> Result {
             return arguments.what.conclude(&run);
         }
         tokio::time::sleep(POLL).await;
-        run = client.get(&format!("/runs/{}", run.id)).await?;
+        run = client.through_failover(async |client| client.get(&own).await).await?;
     }
 }
 
@@ -63,7 +68,7 @@ pub struct Status {
 }
 
 pub async fn status(arguments: Status) -> Result {
-    let status: Frame = Client::new(&arguments.server)?.get("/status").await?;
+    let status: Frame = Client::new(&arguments.server).await?.get("/status").await?;
     print(if arguments.json { serde_json::to_string(&status)? } else { printable(&in_words(&status)?) });
     Ok(())
 }
@@ -137,7 +142,7 @@ pub async fn apply(arguments: ApplyFile) -> Result {
     // Even a file that is known to be wrong goes to the server, which finds the rest of its errors.
     let dry_run = arguments.dry_run || !file.problems.is_empty();
     let request = Apply { config: file.tables.clone(), dry_run, prune: arguments.prune };
-    let applied: Applied = match Client::new(&arguments.server)?.post("/config/apply", &request).await? {
+    let applied: Applied = match Client::new(&arguments.server).await?.post("/config/apply", &request).await? {
         Ok(applied) => applied,
         Err(refusal) => {
             report(&file, &[file.problems.clone(), refusal.errors.clone()].concat())?;
@@ -160,7 +165,7 @@ pub struct Export {
 }
 
 pub async fn export(arguments: Export) -> Result {
-    let stored: VersionedConfig = Client::new(&arguments.server)?.get("/config").await?;
+    let stored: VersionedConfig = Client::new(&arguments.server).await?.get("/config").await?;
     print(toml::to_string(&stored.config)?);
     Ok(())
 }

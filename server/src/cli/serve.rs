@@ -1,20 +1,19 @@
 //! `heddle serve` and `heddle demo`.
 
-use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use axum::serve::ListenerExt;
 use clap::Args;
 use heddle_engine::Target;
-use heddle_model::Span;
+use heddle_model::{Role as UserRole, Span};
 use heddle_pipeline::{Environment, Runner};
-use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::failover::{Turn, host_name, step_down_when_lost};
 use super::signals::Signals;
 use super::{DEFAULT_DATA_DIR, Failure, Result, note, report};
 use crate::api::{self, Api, Door};
@@ -22,11 +21,13 @@ use crate::catalog::Catalog;
 use crate::collector::Hub;
 use crate::config_file::ConfigFile;
 use crate::data_dir::DataDir;
-use crate::demo;
+use crate::gateway::Gateways;
+use crate::listen::Socket;
 use crate::runtime::{Role, Runtime};
-use crate::store::{ObjectRows, Store};
+use crate::store::{Lease, ObjectRows, Store, check_age};
 use crate::topology::Topology;
 use crate::vault::Vault;
+use crate::{alerts, demo, dial, sso};
 
 /// How long replies that are under way get, once the work has ended.
 const LAST_REPLIES: Duration = Duration::from_secs(2);
@@ -42,7 +43,22 @@ pub struct Serve {
     /// The address to listen on
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7420")]
     listen: String,
-    /// Keep the store in PostgreSQL, not in SQLite
+    /// Serve HTTPS with this PEM file of certificates, which is read again when it changes
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The PEM file with that certificate's private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// Where people open the app, with the base path: for links in alerts, and for single sign-on [default: the advertised URL]
+    #[arg(long, value_name = "URL", env = "HEDDLE_PUBLIC_URL", value_parser = dial::parse_server)]
+    public_url: Option<reqwest::Url>,
+    /// Where other machines reach this one server, which a standby tells its callers [default: from --listen and the host's name]
+    #[arg(long, value_name = "URL", env = "HEDDLE_ADVERTISE_URL", value_parser = dial::parse_server)]
+    advertise_url: Option<reqwest::Url>,
+    /// All requests come through a proxy, so the last address in X-Forwarded-For is the client's
+    #[arg(long)]
+    behind_proxy: bool,
+    /// Keep the store in PostgreSQL, not in SQLite. Of the servers that share one, one is active and the others stand by
     #[arg(long, value_name = "URL", env = "HEDDLE_DATABASE", hide_env_values = true)]
     database: Option<String>,
     /// The path under which a proxy passes requests on, such as /ops
@@ -54,12 +70,14 @@ pub struct Serve {
     /// How long running elements get to end after SIGTERM; the rest run again at the next start
     #[arg(long, value_name = "TIME", default_value = "20s")]
     shutdown_grace: Span,
-    /// Print a new one-time link that replaces the administrator
+    /// Print a new one-time link that makes an administrator, or resets one's password
     #[arg(long)]
     reset_admin: bool,
     /// Drop the stored secrets, when their key is lost
     #[arg(long)]
     forget_secrets: bool,
+    #[command(flatten)]
+    sso: sso::Options,
 }
 
 fn parse_base_path(text: &str) -> std::result::Result<String, &'static str> {
@@ -98,96 +116,145 @@ pub async fn demo(arguments: Serve) -> Result {
 }
 
 async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigFile>, guest: Guest) -> Result {
-    let signals = Signals::catch()?;
-    let listener = TcpListener::bind(&arguments.listen).await;
-    let listener =
-        listener.with_context(|| format!("cannot listen on {}", arguments.listen)).map_err(Failure::Usage)?;
-    let (store, vault, catalog) = open_store(arguments, data_dir).await.map_err(Failure::Usage)?;
-    let first_edit = file.map(|file| apply(file, &catalog, &vault, arguments.allow_commands)).transpose()?;
-    let topology = Topology::open(&data_dir.path, arguments.database.as_deref()).await.map_err(Failure::Usage)?;
-
-    let runner = Runner::new(Environment {
-        base_dir: file.map_or(&data_dir.path, |file| &file.folder).clone(),
-        data_dir: data_dir.path.clone(),
-        allow_commands: arguments.allow_commands,
-        allowed_paths: None,
-    })
-    .with_topology(Arc::new(topology.clone()));
+    let (mut signals, data_dir, base_path) = (Signals::catch()?, &data_dir.path, &arguments.base_path);
+    let tls = arguments.tls_cert.as_deref().zip(arguments.tls_key.as_deref());
+    let socket = Socket::bind(&arguments.listen, tls).await.map_err(Failure::Usage)?;
+    let given = |url: &Option<reqwest::Url>| url.as_ref().map(|url| dial::base(url).to_owned());
+    let advertised = given(&arguments.advertise_url).unwrap_or(socket.url(&host_name())? + base_path);
+    let (local_url, public_url) =
+        (socket.local_url()? + base_path, given(&arguments.public_url).unwrap_or(advertised.clone()));
     let mut door = Door::new(std::env::var("HEDDLE_TOKEN").ok().as_deref());
-    let url = format!("http://{}{}", reachable(listener.local_addr()?), arguments.base_path);
-    let invitation = match guest {
-        Guest::Demo => format!("Open the demo at\n\n    {url}/welcome#{}\n ", door.invite_demo_user()),
-        Guest::Administrator if arguments.reset_admin || !store.has_users().await? => {
-            format!(
-                "Set up the administrator with this link, which works once:\n\n    {url}/setup#{}\n ",
-                door.invite_administrator()
-            )
+    door.provider = sso::Provider::new(&arguments.sso, &public_url).map_err(Failure::Usage)?;
+    door.is_behind_proxy = arguments.behind_proxy;
+
+    check_age(data_dir, None).await.map_err(Failure::Usage)?;
+    let vault = Vault::open(data_dir).map_err(Failure::Usage)?;
+    let mut lease = None;
+    if let Some(database) = &arguments.database {
+        let vault = Some(&vault).filter(|_| !arguments.forget_secrets);
+        let turn = Turn { database, data_dir, url: advertised, base_path, socket: &socket, vault };
+        tokio::select! {
+            taken = turn.wait() => lease = Some(taken.map_err(Failure::Usage)?),
+            () = signals.next() => return Ok(()),
         }
-        Guest::Administrator => String::new(),
+    }
+    let stepping_down = lease.clone().map(|lease| AbortOnDropHandle::new(tokio::spawn(step_down_when_lost(lease))));
+    let served = async {
+        let (store, catalog) = open_store(arguments, data_dir, lease.as_ref(), &vault).await.map_err(Failure::Usage)?;
+        let link_url = given(&arguments.public_url).unwrap_or(local_url.clone());
+        let invitation = invitation(&mut door, &guest, arguments.reset_admin, &store, &link_url).await?;
+        let (runtime, topology, driver) = start_work(arguments, data_dir, file, catalog, &store, &vault).await?;
+        let api = Arc::new(Api {
+            gateways: start_gateways(&guest, &runtime, &store).await?,
+            post: alerts::start(runtime.clone(), store.clone(), public_url.clone()).await?,
+            runtime,
+            store,
+            topology,
+            vault,
+            door,
+            hub: Hub::default(),
+            spool_folder: data_dir.join("tmp"),
+            public_url,
+            base_path: base_path.clone(),
+            allow_commands: arguments.allow_commands,
+            closing: CancellationToken::new(),
+        });
+        let http = socket.serve(api::router(api.clone()), api.closing.clone())?;
+        let stores = match guest {
+            Guest::Demo => Some(demo::Stores::open(data_dir, &local_url, &api.store, &api.runtime).await?),
+            Guest::Administrator => None,
+        };
+        note(format!("Listening on {local_url}\n{invitation}"));
+
+        let ended = until_stopped(&api.runtime, driver, signals, arguments.shutdown_grace).await;
+        api.closing.cancel();
+        let close = async {
+            _ = http.await;
+            if let Some(stores) = stores {
+                stores.close().await;
+            }
+            api.runtime.runner.close().await;
+            api.store.close().await;
+            api.topology.close().await;
+        };
+        _ = tokio::time::timeout(LAST_REPLIES, close).await;
+        ended
     };
-    let (runtime, driver) = Runtime::start(Role::Server, catalog, first_edit, store.clone(), runner).await?;
-    topology.follow(runtime.board.clone());
-    for trigger in demo::FIRST_RUNS.iter().filter(|_| guest == Guest::Demo) {
-        // It may have been deleted, or be under way from the last start.
-        _ = runtime.request_run(Target::Trigger((*trigger).to_owned()).into()).await?;
+    let served = served.await;
+    drop(stepping_down);
+    if let Some(lease) = lease.filter(|_| !matches!(served, Err(Failure::Work(_)))) {
+        lease.release().await;
     }
-
-    if guest == Guest::Demo {
-        demo::leave_backlog(&store).await?;
-    }
-    let gateways = crate::gateway::Gateways::start(runtime.clone(), store.clone()).await?;
-    if guest == Guest::Demo {
-        demo::keep_ordering(gateways.clone());
-    }
-
-    let (base_path, closing) = (arguments.base_path.clone(), CancellationToken::new());
-    let api = Arc::new(Api {
-        gateways,
-        runtime,
-        store,
-        topology,
-        vault,
-        door,
-        hub: Hub::default(),
-        spool_folder: data_dir.path.join("tmp"),
-        base_path,
-        allow_commands: arguments.allow_commands,
-        closing,
-    });
-    let service = api::router(api.clone()).into_make_service_with_connect_info::<SocketAddr>();
-    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
-    let http = tokio::spawn(
-        axum::serve(listener, service).with_graceful_shutdown(api.closing.clone().cancelled_owned()).into_future(),
-    );
-    let stores = match guest {
-        Guest::Demo => Some(demo::Stores::open(&data_dir.path, &url, &api.store, &api.runtime).await?),
-        Guest::Administrator => None,
-    };
-    note(format!("Listening on {url}\n{invitation}"));
-
-    let ended = until_stopped(&api.runtime, driver, signals, arguments.shutdown_grace).await;
-    api.closing.cancel();
-    _ = tokio::time::timeout(LAST_REPLIES, async {
-        _ = http.await;
-        if let Some(stores) = stores {
-            stores.close().await;
-        }
-        api.runtime.runner.close().await;
-        api.store.close().await;
-        api.topology.close().await;
-    })
-    .await;
-    ended
+    served
 }
 
-async fn open_store(arguments: &Serve, data_dir: &DataDir) -> anyhow::Result<(Store, Vault, Catalog)> {
-    let vault = Vault::open(&data_dir.path)?;
-    let store = Store::open(&data_dir.path, arguments.database.as_deref()).await?;
+async fn open_store(
+    arguments: &Serve,
+    data_dir: &Path,
+    lease: Option<&Lease>,
+    vault: &Vault,
+) -> anyhow::Result<(Store, Catalog)> {
+    let store = Store::open(data_dir, lease).await?;
     if arguments.forget_secrets {
         store.forget_secrets().await?;
     }
-    let catalog = store.catalog(&vault).await?;
-    Ok((store, vault, catalog))
+    let catalog = store.catalog(vault).await?;
+    Ok((store, catalog))
+}
+
+async fn invitation(door: &mut Door, guest: &Guest, reset_admin: bool, store: &Store, url: &str) -> Result<String> {
+    // The demo's user has no password.
+    let can_sign_in = |user: &heddle_model::User| user.role == UserRole::Administrator && user.name != "demo";
+    Ok(match guest {
+        Guest::Demo => format!("Open the demo at\n\n    {url}/welcome#{}\n ", door.invite_demo_user()),
+        Guest::Administrator if reset_admin || !store.users().await?.iter().any(can_sign_in) => {
+            let token = door.invite_administrator();
+            format!("Set up the administrator with this link, which works once:\n\n    {url}/setup#{token}\n ")
+        }
+        Guest::Administrator => String::new(),
+    })
+}
+
+async fn start_work(
+    arguments: &Serve,
+    data_dir: &Path,
+    file: Option<&ConfigFile>,
+    catalog: Catalog,
+    store: &Store,
+    vault: &Vault,
+) -> Result<(Runtime, Topology, JoinHandle<()>)> {
+    let first_edit = file.map(|file| apply(file, &catalog, vault, arguments.allow_commands)).transpose()?;
+    let topology = Topology::open(data_dir, store.lease.as_ref()).await.map_err(Failure::Usage)?;
+    let runner = Runner::new(Environment {
+        base_dir: file.map_or(data_dir, |file| &file.folder).to_owned(),
+        data_dir: data_dir.to_owned(),
+        allow_commands: arguments.allow_commands,
+        allowed_paths: None,
+    });
+    let runner = runner.with_topology(Arc::new(topology.clone()));
+    let (runtime, driver) = Runtime::start(Role::Server, catalog, first_edit, store.clone(), runner).await?;
+    topology.follow(runtime.board.clone());
+    if store.lease.is_some() && runtime.catalog().config.settings.warehouse.is_none() {
+        tracing::warn!(
+            "The warehouse is a file on this machine, which a standby would lack; the setting `warehouse` can name a SQL source"
+        );
+    }
+    Ok((runtime, topology, driver))
+}
+
+async fn start_gateways(guest: &Guest, runtime: &Runtime, store: &Store) -> Result<Arc<Gateways>> {
+    if *guest == Guest::Demo {
+        for trigger in demo::FIRST_RUNS {
+            // It may have been deleted, or be under way from the last start.
+            _ = runtime.request_run(Target::Trigger((*trigger).to_owned()).into()).await?;
+        }
+        demo::leave_backlog(store).await?;
+    }
+    let gateways = Gateways::start(runtime.clone(), store.clone()).await?;
+    if *guest == Guest::Demo {
+        demo::keep_ordering(gateways.clone());
+    }
+    Ok(gateways)
 }
 
 fn apply(file: &ConfigFile, stored: &Catalog, vault: &Vault, allow_commands: bool) -> Result<(Catalog, ObjectRows)> {
@@ -195,13 +262,8 @@ fn apply(file: &ConfigFile, stored: &Catalog, vault: &Vault, allow_commands: boo
     let problems = applied.as_ref().map_or_else(Clone::clone, |(_, applied)| applied.warnings.clone());
     report(file, &[file.problems.clone(), problems].concat())?;
     let (catalog, _) = applied.map_err(|_| Failure::Usage(anyhow!("the configuration has errors")))?;
-    let rows = ObjectRows::between(stored, &catalog, vault)?;
+    let rows = ObjectRows::between(stored, &catalog, vault, "--config")?;
     Ok((catalog, rows))
-}
-
-/// An address that a browser on this machine can open.
-fn reachable(address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address }
 }
 
 /// The first signal lets running work end, the second stops it, and the third waits for nothing.

@@ -136,9 +136,11 @@ impl Session<'_> {
             let problem = |problems: Vec<_>| problems.first().map(ToString::to_string).unwrap_or_default();
             Ok((catalog.with(config.map_err(|problems| Unregistered::Name(problem(problems)))?), ()))
         };
-        self.runtime.edit(self.vault, &format!("collector {}", self.name), add).await.map(drop).map_err(|error| match error {
-            Unregistered::Name(problem) => refusal(problem),
-            Unregistered::Server(error) => try_again(error),
+        self.runtime.edit(self.vault, &format!("collector {}", self.name), add).await.map(drop).map_err(|error| {
+            match error {
+                Unregistered::Name(problem) => refusal(problem),
+                Unregistered::Server(error) => try_again(error),
+            }
         })
     }
 

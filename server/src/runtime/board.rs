@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use heddle_engine::Changes;
 use heddle_model::{
-    CollectorSample, CollectorStatus, Element, Frame, GatewayStatus, JobStatus, Kind, PoolStatus, Run, RunId, SourceStatus,
-    TriggerStatus, Tuned, Tuning,
+    CollectorSample, CollectorStatus, Element, Frame, GatewayStatus, JobStatus, Kind, PoolStatus, Run, RunId,
+    SourceStatus, TriggerStatus, Tuned, Tuning,
 };
 
 use crate::catalog::Catalog;

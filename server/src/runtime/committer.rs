@@ -89,8 +89,8 @@ impl Committer {
                 let (name, id, message) = (run.name(), run.id, &line.message);
                 match (&line.element, line.level) {
                     (Some(_), Level::Info) => {}
-                    (Some(element), _) => tracing::warn!("{name} #{id}, {element}: {message}"),
-                    (None, _) => tracing::info!("{name} #{id}: {message}"),
+                    (Some(element), _) => tracing::warn!(run = id, element, "{name}: {message}"),
+                    (None, _) => tracing::info!(run = id, "{name}: {message}"),
                 }
             }
         }

@@ -91,11 +91,16 @@ impl WorkHost {
     }
 
     /// Tries something that may be repeated until the store is back, as after its restart.
-    pub async fn outlasting<T, F: Future<Output = anyhow::Result<T>>>(&self, work: impl Fn() -> F) -> anyhow::Result<T> {
+    pub async fn outlasting<T, F: Future<Output = anyhow::Result<T>>>(
+        &self,
+        work: impl Fn() -> F,
+    ) -> anyhow::Result<T> {
         let began = Instant::now();
         loop {
             match work().await {
-                Err(error) if error.is::<sqlx::Error>() && began.elapsed() < STORE_PATIENCE && !self.stop.is_cancelled() => {
+                Err(error)
+                    if error.is::<sqlx::Error>() && began.elapsed() < STORE_PATIENCE && !self.stop.is_cancelled() =>
+                {
                     tokio::time::sleep(Duration::from_millis(250)).await;
                 }
                 done => return done,

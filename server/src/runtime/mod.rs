@@ -8,6 +8,7 @@ mod fleet;
 mod host;
 mod recovery;
 mod remote;
+mod retention;
 mod tuning;
 mod work;
 
@@ -22,7 +23,7 @@ use heddle_pipeline::{Host, Runner};
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 
-pub use board::Board;
+pub use board::{Board, Tally};
 pub use fleet::{Assigned, News, Orders};
 pub use host::{row_counts, shortened};
 pub use remote::RemoteWork;
@@ -180,6 +181,7 @@ impl Runtime {
         let runtime = Self { board: workshop.board.clone(), workshop, editing: Arc::default(), runner };
         if !standalone {
             tokio::spawn(runtime.clone().keep_learning(to_learn));
+            tokio::spawn(runtime.clone().keep_forgetting());
         }
         Ok((runtime, driver))
     }
@@ -255,6 +257,10 @@ impl Runtime {
 
     pub fn drain(&self) {
         self.workshop.inbox.send(Command::Drain);
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.workshop.draining.is_cancelled()
     }
 
     /// Stops running work, so that it runs again at the next start.

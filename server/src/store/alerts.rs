@@ -23,7 +23,8 @@ impl Store {
 
     /// The next of the ended runs that have had no effect on the alerts yet, each with whether `heddle run` made it.
     pub async fn runs_to_judge(&self) -> Result<Vec<(Run, bool)>> {
-        let select = "select body, standalone from runs where judged = 0 and ended_at is not null order by id limit 200";
+        let select =
+            "select body, standalone from runs where judged = 0 and ended_at is not null order by id limit 200";
         let rows: Vec<(String, i64)> = sqlx::query_as(select).fetch_all(&self.readers).await?;
         rows.into_iter().map(|(body, standalone)| Ok((serde_json::from_str(&body)?, standalone != 0))).collect()
     }
@@ -34,7 +35,12 @@ impl Store {
         for (key, alert) in &changes.alerts {
             match alert {
                 Some(alert) => open.push([key.as_str().into(), serde_json::to_string(alert)?.into()]),
-                None => _ = sqlx::query("delete from alerts where alert_key = $1").bind(key).execute(&mut *transaction).await?,
+                None => {
+                    _ = sqlx::query("delete from alerts where alert_key = $1")
+                        .bind(key)
+                        .execute(&mut *transaction)
+                        .await?
+                }
             }
         }
         for (notifier, id, notice) in &changes.notices {

@@ -81,7 +81,8 @@ impl Candidate {
         while !connection.fetch_all(AssertSqlSafe(fence.clone())).await.context(ending)?.is_empty() {
             sleep(Duration::from_millis(10)).await;
         }
-        let lease = Lease { database: self.database.as_str().into(), epoch, until: watch::Sender::new(asked + TRUSTED_FOR) };
+        let lease =
+            Lease { database: self.database.as_str().into(), epoch, until: watch::Sender::new(asked + TRUSTED_FOR) };
         tokio::spawn(lease.clone().keep());
         Ok(Standing::Active(lease))
     }
@@ -140,7 +141,8 @@ impl Lease {
                 self.admit(&mut connection).await.map(|()| connection)?
             }
         };
-        let update = format!("update lease set renewed_at = {time} where epoch = {} and isfinite(renewed_at)", self.epoch);
+        let update =
+            format!("update lease set renewed_at = {time} where epoch = {} and isfinite(renewed_at)", self.epoch);
         ensure!(connection.execute(AssertSqlSafe(update)).await?.rows_affected() == 1, "the lease is another's");
         Ok(connection)
     }

@@ -26,7 +26,14 @@ impl ObjectRows {
         let mut rows = Self { version: new.version, put: Vec::new(), deleted: Vec::new(), audit: Vec::new() };
         for (kind, name) in changed_objects(&old.config, &new.config) {
             let [before, after] = [old, new].map(|catalog| catalog.config.shown(kind, name).unwrap_or_default());
-            let action = if before.is_null() { "create" } else if after.is_null() { "delete" } else { "update" }.to_owned();
+            let action = if before.is_null() {
+                "create"
+            } else if after.is_null() {
+                "delete"
+            } else {
+                "update"
+            }
+            .to_owned();
             let (time, user, object) = (crate::now(), user.to_owned(), kind.key(name));
             rows.audit.push(audit::row(&AuditEntry { time, user, action, object, refused: false, before, after })?);
         }

@@ -15,7 +15,8 @@ pub struct Part {
 }
 
 pub(super) const MAIN: Part = Part { name: "heddle", migrations: &[include_str!("../../migrations/heddle/0001.sql")] };
-pub(super) const GRAPH: Part = Part { name: "topology", migrations: &[include_str!("../../migrations/topology/0001.sql")] };
+pub(super) const GRAPH: Part =
+    Part { name: "topology", migrations: &[include_str!("../../migrations/topology/0001.sql")] };
 pub(super) const BULKS: Part = Part { name: "datain", migrations: &[include_str!("../../migrations/datain/0001.sql")] };
 pub const PARTS: [Part; 3] = [MAIN, GRAPH, BULKS];
 
@@ -31,7 +32,13 @@ impl Part {
     /// `spell` adapts a migration to the database.
     pub(super) async fn migrate(&self, writer: &AnyPool, spell: impl Fn(&str) -> String) -> Result<()> {
         let migration = |(version, sql): (i64, &&str)| {
-            Migration::new(version, self.name.into(), MigrationType::Simple, AssertSqlSafe(spell(sql)).into_sql_str(), false)
+            Migration::new(
+                version,
+                self.name.into(),
+                MigrationType::Simple,
+                AssertSqlSafe(spell(sql)).into_sql_str(),
+                false,
+            )
         };
         let mut migrator = Migrator::with_migrations((1..).zip(self.migrations).map(migration).collect());
         migrator.dangerous_set_table_name(self.table());

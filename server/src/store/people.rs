@@ -44,7 +44,10 @@ impl Store {
     pub async fn save_account(&self, account: &Account, ends_sessions: bool) -> Result<()> {
         let (Account { user, password_hash, subject }, mut transaction) = (account, self.writer.begin().await?);
         if ends_sessions {
-            sqlx::query("delete from sessions where user_name = $1").bind(&user.name).execute(&mut *transaction).await?;
+            sqlx::query("delete from sessions where user_name = $1")
+                .bind(&user.name)
+                .execute(&mut *transaction)
+                .await?;
         }
         let [hash, subject] = [password_hash, subject].map(|text| Cell::Text(text.clone()));
         let row = [user.name.as_str().into(), user.role.name().into(), hash, subject];

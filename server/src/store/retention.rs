@@ -15,7 +15,8 @@ impl Store {
             and id not in (select repeats from runs where status in ('queued', 'running') and repeats is not null)
             order by id limit 20)";
         while sqlx::query(runs).bind(time.0).execute(&self.writer).await?.rows_affected() > 0 {}
-        let audit = "delete from audit where id < $1 or id <= (select id from audit order by id desc limit 1 offset $2)";
+        let audit =
+            "delete from audit where id < $1 or id <= (select id from audit order by id desc limit 1 offset $2)";
         sqlx::query(audit).bind(time.0.saturating_mul(1_000)).bind(MAX_AUDIT_ENTRIES).execute(&self.writer).await?;
         Ok(())
     }

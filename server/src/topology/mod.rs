@@ -21,6 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::wording::figure;
 use self::writer::HeadStart;
 use crate::runtime::Board;
+use crate::store::Lease;
 use crate::store::topology::{self as store, BulkLog, Graph, NewBulk, Retention};
 use crate::{lock, now};
 
@@ -111,8 +112,8 @@ fn has_room(queue: &BulkQueue) -> bool {
 
 impl Topology {
     /// Call it with the store's arguments, once that is open. The writer goes on with what was left in the queue.
-    pub async fn open(data_dir: &Path, database: Option<&str>) -> Result<Self> {
-        let (graph, log) = store::open(data_dir, database).await?;
+    pub async fn open(data_dir: &Path, lease: Option<&Lease>) -> Result<Self> {
+        let (graph, log) = store::open(data_dir, lease).await?;
         let (floor, queue) = (graph.last_outcome().await?.0, log.queue().await?);
         let uploads = Semaphore::new(MAX_UPLOADS);
         let data_in = Arc::new(DataIn {

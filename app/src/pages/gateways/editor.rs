@@ -12,6 +12,7 @@ use crate::form::{Editor, EditorFrame, Entry, set_key};
 use crate::format::{capitalised, counted};
 use crate::live::Live;
 use crate::navigation::Query;
+use crate::timing::follow;
 
 pub fn gateway_page(name: String) -> impl IntoView {
     let mut fresh = json!({ "kind": "http" });
@@ -27,7 +28,7 @@ pub fn gateway_page(name: String) -> impl IntoView {
     // Only a change of state is announced, not each event.
     let state = Memo::new(move |_| status.with(|status| (status.state, status.error.clone())));
     let pill = move || {
-        state.track();
+        follow(state);
         gateway_pill(&status.read_untracked())
     };
     let facts = move || {

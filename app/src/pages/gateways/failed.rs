@@ -7,7 +7,7 @@ use crate::api;
 use crate::components::{Card, Pager, Prompts, Question, Scroll, Task, empty, fetch, sentence};
 use crate::format::{self, capitalised, count, counted};
 use crate::navigation::Query;
-use crate::timing::throttled;
+use crate::timing::{follow, throttled};
 
 const PAGE_ROWS: u64 = 10;
 
@@ -15,7 +15,7 @@ const PAGE_ROWS: u64 = 10;
 pub fn FailedEvents(name: Memo<String>, status: Memo<GatewayStatus>) -> impl IntoView {
     let (query, task, prompts) = (Query::default(), Task::new(), Prompts::get());
     let failed = Memo::new(move |_| status.read().failed);
-    let changed = throttled(1_000, move || failed.track());
+    let changed = throttled(1_000, move || follow(failed));
     let page = fetch(move || {
         changed.track();
         api::failed_events(name.get(), query.paging(PAGE_ROWS))

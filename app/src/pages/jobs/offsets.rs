@@ -8,7 +8,7 @@ use crate::components::{Card, Pager, Prompts, Question, Scroll, Task, ago, datum
 use crate::format::capitalised;
 use crate::live::Live;
 use crate::navigation::Query;
-use crate::timing::{settled, throttled};
+use crate::timing::{follow, settled, throttled};
 
 const PAGE_ROWS: u64 = 10;
 
@@ -21,7 +21,7 @@ pub fn Offsets(name: Memo<String>, status: Memo<JobStatus>) -> impl IntoView {
         let rows = status.instances.iter().map(|one| runs.get(&one.run).map(|run| (run.rows_written, run.rows_failed)));
         (status.status, rows.collect::<Vec<_>>())
     });
-    let (moving, stood_still) = (throttled(2_000, move || progress.track()), settled(5_000, move || progress.get()));
+    let (moving, stood_still) = (throttled(2_000, move || follow(progress)), settled(5_000, move || progress.get()));
     let page = fetch(move || {
         moving.track();
         stood_still.with(|_| ());

@@ -8,7 +8,7 @@ use crate::api::{self, Reply};
 use crate::components::{Card, Prompts, Question, Task, ago, fetch};
 use crate::form::{Draft, Text, on_enter};
 use crate::live::Live;
-use crate::timing::throttled;
+use crate::timing::{follow, throttled};
 
 #[component]
 pub fn CursorCard(name: Memo<String>, #[prop(into)] column: Signal<String>) -> impl IntoView {
@@ -18,7 +18,7 @@ pub fn CursorCard(name: Memo<String>, #[prop(into)] column: Signal<String>) -> i
     let moved = throttled(1_000, move || live.runs.track());
     let state = fetch(move || {
         moved.track();
-        column.track();
+        follow(column);
         api::pipeline_state(name.get())
     });
     let settle = move |done: &'static str| {

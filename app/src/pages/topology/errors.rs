@@ -7,6 +7,7 @@ use crate::api::{self, ErrorsOf};
 use crate::components::{Pager, Scroll, empty, fetch, sentence};
 use crate::format::{capitalised, count};
 use crate::navigation::{Query, bulk_href};
+use crate::timing::follow;
 
 const PAGE_ROWS: u64 = 10;
 
@@ -30,7 +31,7 @@ fn fault(reason: ItemFault) -> &'static str {
 pub fn ItemErrors(of: ErrorsOf, expected: Memo<u64>) -> impl IntoView {
     let (query, names_bulks) = (Query::default(), matches!(of, ErrorsOf::Run(_)));
     let page = fetch(move || {
-        expected.track();
+        follow(expected);
         api::item_errors(of, query.paging(PAGE_ROWS))
     });
     let line = move |error: &ItemError| {

@@ -12,7 +12,7 @@ use crate::form::Editor;
 use crate::format::{self, counted};
 use crate::live::Live;
 use crate::pages::tuning::{basis, counts, lengths, notes, untried};
-use crate::timing::settled;
+use crate::timing::{follow, settled};
 
 const MAX: &str = "max_concurrent_threads";
 
@@ -25,7 +25,7 @@ pub fn Prediction(editor: Editor) -> impl IntoView {
     let (live, Editor { name, draft, .. }) = (Live::get(), editor);
     let last_run = Memo::new(move |_| live.trigger(&name.read()).last_run);
     let history = fetch(move || {
-        last_run.track();
+        follow(last_run);
         api::history(name.get())
     });
     let model = Memo::new(move |_| {

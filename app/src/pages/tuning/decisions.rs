@@ -7,6 +7,7 @@ use crate::api;
 use crate::components::{Card, Scroll, empty, fetch, headings};
 use crate::format::{self, capitalised, count, counted};
 use crate::live::Live;
+use crate::timing::follow;
 
 /// A longer time between two decisions, such as that between two runs, is drawn as this long.
 const LONGEST_STRETCH: Span = Span(5_000);
@@ -22,8 +23,7 @@ pub fn Decisions(kind: Kind, name: Memo<String>, #[prop(into)] is_auto: Signal<b
         all.iter().filter(|(of, _)| of.kind == kind && of.name == *name.read()).map(|(_, latest)| latest.time).max()
     });
     let tunings = fetch(move || {
-        // A memo that has never been read would not know what it depends on.
-        latest.get();
+        follow(latest);
         api::tunings(kind, name.get())
     });
     let is_shown =

@@ -14,7 +14,7 @@ use crate::components::{Card, empty, fetch, link};
 use crate::form::Editor;
 use crate::format::{self, counted};
 use crate::live::Live;
-use crate::timing::settled;
+use crate::timing::{follow, settled};
 
 const KEY: &str = "threads_per_trigger";
 const MAX_TRIGGERS: usize = 12;
@@ -48,7 +48,7 @@ pub fn EffectOnTriggers(editor: Editor) -> impl IntoView {
     });
     let last_runs = Memo::new(move |_| users.read().iter().map(|user| live.trigger(user).last_run).collect::<Vec<_>>());
     let histories = fetch(move || {
-        last_runs.track();
+        follow(last_runs);
         let users = users.get();
         async move {
             let mut histories = Vec::new();

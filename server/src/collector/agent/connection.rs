@@ -19,7 +19,7 @@ use super::line::{Contact, Line, text};
 use super::meter::Meter;
 use super::{Agent, Options};
 use crate::collector::protocol::{Down, Hello, Up, VERSION, WorkReport};
-use crate::lock;
+use crate::{dial, lock};
 
 /// The server answers each report, so a connection that is silent for this long is dead.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -34,31 +34,24 @@ pub struct Refused(String);
 
 pub(super) struct Dialler {
     http: reqwest::Client,
-    url: reqwest::Url,
+    servers: Vec<reqwest::Url>,
     token: String,
     hello: Hello,
 }
 
 impl Dialler {
     pub fn new(options: &Options, identity: String) -> Result<Self> {
-        heddle_pipeline::install_tls();
-        let mut http = reqwest::Client::builder().http1_only().redirect(reqwest::redirect::Policy::none());
+        let mut http = dial::client_for(&options.servers[0]).http1_only();
         if let Some(path) = &options.ca_file {
             let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             let certificates = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
             http = http
                 .tls_certs_only(certificates.with_context(|| format!("{} has no PEM certificate", path.display()))?);
-        } else if options.server.scheme() == "http" {
-            // The system's certificates would only take up memory.
-            http = http.tls_certs_only([]);
         }
-        if heddle_pipeline::is_loopback(&options.server) {
-            http = http.no_proxy();
-        }
-        let server = options.server.as_str().trim_end_matches('/').to_owned();
+        let server = dial::base(&options.servers[0]).to_owned();
         Ok(Self {
             http: http.build()?,
-            url: format!("{server}/api/v1/collectors/{}/connection", options.name).parse()?,
+            servers: options.servers.clone(),
             token: options.token.clone(),
             hello: Hello { protocol: VERSION, identity, server, labels: options.labels.clone() },
         })
@@ -70,7 +63,8 @@ impl Dialler {
         let connect = async {
             let mut last_problem = String::new();
             loop {
-                let Err(error) = self.talk(agent, latest.clone()).await;
+                let server = dial::find_active(&self.http, &self.servers).await;
+                let Err(error) = self.talk(&server, agent, latest.clone()).await;
                 if let Contact::Up(line) = { agent.contact.borrow().clone() } {
                     agent.contact.send_replace(Contact::LostAt(Instant::now()));
                     line.closed.cancel();
@@ -81,7 +75,7 @@ impl Dialler {
                 }
                 let problem = error.root_cause().to_string();
                 if problem != last_problem && !agent.closing.is_cancelled() {
-                    tracing::warn!("No connection to {}, and trying again: {problem}", self.hello.server);
+                    tracing::warn!("No connection to {server}, and trying again: {problem}");
                     last_problem = problem;
                 }
                 // At random, so that a fleet does not return all at once.
@@ -94,8 +88,8 @@ impl Dialler {
         }
     }
 
-    async fn dial(&self) -> Result<WebSocketStream<Upgraded>> {
-        let request = (self.http.get(self.url.clone()).bearer_auth(&self.token))
+    async fn dial(&self, server: &str, name: &str) -> Result<WebSocketStream<Upgraded>> {
+        let request = (self.http.get(format!("{server}/api/v1/collectors/{name}/connection")).bearer_auth(&self.token))
             .header(header::CONNECTION, "upgrade")
             .header(header::UPGRADE, "websocket")
             .header(header::SEC_WEBSOCKET_VERSION, "13")
@@ -107,6 +101,7 @@ impl Dialler {
                 (StatusCode::UNAUTHORIZED, Ok(_)) => {
                     bail!(Refused("the token in HEDDLE_TOKEN is wrong, revoked, or for another collector".to_owned()))
                 }
+                (StatusCode::FORBIDDEN, Ok(problem)) => bail!(Refused(problem.detail)),
                 (_, Ok(problem)) => bail!("it answered {status}: {}", problem.detail),
                 (_, Err(_)) => bail!("it answered {status}, and not as Heddle does; check the URL and its base path"),
             }
@@ -117,13 +112,20 @@ impl Dialler {
         Ok(WebSocketStream::from_raw_socket(response.upgrade().await?, Role::Client, Some(limits)).await)
     }
 
-    async fn talk(&self, agent: &Arc<Agent>, mut reports: watch::Receiver<Option<Message>>) -> Result<Infallible> {
-        let (mut sink, mut stream) =
-            timeout(PATIENCE, self.dial()).await.map_err(|_| anyhow!("it does not answer"))??.split();
-        sink.send(text(&Up::Hello(self.hello.clone()))).await?;
+    async fn talk(
+        &self,
+        server: &str,
+        agent: &Arc<Agent>,
+        mut reports: watch::Receiver<Option<Message>>,
+    ) -> Result<Infallible> {
+        let (mut sink, mut stream) = timeout(PATIENCE, self.dial(server, &agent.name))
+            .await
+            .map_err(|_| anyhow!("it does not answer"))??
+            .split();
+        sink.send(text(&Up::Hello(Hello { server: server.to_owned(), ..self.hello.clone() }))).await?;
         let Down::Welcome { store, .. } = next(&mut stream).await? else { bail!("it did not say `welcome`") };
         agent.meet(&store)?;
-        tracing::info!("Connected to {} as {}", self.hello.server, agent.name);
+        tracing::info!("Connected to {server} as {}", agent.name);
 
         let (line, mut queued, mut noted) = Line::new();
         reports.mark_changed();

@@ -40,7 +40,8 @@ const LAST_DELIVERIES: Duration = Duration::from_secs(5);
 const LEASE_MARGIN: Duration = Duration::from_secs(2);
 
 pub struct Options {
-    pub server: reqwest::Url,
+    /// At least one.
+    pub servers: Vec<reqwest::Url>,
     pub name: String,
     pub token: String,
     pub labels: Vec<String>,

@@ -143,7 +143,7 @@ impl Checked {
             Kind::Jobs => decode(&key, object, problems).map(|read| drop(config.jobs.insert(name, read))),
             Kind::Gateways => decode(&key, object, problems).map(|read| drop(config.gateways.insert(name, read))),
             Kind::CiTypes => decode(&key, object, problems).map(|read| drop(config.ci_types.insert(name, read))),
-Kind::Notifiers => decode(&key, object, problems).map(|read| drop(config.notifiers.insert(name, read))),
+            Kind::Notifiers => decode(&key, object, problems).map(|read| drop(config.notifiers.insert(name, read))),
         };
         if read.is_none() {
             self.unreadable.insert(key);
@@ -213,7 +213,7 @@ impl Report<'_> {
             Kind::Jobs => self.config.jobs.contains_key(name),
             Kind::Gateways => self.config.gateways.contains_key(name),
             Kind::CiTypes => self.config.ci_types.contains_key(name),
-Kind::Notifiers => self.config.notifiers.contains_key(name),
+            Kind::Notifiers => self.config.notifiers.contains_key(name),
         };
         if name.is_empty() {
             self.error(object, key, "is required");

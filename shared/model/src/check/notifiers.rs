@@ -14,11 +14,14 @@ pub(super) fn check(report: &mut Report<'_>) {
         report.only_keys(&object, notifier, &[&["kind", "on", "only"], notifier.kind.keys()], context);
         url(report, &object, "url", &notifier.url, if is_email { &["smtp://", "smtps://"] } else { WEB });
         references(report, &object, &notifier.connection());
-        for name in notifier.only.iter().filter(|name| WATCHED.iter().all(|kind| config.object(*kind, name).is_none())) {
+        for name in notifier.only.iter().filter(|name| WATCHED.iter().all(|kind| config.object(*kind, name).is_none()))
+        {
             let message = format!("names `{name}`, but no trigger, pipeline, collector, job or gateway is called that");
             report.warning(&object, "only", message);
         }
-        for (key, addresses) in [("from", notifier.from.as_slice()), ("to", &notifier.to)].into_iter().filter(|_| is_email) {
+        for (key, addresses) in
+            [("from", notifier.from.as_slice()), ("to", &notifier.to)].into_iter().filter(|_| is_email)
+        {
             if addresses.is_empty() {
                 report.error(&object, key, "is required");
             }

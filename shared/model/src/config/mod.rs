@@ -203,7 +203,7 @@ impl Config {
             Kind::Jobs => self.jobs.keys().map(String::as_str).collect(),
             Kind::Gateways => self.gateways.keys().map(String::as_str).collect(),
             Kind::CiTypes => self.ci_types.keys().map(String::as_str).collect(),
-Kind::Notifiers => self.notifiers.keys().map(String::as_str).collect(),
+            Kind::Notifiers => self.notifiers.keys().map(String::as_str).collect(),
         }
     }
 
@@ -218,7 +218,7 @@ Kind::Notifiers => self.notifiers.keys().map(String::as_str).collect(),
             Kind::Jobs => serde_json::to_value(self.jobs.get(name)?),
             Kind::Gateways => serde_json::to_value(self.gateways.get(name)?),
             Kind::CiTypes => serde_json::to_value(self.ci_types.get(name)?),
-Kind::Notifiers => serde_json::to_value(self.notifiers.get(name)?),
+            Kind::Notifiers => serde_json::to_value(self.notifiers.get(name)?),
         }
         .ok()
     }
@@ -233,7 +233,7 @@ Kind::Notifiers => serde_json::to_value(self.notifiers.get(name)?),
             Kind::Jobs => drop(self.jobs.remove(name)),
             Kind::Gateways => drop(self.gateways.remove(name)),
             Kind::CiTypes => drop(self.ci_types.remove(name)),
-Kind::Notifiers => drop(self.notifiers.remove(name)),
+            Kind::Notifiers => drop(self.notifiers.remove(name)),
         }
     }
 

@@ -30,7 +30,8 @@ pub struct Notifier {
 
 impl Notifier {
     pub fn wants(&self, kind: AlertKind, name: &str) -> bool {
-        (self.on.is_empty() || self.on.contains(&kind)) && (self.only.is_empty() || self.only.iter().any(|own| own == name))
+        (self.on.is_empty() || self.on.contains(&kind))
+            && (self.only.is_empty() || self.only.iter().any(|own| own == name))
     }
 
     /// Its URL and headers, which have the rules of a source's.

@@ -1,0 +1,161 @@
+//! Alerts: notices what is wrong, and has the notifiers tell of it once when it begins and once when it is over.
+
+mod conditions;
+mod delivery;
+mod post;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+use heddle_model::{Alert, AlertKind, Config, Notice, NoticeState};
+use tokio::time::Instant;
+
+use self::conditions::{Verdict, key};
+pub use self::post::Post;
+use crate::now;
+use crate::runtime::Runtime;
+use crate::store::{AlertChanges, Store, next_id};
+use crate::vault::random_token;
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// A state must last this long to begin or end an alert, since many are passed through on the way to another.
+const STEADY: Duration = Duration::from_secs(2);
+
+struct Watchman {
+    runtime: Runtime,
+    store: Store,
+    post: Post,
+    open: BTreeMap<String, Alert>,
+    /// Since when each state has disagreed with `open`.
+    wavering: BTreeMap<String, Instant>,
+    /// When each collector that has not reported yet was first missed.
+    unheard: BTreeMap<String, Instant>,
+}
+
+/// Takes up the alerts and notices that are stored, and keeps watch.
+pub async fn start(runtime: Runtime, store: Store, public_url: String) -> Result<Post> {
+    let open = store.alerts(0, u64::MAX).await?.items.into_iter().map(|alert| (key(&alert), alert)).collect();
+    let post = Post::new(runtime.clone(), store.clone(), public_url);
+    let (wavering, unheard) = Default::default();
+    tokio::spawn(Watchman { runtime, store, post: post.clone(), open, wavering, unheard }.keep_watch());
+    Ok(post)
+}
+
+impl Watchman {
+    async fn keep_watch(mut self) {
+        let mut board = self.runtime.board.clone();
+        loop {
+            board.mark_unchanged();
+            let has_more = self.look().await.unwrap_or_else(|error| {
+                tracing::debug!("Cannot look for alerts: {error:#}");
+                true
+            });
+            self.post.deliver();
+            tokio::time::sleep(LOOK_EVERY).await;
+            let is_waiting = has_more || !self.wavering.is_empty() || !self.unheard.is_empty();
+            if self.runtime.is_draining() || !is_waiting && board.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether there were runs to judge, and so may be more.
+    async fn look(&mut self) -> Result<bool> {
+        let (runs, config) = (self.store.runs_to_judge().await?, self.runtime.catalog().config.clone());
+        let (mut open, mut changes) = (self.open.clone(), AlertChanges::default());
+        let of_runs = runs.iter().filter(|(_, standalone)| !standalone).filter_map(|(run, _)| conditions::of_run(run));
+        for verdict in of_runs.chain(self.steady_verdicts(&config)) {
+            match verdict {
+                Verdict::Wrong(alert) => {
+                    let alert = open.entry(key(&alert)).or_insert(alert);
+                    self.tell_of_beginning(alert, &config, &mut changes);
+                }
+                Verdict::Right(key) => {
+                    let Some(alert) = open.remove(&key) else { continue };
+                    let told = alert.told.iter().filter(|notifier| config.notifiers.contains_key(*notifier));
+                    told.for_each(|notifier| changes.notices.push(self.notice(notifier, &alert, NoticeState::Over)));
+                }
+            }
+        }
+        // For notifiers that are newer than an alert.
+        open.values_mut().for_each(|alert| self.tell_of_beginning(alert, &config, &mut changes));
+        let keys = open.keys().chain(self.open.keys().filter(|key| !open.contains_key(*key)));
+        let changed = keys.filter(|key| open.get(*key) != self.open.get(*key));
+        changes.alerts = changed.map(|key| (key.clone(), open.get(key).cloned())).collect();
+        changes.judged = runs.iter().map(|(run, _)| run.id).collect();
+        if !(changes.alerts.is_empty() && changes.judged.is_empty()) {
+            self.store.change_alerts(&changes).await?;
+        }
+        self.open = open;
+        changes.notices.iter().for_each(|(notifier, ..)| self.post.wake(notifier));
+        Ok(!runs.is_empty())
+    }
+
+    /// Of all but runs, whose ends are events and need no steadiness.
+    fn steady_verdicts(&mut self, config: &Config) -> Vec<Verdict> {
+        let frame = self.runtime.board.borrow().frame(0);
+        let unheard = frame.collectors.iter().filter(|(_, status)| status.heard_at.is_none() && !status.online);
+        let since = |name: &String| self.unheard.get(name).copied().unwrap_or_else(Instant::now);
+        self.unheard = unheard.map(|(name, _)| (name.clone(), since(name))).collect();
+        // After a start, collectors get their usual time to report, and what depends on them waits as long.
+        let awaited =
+            self.unheard.iter().filter(|(_, since)| since.elapsed() < config.settings.collector_timeout().duration());
+        let awaited = Vec::from_iter(awaited.map(|(name, _)| name.as_str()));
+        let is_known = |alert: &Alert| match alert.event {
+            AlertKind::CollectorOffline => !awaited.contains(&alert.name.as_str()),
+            AlertKind::JobRed => awaited.is_empty(),
+            _ => true,
+        };
+        let wrong: BTreeMap<String, Alert> =
+            conditions::of_states(&frame).into_iter().map(|alert| (key(&alert), alert)).collect();
+        let is_over = |(key, alert): &(&String, &Alert)| match alert.event {
+            AlertKind::RunFailed => config.object(alert.kind, &alert.name).is_none(),
+            _ => !wrong.contains_key(*key) && is_known(alert),
+        };
+        let mut verdicts =
+            Vec::from_iter(self.open.iter().filter(is_over).map(|(key, _)| (key.clone(), Verdict::Right(key.clone()))));
+        let begun = wrong.into_iter().filter(|(key, alert)| !self.open.contains_key(key) && is_known(alert));
+        verdicts.extend(begun.map(|(key, alert)| (key, Verdict::Wrong(alert))));
+
+        let since = |key: &String| self.wavering.get(key).copied().unwrap_or_else(Instant::now);
+        self.wavering = verdicts.iter().map(|(key, _)| (key.clone(), since(key))).collect();
+        verdicts
+            .into_iter()
+            .filter(|(key, _)| self.wavering[key].elapsed() >= STEADY)
+            .map(|(_, verdict)| verdict)
+            .collect()
+    }
+
+    fn tell_of_beginning(&self, alert: &mut Alert, config: &Config, changes: &mut AlertChanges) {
+        for (name, notifier) in &config.notifiers {
+            if notifier.wants(alert.event, &alert.name) && !alert.told.contains(name) {
+                alert.told.push(name.clone());
+                changes.notices.push(self.notice(name, alert, NoticeState::Began));
+            }
+        }
+    }
+
+    fn notice(&self, notifier: &str, alert: &Alert, state: NoticeState) -> (String, i64, Notice) {
+        let is_over = state == NoticeState::Over;
+        let (title, message) = match is_over {
+            true => {
+                (format!("Over: {}", conditions::title(alert)), format!("It began at {:.0}.", alert.since.timestamp()))
+            }
+            false => (conditions::title(alert), alert.message.clone()),
+        };
+        let url = format!("{}/{}", self.post.public_url(), alert.page);
+        let notice = Notice {
+            id: random_token()[..32].to_owned(),
+            event: Some(alert.event),
+            state,
+            name: alert.name.clone(),
+            time: if is_over { now() } else { alert.since },
+            text: delivery::for_chat(&[&title, &message, &url]),
+            title,
+            message,
+            url,
+        };
+        (notifier.to_owned(), next_id(now()), notice)
+    }
+}

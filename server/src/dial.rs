@@ -1,0 +1,61 @@
+//! Reaching other servers, and finding the active one among Heddle's own.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::select_ok;
+use reqwest::{Client, ClientBuilder, Url};
+
+/// On a standby's replies: the URL of the active server.
+pub const ACTIVE_HEADER: &str = "heddle-active";
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// It follows no redirect, which could take a secret elsewhere.
+pub fn client_for(url: &Url) -> ClientBuilder {
+    heddle_pipeline::install_tls();
+    let builder = Client::builder().redirect(reqwest::redirect::Policy::none());
+    match (heddle_pipeline::is_loopback(url), url.scheme()) {
+        // The system's certificates would only take up memory.
+        (true, "http") => builder.no_proxy().tls_certs_only([]),
+        (true, _) => builder.no_proxy(),
+        (false, _) => builder,
+    }
+}
+
+/// For `--server`.
+pub fn parse_server(text: &str) -> Result<Url, &'static str> {
+    let as_http = text.trim().strip_prefix("ws").map_or(text.to_owned(), |rest| format!("http{rest}"));
+    let url = Url::parse(&as_http).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+    let is_bare = |url: &Url| url.username().is_empty() && url.password().or(url.query()).or(url.fragment()).is_none();
+    url.filter(is_bare).ok_or("it must be a URL such as https://heddle.example.com, without a user or a query")
+}
+
+/// Without a slash at the end.
+pub fn base(url: &Url) -> &str {
+    url.as_str().trim_end_matches('/')
+}
+
+/// The first of the servers that says it is active, or else one that a standby names. Failing that it is the first
+/// of all, which then tells what is wrong.
+pub async fn find_active(http: &Client, servers: &[Url]) -> String {
+    let first = servers.first().map(base).unwrap_or_default().to_owned();
+    let mut asked = servers.to_vec();
+    for _ in 0..2 {
+        match select_ok(asked.iter().map(|server| probe(http, server).boxed())).await {
+            Ok((active, _)) => return active,
+            Err(Some(named)) => asked = vec![named],
+            Err(None) => break,
+        }
+    }
+    first
+}
+
+/// The error is the server that this one names as active.
+async fn probe(http: &Client, server: &Url) -> Result<String, Option<Url>> {
+    let reply = http.get(format!("{}/healthz", base(server))).timeout(PATIENCE).send().await.map_err(|_| None)?;
+    if reply.status().is_success() {
+        return Ok(base(server).to_owned());
+    }
+    let named = reply.headers().get(ACTIVE_HEADER).and_then(|url| parse_server(url.to_str().ok()?).ok());
+    Err(named.filter(|named| named.scheme() == "https" || server.scheme() == "http"))
+}
