@@ -32,8 +32,22 @@ pub const MENU: &[(&str, &[(&str, &str)])] = &[
     ),
     ("Execute", &[("jobs", "Jobs"), ("collectors", "Edge Data Collectors"), ("gateways", "Event Gateways")]),
     ("Topology", &[(EXPLORER, "Explorer"), ("ci_types", "CI Types"), (RECONCILIATION, "Reconciliation Log")]),
-    ("Admin", &[("settings", "Settings")]),
+    (
+        "Admin",
+        &[
+            ("settings", "Settings"),
+            ("notifiers", "Notifiers"),
+            ("users", "Users"),
+            ("tokens", "Tokens"),
+            ("audit", "Audit Log"),
+        ],
+    ),
 ];
+
+/// Whether the user has any use for a page of the menu.
+pub fn is_offered(page: &str) -> bool {
+    !["users", "tokens", "audit"].contains(&page) || crate::session::may(heddle_model::Scope::Admin)
+}
 
 /// The path under which the app is served, with a slash at both ends.
 pub fn base_path() -> String {

@@ -7,7 +7,7 @@ use leptos::prelude::*;
 
 use crate::format::capitalised;
 use crate::live::Live;
-use crate::navigation::{LeaveGuard, MENU, NEW, Navigator, object_href, run_href};
+use crate::navigation::{LeaveGuard, MENU, NEW, Navigator, is_offered, object_href, run_href};
 use crate::session::{self, Access};
 
 const SHOWN: usize = 10;
@@ -24,7 +24,11 @@ fn places(config: &Config, text: &str) -> Vec<Place> {
     let text = text.trim().to_lowercase();
     let place = |name: &str, what: &str, href: String| Place { name: name.to_owned(), what: capitalised(what), href };
     let kinds = || Kind::ALL.into_iter().filter(|kind| *kind != Kind::Settings);
-    let pages = MENU.iter().flat_map(|(_, pages)| *pages).map(|(href, name)| place(name, "page", href.to_string()));
+    let pages = MENU
+        .iter()
+        .flat_map(|(_, pages)| *pages)
+        .filter(|(href, _)| is_offered(href))
+        .map(|(href, name)| place(name, "page", href.to_string()));
     let objects = kinds().flat_map(|kind| {
         let names = config.names(kind).into_iter().filter(|name| name.to_lowercase().contains(&text));
         names.map(move |name| place(name, kind.noun(), object_href(kind, name))).collect::<Vec<_>>()

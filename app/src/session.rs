@@ -1,6 +1,6 @@
 //! Who is signed in.
 
-use heddle_model::Session;
+use heddle_model::{Scope, Session};
 use leptos::prelude::*;
 
 #[derive(Clone, PartialEq)]
@@ -8,7 +8,7 @@ pub enum Access {
     /// The server has not said yet.
     Unknown,
     SignedOut,
-    SignedIn(String),
+    SignedIn(Session),
     /// The login ended while the app was open. The pages stay behind the login form, so no draft is lost.
     Expired,
 }
@@ -22,8 +22,20 @@ pub fn access() -> Access {
     ACCESS.with(|access| access.get())
 }
 
+pub fn current() -> Option<Session> {
+    if let Access::SignedIn(session) = access() { Some(session) } else { None }
+}
+
+/// Only for what to offer. The server decides.
+pub fn may(scope: Scope) -> bool {
+    current().is_none_or(|session| session.may(scope))
+}
+
 pub fn opened(session: Session) {
-    ACCESS.with(|access| access.set(Access::SignedIn(session.user)));
+    let signed_in = Access::SignedIn(session);
+    if untrack(access) != signed_in {
+        ACCESS.with(|access| access.set(signed_in));
+    }
 }
 
 /// The server has answered 401.

@@ -1,5 +1,6 @@
 //! The frame around the pages: the door, the menu and the routes.
 
+use heddle_model::Role;
 use leptos::html::Main;
 use leptos::prelude::*;
 use leptos_router::components::{FlatRoutes, Route, Router};
@@ -9,9 +10,10 @@ use leptos_router::path;
 use crate::api;
 use crate::components::{Failure, Loading, Logo, Missing, Prompts, Task, fetch, keyed};
 use crate::live::{Connection, Live};
-use crate::navigation::{LeaveGuard, MENU, Navigator, base_path};
+use crate::navigation::{LeaveGuard, MENU, Navigator, base_path, is_offered};
 use crate::pages::{
-    collectors, door, gateways, jobs, overview, pipelines, runs, settings, sources, topology, triggers, warehouse,
+    admin, collectors, door, gateways, jobs, notifiers, overview, pipelines, runs, settings, sources, topology,
+    triggers, warehouse,
 };
 use crate::palette::Palette;
 use crate::session::{self, Access};
@@ -75,7 +77,7 @@ fn Shell() -> impl IntoView {
         _ => view! { <Loading/> }.into_any(),
     };
     view! {
-        <div class="shell" hidden=|| session::access() == Access::Expired>
+        <div class="shell" data-role=|| session::current()?.role.map(Role::name) hidden=|| session::access() == Access::Expired>
             <Menu skip=Callback::new(move |()| focus_main())/>
             <main node_ref=main tabindex="-1">
                 <Show when=move || live.connection.get() == Connection::Lost>
@@ -123,6 +125,12 @@ fn Pages() -> impl IntoView {
             <Route path=path!("/reconciliation") view=topology::LogPage/>
             <Route path=path!("/reconciliation/:name") view=|| named(topology::bulk_page)/>
             <Route path=path!("/settings") view=settings::SettingsPage/>
+            <Route path=path!("/notifiers") view=notifiers::NotifiersPage/>
+            <Route path=path!("/notifiers/:name") view=|| named(notifiers::notifier_page)/>
+            <Route path=path!("/users") view=admin::UsersPage/>
+            <Route path=path!("/tokens") view=admin::TokensPage/>
+            <Route path=path!("/audit") view=admin::AuditPage/>
+            <Route path=path!("/account") view=admin::AccountPage/>
         </FlatRoutes>
     }
 }
@@ -135,16 +143,13 @@ fn Menu(skip: Callback<()>) -> impl IntoView {
     let entry = move |section: &'static str, label: &'static str| {
         let current = move || (navigator.path().split('/').next() == Some(section)).then_some("page");
         let href = if section.is_empty() { "./" } else { section };
-        view! { <a href=href aria-current=current on:click=move |_| unfolded.set(false)>{label}</a> }
+        view! { <a href=href hidden=move || !is_offered(section) aria-current=current on:click=move |_| unfolded.set(false)>{label}</a> }
     };
     let group = move |(title, entries): &(&'static str, &'static [(&'static str, &'static str)])| {
         let title = (!title.is_empty()).then(|| view! { <p class="menu-group">{*title}</p> });
         view! { {title}{entries.iter().map(|(section, label)| entry(section, label)).collect_view()} }
     };
-    let user = || match session::access() {
-        Access::SignedIn(user) => user,
-        _ => String::new(),
-    };
+    let user = || session::current().map(|session| session.user);
     let sign_out = move |_| {
         if guard.release() {
             // Loading the app anew leaves nothing of this login in memory.
@@ -166,7 +171,7 @@ fn Menu(skip: Callback<()>) -> impl IntoView {
             <div class="menu-entries">
                 {MENU.iter().map(group).collect_view()}
                 <div class="menu-user">
-                    <span>{user}</span>
+                    <a href="account" title="Your account">{user}</a>
                     <button class="quiet" on:click=sign_out>"Sign out"</button>
                 </div>
             </div>

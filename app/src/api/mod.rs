@@ -1,16 +1,18 @@
 //! The one client of the HTTP API.
 
 mod gateways;
+mod people;
 mod topology;
 mod tuning;
 
 pub use gateways::*;
 use gloo_net::http::{Request, RequestBuilder, Response};
 use heddle_model::{
-    Chart, CollectorSample, ConnectionTest, Element, FailedRow, History, IssuedToken, JobStatus, Kind, LogLine, Login,
-    Offset, Page, PipelineState, Preview, ProblemDocument, RerunRequest, Rows, Run, RunId, RunRequest, ScheduleDraft,
-    SchedulePreview, Session, Setup, Stop, Table, VersionedConfig,
+    Alert, Chart, CollectorSample, ConnectionTest, Element, FailedRow, History, IssuedToken, JobStatus, Kind, LogLine,
+    NotifierStatus, Offset, Page, PipelineState, Preview, ProblemDocument, RerunRequest, Rows, Run, RunId, RunRequest,
+    ScheduleDraft, SchedulePreview, Stop, Table, VersionedConfig,
 };
+pub use people::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -82,22 +84,6 @@ fn if_version(request: RequestBuilder, version: Option<i64>) -> RequestBuilder {
     }
 }
 
-pub async fn session() -> Reply<Session> {
-    get("session").await
-}
-
-pub async fn sign_in(login: Login) -> Reply<Session> {
-    post("session", &login).await
-}
-
-pub async fn sign_out() -> Reply<()> {
-    remove("session").await
-}
-
-pub async fn set_up(setup: Setup) -> Reply<Session> {
-    post("setup", &setup).await
-}
-
 pub async fn config() -> Reply<VersionedConfig> {
     get("config").await
 }
@@ -126,8 +112,17 @@ pub async fn preview_schedule(draft: ScheduleDraft) -> Reply<SchedulePreview> {
     post("schedules/preview", &draft).await
 }
 
-pub async fn test_source(name: String, draft: Value) -> Reply<ConnectionTest> {
-    post(&format!("sources/{}/test", encode(&name)), &draft).await
+/// Of a source or a notifier.
+pub async fn test(kind: Kind, name: String, draft: Value) -> Reply<ConnectionTest> {
+    post(&format!("{}/test", object_route(kind, &name)), &draft).await
+}
+
+pub async fn notifier_status(name: String) -> Reply<NotifierStatus> {
+    get(&format!("notifiers/{}/status", encode(&name))).await
+}
+
+pub async fn alerts() -> Reply<Page<Alert>> {
+    get("alerts").await
 }
 
 pub async fn preview_pipeline(name: String, draft: Value) -> Reply<Preview> {
@@ -197,16 +192,19 @@ pub async fn history(trigger: String) -> Reply<History> {
     get(&format!("triggers/{}/history", encode(&trigger))).await
 }
 
-/// Every table of the warehouse, however many pages that takes.
-pub async fn tables() -> Reply<Vec<Table>> {
-    let (mut tables, mut next) = (Vec::new(), Some(0));
+/// All of a list, however many pages that takes.
+async fn get_all<T: DeserializeOwned>(route: &str) -> Reply<Vec<T>> {
+    let (mut items, mut next) = (Vec::new(), Some(0));
     while let Some(offset) = next {
-        let limit = Page::<Table>::MAX_LIMIT;
-        let page: Page<Table> = get(&format!("warehouse/tables?limit={limit}&offset={offset}")).await?;
+        let page: Page<T> = get(&format!("{route}?limit={}&offset={offset}", Page::<T>::MAX_LIMIT)).await?;
         next = page.next.filter(|next| *next > offset);
-        tables.extend(page.items);
+        items.extend(page.items);
     }
-    Ok(tables)
+    Ok(items)
+}
+
+pub async fn tables() -> Reply<Vec<Table>> {
+    get_all("warehouse/tables").await
 }
 
 pub async fn rows(table: String, filter: Filter) -> Reply<Rows> {

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use heddle_model::{Kind, Run, SYSTEM};
 use leptos::prelude::*;
 
-use crate::navigation::{Navigator, Query, object_href, run_href};
+use crate::navigation::{NEW, Navigator, Query, object_href, run_href};
 
 /// A view that is built anew when its key changes, and only then.
 pub fn keyed<K: Clone + Eq + Hash + Send + Sync + 'static>(
@@ -160,6 +160,13 @@ pub fn link(kind: Kind, name: &str) -> AnyView {
     }
     let text = if kind == Kind::Settings { "Settings" } else { name };
     view! { <a href=object_href(kind, name)>{text.to_owned()}</a> }.into_any()
+}
+
+/// The button that leads to the editor of a new object.
+pub fn new_link(kind: Kind, label: &'static str) -> AnyView {
+    // A collector is of no use without its token.
+    let role = if kind.is_for_administrators() || kind == Kind::Collectors { "administrator" } else { "operator" };
+    view! { <a class="button primary" data-for=role href=object_href(kind, NEW)>{label}</a> }.into_any()
 }
 
 pub fn links<'a>(kind: Kind, names: impl IntoIterator<Item = &'a String>) -> AnyView {

@@ -49,7 +49,7 @@ impl Tokens {
                 let title = format!("{verb} the token of {}?", name.get());
                 self.prompts.ask(Question { title, consequence: loss, yes, no: "Keep it", on_yes });
             };
-            view! { <button type="button" aria-disabled=move || self.task.aria_busy() on:click=ask>{label}</button> }
+            view! { <button type="button" data-for="administrator" aria-disabled=move || self.task.aria_busy() on:click=ask>{label}</button> }
         };
         view! { {button("New token", "Replace", "Make a new token", renew)}{button("Revoke token", "Revoke", "Revoke", revoke)} }
             .into_any()

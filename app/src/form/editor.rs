@@ -1,6 +1,6 @@
 //! Editing one object of the configuration: checking it as the user types, saving it, and others' saves meanwhile.
 
-use heddle_model::{Checked, Config, Kind, Problem, ProblemDocument};
+use heddle_model::{Checked, Config, Kind, Problem, ProblemDocument, Scope};
 use leptos::prelude::*;
 use serde_json::Value;
 
@@ -9,6 +9,7 @@ use crate::api::{self, Stored};
 use crate::components::{Prompts, Question, Task};
 use crate::live::Live;
 use crate::navigation::{LeaveGuard, NEW, Navigator, object_href};
+use crate::session;
 use crate::timing::Delay;
 
 /// With more objects than this, checking waits for a pause in the typing.
@@ -133,6 +134,17 @@ impl Editor {
         (own, elsewhere)
     }
 
+    /// Why this user could not save it, if so.
+    pub(super) fn lock(self) -> Option<&'static str> {
+        let runs_command = || self.outcome.read().runs_command(self.kind, &self.name.read());
+        match () {
+            () if session::may(Scope::Admin) => None,
+            () if self.kind.is_for_administrators() => Some("Only an administrator may change this."),
+            () if !session::may(Scope::Edit) => Some("A viewer may try changes out here, but not save them."),
+            () => runs_command().then_some("Only an administrator may change what runs a command."),
+        }
+    }
+
     /// Whether someone else has saved or deleted the object since the draft began.
     pub(super) fn is_outdated(self) -> bool {
         !self.task.is_busy() && *self.current.read() != *self.base.read()
@@ -215,6 +227,7 @@ impl Editor {
             Kind::Gateways => "It stops, and its queued and failed events are deleted with it.",
             Kind::Collectors => "Its token ends, and it is disconnected. Jobs lose the instances that it runs.",
             Kind::CiTypes => "Its stored CIs stay, but no bulk can create or identify one any more.",
+            Kind::Notifiers => "What it has not delivered yet is dropped.",
             Kind::Jobs => "Its instances stop. The data that they have written stays.",
             _ => "This cannot be undone. The data that it has collected stays.",
         };

@@ -59,7 +59,7 @@ pub fn Unsaved(editor: Editor) -> impl IntoView {
 pub fn DeleteButton(editor: Editor) -> impl IntoView {
     let delete = Callback::new(move |()| editor.delete());
     view! {
-        <Show when=move || editor.kind != Kind::Settings && editor.current.read().is_some()>
+        <Show when=move || editor.kind != Kind::Settings && editor.current.read().is_some() && editor.lock().is_none()>
             <button type="button" on:click=move |_| editor.ask_to_delete(delete)>"Delete"</button>
         </Show>
     }
@@ -67,7 +67,8 @@ pub fn DeleteButton(editor: Editor) -> impl IntoView {
 
 #[component]
 pub fn SaveButton(editor: Editor, #[prop(default = "Save")] label: &'static str) -> impl IntoView {
-    view! { <button type="submit" class="primary" aria-disabled=move || editor.task.aria_busy()>{label}</button> }
+    let is_locked = move || editor.lock().is_some();
+    view! { <button type="submit" class="primary" hidden=is_locked aria-disabled=move || editor.task.aria_busy()>{label}</button> }
 }
 
 /// What stands in the way of saving.
@@ -76,6 +77,7 @@ pub fn Obstacles(editor: Editor) -> impl IntoView {
     // A 412 is explained by the notice of what the other person did.
     let failure = move || editor.failure.get().filter(|problem| problem.status != 412 || !editor.is_outdated());
     view! {
+        {move || editor.lock().map(|why| view! { <p class="note plain">{why}</p> })}
         <Show when=move || editor.is_outdated()><Conflict editor/></Show>
         {move || failure().map(|problem| view! { <Failure problem/> })}
         {move || errors(editor)}

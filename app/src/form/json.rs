@@ -70,6 +70,11 @@ impl Change {
         self.path.join(".")
     }
 
+    /// What an object has at this key.
+    pub fn value_in<'a>(&self, object: &'a Value) -> &'a Value {
+        self.path.iter().fold(object, |table, key| &table[key])
+    }
+
     /// By path, not by dotted key, since the name of a header or a column may hold a dot.
     pub fn apply(&self, object: &mut Value) {
         fn apply_at(object: &mut Value, path: &[String], value: Option<&Value>) {

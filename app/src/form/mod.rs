@@ -8,6 +8,8 @@ mod fields;
 mod frame;
 mod insertion;
 mod json;
+mod small;
+mod test;
 
 pub use collections::*;
 pub use draft::*;
@@ -16,4 +18,6 @@ pub use entry::*;
 pub use fields::*;
 pub use frame::*;
 pub use insertion::*;
-pub use json::set as set_key;
+pub use json::{changes, set as set_key};
+pub use small::*;
+pub use test::*;

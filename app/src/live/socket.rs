@@ -101,6 +101,6 @@ impl Feed {
         self.failures.set(self.failures.get().saturating_add(1));
         self.live.connection.set(Connection::Lost);
         // A refused WebSocket does not say why, but a request does if the login has ended.
-        spawn_local(async { drop(api::session().await) });
+        spawn_local(async { drop(api::session().await.map(session::opened)) });
     }
 }

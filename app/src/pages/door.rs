@@ -1,14 +1,14 @@
 //! The pages that need no login: signing in, setting up the administrator, and the demo's link.
 
 use heddle_model::{Login, Problem, ProblemDocument, Session, Setup};
-use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
 use serde_json::json;
 
-use crate::api::{self, Reply};
-use crate::components::{Failure, Header, Loading, Logo, Task};
-use crate::form::{Draft, Entry, Text, focus_soon};
-use crate::navigation::Navigator;
+use super::admin::PasswordField;
+use crate::api;
+use crate::components::{Failure, Header, Loading, Logo, Task, fetch};
+use crate::form::{Draft, Entry, SmallForm, Text, focus_soon};
+use crate::navigation::{Navigator, Query, with_query};
 use crate::session::{self, Access};
 
 /// A link's token follows a `#`, which keeps it out of the logs of proxies.
@@ -27,21 +27,18 @@ fn Door(title: &'static str, children: Children) -> impl IntoView {
 
 #[component]
 pub fn LoginPage() -> impl IntoView {
-    let (draft, task) = (Draft::new(json!({})), Task::new());
-    let failure = RwSignal::new(None::<ProblemDocument>);
+    let form = SmallForm::new(json!({}));
+    let draft = form.draft;
     let check =
         move || draft.found.set(["user", "password"].into_iter().filter_map(|key| required(draft, key)).collect());
     Effect::new(check);
-    let sign_in = move |event: SubmitEvent| {
-        event.prevent_default();
+    let sign_in = move || {
         check();
-        if draft.submit() {
-            failure.set(None);
-            let login = Login { user: draft.text("user"), password: draft.text("password") };
-            task.run(api::sign_in(login), move |reply| {
-                reply.map_or_else(|problem| failure.set(Some(problem)), session::opened)
-            });
-        }
+        form.send(api::sign_in(Login { user: draft.text("user"), password: draft.text("password") }), session::opened);
+    };
+    let fields = view! {
+        <Text at=draft.at("user", "User name") autocomplete="username"/>
+        <Text at=draft.at("password", "Password") entry=Entry::Verbatim autocomplete="current-password"/>
     };
     let has_expired = untrack(session::access) == Access::Expired;
     focus_soon("#field-user:not(form:focus-within *)".to_owned());
@@ -50,17 +47,31 @@ pub fn LoginPage() -> impl IntoView {
             <Show when=move || has_expired>
                 <p class="note info">"Your login has ended. Sign in to go on where you were."</p>
             </Show>
-            {move || failure.get().map(|problem| view! { <Failure problem/> })}
-            <form novalidate on:submit=sign_in>
-                <Text at=draft.at("user", "User name") autocomplete="username"/>
-                <Text at=draft.at("password", "Password") entry=Entry::Verbatim autocomplete="current-password"/>
-                <button class="primary" aria-disabled=move || task.aria_busy()>"Sign in"</button>
-            </form>
+            <SingleSignOn/>
+            {form.view("Sign in", sign_in, fields.into_any())}
             <p class="soft">
-                "No account yet? A fresh server prints a setup link when it starts. "
+                "No account yet? Ask an administrator. A fresh server prints a setup link when it starts, and "
                 <code>"heddle serve --reset-admin"</code>" prints a new one."
             </p>
         </Door>
+    }
+}
+
+#[component]
+fn SingleSignOn() -> impl IntoView {
+    let (options, navigator, query) = (fetch(api::sign_in_options), Navigator::get(), Query::url());
+    let failure = move || match query.get("sso").as_str() {
+        "" => None,
+        "no_role" => Some("You are in no group that may use Heddle. Ask an administrator."),
+        "name" => Some("Another user here has your name, or it cannot be used. Ask an administrator."),
+        _ => Some("The single sign-on has failed; the server's log says why."),
+    };
+    let href = move || api::url(&with_query("sso/start", &[("page", navigator.path())]));
+    view! {
+        <Show when=move || options.with(|options| options.single_sign_on) == Some(true)>
+            {move || failure().map(|why| view! { <p class="note bad" role="alert">{why}</p> })}
+            <a class="button wide" rel="external" href=href>"Use single sign-on"</a>
+        </Show>
     }
 }
 
@@ -71,8 +82,8 @@ fn enter(navigator: Navigator, session: Session) {
 
 #[component]
 pub fn SetupPage() -> impl IntoView {
-    let (draft, task, navigator) = (Draft::new(json!({ "user": "admin" })), Task::new(), Navigator::get());
-    let failure = RwSignal::new(None::<ProblemDocument>);
+    let (form, navigator) = (SmallForm::new(json!({ "user": "admin" })), Navigator::get());
+    let draft = form.draft;
     let check = move || {
         let is_short = draft.text("password").chars().count() < Setup::MIN_PASSWORD_CHARS;
         let problems = [
@@ -85,33 +96,19 @@ pub fn SetupPage() -> impl IntoView {
         draft.found.set(problems.into_iter().flatten().collect());
     };
     Effect::new(check);
-    let answered = move |reply: Reply<Session>| match reply {
-        Ok(session) => enter(navigator, session),
-        Err(problem) => {
-            draft.refused.set(problem.errors.clone());
-            failure.set(Some(problem));
-        }
-    };
-    let set_up = move |event: SubmitEvent| {
-        event.prevent_default();
+    let set_up = move || {
         check();
-        if draft.submit() {
-            let setup = Setup { token: link_token(), user: draft.text("user"), password: draft.text("password") };
-            task.run(api::set_up(setup), answered);
-        }
+        let setup = Setup { token: link_token(), user: draft.text("user"), password: draft.text("password") };
+        form.send(api::set_up(setup), move |session| enter(navigator, session));
+    };
+    let fields = view! {
+        <Text at=draft.at("user", "User name") autocomplete="username"/>
+        <PasswordField draft label="Password"/>
+        <Text at=draft.at("again", "Password again") entry=Entry::Verbatim autocomplete="new-password"/>
     };
     view! {
         <Door title="Set up the administrator">
-            {move || failure.get().map(|problem| view! { <Failure problem/> })}
-            <form novalidate on:submit=set_up>
-                <Text at=draft.at("user", "User name") autocomplete="username"/>
-                <Text
-                    at=draft.at("password", "Password") entry=Entry::Verbatim autocomplete="new-password"
-                    hint=format!("{} characters or more.", Setup::MIN_PASSWORD_CHARS)
-                />
-                <Text at=draft.at("again", "Password again") entry=Entry::Verbatim autocomplete="new-password"/>
-                <button class="primary" aria-disabled=move || task.aria_busy()>"Create the administrator"</button>
-            </form>
+            {form.view("Create the administrator", set_up, fields.into_any())}
             <p class="soft">"This link works once. Done that already? "<a href="./">"Sign in"</a></p>
         </Door>
     }

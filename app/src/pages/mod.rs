@@ -1,9 +1,11 @@
 //! One module for each entry of the menu.
 
+pub mod admin;
 pub mod collectors;
 pub mod door;
 pub mod gateways;
 pub mod jobs;
+pub mod notifiers;
 pub mod overview;
 pub mod pipelines;
 pub mod runs;

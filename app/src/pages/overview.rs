@@ -13,7 +13,7 @@ use super::runs::{StartButton, run_length};
 use crate::components::*;
 use crate::format::{count, counted};
 use crate::live::{Connection, Live};
-use crate::navigation::{NEW, object_href, run_href};
+use crate::navigation::{object_href, run_href};
 
 /// How many lines a card shows. Each has a page with the rest.
 const LINES: usize = 8;
@@ -46,12 +46,9 @@ fn FirstSteps() -> impl IntoView {
     let steps = move || {
         let stored = live.stored.read();
         let config = &stored.config;
-        let create = |kind, label: &'static str| {
-            view! { <a class="button primary" href=object_href(kind, NEW)>{label}</a> }.into_any()
-        };
         let ready = config.pipelines.values().find_map(|pipeline| pipeline.trigger.clone());
         let schedule = match config.triggers.keys().next() {
-            None => create(Kind::Triggers, "New trigger"),
+            None => new_link(Kind::Triggers, "New trigger"),
             Some(name) => {
                 let href = format!("{}?tab=elements", object_href(Kind::Triggers, name));
                 view! { <a class="button primary" href=href>"Add elements to "{name.clone()}</a> }.into_any()
@@ -63,13 +60,13 @@ fn FirstSteps() -> impl IntoView {
                 "Connect a data source",
                 "A database, an HTTP API, a folder or a command, with the threads it can take.",
                 !config.sources.is_empty(),
-                create(Kind::Sources, "New data source"),
+                new_link(Kind::Sources, "New data source"),
             ),
             (
                 "Describe a pipeline",
                 "Which rows to read. They land in a warehouse table of the same name.",
                 !config.pipelines.is_empty(),
-                create(Kind::Pipelines, "New pipeline"),
+                new_link(Kind::Pipelines, "New pipeline"),
             ),
             ("Put it in a trigger", "A schedule and a thread limit for a set of pipelines.", ready.is_some(), schedule),
             ("Run it", "Watch each thread work, and see why the rest waits.", false, run),

@@ -68,6 +68,10 @@ pub fn SettingsPage() -> impl IntoView {
                                 at=draft.at("keep_runs", "Runs to Keep") entry=Entry::Number placeholder="1,000"
                                 hint="Ended runs of each trigger and of each pipeline. Blank means 1,000."
                             />
+                            <Text
+                                at=draft.at("keep_days", "Days to Keep") entry=Entry::Number placeholder="400"
+                                hint="Older runs and entries of the audit log are deleted. Blank means 400."
+                            />
                         </Card>
                     </div>
                 </div>

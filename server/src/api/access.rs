@@ -1,7 +1,7 @@
 //! Which scope each route needs. The guard and the OpenAPI document both read it from here.
 
 use axum::http::{Method, StatusCode};
-use heddle_model::{Config, Kind, Scope, Session};
+use heddle_model::{Config, Scope, Session};
 
 use super::{ApiError, Result};
 use crate::catalog::changed_objects;
@@ -44,7 +44,7 @@ pub(super) fn require_for_change(caller: &Session, old: &Config, new: &Config) -
     }
     for (kind, name) in changed_objects(old, new) {
         let why = match kind {
-            Kind::Settings | Kind::Sources | Kind::Notifiers => "",
+            _ if kind.is_for_administrators() => "",
             _ if old.runs_command(kind, name) || new.runs_command(kind, name) => ", since it runs a command",
             _ => continue,
         };

@@ -33,7 +33,7 @@ pub fn CollectorsPage() -> impl IntoView {
             <Header title="Edge Data Collectors">
                 <span class="soft">{tally}</span>
                 <div class="actions">
-                    <a class="button primary" href=object_href(Kind::Collectors, NEW)>"Add collector"</a>
+                    {new_link(Kind::Collectors, "Add collector")}
                 </div>
             </Header>
             <Show when=move || unfolded.get() == NEW><NewCollector tokens/></Show>

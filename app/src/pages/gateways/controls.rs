@@ -50,7 +50,7 @@ pub fn StartOrStop(name: String, #[prop(optional)] editor: Option<Editor>) -> im
     };
     view! {
         <button
-            type="button" title=obstacle aria-disabled=move || task.aria_busy().or(obstacle().map(|_| "true"))
+            type="button" data-for="operator" title=obstacle aria-disabled=move || task.aria_busy().or(obstacle().map(|_| "true"))
             aria-label=move || editor.is_none().then(|| format!("{}: {}", label(), name.read_value())) on:click=press
         >{label}</button>
     }
@@ -84,7 +84,7 @@ pub fn StartInPart(editor: Editor) -> impl IntoView {
                     at=draft.at("events", "Number of Events") entry=Entry::Number
                     hint="It stops itself after so many, such as 500."
                 />
-                <button type="button" aria-disabled=move || task.aria_busy() on:click=move |_| start()>
+                <button type="button" data-for="operator" aria-disabled=move || task.aria_busy() on:click=move |_| start()>
                     "Start for so many"
                 </button>
             </div>

@@ -40,7 +40,7 @@ pub fn FailedEvents(name: Memo<String>, status: Memo<GatewayStatus>) -> impl Int
     let line = move |event: &FailedEvent| {
         let id = event.id;
         let replay = event.replayable.then(|| {
-            view! { <button type="button" aria-label=format!("Replay event {id}") on:click=move |_| replay(Some(id))>"Replay"</button> }
+            view! { <button type="button" data-for="operator" aria-label=format!("Replay event {id}") on:click=move |_| replay(Some(id))>"Replay"</button> }
         });
         let error = event.error.strip_prefix(&format!("row {id}: ")).unwrap_or(&event.error);
         let place = (!event.place.is_empty()).then(|| view! { <p class="soft">{event.place.clone()}</p> });
@@ -52,7 +52,7 @@ pub fn FailedEvents(name: Memo<String>, status: Memo<GatewayStatus>) -> impl Int
                 <td class="prose"><code>{event.body.clone()}</code></td>
                 <td class="action">
                     {replay}" "
-                    <button type="button" aria-label=format!("Discard event {id}") on:click=move |_| discard(Some(id))>
+                    <button type="button" data-for="operator" aria-label=format!("Discard event {id}") on:click=move |_| discard(Some(id))>
                         "Discard"
                     </button>
                 </td>
@@ -81,10 +81,10 @@ pub fn FailedEvents(name: Memo<String>, status: Memo<GatewayStatus>) -> impl Int
     view! {
         <Card title="Failed events" aside=Signal::derive(move || count(failed.get()))>
             <div class="toolbar">
-                <button type="button" title="Takes them through the pipeline as it is now" on:click=move |_| replay(None)>
+                <button type="button" data-for="operator" title="Takes them through the pipeline as it is now" on:click=move |_| replay(None)>
                     "Replay all"
                 </button>
-                <button type="button" on:click=move |_| discard(None)>"Discard all"</button>
+                <button type="button" data-for="operator" on:click=move |_| discard(None)>"Discard all"</button>
             </div>
             {table}
             <Pager query total page_rows=PAGE_ROWS/>

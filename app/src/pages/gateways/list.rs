@@ -6,10 +6,10 @@ use leptos::prelude::*;
 use super::controls::{StartOrStop, gateway_pill, is_disabled};
 use super::keys::kind_name;
 use super::pool::{PoolFigures, PoolWarnings};
-use crate::components::{Card, Column, Header, List, link, soft};
+use crate::components::{Card, Column, Header, List, link, new_link, soft};
 use crate::format::count;
 use crate::live::Live;
-use crate::navigation::{NEW, Query, object_href};
+use crate::navigation::Query;
 
 #[component]
 pub fn GatewaysPage() -> impl IntoView {
@@ -43,7 +43,7 @@ pub fn GatewaysPage() -> impl IntoView {
         <div class="page">
             <Header title="Event Gateways">
                 <div class="actions">
-                    <a class="button primary" href=object_href(Kind::Gateways, NEW)>"New gateway"</a>
+                    {new_link(Kind::Gateways, "New gateway")}
                 </div>
             </Header>
             <PoolWarnings/>

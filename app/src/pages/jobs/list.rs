@@ -5,10 +5,10 @@ use leptos::prelude::*;
 
 use super::orders::StartOrStop;
 use super::status::job_pill;
-use crate::components::{Card, Column, Header, List, link, sentence};
+use crate::components::{Card, Column, Header, List, link, new_link, sentence};
 use crate::format::count;
 use crate::live::Live;
-use crate::navigation::{NEW, Query, object_href};
+use crate::navigation::Query;
 
 #[component]
 pub fn JobsPage() -> impl IntoView {
@@ -39,7 +39,7 @@ pub fn JobsPage() -> impl IntoView {
     view! {
         <div class="page">
             <Header title="Jobs">
-                <div class="actions"><a class="button primary" href=object_href(Kind::Jobs, NEW)>"New job"</a></div>
+                <div class="actions">{new_link(Kind::Jobs, "New job")}</div>
             </Header>
             <Card>
                 <List

@@ -60,7 +60,7 @@ pub fn Offsets(name: Memo<String>, status: Memo<JobStatus>) -> impl IntoView {
             {table}
             <Pager query total page_rows=PAGE_ROWS/>
             <Show when=move || total.get() != 0 && status.read().status == JobPhase::Inactive>
-                <button type="button" on:click=ask>"Reset"</button>
+                <button type="button" data-for="operator" on:click=ask>"Reset"</button>
             </Show>
         </Card>
     }

@@ -30,7 +30,7 @@ pub fn StartOrStop(name: String, #[prop(optional)] editor: Option<Editor>) -> im
     };
     view! {
         <button
-            type="button" aria-disabled=move || task.aria_busy() on:click=press
+            type="button" data-for="operator" aria-disabled=move || task.aria_busy() on:click=press
             aria-label=move || editor.is_none().then(|| format!("{}: {}", label(), name.read_value()))
         >{label}</button>
     }
@@ -54,12 +54,12 @@ pub fn Orders(editor: Editor) -> impl IntoView {
         <Show when=move || is_wanted(live, &name.read())>
             <Show when=has_failover>
                 <button
-                    type="button" title="Move instances to collectors that run at least two pipelines fewer"
+                    type="button" data-for="operator" title="Move instances to collectors that run at least two pipelines fewer"
                     on:click=move |_| give("balance", "Moving instances.", "Balanced: no instance needs to move.")
                 >"Balance"</button>
             </Show>
             <button
-                type="button" title="Bring the instances in line with the job, its pipeline and the collectors' labels"
+                type="button" data-for="operator" title="Bring the instances in line with the job, its pipeline and the collectors' labels"
                 on:click=move |_| give("synchronize", "Synchronizing.", "Synchronized: no instance was changed.")
             >"Synchronize"</button>
         </Show>

@@ -78,8 +78,8 @@ pub fn CursorCard(name: Memo<String>, #[prop(into)] column: Signal<String>) -> i
                     <Text at code=true hint="As the column has it, such as `1042` or `2026-01-31 02:00:00`."/>
                 </Show>
                 <div class="buttons">
-                    <Show when=has_column><button type="button" on:click=move |_| ask_to_set()>"Set"</button></Show>
-                    <Show when=is_saved><button type="button" on:click=ask_to_reset>"Reset"</button></Show>
+                    <Show when=has_column><button type="button" data-for="operator" on:click=move |_| ask_to_set()>"Set"</button></Show>
+                    <Show when=is_saved><button type="button" data-for="operator" on:click=ask_to_reset>"Reset"</button></Show>
                 </div>
             </div>
         </Card>

@@ -3,10 +3,10 @@
 use heddle_model::{Kind, Pipeline, SourceKind};
 use leptos::prelude::*;
 
-use crate::components::{Card, Column, Header, List, link, links, soft};
+use crate::components::{Card, Column, Header, List, link, links, new_link, soft};
 use crate::format;
 use crate::live::Live;
-use crate::navigation::{NEW, Query, object_href};
+use crate::navigation::Query;
 use crate::pages::runs::StartButton;
 
 #[component]
@@ -57,7 +57,7 @@ pub fn PipelinesPage() -> impl IntoView {
         <div class="page">
             <Header title="Pipelines">
                 <div class="actions">
-                    <a class="button primary" href=object_href(Kind::Pipelines, NEW)>"New pipeline"</a>
+                    {new_link(Kind::Pipelines, "New pipeline")}
                 </div>
             </Header>
             <Card>

@@ -85,7 +85,7 @@ impl NextRun {
     pub fn button<Label: IntoView + 'static>(self, label: Label, is_primary: bool) -> AnyView {
         view! {
             <button
-                type="button" class:primary=is_primary aria-disabled=move || self.task.aria_busy()
+                type="button" data-for="operator" class:primary=is_primary aria-disabled=move || self.task.aria_busy()
                 on:click=move |_| self.start()
             >{label}</button>
         }

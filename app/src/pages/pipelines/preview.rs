@@ -207,7 +207,7 @@ pub fn PreviewCard(previewer: Previewer, stage: Stage) -> impl IntoView {
                 </span>
                 <div class="actions" hidden=is_fed>
                     <button
-                        type="button" aria-disabled=move || previewer.task.aria_busy()
+                        type="button" data-for="operator" aria-disabled=move || previewer.task.aria_busy()
                         on:click=move |_| previewer.ask()
                     >
                         "Preview"

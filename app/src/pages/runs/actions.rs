@@ -19,7 +19,7 @@ pub fn StartButton(kind: Kind, name: String, #[prop(optional)] primary: bool) ->
             navigator.go(&run_href(run.id))
         });
     };
-    view! { <button type="button" class:primary=primary aria-label=label on:click=start>"Run now"</button> }
+    view! { <button type="button" data-for="operator" class:primary=primary aria-label=label on:click=start>"Run now"</button> }
 }
 
 /// Repeats a run. The editor of a pipeline shows the new run by itself; elsewhere it is opened.
@@ -60,22 +60,22 @@ pub fn RunActions(followed: Followed, editor: Option<Editor>) -> impl IntoView {
         <div class="actions">
             <Show when=move || !is_over.get() && run.read().stopping.is_none()>
                 <button
-                    type="button" title="Start nothing new, and let running elements end"
+                    type="button" data-for="operator" title="Start nothing new, and let running elements end"
                     on:click=move |_| stop(Stop::Abort)
                 >
                     "Abort"
                 </button>
             </Show>
             <Show when=move || !is_over.get() && run.read().stopping != Some(Stop::Cancel)>
-                <button type="button" title="Also stop the running elements" on:click=ask_to_cancel>"Cancel"</button>
+                <button type="button" data-for="operator" title="Also stop the running elements" on:click=ask_to_cancel>"Cancel"</button>
             </Show>
             <Show when=move || is_over.get() && is_partial()>
-                <button type="button" title="Leave out the elements that succeeded" on:click=move |_| rerun(true)>
+                <button type="button" data-for="operator" title="Leave out the elements that succeeded" on:click=move |_| rerun(true)>
                     "Run only what failed"
                 </button>
             </Show>
             <Show when=move || is_over.get()>
-                <button type="button" on:click=move |_| rerun(false)>"Run again"</button>
+                <button type="button" data-for="operator" on:click=move |_| rerun(false)>"Run again"</button>
             </Show>
         </div>
     }

@@ -1,14 +1,13 @@
 //! The editor of a data source.
 
-use heddle_model::{Config, ConnectionTest, Kind, SourceKind, Span};
+use heddle_model::{Config, Kind, SourceKind};
 use leptos::prelude::*;
 use serde_json::{Value, json};
 
 use super::login::{self, Login};
 use super::usage::{Holders, Users};
-use crate::api::{self, Reply};
-use crate::components::{Card, Failure, Missing, Task, sentence};
-use crate::form::{Editor, EditorFrame, Entry, NameField, Pairs, Select, Text, set_key};
+use crate::components::{Card, Missing};
+use crate::form::{Editor, EditorFrame, Entry, NameField, Pairs, Select, Test, Text, set_key};
 use crate::format;
 use crate::live::Live;
 use crate::pages::tuning::{Decisions, EffectOnTriggers, is_auto};
@@ -36,7 +35,7 @@ pub fn source_page(name: String) -> impl IntoView {
         <EditorFrame editor>
             <div class="columns halves">
                 <div class="stack">
-                    <Card title="Connection"><Connection editor/><Test editor/></Card>
+                    <Card title="Connection"><Connection editor/><Test editor label="Test connection" success="Connected"/></Card>
                     {(!editor.is_new).then(|| view! { <Users name/> })}
                 </div>
                 <div class="stack">
@@ -133,40 +132,5 @@ fn Connection(editor: Editor) -> impl IntoView {
                 </p>
             </Show>
         </Show>
-    }
-}
-
-#[component]
-fn Test(editor: Editor) -> impl IntoView {
-    let (task, tested) = (Task::new(), RwSignal::new(None::<(Value, Reply<ConnectionTest>)>));
-    let test = move |_| {
-        let Some((name, source)) = editor.submit() else { return };
-        tested.set(None);
-        task.run(api::test_source(name, source.clone()), move |reply| match reply {
-            Err(problem) if !problem.errors.is_empty() => editor.refused(&problem),
-            reply => tested.set(Some((source, reply))),
-        });
-    };
-    // An answer speaks only for the connection that was tested.
-    let is_current = move |source: &Value| {
-        ["kind", "url", "path", "headers", "auth", "ca_file"].iter().all(|key| source[key] == editor.object.read()[key])
-    };
-    let outcome = move || match tested.get().filter(|(source, _)| is_current(source))?.1 {
-        Ok(ConnectionTest { ok, message, seconds }) => {
-            let verdict = if ok {
-                format!("Connected in {}. ", format::length(Span::from_seconds(seconds)))
-            } else {
-                "Failed. ".to_owned()
-            };
-            let class = if ok { "note ok" } else { "note bad" };
-            Some(view! { <p class=class><strong>{verdict}</strong>{sentence(&message)}</p> }.into_any())
-        }
-        Err(problem) => Some(view! { <Failure problem/> }.into_any()),
-    };
-    view! {
-        <button type="button" aria-disabled=move || task.aria_busy() on:click=test>"Test connection"</button>
-        <div role="status">
-            {move || task.is_busy().then(|| view! { <p class="note plain">"Connecting…"</p> })}{outcome}
-        </div>
     }
 }

@@ -8,7 +8,7 @@ use leptos::prelude::*;
 use crate::components::*;
 use crate::format::{self, count};
 use crate::live::Live;
-use crate::navigation::{NEW, Query, object_href};
+use crate::navigation::Query;
 
 #[component]
 pub fn SourcesPage() -> impl IntoView {
@@ -49,7 +49,7 @@ pub fn SourcesPage() -> impl IntoView {
         <div class="page">
             <Header title="Data Sources">
                 <div class="actions">
-                    <a class="button primary" href=object_href(Kind::Sources, NEW)>"New data source"</a>
+                    {new_link(Kind::Sources, "New data source")}
                 </div>
             </Header>
             <Card>

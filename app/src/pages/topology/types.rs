@@ -9,7 +9,7 @@ use crate::components::*;
 use crate::form::{Editor, EditorFrame, Entry, NameField, Select, Text, named_choices, set_key};
 use crate::format::count;
 use crate::live::Live;
-use crate::navigation::{EXPLORER, NEW, Query, object_href, with_query};
+use crate::navigation::{EXPLORER, Query, with_query};
 
 /// `serial`, else `name` and `domain`, within the host that it `runs_on`
 pub fn rules_in_words(rules: &CiType) -> String {
@@ -41,7 +41,7 @@ pub fn CiTypesPage() -> impl IntoView {
     view! {
         <div class="page">
             <Header title="CI Types">
-                <div class="actions"><a class="button primary" href=object_href(Kind::CiTypes, NEW)>"New CI type"</a></div>
+                <div class="actions">{new_link(Kind::CiTypes, "New CI type")}</div>
             </Header>
             <Card>
                 <List

@@ -51,7 +51,7 @@ pub fn trigger_page(name: String) -> impl IntoView {
     let actions = move || {
         let label = move || if editor.unsaved.get() { "Save and run" } else { "Run now" };
         (!is_new).then(
-            || view! { <button type="button" aria-disabled=move || task.aria_busy() on:click=run_now>{label}</button> },
+            || view! { <button type="button" data-for="operator" aria-disabled=move || task.aria_busy() on:click=run_now>{label}</button> },
         )
     };
     let elements = Signal::derive(move || {

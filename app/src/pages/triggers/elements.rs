@@ -34,7 +34,7 @@ pub fn Elements(trigger: Memo<String>) -> impl IntoView {
         let consequence = "The pipeline and its data stay, but this trigger no longer runs it.";
         let ask =
             move |_| prompts.ask(Question { title: title.clone(), consequence, yes: "Remove", no: "Keep it", on_yes });
-        view! { <button type="button" class="quiet" aria-label=label on:click=ask>"Remove"</button> }.into_any()
+        view! { <button type="button" data-for="operator" class="quiet" aria-label=label on:click=ask>"Remove"</button> }.into_any()
     };
     let columns = vec![
         Column::new("Element", |name| link(Kind::Pipelines, name)).by_name(),
@@ -83,7 +83,7 @@ pub fn Elements(trigger: Memo<String>) -> impl IntoView {
                     <select aria-label="Pipeline without a trigger" on:change=pick>
                         {move || options(free.get(), &candidate())}
                     </select>
-                    <button type="button" aria-disabled=move || task.aria_busy() on:click=add>
+                    <button type="button" data-for="operator" aria-disabled=move || task.aria_busy() on:click=add>
                         "Add as an element"
                     </button>
                 </Show>

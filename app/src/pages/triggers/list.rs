@@ -8,7 +8,7 @@ use leptos::prelude::*;
 use crate::components::*;
 use crate::format::{self, count};
 use crate::live::Live;
-use crate::navigation::{NEW, Query, object_href, run_href};
+use crate::navigation::{Query, run_href};
 use crate::pages::runs::StartButton;
 
 fn fires(trigger: &Trigger) -> String {
@@ -66,7 +66,7 @@ pub fn TriggersPage() -> impl IntoView {
         <div class="page">
             <Header title="Triggers">
                 <div class="actions">
-                    <a class="button primary" href=object_href(Kind::Triggers, NEW)>"New trigger"</a>
+                    {new_link(Kind::Triggers, "New trigger")}
                 </div>
             </Header>
             <Card>

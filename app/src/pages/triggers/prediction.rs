@@ -94,7 +94,7 @@ pub fn Prediction(editor: Editor) -> impl IntoView {
                 {enough()}"With "<strong>{words}</strong>" a run would take "{time}
                 ": the smallest limits that come within 5% of the best time. "
                 {is_of_sources.then_some("A source's threads hold for all of its triggers. ")}{trial}
-                <button type="button" class="link" aria-disabled=move || task.aria_busy() on:click=press>"Apply"</button>
+                <button type="button" class="link" data-for="operator" aria-disabled=move || task.aria_busy() on:click=press>"Apply"</button>
             </p>
         };
         Some(note.into_any())

@@ -75,7 +75,7 @@ fn DropButton(name: String) -> impl IntoView {
     };
     view! {
         <div class="actions">
-            <button type="button" aria-disabled=move || task.aria_busy() on:click=ask>"Drop table"</button>
+            <button type="button" data-for="operator" aria-disabled=move || task.aria_busy() on:click=ask>"Drop table"</button>
         </div>
     }
 }

@@ -183,6 +183,11 @@ impl Kind {
         }
     }
 
+    /// Whether only administrators may edit such objects, which hold secrets or reach beyond Heddle.
+    pub fn is_for_administrators(self) -> bool {
+        matches!(self, Self::Settings | Self::Sources | Self::Notifiers)
+    }
+
     /// The dotted key of an object, such as `sources.sales`.
     pub fn key(self, name: &str) -> String {
         match self {
