@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use heddle_engine::Declined;
 use heddle_model::{Kind, Problem, ProblemDocument};
 
-use crate::runtime::{NoThread, ShuttingDown, TooSlow};
+use crate::runtime::{NoThread, ShuttingDown, StoreUnwell, TooSlow};
 
 pub const PROBLEM_JSON: &str = "application/problem+json";
 
@@ -71,7 +71,7 @@ impl From<heddle_pipeline::Error> for ApiError {
 
 impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
-        if error.is::<ShuttingDown>() {
+        if error.is::<ShuttingDown>() || error.is::<StoreUnwell>() {
             Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
         } else if error.is::<NoThread>() {
             Self::conflict(error)

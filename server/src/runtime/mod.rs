@@ -122,6 +122,10 @@ impl Inbox {
 #[error("The server is shutting down")]
 pub struct ShuttingDown;
 
+#[derive(Debug, thiserror::Error)]
+#[error("The store takes no writes, {0}; the server's log says why")]
+pub struct StoreUnwell(&'static str);
+
 /// The threads of an errand or a loan, which go back when this is dropped.
 struct Permit {
     ticket: Ticket,
@@ -197,17 +201,35 @@ impl Runtime {
         user: &str,
         edit: impl FnOnce(&Catalog) -> Result<(Catalog, T), E>,
     ) -> Result<(Arc<Catalog>, T), E> {
-        let editing = self.editing.clone().lock_owned().await;
+        let editing = self.unless_unwell(async { Ok(self.editing.clone().lock_owned().await) }).await?;
         let old = self.catalog();
         let (catalog, result) = tokio::task::block_in_place(|| edit(&old))?;
         let (rows, catalog) = (ObjectRows::between(&old, &catalog, vault, user)?, Arc::new(catalog));
-        self.workshop.inbox.ask(|done| Command::Configure { catalog: catalog.clone(), rows, editing, done }).await?;
+        self.order(|done| Command::Configure { catalog: catalog.clone(), rows, editing, done }).await?;
         Ok((catalog, result))
+    }
+
+    /// Gives an order that is answered once it is stored.
+    async fn order<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Result<T> {
+        self.unless_unwell(self.workshop.inbox.ask(command)).await
+    }
+
+    /// Fails, where it would otherwise wait for as long as the store takes no writes.
+    async fn unless_unwell<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut board = self.board.clone();
+        anyhow::ensure!(board.borrow().store_error.is_none(), StoreUnwell("so nothing was done"));
+        tokio::select! {
+            biased;
+            done = work => done,
+            true = async { board.wait_for(|board| board.store_error.is_some()).await.is_ok() } => {
+                Err(StoreUnwell("and this may still take effect when it does again").into())
+            }
+        }
     }
 
     /// Returns once the run is stored.
     pub async fn request_run(&self, new: NewRun) -> Result<Result<RunId, Declined>> {
-        self.workshop.inbox.ask(|reply| Command::Run(new.into(), reply)).await
+        self.order(|reply| Command::Run(new.into(), reply)).await
     }
 
     /// Returns once the order is stored, with whether the run was under way.

@@ -90,14 +90,10 @@ async fn work_that_outlasts_the_grace_is_stopped_and_runs_again() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_second_server_refuses_the_same_folder_or_database() {
-    let server = Server::prepare(StoreKind::Postgres, &[]).await.started().await;
+async fn a_second_server_refuses_the_same_folder() {
+    let server = Server::start().await;
     let second = Finished::of(&mut server.command());
     assert!(second.code == 2 && second.err.contains("is in use by `heddle serve`"), "{second:?}");
-
-    let elsewhere = tempfile::tempdir().unwrap();
-    let third = Finished::of(server.command().current_dir(&elsewhere));
-    assert!(third.code == 2 && third.err.contains("another Heddle server is using it"), "{third:?}");
     server.finish().await;
 }
 

@@ -114,3 +114,13 @@ async fn a_user_with_an_awkward_password_and_few_rights_can_append() {
     assert!(host.warnings.lock().unwrap()[0].contains("after a crash"));
     assert_eq!(bench.postgres("select n from t").await, ["3"]);
 }
+
+#[tokio::test]
+async fn a_load_whose_process_is_frozen_loses_its_turn() {
+    let bench = Bench::with_postgres().await;
+    let mut frozen = bench.connect().await;
+    let turn = "begin; select pg_advisory_xact_lock(hashtext('heddle'), hashtext('\"t\"'))";
+    sqlx::Executor::execute(&mut frozen, turn).await.unwrap();
+    bench.run(json!({"from": bench.csv("n\n1\n"), "to": {"source": "pg", "table": "t"}})).await;
+    assert!(sqlx::Executor::execute(&mut frozen, "commit").await.is_err());
+}

@@ -12,6 +12,7 @@ mod proxy;
 mod server;
 mod service;
 pub mod topology;
+mod traffic;
 
 use std::path::Path;
 use std::process::{Command, Output};
@@ -22,11 +23,12 @@ pub use collector::{Collector, RawCollector};
 pub use far_end::FarEnd;
 pub use gateway::events;
 pub use inbox::{Delivery, Inbox};
-pub use postgres::Postgres;
+pub use postgres::{OwnPostgres, Postgres};
 pub use process::Usage;
 pub use proxy::Proxy;
 pub use server::{Server, StoreKind, TOKEN};
 pub use service::{Model, Served, Service};
+pub use traffic::Traffic;
 
 /// Only a test that is failing waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -65,14 +65,54 @@ impl Server {
 
     /// Starts the server, after a SIGKILL if it is running.
     pub async fn restart(&mut self) {
+        self.launch(self.command());
+        self.until_active().await;
+    }
+
+    /// The same without waiting, by a command that ends in this server's.
+    pub fn launch(&mut self, mut command: Command) {
         self.kill();
-        let mut process = self.command().stderr(File::create(self.path("log")).unwrap()).spawn().unwrap();
-        let listening = async || {
-            assert!(process.try_wait().unwrap().is_none(), "the server ended: {}", self.log());
-            Some(self.log().split_once("Listening on ")?.1.split_once('\n')?.0.to_owned())
-        };
-        self.url = until("the server to listen", listening).await;
-        self.process = Some(process);
+        self.process = Some(command.stderr(File::create(self.path("log")).unwrap()).spawn().unwrap());
+    }
+
+    /// Its last words on what it is: whether it is active, and its URL.
+    pub fn standing(&mut self) -> Option<(bool, String)> {
+        assert!(self.process.as_mut().unwrap().try_wait().unwrap().is_none(), "the server ended: {}", self.log());
+        let log = self.log();
+        let line = log.lines().rfind(|line| {
+            ["Listening on ", "Standing by on ", "lost the lease"].iter().any(|words| line.contains(words))
+        })?;
+        let url = &line[line.find("http")?..];
+        Some((line.contains("Listening"), url.split([';', '\\', '"']).next()?.to_owned()))
+            .filter(|_| log.ends_with('\n'))
+    }
+
+    pub async fn until_active(&mut self) {
+        self.url = until("the server to listen", async || self.standing().filter(|(is_active, _)| *is_active)).await.1;
+    }
+
+    pub async fn until_standby(&mut self) {
+        self.url =
+            until("the server to stand by", async || self.standing().filter(|(is_active, _)| !is_active)).await.1;
+    }
+
+    /// One that shares a database and its key with others, and is not running yet.
+    pub async fn sharing(database: &str) -> Self {
+        let mut server = Self::prepare(StoreKind::Sqlite, &["--database", database]).await;
+        server.environment.push(("HEDDLE_KEY", "5e".repeat(32)));
+        server
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.as_ref().unwrap().id()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(self.process.as_ref().unwrap()), signal).unwrap();
+    }
+
+    pub async fn health(&self) -> StatusCode {
+        self.http.get(format!("{}/healthz", self.url)).send().await.unwrap().status()
     }
 
     pub fn kill(&mut self) {
@@ -83,7 +123,7 @@ impl Server {
     }
 
     pub fn usage(&self) -> Usage {
-        Usage::of(self.process.as_ref().unwrap().id())
+        Usage::of(self.pid())
     }
 
     pub fn peak_memory(&self) -> f64 {
@@ -91,7 +131,7 @@ impl Server {
     }
 
     pub fn terminate(&self) {
-        kill_process(Pid::from_child(self.process.as_ref().unwrap()), Signal::TERM).unwrap();
+        self.signal(Signal::TERM);
     }
 
     pub async fn exit_code(&mut self) -> Option<i32> {
@@ -212,5 +252,8 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         self.kill();
+        if std::thread::panicking() {
+            eprintln!("The log of {}:\n{}", self.url, fs::read_to_string(self.path("log")).unwrap_or_default());
+        }
     }
 }

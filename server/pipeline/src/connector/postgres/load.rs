@@ -8,6 +8,7 @@ use std::sync::Arc;
 use sqlx::{AssertSqlSafe, PgConnection};
 
 use super::schema::{self, execute};
+use super::turns::take_turn;
 use super::write::write;
 use crate::context::Context;
 use crate::error::Result;
@@ -20,7 +21,7 @@ pub(super) async fn load(connection: &mut PgConnection, load: Arc<Load>, context
     if !has_books && (load.needs_books() || schema::inspect(connection, &load.table, false).await?.is_none()) {
         has_books = schema::create_books(connection).await?;
     }
-    schema::take_turn(connection, &table).await?;
+    take_turn(connection, &table).await?;
     if load.needs_receipt() && !has_books {
         context.warn(NO_RECEIPT);
     } else if load.needs_receipt() && !schema::write_receipt(connection, &load).await? {

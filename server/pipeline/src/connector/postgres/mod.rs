@@ -6,6 +6,7 @@ mod load;
 mod read;
 mod schema;
 mod text;
+mod turns;
 mod types;
 mod write;
 

@@ -2,6 +2,7 @@
 
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
 
+use super::turns::take_turn;
 use super::types::column;
 use crate::error::Result;
 use crate::sql::{Dialect, quoted};
@@ -12,15 +13,6 @@ use crate::table::{
 /// Returns how many rows it changed.
 pub(super) async fn execute(connection: &mut PgConnection, sql: String) -> Result<u64> {
     Ok(connection.execute(AssertSqlSafe(sql)).await?.rows_affected())
-}
-
-/// Makes Heddle's loads of one table take turns, in every process, until the transaction ends.
-pub(super) async fn take_turn(connection: &mut PgConnection, table: &str) -> Result<()> {
-    sqlx::query("SELECT pg_advisory_xact_lock(hashtext('heddle'), hashtext($1))")
-        .bind(table)
-        .execute(connection)
-        .await?;
-    Ok(())
 }
 
 /// Whether the bookkeeping tables are there for this user.

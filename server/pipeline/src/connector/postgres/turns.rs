@@ -1,0 +1,57 @@
+//! Makes Heddle's loads of one table take turns, in every process.
+
+use sqlx::{AssertSqlSafe, Executor, PgConnection};
+
+use crate::error::{Cause, Error, Result};
+
+const LOCK: &str = "hashtext('heddle'), hashtext($1)";
+const TIMED_OUT: &str = "55P03";
+/// A load that has sent nothing for so many seconds is taken to be that of a process which is frozen or cut off.
+const SILENT_SECONDS: u32 = 5;
+/// From this version on, the server shows how far a `COPY` has come.
+const SHOWS_COPIES: u32 = 140_000;
+
+/// The turn lasts until the transaction ends. The server would let a dead client keep it for hours, so that is ended.
+pub(super) async fn take_turn(connection: &mut PgConnection, table: &str) -> Result<()> {
+    let try_once = sqlx::query_scalar(AssertSqlSafe(format!("SELECT pg_try_advisory_xact_lock({LOCK})")));
+    if try_once.bind(table).fetch_one(&mut *connection).await? {
+        return Ok(());
+    }
+    let (mut last_seen, mut silent_seconds) = (None, 0);
+    connection.execute("SAVEPOINT turn").await?;
+    loop {
+        connection.execute("SET LOCAL lock_timeout = '1s'").await?;
+        let wait = sqlx::query(AssertSqlSafe(format!("SELECT pg_advisory_xact_lock({LOCK})"))).bind(table);
+        match wait.execute(&mut *connection).await.map_err(Error::from) {
+            Err(error) if error.cause == Cause::Postgres(TIMED_OUT.to_owned()) => {
+                connection.execute("ROLLBACK TO turn").await?
+            }
+            taken => {
+                taken?;
+                connection.execute("SET LOCAL lock_timeout = DEFAULT; RELEASE turn").await?;
+                return Ok(());
+            }
+        };
+        let holder = waiting_holder(connection, table).await?;
+        silent_seconds = if holder.is_some() && holder == last_seen { silent_seconds + 1 } else { 1 };
+        if let Some((pid, _)) = holder.as_ref().filter(|_| silent_seconds >= SILENT_SECONDS) {
+            sqlx::query("SELECT pg_terminate_backend($1)").bind(pid).execute(&mut *connection).await?;
+        }
+        last_seen = holder;
+    }
+}
+
+/// The session that has the turn and how far it has come, if it is this user's and waits for its client.
+async fn waiting_holder(connection: &mut PgConnection, table: &str) -> Result<Option<(i32, String)>> {
+    let copied = match connection.server_version_num() >= Some(SHOWS_COPIES) {
+        true => "(SELECT bytes_processed FROM pg_stat_progress_copy WHERE pid = held.pid)",
+        false => "CASE WHEN state = 'active' THEN clock_timestamp() END",
+    };
+    let sql = format!(
+        "SELECT pid, concat(state_change, {copied}) FROM pg_locks held JOIN pg_stat_activity USING (pid) \
+         WHERE locktype = 'advisory' AND granted AND (classid::int4, objid::int4) = ({LOCK}) AND objsubid = 2 \
+         AND datname = current_database() AND usename = current_user AND wait_event = 'ClientRead'"
+    );
+    connection.execute("SELECT pg_stat_clear_snapshot()").await?;
+    Ok(sqlx::query_as(AssertSqlSafe(sql)).bind(table).fetch_optional(connection).await?)
+}
