@@ -113,3 +113,8 @@ pub async fn serve(router: axum::Router) -> String {
     tokio::spawn(axum::serve(listener.tap_io(|connection| _ = connection.set_nodelay(true)), router).into_future());
     url
 }
+
+/// A port for a program that cannot pick its own.
+fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
