@@ -1,25 +1,11 @@
 //! Numbers, lengths of time and instants as people read them. Instants are in the browser's time zone.
 
-use heddle_model::{ElementType, SourceKind, Span, Time};
+use heddle_model::{ElementType, Span, Time};
+pub use heddle_model::{count, counted};
 use js_sys::{Array, Date, Function, JSON, Reflect};
 use wasm_bindgen::{JsCast, JsValue};
 
 const MONTHS: [&str; 12] = ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
-
-/// `1,284,310`
-pub fn count(number: impl Into<u64>) -> String {
-    let mut digits = number.into().to_string();
-    for at in (1..digits.len()).rev().skip(2).step_by(3) {
-        digits.insert(at, ',');
-    }
-    digits
-}
-
-/// `1 thread`, `2 threads`
-pub fn counted(number: impl Into<u64>, noun: &str) -> String {
-    let number = number.into();
-    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
-}
 
 /// A measurement, with as many decimals as its size calls for.
 pub fn measure(value: f64) -> String {
@@ -151,17 +137,4 @@ pub fn capitalised(text: &str) -> String {
 
 pub fn element_type(element: ElementType) -> String {
     capitalised(element.name())
-}
-
-pub fn source_kind(kind: SourceKind) -> &'static str {
-    match kind {
-        SourceKind::Postgres => "PostgreSQL",
-        SourceKind::Mysql => "MySQL or MariaDB",
-        SourceKind::Sqlite => "SQLite",
-        SourceKind::Http => "HTTP API",
-        SourceKind::Folder => "Folder",
-        SourceKind::Command => "Command",
-        SourceKind::Mqtt => "MQTT broker",
-        SourceKind::Nats => "NATS JetStream",
-    }
 }

@@ -60,6 +60,6 @@ pub fn throttled(millis: u64, track: impl Fn() + 'static) -> Trigger {
 }
 
 /// Depends on a memo without using its value. `track` is not enough: until a memo is read, it knows no inputs.
-pub fn follow<T: Send + Sync + 'static>(memo: Memo<T>) {
+pub fn follow<T: Send + Sync + 'static>(memo: impl With<Value = T>) {
     memo.with(|_| ());
 }

@@ -1,63 +1,51 @@
-// A reverse proxy that passes on only what is under /ops/, and that can be stopped and started.
+// A real nginx with the configuration of deploy/, which can be stopped and started.
+import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
-import { createServer, request as forward } from "node:http";
-import { type AddressInfo, type Socket, connect } from "node:net";
+import { readFile, writeFile } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import { expect } from "@playwright/test";
+import { type Server, freePort } from "./server";
 
 export const PREFIX = "/ops/";
 
 export class Proxy {
-  /** Paths that were asked for outside the prefix. */
-  readonly strays: string[] = [];
-  private readonly sockets = new Set<Socket>();
-  private readonly server = createServer();
-  private isDown = false;
+  private child?: ChildProcess;
 
-  constructor(upstream: string) {
-    const { hostname: host, port } = new URL(upstream);
-    this.server.on("connection", (socket) => {
-      this.sockets.add(socket.on("close", () => this.sockets.delete(socket)));
-      if (this.isDown) socket.destroy();
-    });
-    this.server.on("request", (request, response) => {
-      const { url: path = "", method, headers } = request;
-      if (!path.startsWith(PREFIX)) {
-        this.strays.push(path);
-        return response.writeHead(404).end();
-      }
-      const onward = forward({ host, port, path, method, headers }, (reply) => {
-        reply.pipe(response.writeHead(reply.statusCode ?? 502, reply.headers));
-      });
-      request.pipe(onward.on("error", () => response.destroy()));
-    });
-    this.server.on("upgrade", (request, socket) => {
-      const onward = connect(Number(port), host);
-      const headers = Object.entries(request.headers).map(([name, value]) => `${name}: ${value}\r\n`);
-      onward.write(`GET ${request.url} HTTP/1.1\r\n${headers.join("")}\r\n`);
-      socket.pipe(onward).pipe(socket);
-      for (const event of ["error", "close"]) {
-        socket.on(event, () => onward.destroy());
-        onward.on(event, () => socket.destroy());
-      }
-    });
+  private constructor(
+    readonly url: string,
+    private readonly folder: string,
+  ) {}
+
+  static async before(server: Server): Promise<Proxy> {
+    const location = await readFile(resolve(import.meta.dirname, "../../deploy/nginx.conf"), "utf8");
+    const port = await freePort();
+    const folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((use) => `${use}_temp_path nginx;`);
+    const config = `daemon off; master_process off; pid nginx.pid; events {}
+      http {
+        access_log off; ${folders.join(" ")}
+        server {
+          listen 127.0.0.1:${port};
+          location / { access_log strays.log; return 404; }
+          ${location.replace("127.0.0.1:7420", new URL(server.url).host)}
+        }
+      }`;
+    await writeFile(join(server.folder, "nginx.conf"), config);
+    const proxy = new Proxy(`http://127.0.0.1:${port}${PREFIX}`, server.folder);
+    await proxy.start();
+    return proxy;
   }
 
-  async listen(): Promise<string> {
-    await once(this.server.listen(0, "127.0.0.1"), "listening");
-    return `http://127.0.0.1:${(this.server.address() as AddressInfo).port}${PREFIX}`;
+  async start(): Promise<void> {
+    this.child = spawn("nginx", ["-p", this.folder, "-c", "nginx.conf", "-e", "stderr"], { stdio: "inherit" });
+    await expect.poll(() => fetch(`${this.url}healthz`).then(({ ok }) => ok, String)).toBe(true);
   }
 
-  /** Drops every connection, new ones too. The port stays bound, so that no other test takes it meanwhile. */
-  goDown(): void {
-    this.isDown = true;
-    this.sockets.forEach((socket) => socket.destroy());
+  async stop(): Promise<void> {
+    if (this.child?.kill("SIGKILL")) await once(this.child, "exit");
   }
 
-  comeUp(): void {
-    this.isDown = false;
-  }
-
-  stop(): void {
-    this.goDown();
-    this.server.close();
+  /** The requests for something outside the prefix. */
+  strays(): Promise<string> {
+    return readFile(join(this.folder, "strays.log"), "utf8");
   }
 }

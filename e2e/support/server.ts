@@ -2,6 +2,7 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdir, mkdtemp, rm, writeFile } from "node:fs/promises";
+import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join, resolve } from "node:path";
 
@@ -9,6 +10,15 @@ export const BINARY = process.env.HEDDLE_BIN ?? resolve(import.meta.dirname, "..
 const TOKEN = "a-token-for-the-browser-tests-only";
 
 export const ADMIN = { user: "admin", password: "correct horse battery" };
+
+/** For a program that cannot pick its own, or whose address must be known beforehand. */
+export async function freePort(): Promise<number> {
+  const probe = createServer();
+  await once(probe.listen(0, "127.0.0.1"), "listening");
+  const { port } = probe.address() as AddressInfo;
+  await once(probe.close(), "close");
+  return port;
+}
 
 export class Server {
   /** Where the app is, with a slash at the end. */
@@ -24,7 +34,8 @@ export class Server {
 
   static async start(flags: string[]): Promise<Server> {
     const folder = await mkdtemp(join(tmpdir(), "heddle-e2e-"));
-    const child = spawn(BINARY, ["serve", "--data", folder, "--listen", "127.0.0.1:0", ...flags], {
+    const listen = flags.includes("--listen") ? [] : ["--listen", "127.0.0.1:0"];
+    const child = spawn(BINARY, ["serve", "--data", folder, ...listen, ...flags], {
       env: { ...process.env, HEDDLE_TOKEN: TOKEN },
       stdio: ["ignore", "ignore", "pipe"],
     });

@@ -37,6 +37,12 @@ const SCREENS = {
   "warehouse/revenue": "summed by quarters",
   "warehouse/summary": "/summary",
   settings: "Runs to Keep",
+  notifiers: "told nobody",
+  "notifiers/~new": "Mail Server",
+  users: "Administrator",
+  tokens: "There is no token yet",
+  audit: "triggers.nightly",
+  account: "Current Password",
 };
 
 async function audit(page: Page, screen: string): Promise<void> {

@@ -119,6 +119,17 @@ impl ConfigFile {
                 }
             }
         }
+        for (name, pipeline) in
+            tables.get_mut(Kind::Pipelines.table()).and_then(Value::as_object_mut).into_iter().flatten()
+        {
+            for (index, step) in
+                pipeline.get_mut("steps").and_then(Value::as_array_mut).into_iter().flatten().enumerate()
+            {
+                if let Some(Value::Object(table)) = step.get_mut("lookup") {
+                    self.inline_query(&format!("{}.steps.{index}.lookup", Kind::Pipelines.key(name)), table, path);
+                }
+            }
+        }
         Ok(tables)
     }
 

@@ -1,10 +1,12 @@
 //! Reaching other servers, and finding the active one among Heddle's own.
 
+use std::path::Path;
 use std::time::Duration;
 
+use anyhow::Context;
 use futures_util::FutureExt;
 use futures_util::future::select_ok;
-use reqwest::{Client, ClientBuilder, Url};
+use reqwest::{Certificate, Client, ClientBuilder, Url};
 
 /// On a standby's replies: the URL of the active server.
 pub const ACTIVE_HEADER: &str = "heddle-active";
@@ -20,6 +22,14 @@ pub fn client_for(url: &Url) -> ClientBuilder {
         (true, _) => builder.no_proxy(),
         (false, _) => builder,
     }
+}
+
+/// For `--ca-file`.
+pub fn trusting(client: ClientBuilder, authority: Option<&Path>) -> anyhow::Result<ClientBuilder> {
+    let Some(path) = authority else { return Ok(client) };
+    let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let certificates = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
+    Ok(client.tls_certs_only(certificates.with_context(|| format!("{} has no PEM certificate", path.display()))?))
 }
 
 /// For `--server`.
@@ -41,8 +51,9 @@ pub async fn find_active(http: &Client, servers: &[Url]) -> String {
     let first = servers.first().map(base).unwrap_or_default().to_owned();
     let mut asked = servers.to_vec();
     for _ in 0..2 {
-        match select_ok(asked.iter().map(|server| probe(http, server).boxed())).await {
-            Ok((active, _)) => return active,
+        let answer = select_ok(asked.iter().map(|server| probe(http, server).boxed())).await.map(|(active, _)| active);
+        match answer {
+            Ok(active) => return active,
             Err(Some(named)) => asked = vec![named],
             Err(None) => break,
         }

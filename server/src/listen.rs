@@ -87,7 +87,11 @@ impl Certificate {
             certificates.with_context(|| format!("cannot read certificates from {}", chain.display()))?;
         let secret =
             PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read a key from {}", key.display()))?;
-        let config = ServerConfig::builder().with_no_client_auth().with_single_cert(certificates, secret);
+        let provider = tokio_rustls::rustls::crypto::ring::default_provider().into();
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_single_cert(certificates, secret);
         let acceptor =
             Arc::new(config.with_context(|| format!("cannot use {} with {}", chain.display(), key.display()))?).into();
         Ok(Self { files, changed_at, acceptor })

@@ -10,7 +10,7 @@ use crate::store::Store;
 
 /// The run to request, or why there is none.
 pub async fn plan(run: Run, request: RerunRequest, store: &Store, config: &Config) -> Result<Result<NewRun, String>> {
-    let (RerunRequest { only_failed, failed_rows, threads }, id) = (request, run.id);
+    let (RerunRequest { failed_elements, failed_rows, threads }, id) = (request, run.id);
     // To repeat a run of failed rows is to take the same rows again, not the whole origin.
     let of_the_same_rows = run.repeats.filter(|repeats| repeats.failed_rows && !failed_rows);
     let repeats = of_the_same_rows.unwrap_or(run.repeated(failed_rows));
@@ -18,7 +18,7 @@ pub async fn plan(run: Run, request: RerunRequest, store: &Store, config: &Confi
         _ if !run.status.has_ended() => Err(format!("Run {id} has not ended")),
         _ if repeats.failed_rows => with_rows_to_run(repeats.run, store, config).await?.map(Some),
         Some(job) => Err(format!("Run {id} is an instance of the job `{}`; start that again", job.name)),
-        None if !only_failed => Ok(None),
+        None if !failed_elements => Ok(None),
         None if run.elements.succeeded == run.elements.total => Err(format!("Every element of run {id} succeeded")),
         None => {
             let elements = store.all_elements(id).await?.into_iter();

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
 use url::Url;
-use url::form_urlencoded::{Serializer, byte_serialize};
+use url::form_urlencoded::byte_serialize;
 
 use crate::vault::random_token;
 
@@ -179,15 +179,18 @@ impl Provider {
     }
 
     fn exchange(&self, provider: &Discovery, attempt: &Attempt, code: &str) -> reqwest::RequestBuilder {
-        let mut form = Serializer::new(String::new());
-        form.append_pair("grant_type", "authorization_code").append_pair("code", code);
-        form.append_pair("redirect_uri", &self.redirect_uri).append_pair("code_verifier", &attempt.verifier);
-        let request =
-            self.http.post(&provider.token_endpoint).header("content-type", "application/x-www-form-urlencoded");
+        let mut form = vec![
+            ("grant_type", "authorization_code"),
+            ("code", code),
+            ("redirect_uri", &self.redirect_uri),
+            ("code_verifier", &attempt.verifier),
+        ];
+        form.extend(self.secret.is_none().then_some(("client_id", self.client_id.as_str())));
+        let request = self.http.post(&provider.token_endpoint).form(&form);
         let encoded = |text: &str| String::from_iter(byte_serialize(text.as_bytes()));
         match &self.secret {
-            Some(secret) => request.basic_auth(encoded(&self.client_id), Some(encoded(secret))).body(form.finish()),
-            None => request.body(form.append_pair("client_id", &self.client_id).finish()),
+            Some(secret) => request.basic_auth(encoded(&self.client_id), Some(encoded(secret))),
+            None => request,
         }
     }
 

@@ -18,7 +18,7 @@ pub async fn stop_gateway(name: String) -> Reply<GatewayStatus> {
 }
 
 pub async fn gateway_history(name: String) -> Reply<Vec<GatewaySample>> {
-    get(&route(&name, "history")).await
+    get(&route(&name, "history")).await.map(|page: Page<_>| page.items)
 }
 
 pub async fn failed_events(gateway: String, filter: Filter) -> Reply<Page<FailedEvent>> {

@@ -163,12 +163,12 @@ pub async fn first_element(id: RunId) -> Reply<Option<Element>> {
 }
 
 pub async fn failed_rows(id: RunId, filter: Filter) -> Reply<Page<FailedRow>> {
-    get(&with_query(&format!("runs/{id}/failed-rows"), &filter)).await
+    get(&with_query(&format!("runs/{id}/failed_rows"), &filter)).await
 }
 
 pub fn failed_rows_url(id: RunId, element: String, format: &str) -> String {
     let filter = [("element", element), ("format", format.to_owned())];
-    url(&with_query(&format!("runs/{id}/failed-rows/download"), &filter))
+    url(&with_query(&format!("runs/{id}/failed_rows/download"), &filter))
 }
 
 fn state_route(pipeline: &str) -> String {
@@ -233,7 +233,7 @@ pub async fn revoke_token(kind: Kind, name: String) -> Reply<()> {
 }
 
 pub async fn collector_history(name: String) -> Reply<Vec<CollectorSample>> {
-    get(&format!("collectors/{}/history", encode(&name))).await
+    get(&format!("collectors/{}/history", encode(&name))).await.map(|page: Page<_>| page.items)
 }
 
 pub async fn order_job(name: String, order: &'static str) -> Reply<JobStatus> {

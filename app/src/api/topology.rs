@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use heddle_model::{BulkId, BulkReport, ChangeTotals, Ci, ItemError, Neighbour, Page, RunId, TopologyCounts};
+use heddle_model::{BulkId, BulkReport, ChangeTotals, Ci, ItemError, Neighbor, Page, RunId, TopologyCounts};
 
 use super::{Filter, Reply, get};
 use crate::navigation::{encode, with_query};
@@ -19,8 +19,8 @@ pub async fn ci(id: String) -> Reply<Ci> {
     get(&format!("topology/cis/{}", encode(&id))).await
 }
 
-pub async fn neighbours(id: String, filter: Filter) -> Reply<Page<Neighbour>> {
-    get(&with_query(&format!("topology/cis/{}/neighbours", encode(&id)), &filter)).await
+pub async fn neighbors(id: String, filter: Filter) -> Reply<Page<Neighbor>> {
+    get(&with_query(&format!("topology/cis/{}/neighbors", encode(&id)), &filter)).await
 }
 
 pub async fn bulks(filter: Filter) -> Reply<Page<BulkReport>> {

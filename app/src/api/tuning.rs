@@ -10,7 +10,7 @@ pub async fn advice(run: RunId) -> Reply<Advice> {
 }
 
 pub async fn speeds(pipeline: String) -> Reply<Vec<Speed>> {
-    get(&format!("pipelines/{}/speeds", encode(&pipeline))).await
+    get(&format!("pipelines/{}/speeds", encode(&pipeline))).await.map(|page: Page<_>| page.items)
 }
 
 pub async fn tunings(kind: Kind, name: String) -> Reply<Page<Tuning>> {

@@ -139,3 +139,10 @@ impl Task {
         });
     }
 }
+
+impl<T: Send + Sync + 'static> Remote<heddle_model::Page<T>> {
+    /// The length of the whole list.
+    pub fn total(self) -> Memo<u64> {
+        Memo::new(move |_| self.with(|page| page.total).unwrap_or_default())
+    }
+}

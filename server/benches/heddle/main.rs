@@ -7,8 +7,10 @@ mod fleet;
 mod gateways;
 mod growth;
 mod memory;
+mod nomad;
 mod prediction;
 mod row_threads;
+mod soak;
 #[path = "../../tests/heddle/support/mod.rs"]
 mod support;
 mod topology;
@@ -19,6 +21,8 @@ use futures_util::future::LocalBoxFuture;
 
 /// The machine is noisy, so times are the medians of so many.
 const ROUNDS: usize = 5;
+/// They have scripts of their own.
+const ONLY_BY_NAME: [&str; 2] = ["soak", "nomad"];
 
 #[tokio::main]
 async fn main() {
@@ -40,10 +44,12 @@ async fn main() {
         ("order", prediction::order().boxed_local()),
         ("auto", auto::row_threads().boxed_local()),
         ("auto-pool", auto::pool().boxed_local()),
+        ("soak", soak::trial().boxed_local()),
+        ("nomad", nomad::trial().boxed_local()),
     ];
     let chosen: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     for (name, benchmark) in benchmarks {
-        if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
+        if chosen.is_empty() && !ONLY_BY_NAME.contains(&name) || chosen.iter().any(|chosen| chosen == name) {
             benchmark.await;
         }
     }

@@ -66,7 +66,7 @@ async fn discovering(store: StoreKind) -> Server {
 fn new_bulk() -> String {
     let (mut cis, mut relationships) = (Vec::new(), Vec::new());
     for host in (0..HOSTS).map(|host| format!("h{host}")) {
-        let [name, serial] = [(); 2].map(|()| format!("{:016x}", getrandom::u64().unwrap()));
+        let [name, serial] = [(); 2].map(|()| format!("{:016x}", fastrand::u64(..)));
         cis.push(
             json!({"ref": host, "type": "host", "attributes": {"name": name, "serial": serial, "os": "Debian 12"}}),
         );

@@ -4,49 +4,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use heddle_model::{Config, Source, SourceKind, WAREHOUSE};
+use url::Url;
 
-use crate::connector::{Database, command, folder, mysql, postgres, sqlite, tls};
+use crate::connector::{Database, mysql, postgres, sqlite, tls};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::params::Bindings;
-use crate::sql::{Dialect, Query};
+use crate::sql::Dialect;
 use crate::warehouse::Reader;
 use crate::{Runner, expand};
 
 impl Runner {
-    pub(crate) async fn test(&self, source: &Source, context: &Context) -> Result<String> {
-        let path = || self.environment.source_path(source);
-        match source.kind {
-            SourceKind::Http => self.api("", source)?.test(context).await,
-            SourceKind::Mqtt | SourceKind::Nats => self.test_broker(source, context).await,
-            SourceKind::Folder => folder::test(path()?).await,
-            SourceKind::Command if !self.environment.allow_commands => Err(command::refusal()),
-            SourceKind::Command => {
-                command::check_folder(&path()?).map(|()| "Commands may run in this folder".to_owned())
-            }
-            SourceKind::Postgres | SourceKind::Mysql | SourceKind::Sqlite => {
-                // With connections of its own, since an idle one says nothing of whether a new one would be let in.
-                let alone = Self { postgres: Arc::default(), mysql: Arc::default(), ..self.clone() };
-                let database = alone.database_of(source)?;
-                let sql = match database.dialect() {
-                    Dialect::Postgres => {
-                        "SELECT 'PostgreSQL ' || split_part(current_setting('server_version'), ' ', 1) || ' answered'"
-                    }
-                    Dialect::Mysql => {
-                        "SELECT concat(if(version() LIKE '%MariaDB%', 'MariaDB ', 'MySQL '), \
-                         substring_index(version(), '-', 1), ' answered')"
-                    }
-                    Dialect::Sqlite => {
-                        "SELECT 'The SQLite file can be read, and has ' || count(*) || iif(count(*) = 1, ' table', ' tables') \
-                         FROM sqlite_schema WHERE type = 'table'"
-                    }
-                };
-                let reader = Reader { database, context: context.clone(), spool_folder: self.spool_folder() };
-                let answer = reader.value(Query::read_only(sql, Bindings::default())).await;
-                tokio::join!(alone.postgres.close(), alone.mysql.close());
-                Ok(answer?.unwrap_or_default())
-            }
-        }
+    /// Keeps pipelines out of the PostgreSQL that holds the server's own users, tokens and runs.
+    pub fn keeping_out_of(self, store: Option<&str>) -> Self {
+        Self { store: store.and_then(|url| Url::parse(url).ok()).map(Arc::new), ..self }
     }
 
     pub(crate) fn spool_folder(&self) -> PathBuf {
@@ -75,11 +45,17 @@ impl Runner {
         }
     }
 
-    fn database_of(&self, source: &Source) -> Result<Database> {
+    pub(crate) fn database_of(&self, source: &Source) -> Result<Database> {
         let url = |dialect| tls::settle(expand::url(source)?, dialect, &self.environment);
         match source.kind {
             SourceKind::Postgres => {
-                Ok(Database::Postgres(postgres::Server::new(url(Dialect::Postgres)?, self.postgres.clone())))
+                let url = url(Dialect::Postgres)?;
+                if self.store.as_ref().is_some_and(|store| login(store) == login(&url)) {
+                    return Err(Error::new(
+                        "that is the login to Heddle's own store; give the source another database or user",
+                    ));
+                }
+                Ok(Database::Postgres(postgres::Server::new(url, self.postgres.clone())))
             }
             SourceKind::Mysql => Ok(Database::Mysql(mysql::Server::new(url(Dialect::Mysql)?, self.mysql.clone()))),
             SourceKind::Sqlite => Ok(self.sqlite_file(self.environment.source_path(source)?, false)),
@@ -94,4 +70,8 @@ impl Runner {
 
 pub(crate) fn no_warehouse() -> Error {
     Error::new("a collector cannot read the warehouse")
+}
+
+fn login(url: &Url) -> impl PartialEq {
+    (url.host_str(), url.port().unwrap_or(5432), url.path(), url.username())
 }

@@ -2,16 +2,14 @@
 
 use std::path::PathBuf;
 
-use heddle_model::{ElementType, SourceKind};
+use heddle_model::ElementType;
 
 use crate::collect::Collected;
-use crate::connector::folder;
+use crate::connector::Site;
 use crate::context::Context;
 use crate::error::{Cause, Error, Result};
-use crate::params::Bindings;
 use crate::rows::Spooler;
-use crate::sql::Query;
-use crate::table::{LOADS, Load};
+use crate::table::Load;
 use crate::thread::on_thread;
 use crate::{Job, Runner};
 
@@ -49,25 +47,15 @@ impl Runner {
     }
 
     async fn load(&self, job: Job, rows: Collected, context: &Context) -> Result<u64> {
-        let destination = job.config.resolve(job.pipeline.destination_source()).to_owned();
-        let landed = match job.config.sources.get(&destination).filter(|source| source.kind == SourceKind::Folder) {
-            Some(source) => {
-                let (path, to) = (self.environment.folder(source)?, job.pipeline.to.clone());
-                let load = Load::new(&job, rows)?;
-                context.request(&destination).await?;
-                let context = context.clone();
-                on_thread(move || folder::write(&path, &to, &load, &context)).await
+        let site = Site::named(self, &job.config, job.pipeline.destination_source())?;
+        let load = match job.pipeline.element {
+            ElementType::Calendar => {
+                let job = job.clone();
+                on_thread(move || Load::new(&job, rows)).await?
             }
-            None => {
-                let database = self.database(&job.config, &destination)?;
-                let load = match job.pipeline.element {
-                    ElementType::Calendar => on_thread(move || Load::new(&job, rows)).await?,
-                    _ => Load::new(&job, rows)?,
-                };
-                context.request(&destination).await?;
-                database.load(load, context).await
-            }
+            _ => Load::new(&job, rows)?,
         };
+        let landed = site.connector().load(site, &job, load, context).await;
         landed.or_else(|error| if error.cause == Cause::NothingTaken { Ok(0) } else { Err(error) })
     }
 
@@ -77,26 +65,8 @@ impl Runner {
         if job.forwards() {
             return Ok(false);
         }
-        let destination = job.config.resolve(job.pipeline.destination_source());
-        context.request(destination).await?;
-        match job.config.sources.get(destination).map(|source| (source.kind, source)) {
-            Some((SourceKind::Http, _)) => Ok(false),
-            Some((SourceKind::Folder, source)) => {
-                let (path, file) = (self.environment.folder(source)?, job.pipeline.to.file.clone());
-                let (load_id, context) = (load_id.to_owned(), context.clone());
-                on_thread(move || folder::has_receipt(&path, &file.unwrap_or_default(), &load_id, &context)).await
-            }
-            _ => {
-                let reader = self.reader(&job.config, destination, context)?;
-                let id = Bindings::default().with_text("id", load_id);
-                let receipt = Query::read_only(format!("SELECT 1 FROM {LOADS} WHERE id = :id"), id);
-                // MySQL names a new table only after the commit that has the receipt.
-                Ok(!reader.database.is_missing()
-                    && reader.has_table(job.pipeline.table(&job.name)).await?
-                    && reader.has_table(LOADS).await?
-                    && reader.value(receipt).await?.is_some())
-            }
-        }
+        let site = Site::named(self, &job.config, job.pipeline.destination_source())?;
+        site.connector().has_receipt(site, job, load_id, context).await
     }
 }
 

@@ -1,59 +1,19 @@
 //! Reads a pipeline's origin, whatever its kind.
 
-use heddle_model::{DateOrder, ElementType, SourceKind, TOPOLOGY, Time, WAREHOUSE, WriteMode};
+use heddle_model::{DateOrder, ElementType, TOPOLOGY, Time};
 use tokio::sync::oneshot;
 
 use crate::collect::{Collected, Collector};
-use crate::connector::{command, folder};
+use crate::connector::{Reading, Site};
 use crate::context::Context;
 use crate::cursor::Bookmark;
 use crate::error::{Error, Result, excerpt};
-use crate::params::{Bindings, CURSOR, LAST_MEASUREMENT_TIME, Param, SCHEDULED_TIME};
-use crate::retry::Retries;
+use crate::params::{Bindings, CURSOR, LAST_MEASUREMENT_TIME, Param};
 use crate::rows::Output;
 use crate::sql::Query;
-use crate::steps::origin_path;
 use crate::table::TIME;
 use crate::values::temporal::Moment;
 use crate::{Job, Runner};
-
-impl Job {
-    /// The values that are the same for all of its rows.
-    pub(crate) fn bindings(&self) -> Bindings {
-        Bindings::default()
-            .with_all(&self.pipeline.params)
-            .with_all(&self.params)
-            .with(SCHEDULED_TIME, self.scheduled_time)
-    }
-
-    pub(crate) fn check_origin(&self) -> Result<()> {
-        match self.pipeline.is_fed() {
-            true => Err(Error::new("the pipeline has no `from`; its rows are the events of a gateway")),
-            false => Ok(()),
-        }
-    }
-
-    /// Sets the mode of a job that has only a part of the destination's rows.
-    pub(crate) fn settle_mode(&mut self) {
-        let to = &mut self.pipeline.to;
-        if self.instances_share_destination {
-            to.mode = Some(to.incremental_mode());
-        }
-        if self.only_failed_rows {
-            let mode = self.pipeline.mode();
-            self.pipeline.to.mode = Some(if mode == WriteMode::Replace { WriteMode::Append } else { mode });
-        }
-    }
-
-    /// Whether the destination's rows go to the server.
-    pub(crate) fn forwards(&self) -> bool {
-        self.collector.is_some() && [WAREHOUSE, TOPOLOGY].contains(&self.pipeline.destination_source())
-    }
-
-    pub(crate) fn is_http(&self, source: &str) -> bool {
-        self.config.source_kind(source) == Some(SourceKind::Http)
-    }
-}
 
 impl Runner {
     /// With `sample`, only so many rows are read, and SQL runs read-only.
@@ -68,7 +28,9 @@ impl Runner {
         let collect = |bindings| {
             let collector =
                 Collector { spool_folder: self.spool_folder(), max_rows: sample, counts: true, early: None };
-            collector.collect(context, move |output| self.read(job, bookmark, bindings, sample.is_some(), output))
+            collector.collect(context, move |output| {
+                self.read(Reading { job, bookmark, bindings, read_only: sample.is_some() }, output)
+            })
         };
         let Some(bookmark) = bookmark else { return collect(bindings).await };
         let rows = collect(bindings.clone().with(CURSOR, bookmark.start())).await?;
@@ -88,49 +50,24 @@ impl Runner {
         let bindings = self.origin_bindings(job, context).await?;
         let collector =
             Collector { spool_folder: self.spool_folder(), max_rows: None, counts: true, early: Some(early) };
-        collector.collect(context, move |output| self.read(job, None, bindings, false, output)).await
+        collector
+            .collect(context, move |output| {
+                self.read(Reading { job, bookmark: None, bindings, read_only: false }, output)
+            })
+            .await
     }
 
     async fn origin_bindings(&self, job: &Job, context: &Context) -> Result<Bindings> {
         Ok(job.bindings().with(LAST_MEASUREMENT_TIME, self.last_measurement_time(job, context).await?))
     }
 
-    async fn read(
-        &self,
-        job: &Job,
-        bookmark: Option<&Bookmark>,
-        bindings: Bindings,
-        read_only: bool,
-        output: Output,
-    ) -> Result<()> {
-        let (config, origin) = (&*job.config, &job.pipeline.from);
-        let name = config.resolve(&origin.source);
-        match config.sources.get(name).map(|source| (source.kind, source)) {
-            None if name == TOPOLOGY => self.read_topology(origin, output).await,
-            Some((SourceKind::Http, source)) => {
-                let path = origin_path(job, &bindings)?;
-                self.api(name, source)?.read(origin, &path, &Retries::of(&job.pipeline), output).await
-            }
-            Some((SourceKind::Folder, source)) => {
-                folder::read(self.environment.folder(source)?, name, origin, output).await
-            }
-            Some((SourceKind::Command, _)) if !self.environment.allow_commands => Err(command::refusal()),
-            Some((SourceKind::Command, source)) => {
-                output.context.request(name).await?;
-                command::read(self.environment.source_path(source)?, origin, config, &bindings, output).await
-            }
-            _ => {
-                let database = self.database(config, name)?;
-                let whole_table =
-                    origin.table.as_ref().map(|table| format!("SELECT * FROM {}", database.dialect().table(table)));
-                let mut sql = origin.query.clone().or(whole_table).unwrap_or_default();
-                let narrowed =
-                    bookmark.filter(|_| !read_only).map(|bookmark| bookmark.narrow(&sql, database.dialect()));
-                let inner = narrowed.map(|narrowed| std::mem::replace(&mut sql, narrowed));
-                output.context.request(name).await?;
-                database.read(Query { sql, bindings, read_only, inner }, output).await
-            }
+    async fn read(&self, reading: Reading<'_>, output: Output) -> Result<()> {
+        let (config, origin) = (&*reading.job.config, &reading.job.pipeline.from);
+        if origin.source == TOPOLOGY && !config.sources.contains_key(TOPOLOGY) {
+            return self.read_topology(origin, output).await;
         }
+        let site = Site::named(self, config, &origin.source)?;
+        site.connector().read(site, reading, output).await
     }
 
     /// The latest `time` of a metric's table, or the start of 1970.

@@ -32,13 +32,30 @@ impl Environment {
     }
 
     pub(crate) fn folder(&self, source: &Source) -> Result<Folder> {
-        let state = self.allowed_paths.as_ref().map(|_| resolved(&self.data_dir));
-        Ok(Folder { path: self.source_path(source)?, state: state.transpose()? })
+        let state = State { data_dir: resolved(&self.data_dir)?, is_all_of_it: self.allowed_paths.is_some() };
+        Ok(Folder { path: self.source_path(source)?, state })
+    }
+}
+
+/// Heddle's own files. A server's data folder may hold users' files beside them.
+#[derive(Clone, Default)]
+pub(crate) struct State {
+    data_dir: PathBuf,
+    is_all_of_it: bool,
+}
+
+impl State {
+    pub fn holds(&self, real: &Path) -> bool {
+        const OWN: [&str; 6] = ["secret.key", "lock", "heddle.db", "topology.db", "datain.db", "warehouse.db"];
+        let Ok(inside) = real.strip_prefix(&self.data_dir) else { return false };
+        let name = inside.to_string_lossy();
+        self.is_all_of_it
+            || OWN.contains(&name.trim_end_matches("-wal").trim_end_matches("-shm").trim_end_matches("-journal"))
     }
 }
 
 pub(crate) fn in_state(name: &str) -> Error {
-    Error::new(format!("{name} is in the collector's own state, which no pipeline may read or write"))
+    Error::new(format!("{name} is in Heddle's own state, which no pipeline may read or write"))
 }
 
 /// Without links and `..`, also where its last parts are not there yet.

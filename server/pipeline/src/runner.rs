@@ -4,16 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
-use heddle_model::{
-    Chart, Condition, Config, ElementType, Params, Pipeline, Preview, RowFilter, Rows, RunId, Source, Table, Time,
-    WAREHOUSE,
-};
+use heddle_model::{Chart, Condition, Config, ElementType, Preview, RowFilter, Rows, Source, Table, Time, WAREHOUSE};
 use tokio_util::sync::CancellationToken;
 
-use crate::connector::{http, postgres, sqlite};
+use crate::Job;
+use crate::connector::{Site, http, postgres, sqlite};
 use crate::context::Context;
 use crate::error::{Cause, Error, Result, excerpt};
-use crate::host::{Cursor, Host};
+use crate::host::Host;
 use crate::params::{Bindings, SCHEDULED_TIME};
 use crate::secrets::Secrets;
 use crate::sql::Query;
@@ -33,38 +31,6 @@ pub struct Environment {
     pub allowed_paths: Option<Vec<PathBuf>>,
 }
 
-/// One attempt at one pipeline.
-#[derive(Clone)]
-pub struct Job {
-    /// The run that the Reconciliation Log names as the sender of its bulks.
-    pub run: Option<RunId>,
-    pub name: String,
-    pub pipeline: Pipeline,
-    /// With its secrets in place.
-    pub config: Arc<Config>,
-    pub scheduled_time: Time,
-    /// The run's, which override the pipeline's.
-    pub params: Params,
-    /// Unique to this element of this run, and the same for its retries and after a crash.
-    pub load_id: String,
-    /// What idempotency keys are made from. Unlike `load_id`, it is also the same when the run is repeated.
-    pub key_base: String,
-    /// How many row threads it may have.
-    pub threads: u32,
-    /// The `position` that an earlier attempt saved last.
-    pub resume: Option<String>,
-    /// The pipeline's, as it was saved last.
-    pub cursor: Option<Cursor>,
-    /// Takes [`Host::failed_rows`] in the place of the origin.
-    pub only_failed_rows: bool,
-    /// The name of the collector on which it runs. Rows for the warehouse then go to [`Host::forward`].
-    pub collector: Option<String>,
-    /// It is one of a job's several instances, so it must not replace what the others write.
-    pub instances_share_destination: bool,
-    /// For a metric on a collector: what [`Runner::last_measurement`] gave on the server.
-    pub last_measurement_time: Option<String>,
-}
-
 /// Runs pipelines and reads the warehouse. Clones share their connections.
 ///
 /// A method that takes `stop` returns only when its work has really ended, so await it instead of dropping it.
@@ -76,12 +42,21 @@ pub struct Runner {
     pub(crate) mysql: Arc<crate::connector::mysql::Pools>,
     pub(crate) sqlite: Arc<sqlite::Writers>,
     pub(crate) topology: Option<Arc<dyn GraphAccess>>,
+    pub(crate) store: Option<Arc<url::Url>>,
 }
 
 impl Runner {
     pub fn new(environment: Environment) -> Self {
         let (http, postgres, sqlite) = Default::default();
-        Self { environment: Arc::new(environment), http, postgres, sqlite, mysql: Arc::default(), topology: None }
+        Self {
+            environment: Arc::new(environment),
+            http,
+            postgres,
+            sqlite,
+            mysql: Arc::default(),
+            topology: None,
+            store: None,
+        }
     }
 
     /// On an error a table or file is as it was, unless the error [is final](Error::is_final). A stop that comes too
@@ -128,7 +103,8 @@ impl Runner {
     /// Says what answered, such as "PostgreSQL 15.4 answered".
     pub async fn test_connection(&self, source: &Source, stop: CancellationToken) -> Result<String, Error> {
         let context = Context::new(None, Secrets::of([source]), stop);
-        let answer = Box::pin(self.test(source, &context)).await;
+        let site = Site { runner: self, name: "", source };
+        let answer = site.connector().test(site, &context).await;
         answer.map(|answer| context.scrub(&answer)).map_err(|error| context.scrubbed(error))
     }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use heddle_model::{Alert, AlertKind, Config, Notice, NoticeState};
+use heddle_model::{Alert, AlertKind, Config, GatewayState, Notice, NoticeState};
 use tokio::time::Instant;
 
 use self::conditions::{Verdict, key};
@@ -27,6 +27,8 @@ struct Watchman {
     store: Store,
     post: Post,
     open: BTreeMap<String, Alert>,
+    /// A commit that has failed may have been made all the same.
+    is_in_doubt: bool,
     /// Since when each state has disagreed with `open`.
     wavering: BTreeMap<String, Instant>,
     /// When each collector that has not reported yet was first missed.
@@ -35,11 +37,15 @@ struct Watchman {
 
 /// Takes up the alerts and notices that are stored, and keeps watch.
 pub async fn start(runtime: Runtime, store: Store, public_url: String) -> Result<Post> {
-    let open = store.alerts(0, u64::MAX).await?.items.into_iter().map(|alert| (key(&alert), alert)).collect();
+    let open = stored_alerts(&store).await?;
     let post = Post::new(runtime.clone(), store.clone(), public_url);
-    let (wavering, unheard) = Default::default();
-    tokio::spawn(Watchman { runtime, store, post: post.clone(), open, wavering, unheard }.keep_watch());
+    let (is_in_doubt, wavering, unheard) = Default::default();
+    tokio::spawn(Watchman { runtime, store, post: post.clone(), open, is_in_doubt, wavering, unheard }.keep_watch());
     Ok(post)
+}
+
+async fn stored_alerts(store: &Store) -> Result<BTreeMap<String, Alert>> {
+    Ok(store.alerts(0, u64::MAX).await?.items.into_iter().map(|alert| (key(&alert), alert)).collect())
 }
 
 impl Watchman {
@@ -62,6 +68,9 @@ impl Watchman {
 
     /// Returns whether there were runs to judge, and so may be more.
     async fn look(&mut self) -> Result<bool> {
+        if self.is_in_doubt {
+            self.open = stored_alerts(&self.store).await?;
+        }
         let (runs, config) = (self.store.runs_to_judge().await?, self.runtime.catalog().config.clone());
         let (mut open, mut changes) = (self.open.clone(), AlertChanges::default());
         let of_runs = runs.iter().filter(|(_, standalone)| !standalone).filter_map(|(run, _)| conditions::of_run(run));
@@ -85,9 +94,10 @@ impl Watchman {
         changes.alerts = changed.map(|key| (key.clone(), open.get(key).cloned())).collect();
         changes.judged = runs.iter().map(|(run, _)| run.id).collect();
         if !(changes.alerts.is_empty() && changes.judged.is_empty()) {
+            self.is_in_doubt = true;
             self.store.change_alerts(&changes).await?;
         }
-        self.open = open;
+        (self.open, self.is_in_doubt) = (open, false);
         changes.notices.iter().for_each(|(notifier, ..)| self.post.wake(notifier));
         Ok(!runs.is_empty())
     }
@@ -105,6 +115,10 @@ impl Watchman {
         let is_known = |alert: &Alert| match alert.event {
             AlertKind::CollectorOffline => !awaited.contains(&alert.name.as_str()),
             AlertKind::JobRed => awaited.is_empty(),
+            AlertKind::GatewayFailed => frame
+                .gateways
+                .get(&alert.name)
+                .is_none_or(|one| one.state != GatewayState::Starting || one.error.is_some()),
             _ => true,
         };
         let wrong: BTreeMap<String, Alert> =

@@ -67,9 +67,10 @@ impl Post {
     }
 
     async fn serve(self, name: String, bell: Arc<Notify>) {
-        let mut retry = FIRST_RETRY;
+        let (mut retry, mut last_sent) = (FIRST_RETRY, None);
         while let Some(notifier) = self.0.runtime.catalog().config.notifiers.get(&name).cloned() {
-            let outcome = self.deliver_next(&name, &notifier).await.map_err(|error| format!("{error:#}"));
+            let outcome =
+                self.deliver_next(&name, &notifier, &mut last_sent).await.map_err(|error| format!("{error:#}"));
             if let Some(Counter { status, .. }) = lock(&self.0.counters).get_mut(&name) {
                 if let Some(error) = outcome.as_ref().err().filter(|error| status.error.as_ref() != Some(error)) {
                     tracing::warn!("The notifier {name} cannot deliver, and keeps trying: {error}");
@@ -91,10 +92,12 @@ impl Post {
     }
 
     /// Returns whether there was one.
-    async fn deliver_next(&self, name: &str, notifier: &Notifier) -> Result<bool> {
+    async fn deliver_next(&self, name: &str, notifier: &Notifier, last_sent: &mut Option<i64>) -> Result<bool> {
         let store = &self.0.store;
         let Some((id, notice)) = store.next_notice(name).await? else { return Ok(false) };
-        let sent = delivery::send(notifier, &notice).await;
+        // On a full disk, one that has been sent stays in the queue.
+        let sent = if *last_sent == Some(id) { Ok(()) } else { delivery::send(notifier, &notice).await };
+        *last_sent = sent.is_ok().then_some(id);
         // A notice's ID is the time at which it was queued, in microseconds.
         store.delete_notices(name, if sent.is_ok() { id } else { (now().0 - KEPT_FOR.0 as i64) * 1_000 }).await?;
         sent.map(|()| true)

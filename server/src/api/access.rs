@@ -1,7 +1,7 @@
 //! Which scope each route needs. The guard and the OpenAPI document both read it from here.
 
 use axum::http::{Method, StatusCode};
-use heddle_model::{Config, Scope, Session};
+use heddle_model::{Checked, Config, Scope, Session};
 
 use super::{ApiError, Result};
 use crate::catalog::changed_objects;
@@ -52,4 +52,17 @@ pub(super) fn require_for_change(caller: &Session, old: &Config, new: &Config) -
         return Err(ApiError::new(StatusCode::FORBIDDEN, detail));
     }
     Ok(())
+}
+
+/// An operator's file may repeat a source that was made in the browser. That must not make it the file's, which an
+/// administrator's next `--prune` would delete.
+pub(super) fn without_claims(before: &Config, applied: &Config) -> Config {
+    let mut kept = Checked::from(applied.clone());
+    for (kind, name) in changed_objects(before, applied).into_iter().filter(|(kind, _)| kind.is_for_administrators()) {
+        match before.object(kind, name) {
+            Some(object) => kept.put(kind, name, &object),
+            None => kept.config.remove(kind, name),
+        }
+    }
+    kept.config
 }

@@ -47,7 +47,7 @@ pub(super) struct Deed {
 }
 
 impl Deed {
-    /// Nothing for what only reads or tries, and for data that is sent in.
+    /// Nothing for what only reads, and for data that is sent in.
     pub fn of(request: &Request, route: &str, caller: &Session) -> Option<Self> {
         let mut segments = route.rsplit('/').zip(request.uri().path().rsplit('/'));
         let name = segments.find(|(pattern, _)| pattern.starts_with('{')).map_or("", |(_, name)| name);
@@ -55,7 +55,7 @@ impl Deed {
             percent_encoding::percent_decode_str(name).decode_utf8_lossy().chars().take(MAX_NAME_CHARS).collect();
         let mut words = route.split('/').skip(1).filter(|word| !word.starts_with('{')).map(str::to_owned);
         let (table, part) = (words.next()?, words.next().unwrap_or_default());
-        let is_deed = !request.method().is_safe() && !["preview", "test", "bulks"].contains(&part.as_str());
+        let is_deed = !request.method().is_safe() && table != "schedules" && part != "bulks";
         is_deed.then(|| Self { user: caller.user.clone(), method: request.method().clone(), table, name, part })
     }
 
@@ -123,7 +123,9 @@ impl Deed {
             };
             let (before, mut response) = (before.unwrap_or_default(), reply.await.into_response());
             let refused = response.status() == StatusCode::FORBIDDEN;
-            if refused || response.status().is_success() && !is_configuration {
+            if refused && api.door.refusals.lock().await.admit(&self.user)
+                || response.status().is_success() && !is_configuration
+            {
                 let (name, after) = match response.extensions_mut().remove::<Made>() {
                     Some(Made { name, state }) => (name, state),
                     None if refused => (None, before.clone()),

@@ -5,7 +5,7 @@ use axum::extract::ws::WebSocketUpgrade;
 use axum::extract::ws::rejection::WebSocketUpgradeRejection;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::Response;
-use heddle_model::{CollectorSample, CollectorStatus, IssuedToken, Kind, Scope};
+use heddle_model::{CollectorSample, CollectorStatus, IssuedToken, Kind, Page, Scope};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -36,7 +36,9 @@ async fn collector_status(api: State, Path(name): Path<String>, headers: HeaderM
     let status = api.runtime.board.borrow().collector(&name).cloned();
     let mut status = status.ok_or_else(|| ApiError::no_such(Kind::Collectors, &name))?;
     // Until a collector has said by which URL it knows the server.
-    if status.url.is_empty() {
+    if api.is_public_url_given {
+        status.url = format!("{}/collectors/{name}", api.public_url);
+    } else if status.url.is_empty() {
         let scheme = text(&headers, "x-forwarded-proto").unwrap_or("http");
         let host = text(&headers, "x-forwarded-host").or(text(&headers, "host")).unwrap_or_default();
         status.url = format!("{scheme}://{host}{}/collectors/{name}", api.base_path);
@@ -46,10 +48,10 @@ async fn collector_status(api: State, Path(name): Path<String>, headers: HeaderM
 
 /// Its last 300 readings, oldest first.
 #[utoipa::path(get, path = "/collectors/{name}/history", tag = "collectors", params(("name" = String, Path)),
-    responses((status = 200, body = Vec<CollectorSample>)))]
-async fn collector_history(api: State, Path(name): Path<String>) -> Result<Json<Vec<CollectorSample>>> {
+    responses((status = 200, body = Page<CollectorSample>)))]
+async fn collector_history(api: State, Path(name): Path<String>) -> Result<Json<Page<CollectorSample>>> {
     let samples = api.runtime.board.borrow().samples(&name);
-    samples.map(Json).ok_or_else(|| ApiError::no_such(Kind::Collectors, &name))
+    samples.map(Page::whole).map(Json).ok_or_else(|| ApiError::no_such(Kind::Collectors, &name))
 }
 
 /// A token that lets a process connect as this collector, and do nothing else. It revokes the one before.
@@ -103,7 +105,9 @@ async fn connect_collector(
     let upgrade = upgrade.max_message_size(MAX_MESSAGE_BYTES).max_frame_size(MAX_MESSAGE_BYTES);
     Ok(upgrade.read_buffer_size(READ_BUFFER_BYTES).on_upgrade(async move |socket| {
         let Api { hub, runtime, vault, store, spool_folder, .. } = &*api.0;
-        let session = Session { name: name.clone(), hub, runtime, vault, store_id: &store.id, spool_folder };
+        let public_url = api.is_public_url_given.then_some(api.public_url.as_str());
+        let session =
+            Session { name: name.clone(), hub, runtime, vault, store_id: &store.id, public_url, spool_folder };
         // One that has come with its own token is dismissed, with the reason, when that is revoked.
         let admit = || async { if has_own_token { Ok(()) } else { api.admit(&headers, Scope::Collect).await } };
         api.while_admitted(admit, session.run(socket)).await;

@@ -4,14 +4,14 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::{Extension, Json};
 use heddle_model::{
-    Applied, Apply, CiType, Collector, Config, Gateway, Job, Kind, Named, Notifier, Page, Pipeline, Problem, Session,
-    Settings, Source, Trigger, VersionedConfig,
+    Applied, Apply, CiType, Collector, Config, Gateway, Job, Kind, Named, Notifier, Page, Pipeline, Problem, Scope,
+    Session, Settings, Source, Trigger, VersionedConfig,
 };
 use serde_json::Value;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
-use super::access::require_for_change;
+use super::access::{require_for_change, without_claims};
 use super::door::text;
 use super::extract::{Body, Paging, Path};
 use super::{Api, ApiError, Result, Shared, State};
@@ -141,7 +141,10 @@ async fn get_config(api: State) -> Json<VersionedConfig> {
 async fn apply_config(api: State, caller: Caller, body: Body) -> Result<Json<Applied>> {
     let Apply { config, dry_run, prune } = body.read()?;
     let apply = |catalog: &Catalog| {
-        let (next, applied) = catalog.apply(&config, prune, api.allow_commands)?;
+        let (mut next, applied) = catalog.apply(&config, prune, api.allow_commands)?;
+        if !caller.may(Scope::Admin) {
+            next.applied = without_claims(&catalog.applied, &next.applied).into();
+        }
         require_for_change(&caller, &catalog.config, &next.config).map(|()| (next, applied))
     };
     let applied = match dry_run {

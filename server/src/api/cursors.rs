@@ -42,8 +42,14 @@ async fn put_state(api: State, Path(name): Path<String>, body: Body) -> Result<J
         *number = number.to_string().into();
     }
     let PipelineState { cursor, .. } = Body(Some(state)).read()?;
-    let cursor = match (cursor, pipeline(&api, &name)?.from.cursor) {
+    let Pipeline { from, labels, .. } = pipeline(&api, &name)?;
+    let cursor = match (cursor, from.cursor) {
         (None, _) => None,
+        _ if !labels.is_empty() && api.runtime.catalog().config.is_local(&from.source) => {
+            return Err(ApiError::conflict(
+                "Each collector has its own copy of this source, and its own cursor; those can only be reset",
+            ));
+        }
         (Some(value), Some(column)) if !value.is_empty() => Some(Cursor { column, value, memo: None }),
         (Some(_), Some(_)) => return Err(vec![Problem::error("cursor", "must be a value, or null to reset it")].into()),
         (Some(_), None) => {

@@ -26,9 +26,13 @@ const RECHECK: Duration = Duration::from_secs(15);
 pub struct Door {
     admin_token: Option<String>,
     pub(super) setup_token: Mutex<Option<String>>,
+    /// Otherwise the link, which stands in the log, is void once there is an administrator.
+    pub(super) is_reset: bool,
     pub(super) demo_password: Option<String>,
     /// Held while a password is checked or a user is changed, so that those happen one at a time.
     pub(super) failures: Mutex<Failures>,
+    /// So that nobody can fill the audit log with them.
+    pub(super) refusals: Mutex<Failures>,
     /// Notifies when somebody may have lost access.
     pub(super) revoked: watch::Sender<()>,
     pub provider: Option<Provider>,
@@ -42,7 +46,8 @@ impl Door {
     }
 
     /// The token of a link that works once, to create the administrator.
-    pub fn invite_administrator(&mut self) -> String {
+    pub fn invite_administrator(&mut self, is_reset: bool) -> String {
+        self.is_reset = is_reset;
         let token = random_token();
         *self.setup_token.get_mut() = Some(digest(&token));
         token

@@ -21,7 +21,7 @@ pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new().routes(routes!(list_failed_rows)).routes(routes!(download_failed_rows))
 }
 
-#[utoipa::path(get, path = "/runs/{id}/failed-rows", tag = "runs", params(("id" = i64, Path), OfElement, Paging),
+#[utoipa::path(get, path = "/runs/{id}/failed_rows", tag = "runs", params(("id" = i64, Path), OfElement, Paging),
     responses((status = 200, body = Page<FailedRow>)))]
 async fn list_failed_rows(
     api: State,
@@ -34,7 +34,7 @@ async fn list_failed_rows(
 }
 
 /// As one file, with the columns of all the elements in it.
-#[utoipa::path(get, path = "/runs/{id}/failed-rows/download", tag = "runs", params(("id" = i64, Path), OfElement, Download),
+#[utoipa::path(get, path = "/runs/{id}/failed_rows/download", tag = "runs", params(("id" = i64, Path), OfElement, Download),
     responses((status = 200, body = String, content_type = "text/csv")))]
 async fn download_failed_rows(
     api: State,

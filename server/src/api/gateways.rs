@@ -58,9 +58,9 @@ async fn gateway_status(api: State, Path(name): Path<String>) -> Result<Json<Gat
 
 /// Its last 300 seconds, oldest first.
 #[utoipa::path(get, path = "/gateways/{name}/history", tag = "gateways", params(("name" = String, Path)),
-    responses((status = 200, body = Vec<GatewaySample>)))]
-async fn gateway_history(api: State, Path(name): Path<String>) -> Result<Json<Vec<GatewaySample>>> {
-    Ok(Json(find(&api, &name).await?.history()))
+    responses((status = 200, body = Page<GatewaySample>)))]
+async fn gateway_history(api: State, Path(name): Path<String>) -> Result<Json<Page<GatewaySample>>> {
+    Ok(Json(Page::whole(find(&api, &name).await?.history())))
 }
 
 /// Waits up to 2 s for it to run. One that is disabled or stopping gets 409.

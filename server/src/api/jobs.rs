@@ -34,7 +34,8 @@ fn status_of(api: &Api, name: &str) -> Result<JobStatus> {
 /// Returns once the order is stored.
 async fn give(api: &Api, name: String, order: JobOrder) -> Result<Json<JobStatus>> {
     pipeline_of(api, &name)?;
-    api.runtime.ask(|done| News::Job { name: name.clone(), order, done }).await?.map_err(ApiError::conflict)?;
+    let given = api.runtime.ask(|done| News::Job { name: name.clone(), order, done });
+    api.runtime.while_well(given).await?.map_err(ApiError::conflict)?;
     status_of(api, &name).map(Json)
 }
 

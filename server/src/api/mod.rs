@@ -18,6 +18,7 @@ mod live;
 mod monitoring;
 mod passwords;
 mod people;
+mod query_keys;
 mod runs;
 mod session;
 mod sso;
@@ -45,6 +46,7 @@ use utoipa_axum::router::OpenApiRouter;
 pub use door::Door;
 
 use self::error::ApiError;
+pub use self::session::has_administrator;
 use crate::collector::Hub;
 use crate::runtime::Runtime;
 use crate::store::Store;
@@ -66,6 +68,8 @@ pub struct Api {
     pub post: crate::alerts::Post,
     /// Where people reach the app, with the base path.
     pub public_url: String,
+    /// If not, the URL by which a collector knows the server is a better guess.
+    pub is_public_url_given: bool,
     /// For files that live no longer than a request.
     pub spool_folder: PathBuf,
     /// Empty, or a path such as `/ops`.
@@ -113,11 +117,13 @@ pub fn router(api: Shared) -> Router {
         .merge(collectors::own_routes())
         .merge(gateways::own_routes())
         .split_for_parts();
-    document.merge(sessions);
     let base = &api.base_path;
+    let known_keys = middleware::from_fn_with_state(query_keys::Known::of(&document, base), query_keys::refuse_others);
+    document.merge(sessions);
     let document = Arc::new(completed(document, base));
 
     let v1 = guarded
+        .layer(known_keys)
         .route("/openapi.json", get(async move || Json(document)))
         .fallback(async || ApiError::not_found("There is no such route"))
         .method_not_allowed_fallback(async || {

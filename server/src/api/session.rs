@@ -17,7 +17,7 @@ use super::passwords::{hashed, is_right, name_problem, password_problem, refuse}
 use super::throttle::Guesser;
 use super::{Api, ApiError, Result, Shared, State};
 use crate::now;
-use crate::store::Account;
+use crate::store::{Account, Store};
 use crate::vault::{digest, random_token};
 
 const SESSION_LASTS: Span = Span(30 * Span::DAY.0);
@@ -63,13 +63,15 @@ async fn sign_in(
     }
     let account = api.store.account(name).await?;
     let is_right = is_right(&password, account.as_ref().and_then(|account| account.password_hash.as_deref()))?;
+    if !is_right {
+        failures.count(&guessers);
+    }
     match account {
         Some(account) if is_right => return api.open_session(&headers, account, SESSION_LASTS).await,
         // A name that nobody has may be a password in the wrong field.
         Some(account) => api.note_own(&account.user.name, "sign in", true, json!({"address": address})).await,
         None => {}
     }
-    failures.count(&guessers);
     Err(ApiError::new(StatusCode::UNAUTHORIZED, "The user name or the password is wrong"))
 }
 
@@ -107,6 +109,11 @@ async fn change_password(
     api.open_session(&headers, account, SESSION_LASTS).await
 }
 
+/// The demo's user does not count, having no password.
+pub async fn has_administrator(store: &Store) -> anyhow::Result<bool> {
+    Ok(store.users().await?.iter().any(|user| user.role == Role::Administrator && user.name != DEMO_USER))
+}
+
 fn administrator(name: &str, password_hash: Option<String>) -> Account {
     let user = User { name: name.to_owned(), role: Role::Administrator, single_sign_on: false, signed_in_at: None };
     Account { user, password_hash, subject: None }
@@ -118,7 +125,7 @@ fn administrator(name: &str, password_hash: Option<String>) -> Account {
 async fn set_up(api: State, headers: HeaderMap, body: Body) -> Result<(SetCookie, Json<Session>)> {
     let setup: Setup = body.read()?;
     let mut token = api.door.setup_token.lock().await;
-    if *token != Some(digest(&setup.token)) {
+    if *token != Some(digest(&setup.token)) || !api.door.is_reset && has_administrator(&api.store).await? {
         let detail =
             "This link has been used, or is from an earlier start. `heddle serve --reset-admin` prints a new one";
         return Err(ApiError::new(StatusCode::FORBIDDEN, detail));

@@ -40,6 +40,12 @@ impl Failures {
         Ok(())
     }
 
+    /// Counts one for a name, unless that has had too many.
+    pub fn admit(&mut self, name: &str) -> bool {
+        let guessers = [Guesser::Name(name.to_owned())];
+        self.check(&guessers).map(|()| self.count(&guessers)).is_ok()
+    }
+
     pub fn count(&mut self, guessers: &[Guesser]) {
         guessers.iter().for_each(|one| self.0.entry(one.clone()).or_insert((0, Instant::now())).0 += 1);
     }

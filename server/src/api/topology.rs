@@ -2,7 +2,7 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use heddle_model::{Ci, Neighbour, Page, Relationship, TopologyCounts};
+use heddle_model::{Ci, Neighbor, Page, Relationship, TopologyCounts};
 use serde::Deserialize;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -15,7 +15,7 @@ pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new()
         .routes(routes!(list_cis))
         .routes(routes!(get_ci))
-        .routes(routes!(list_neighbours))
+        .routes(routes!(list_neighbors))
         .routes(routes!(list_relationships))
         .routes(routes!(count_by_type))
 }
@@ -86,16 +86,16 @@ async fn get_ci(api: State, Path(id): Path<String>) -> Result<Json<Ci>> {
 }
 
 /// Each of its relationships with the CI at the other end: first those that lead from it. `type` is the relationship's.
-#[utoipa::path(get, path = "/topology/cis/{id}/neighbours", tag = "topology", params(("id" = String, Path), OfType, Paging),
-    responses((status = 200, body = Page<Neighbour>)))]
-async fn list_neighbours(
+#[utoipa::path(get, path = "/topology/cis/{id}/neighbors", tag = "topology", params(("id" = String, Path), OfType, Paging),
+    responses((status = 200, body = Page<Neighbor>)))]
+async fn list_neighbors(
     api: State,
     Path(id): Path<String>,
     Query(of): Query<OfType>,
     paging: Paging,
-) -> Result<Json<Page<Neighbour>>> {
+) -> Result<Json<Page<Neighbor>>> {
     let (number, _) = stored(&api, &id).await?;
-    Ok(Json(api.topology.graph().neighbours(number, of.named(), paging.offset, paging.limit).await?))
+    Ok(Json(api.topology.graph().neighbors(number, of.named(), paging.offset, paging.limit).await?))
 }
 
 #[utoipa::path(get, path = "/topology/relationships", tag = "topology", params(OfType, RelationshipQuery, Paging),

@@ -6,7 +6,7 @@ use std::time::Instant;
 use axum::{Extension, Json};
 use heddle_model::schedule::{Schedule, time_zone};
 use heddle_model::{
-    Config, ConnectionTest, Kind, Params, Pipeline, Preview, Problem, ScheduleDraft, SchedulePreview, Session, Source,
+    Config, ConnectionTest, Kind, Pipeline, Preview, Problem, ScheduleDraft, SchedulePreview, Session, Source,
 };
 use heddle_pipeline::Job;
 use utoipa_axum::router::OpenApiRouter;
@@ -71,26 +71,9 @@ async fn preview_pipeline(
 ) -> Result<Json<Preview>> {
     let config = with_draft(&api, &caller, Kind::Pipelines, &name, body)?;
     let pipeline = config.pipelines.get(&name).cloned().ok_or_else(|| ApiError::no_such(Kind::Pipelines, &name))?;
-    let lookups = pipeline.steps.iter().flat_map(|step| &step.lookup).map(|lookup| &lookup.source);
-    let sources = std::iter::once(&pipeline.from.source).chain(lookups).cloned().collect();
+    let sources = pipeline.read_sources().cloned().collect();
     let (label, runner) = (format!("a preview of {name}"), api.runtime.runner.clone());
-    let job = Job {
-        run: None,
-        name,
-        pipeline,
-        config,
-        scheduled_time: now(),
-        params: Params::new(),
-        load_id: String::new(),
-        key_base: String::new(),
-        threads: 1,
-        resume: None,
-        cursor: None,
-        only_failed_rows: false,
-        collector: None,
-        instances_share_destination: false,
-        last_measurement_time: None,
-    };
+    let job = Job::new(&name, pipeline, config);
     let preview = api
         .runtime
         .errand(sources, label, |host, stop| async move { runner.preview(job, PREVIEW_ROWS, host, stop).await });

@@ -40,12 +40,12 @@ async fn get_history(api: State, Path(name): Path<String>) -> Result<Json<Histor
 
 /// Rows per second with each Thread Count that the pipeline's last runs by itself have tried.
 #[utoipa::path(get, path = "/pipelines/{name}/speeds", tag = "tuning", params(("name" = String, Path)),
-    responses((status = 200, body = Vec<Speed>)))]
-async fn get_speeds(api: State, Path(name): Path<String>) -> Result<Json<Vec<Speed>>> {
+    responses((status = 200, body = Page<Speed>)))]
+async fn get_speeds(api: State, Path(name): Path<String>) -> Result<Json<Page<Speed>>> {
     if !api.runtime.catalog().config.pipelines.contains_key(&name) {
         return Err(ApiError::no_such(Kind::Pipelines, &name));
     }
-    Ok(Json(api.store.speeds(&name).await?))
+    Ok(Json(Page::whole(api.store.speeds(&name).await?)))
 }
 
 #[derive(Deserialize, utoipa::IntoParams)]

@@ -125,6 +125,12 @@ fn run(program: &str, url: &str, flags: &[&str], file: &Path) -> Result<()> {
         command.env("PGPASSWORD", &*percent_encoding::percent_decode_str(password).decode_utf8_lossy());
     }
     _ = url.set_password(None);
+    command.envs(
+        url.query_pairs().filter(|(key, _)| key == "password").map(|(_, value)| ("PGPASSWORD", value.into_owned())),
+    );
+    let others = url.query().unwrap_or_default().split('&').filter(|pair| !pair.starts_with("password="));
+    let others = Vec::from_iter(others).join("&");
+    url.set_query(Some(others.as_str()).filter(|others| !others.is_empty()));
     let output =
         command.args(["--no-password", "--dbname", url.as_str()]).args(flags).arg(std::path::absolute(file)?).output();
     let output = output.with_context(|| format!("cannot run {program}; install PostgreSQL's client programs"))?;

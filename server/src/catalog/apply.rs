@@ -1,8 +1,8 @@
 //! Applies a file: only the keys that changed in it since last time, so that edits made in the browser stay.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use heddle_model::{Applied, Checked, Config, Kind, Problem};
+use heddle_model::{Applied, Checked, Collector, Config, Kind, Problem};
 use serde_json::{Map, Value};
 
 use super::{Catalog, changed_objects};
@@ -15,10 +15,21 @@ impl Catalog {
         let mut baseline = Checked::from(file.clone());
         let mut warnings = Vec::new();
 
-        for (kind, name) in changed_objects(&self.applied, &file) {
+        let (objects, defaults) = (objects_in(tables), written_defaults(tables, &file));
+        let mut changed = BTreeSet::from_iter(changed_objects(&self.applied, &file));
+        let writes_other_defaults = |key: String| defaults.get(&key) != self.written_defaults.get(&key);
+        changed.extend(
+            objects.map(|(kind, name, _)| (kind, name)).filter(|(kind, name)| writes_other_defaults(kind.key(name))),
+        );
+
+        for (kind, name) in changed {
             let key = kind.key(name);
             match (self.applied.object(kind, name), file.object(kind, name), self.config.object(kind, name)) {
                 (before, Some(now), Some(current)) => {
+                    let (then, written) = (self.written_defaults.get(&key), defaults.get(&key));
+                    let before = before.map(|before| with_defaults(kind, before, then));
+                    let now = with_defaults(kind, now, written);
+                    let current = with_defaults(kind, current, then.into_iter().chain(written));
                     let object = merge(&key, before.as_ref(), Some(&now), Some(&current), &mut warnings);
                     merged.put(kind, name, &object.unwrap_or_else(|| Map::new().into()));
                 }
@@ -49,8 +60,47 @@ impl Catalog {
                 _ => applied.updated.push(kind.key(name)),
             }
         }
-        Ok((Self { applied: baseline.config.into(), ..self.with(checked.config) }, applied))
+        Ok((
+            Self { applied: baseline.config.into(), written_defaults: defaults.into(), ..self.with(checked.config) },
+            applied,
+        ))
     }
+}
+
+fn objects_in(tables: &Value) -> impl Iterator<Item = (Kind, &str, &Value)> {
+    let named = Kind::ALL.into_iter().filter(|kind| *kind != Kind::Settings).flat_map(|kind| {
+        tables[kind.table()].as_object().into_iter().flatten().map(move |(name, object)| (kind, name.as_str(), object))
+    });
+    named.chain([(Kind::Settings, "", &tables[Kind::Settings.table()])])
+}
+
+/// To write `enabled = true` into a file is a change, though the object that it describes stays the same.
+fn written_defaults(tables: &Value, file: &Config) -> BTreeMap<String, Map<String, Value>> {
+    let of_object = |(kind, name, written): (Kind, &str, &Value)| {
+        let read = with_defaults(kind, file.object(kind, name)?, None);
+        let unseen = written.as_object()?.iter().filter(|(key, value)| read.get(key).is_none() && !value.is_object());
+        let unseen = Map::from_iter(unseen.map(|(key, value)| (key.clone(), value.clone())));
+        (!unseen.is_empty()).then(|| (kind.key(name), unseen))
+    };
+    objects_in(tables).filter_map(of_object).collect()
+}
+
+/// An object that has, of the keys with a default value, these and no others.
+fn with_defaults<'a>(
+    kind: Kind,
+    mut object: Value,
+    defaults: impl IntoIterator<Item = &'a Map<String, Value>>,
+) -> Value {
+    let Some(keys) = object.as_object_mut() else { return object };
+    // The only kind that spells them out.
+    if kind == Kind::Collectors {
+        let blank = serde_json::json!(Collector::default());
+        keys.retain(|key, value| blank[key] != *value);
+    }
+    for (key, value) in defaults.into_iter().flatten() {
+        keys.entry(key).or_insert_with(|| value.clone());
+    }
+    object
 }
 
 /// A three-way merge of one key, where `None` is blank.

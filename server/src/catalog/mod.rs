@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use heddle_model::{Checked, Config, Kind, Problem, SourceKind};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 #[derive(Clone, Default)]
 pub struct Catalog {
@@ -14,6 +14,8 @@ pub struct Catalog {
     pub config: Arc<Config>,
     /// Each object as a file had it when it was last applied.
     pub applied: Arc<Config>,
+    /// The keys of that file which `applied` does not show, since they had their default values. By object.
+    pub written_defaults: Arc<BTreeMap<String, Map<String, Value>>>,
     pub version: i64,
     /// The version at which each object last changed, by its key.
     pub versions: BTreeMap<String, i64>,

@@ -20,6 +20,9 @@ pub struct Server {
     /// The server, with its base path if it has one; or several with commas, of which one is active. The token is read from HEDDLE_TOKEN
     #[arg(long, value_name = "URL", env = "HEDDLE_URL", default_value = "http://127.0.0.1:7420", value_delimiter = ',', value_parser = dial::parse_server)]
     server: Vec<reqwest::Url>,
+    /// A PEM file with the authority that signed the server's certificate, in the place of the system's
+    #[arg(long, value_name = "FILE", env = "HEDDLE_CA_FILE")]
+    ca_file: Option<std::path::PathBuf>,
 }
 
 pub struct Client {
@@ -31,14 +34,12 @@ pub struct Client {
 }
 
 impl Client {
-    pub async fn new(Server { server: servers }: &Server) -> Result<Self> {
+    pub async fn new(Server { server: servers, ca_file }: &Server) -> Result<Self> {
         let token = std::env::var("HEDDLE_TOKEN")
             .context("set HEDDLE_TOKEN to a token from the app's page Tokens")
             .map_err(Failure::Usage)?;
-        let http = dial::client_for(&servers[0])
-            .connect_timeout(Duration::from_secs(10))
-            .timeout(Duration::from_secs(120))
-            .build()?;
+        let http = dial::trusting(dial::client_for(&servers[0]), ca_file.as_deref()).map_err(Failure::Usage)?;
+        let http = http.connect_timeout(Duration::from_secs(10)).build()?;
         Ok(Self { url: dial::find_active(&http, servers).await, http, servers: servers.clone(), token })
     }
 
@@ -81,7 +82,9 @@ impl Client {
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.http.request(method, format!("{}/api/v1{path}", self.url)).bearer_auth(&self.token)
+        // A frozen server answers nothing, and another may have taken over.
+        let timeout = Duration::from_secs(if method == Method::GET { 15 } else { 120 });
+        self.http.request(method, format!("{}/api/v1{path}", self.url)).bearer_auth(&self.token).timeout(timeout)
     }
 
     async fn send<T: DeserializeOwned>(

@@ -34,7 +34,7 @@ pub struct Collector {
     #[arg(long)]
     allow_commands: bool,
     /// A PEM file with the authority that signed the server's certificate, in the place of the system's
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", env = "HEDDLE_CA_FILE")]
     ca_file: Option<PathBuf>,
     /// How many megabytes of rows it keeps while the server is away; then reading waits
     #[arg(long, value_name = "MB", default_value_t = 1_000, value_parser = clap::value_parser!(u32).range(1..))]

@@ -22,6 +22,8 @@ pub fn start(format: Format) {
     let is_json = *FORMAT.get_or_init(|| format) == Format::Json;
     // The NATS client tells of each connection, and of errors that its gateway shows anyway.
     let levels = Targets::new().with_default(LevelFilter::INFO).with_target("async_nats", LevelFilter::OFF);
+    // It would repeat the value of a URL's parameter that it does not know, which may be a secret.
+    let levels = levels.with_target("sqlx_postgres::options", LevelFilter::OFF);
     let layer = if is_json { json().boxed() } else { lines().boxed() };
     tracing_subscriber::registry().with(layer).with(levels).init();
 }

@@ -20,8 +20,8 @@ use std::process::ExitCode;
 use anyhow::anyhow;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use heddle_engine::Target;
-use heddle_model::check::nearest;
-use heddle_model::{Config, Kind, Params, Problem, Run, RunStatus, Threads};
+use heddle_model::check::did_you_mean;
+use heddle_model::{Config, Kind, Params, Problem, Run, RunStatus, Threads, counted};
 
 use self::logging::note;
 use crate::config_file::ConfigFile;
@@ -145,12 +145,6 @@ fn print(text: impl AsRef<str>) {
     _ = writeln!(std::io::stdout(), "{}", text.as_ref().trim_end());
 }
 
-/// "1 element", "12,500 rows".
-fn counted(count: impl Into<u64>, noun: &str) -> String {
-    let count = count.into();
-    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
-}
-
 /// Prints a file's problems, and fails if one is an error.
 fn report(file: &ConfigFile, problems: &[Problem]) -> Result {
     note(file.describe(problems));
@@ -173,7 +167,7 @@ fn require(config: &Config, kind: Kind, name: &str) -> Result {
     if known.contains(&name) {
         return Ok(());
     }
-    let hint = nearest(name, &known).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+    let hint = did_you_mean(name, &known);
     Err(Failure::Usage(anyhow!("the file has no {} `{name}`{hint}", kind.noun())))
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use heddle_model::{Applied, Apply, Frame, Run, RunRequest, VersionedConfig};
+use heddle_model::{Applied, Apply, Frame, GatewayStatus, Run, RunRequest, VersionedConfig};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::client::{Client, Server, refused};
@@ -119,6 +119,13 @@ fn in_words(status: &Frame) -> Result<String> {
         let state = format!("{:?} {:?}", job.color, job.status).to_lowercase();
         let warning = job.warning.as_ref().map(|warning| format!("; {warning}")).unwrap_or_default();
         writeln!(text, "  {name}: {state}, {}{warning}", counted(job.instances.len() as u64, "instance"))?;
+    }
+    if let Some(pool) = status.pool.as_ref().filter(|_| !status.gateways.is_empty()) {
+        writeln!(text, "\nGateways, on {}", counted(pool.threads, "thread"))?;
+    }
+    for (name, GatewayStatus { state, queued, active, failed, error, .. }) in &status.gateways {
+        let error = error.as_ref().map(|error| format!("; {error}")).unwrap_or_default();
+        writeln!(text, "  {name}: {}, {queued} queued, {active} active, {failed} failed{error}", state.name())?;
     }
     Ok(text)
 }

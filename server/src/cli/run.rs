@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use clap::Args;
 use heddle_engine::{NewRun, Target};
-use heddle_model::{Config, ItemError, Pipeline, RerunRequest, Run, RunId, Stop};
+use heddle_model::{Config, ItemError, RerunRequest, Run, RunId, Stop};
 use heddle_pipeline::{Environment, Runner};
 
 use super::progress::Progress;
@@ -50,17 +50,18 @@ pub async fn run(arguments: RunFile) -> Result {
     if let Some(problem) = new.problems(&config).into_iter().find(|problem| problem.is_error()) {
         return Err(Failure::Usage(anyhow!("--{problem}")));
     }
+    if let Some((name, _)) = target.pipelines(&config).find(|(_, pipeline)| !pipeline.labels.is_empty()) {
+        return Err(Failure::Usage(anyhow!(
+            "`{name}` has `labels`, so it needs a server with collectors; use `heddle start`"
+        )));
+    }
     let data_dir = DataDir::lock(&arguments.data, "heddle run").map_err(Failure::Usage)?;
     check_age(&data_dir.path, None).await.map_err(Failure::Usage)?;
     let store = Store::open(&data_dir.path, None).await.map_err(Failure::Usage)?;
     if arguments.failed_rows {
         new = of_failed_rows(&arguments.what, &store, &config).await?;
     }
-    let is_part = |(own, pipeline): &(&String, &Pipeline)| match &target {
-        Target::Trigger(trigger) => pipeline.trigger.as_ref() == Some(trigger),
-        Target::Pipeline(name) => name == *own,
-    };
-    for (name, _) in config.pipelines.iter().filter(is_part).filter(|_| arguments.reset_cursor) {
+    for (name, _) in target.pipelines(&config).filter(|_| arguments.reset_cursor) {
         store.reset_cursors(name, "").await?;
     }
     let signals = Signals::catch()?;
@@ -72,7 +73,7 @@ pub async fn run(arguments: RunFile) -> Result {
         allowed_paths: None,
     });
     let mut topology = None;
-    if config.pipelines.iter().filter(is_part).any(|(_, pipeline)| pipeline.uses_topology()) {
+    if target.pipelines(&config).any(|(_, pipeline)| pipeline.uses_topology()) {
         let opened = topology.insert(Topology::open(&data_dir.path, None).await.map_err(Failure::Usage)?);
         runner = runner.with_topology(Arc::new(opened.clone()));
     }

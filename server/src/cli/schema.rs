@@ -21,7 +21,7 @@ pub fn schema() -> Result {
 fn add_what_only_files_have(schema: &mut Value) {
     let include = "More files, by paths or patterns that start at this file's folder.";
     schema["properties"]["include"] = json!({"type": "array", "items": {"type": "string"}, "description": include});
-    for name in ["Origin", "Condition"] {
+    for name in ["Origin", "Lookup", "Condition"] {
         let part = &mut schema["$defs"][name];
         part["properties"]["query_file"] = json!({"type": "string", "description": "A file that holds the `query`."});
         part.get_mut("required")

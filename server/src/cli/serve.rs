@@ -7,13 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use clap::Args;
 use heddle_engine::Target;
-use heddle_model::{Role as UserRole, Span};
+use heddle_model::Span;
 use heddle_pipeline::{Environment, Runner};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::failover::{Turn, host_name, step_down_when_lost};
+use super::failover::{Arrival, Turn, host_name, step_down_when_lost};
 use super::signals::Signals;
 use super::{DEFAULT_DATA_DIR, Failure, Result, note, report};
 use crate::api::{self, Api, Door};
@@ -129,21 +129,25 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
 
     check_age(data_dir, None).await.map_err(Failure::Usage)?;
     let vault = Vault::open(data_dir).map_err(Failure::Usage)?;
-    let mut lease = None;
+    let (mut lease, mut arrival, leaving) = (None, Arrival::default(), CancellationToken::new());
     if let Some(database) = &arguments.database {
         let vault = Some(&vault).filter(|_| !arguments.forget_secrets);
         let turn = Turn { database, data_dir, url: advertised, base_path, socket: &socket, vault };
         tokio::select! {
-            taken = turn.wait() => lease = Some(taken.map_err(Failure::Usage)?),
+            taken = turn.wait() => (lease, arrival) = taken.map(|(lease, arrival)| (Some(lease), arrival)).map_err(Failure::Usage)?,
             () = signals.next() => return Ok(()),
         }
     }
-    let stepping_down = lease.clone().map(|lease| AbortOnDropHandle::new(tokio::spawn(step_down_when_lost(lease))));
+    let stepping_down =
+        lease.clone().map(|lease| AbortOnDropHandle::new(tokio::spawn(step_down_when_lost(lease, leaving.clone()))));
     let served = async {
         let (store, catalog) = open_store(arguments, data_dir, lease.as_ref(), &vault).await.map_err(Failure::Usage)?;
         let link_url = given(&arguments.public_url).unwrap_or(local_url.clone());
         let invitation = invitation(&mut door, &guest, arguments.reset_admin, &store, &link_url).await?;
-        let (runtime, topology, driver) = start_work(arguments, data_dir, file, catalog, &store, &vault).await?;
+        let first_edit = first_edit(file, arrival, &catalog, &vault, arguments.allow_commands)?;
+        let base_dir = file.map_or(data_dir, |file| &file.folder);
+        let (runtime, topology, driver) =
+            start_work(arguments, data_dir, base_dir, catalog, first_edit, &store).await?;
         let api = Arc::new(Api {
             gateways: start_gateways(&guest, &runtime, &store).await?,
             post: alerts::start(runtime.clone(), store.clone(), public_url.clone()).await?,
@@ -155,6 +159,7 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
             hub: Hub::default(),
             spool_folder: data_dir.join("tmp"),
             public_url,
+            is_public_url_given: arguments.public_url.is_some(),
             base_path: base_path.clone(),
             allow_commands: arguments.allow_commands,
             closing: CancellationToken::new(),
@@ -166,7 +171,7 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
         };
         note(format!("Listening on {local_url}\n{invitation}"));
 
-        let ended = until_stopped(&api.runtime, driver, signals, arguments.shutdown_grace).await;
+        let ended = until_stopped(&api.runtime, driver, signals, arguments.shutdown_grace, &leaving).await;
         api.closing.cancel();
         let close = async {
             _ = http.await;
@@ -199,16 +204,17 @@ async fn open_store(
         store.forget_secrets().await?;
     }
     let catalog = store.catalog(vault).await?;
+    if lease.is_some() {
+        store.note_key(vault).await?;
+    }
     Ok((store, catalog))
 }
 
 async fn invitation(door: &mut Door, guest: &Guest, reset_admin: bool, store: &Store, url: &str) -> Result<String> {
-    // The demo's user has no password.
-    let can_sign_in = |user: &heddle_model::User| user.role == UserRole::Administrator && user.name != "demo";
     Ok(match guest {
         Guest::Demo => format!("Open the demo at\n\n    {url}/welcome#{}\n ", door.invite_demo_user()),
-        Guest::Administrator if reset_admin || !store.users().await?.iter().any(can_sign_in) => {
-            let token = door.invite_administrator();
+        Guest::Administrator if reset_admin || !api::has_administrator(store).await? => {
+            let token = door.invite_administrator(reset_admin);
             format!("Set up the administrator with this link, which works once:\n\n    {url}/setup#{token}\n ")
         }
         Guest::Administrator => String::new(),
@@ -218,20 +224,19 @@ async fn invitation(door: &mut Door, guest: &Guest, reset_admin: bool, store: &S
 async fn start_work(
     arguments: &Serve,
     data_dir: &Path,
-    file: Option<&ConfigFile>,
+    base_dir: &Path,
     catalog: Catalog,
+    first_edit: Option<Edit>,
     store: &Store,
-    vault: &Vault,
 ) -> Result<(Runtime, Topology, JoinHandle<()>)> {
-    let first_edit = file.map(|file| apply(file, &catalog, vault, arguments.allow_commands)).transpose()?;
     let topology = Topology::open(data_dir, store.lease.as_ref()).await.map_err(Failure::Usage)?;
     let runner = Runner::new(Environment {
-        base_dir: file.map_or(data_dir, |file| &file.folder).to_owned(),
+        base_dir: base_dir.to_owned(),
         data_dir: data_dir.to_owned(),
         allow_commands: arguments.allow_commands,
         allowed_paths: None,
     });
-    let runner = runner.with_topology(Arc::new(topology.clone()));
+    let runner = runner.with_topology(Arc::new(topology.clone())).keeping_out_of(arguments.database.as_deref());
     let (runtime, driver) = Runtime::start(Role::Server, catalog, first_edit, store.clone(), runner).await?;
     topology.follow(runtime.board.clone());
     if store.lease.is_some() && runtime.catalog().config.settings.warehouse.is_none() {
@@ -257,7 +262,27 @@ async fn start_gateways(guest: &Guest, runtime: &Runtime, store: &Store) -> Resu
     Ok(gateways)
 }
 
-fn apply(file: &ConfigFile, stored: &Catalog, vault: &Vault, allow_commands: bool) -> Result<(Catalog, ObjectRows)> {
+type Edit = (Catalog, ObjectRows);
+
+/// A standby's file may be weeks old. It must neither undo a later one, nor keep the standby from taking over.
+fn first_edit(
+    file: Option<&ConfigFile>,
+    arrival: Arrival,
+    stored: &Catalog,
+    vault: &Vault,
+    allow_commands: bool,
+) -> Result<Option<Edit>> {
+    let edit = || file.map(|file| apply(file, stored, vault, allow_commands)).transpose();
+    match arrival {
+        Arrival::AtItsStart => edit(),
+        Arrival::FromStandby(applied) if applied.clone().unwrap_or_default() == stored.applied => {
+            Ok(edit().ok().flatten())
+        }
+        Arrival::FromStandby(_) | Arrival::AfterLosingTheLease => Ok(None),
+    }
+}
+
+fn apply(file: &ConfigFile, stored: &Catalog, vault: &Vault, allow_commands: bool) -> Result<Edit> {
     let applied = stored.apply(&file.tables, false, allow_commands);
     let problems = applied.as_ref().map_or_else(Clone::clone, |(_, applied)| applied.warnings.clone());
     report(file, &[file.problems.clone(), problems].concat())?;
@@ -267,9 +292,16 @@ fn apply(file: &ConfigFile, stored: &Catalog, vault: &Vault, allow_commands: boo
 }
 
 /// The first signal lets running work end, the second stops it, and the third waits for nothing.
-async fn until_stopped(runtime: &Runtime, mut driver: JoinHandle<()>, mut signals: Signals, grace: Span) -> Result {
+async fn until_stopped(
+    runtime: &Runtime,
+    mut driver: JoinHandle<()>,
+    mut signals: Signals,
+    grace: Span,
+    leaving: &CancellationToken,
+) -> Result {
     let escalate = async {
         signals.next().await;
+        leaving.cancel();
         tracing::info!("Shutting down. Running elements get {grace} to end; signal again to stop them now");
         runtime.drain();
         _ = tokio::time::timeout(grace.duration(), signals.next()).await;

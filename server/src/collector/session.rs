@@ -37,6 +37,7 @@ pub struct Session<'a> {
     pub runtime: &'a Runtime,
     pub vault: &'a Vault,
     pub store_id: &'a str,
+    pub public_url: Option<&'a str>,
     /// Where the bodies of deliveries wait.
     pub spool_folder: &'a Path,
 }
@@ -91,7 +92,7 @@ impl Session<'_> {
         self.register().await?;
         let mut dismissed = self.hub.admit(&self.name, hello.identity, timeout())?;
         let (sender, mut orders) = watch::channel(Orders::default());
-        let url = format!("{}/collectors/{}", hello.server.trim_end_matches('/'), self.name);
+        let url = format!("{}/collectors/{}", self.public_url.unwrap_or(hello.server.trim_end_matches('/')), self.name);
         self.runtime.tell(News::Connected { collector: self.name.clone(), labels: hello.labels, url, orders: sender });
         talk.send(&Down::Welcome { protocol: VERSION, store: self.store_id.to_owned() }).await?;
 

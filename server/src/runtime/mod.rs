@@ -216,8 +216,13 @@ impl Runtime {
 
     /// Fails, where it would otherwise wait for as long as the store takes no writes.
     async fn unless_unwell<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        anyhow::ensure!(self.board.borrow().store_error.is_none(), StoreUnwell("so nothing was done"));
+        self.while_well(work).await
+    }
+
+    /// The same, but the work is begun in any case: an order to stop is followed even if it cannot be stored.
+    pub async fn while_well<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut board = self.board.clone();
-        anyhow::ensure!(board.borrow().store_error.is_none(), StoreUnwell("so nothing was done"));
         tokio::select! {
             biased;
             done = work => done,
@@ -234,7 +239,7 @@ impl Runtime {
 
     /// Returns once the order is stored, with whether the run was under way.
     pub async fn stop_run(&self, run: RunId, stop: Stop, why: String) -> Result<bool> {
-        self.workshop.inbox.ask(|done| Command::Stop { run, stop, why, done }).await
+        self.while_well(self.workshop.inbox.ask(|done| Command::Stop { run, stop, why, done })).await
     }
 
     /// Takes one thread of each source, and one request to the first, until the returned value is dropped.

@@ -4,7 +4,7 @@ use anyhow::Result;
 use heddle_model::{Alert, Notice, Page, Run, RunId};
 use sqlx::AssertSqlSafe;
 
-use super::{Store, insert, parse_all};
+use super::{Store, insert};
 
 /// What one look at the server has changed.
 #[derive(Default)]
@@ -57,8 +57,8 @@ impl Store {
     /// The first in a notifier's queue, with its place.
     pub async fn next_notice(&self, notifier: &str) -> Result<Option<(i64, Notice)>> {
         let select = sqlx::query_as("select id, body from notices where notifier = $1 order by id limit 1");
-        let (ids, bodies): (Vec<i64>, _) = select.bind(notifier).fetch_all(&self.readers).await?.into_iter().unzip();
-        Ok(ids.into_iter().zip(parse_all(bodies)?).next())
+        let row: Option<(i64, String)> = select.bind(notifier).fetch_optional(&self.readers).await?;
+        row.map(|(id, body)| Ok((id, serde_json::from_str(&body)?))).transpose()
     }
 
     pub async fn queued_notices(&self, notifier: &str) -> Result<u64> {

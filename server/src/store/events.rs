@@ -153,8 +153,28 @@ impl Store {
         for (gateway, (events, processed)) in by_gateway {
             accept(&mut transaction, gateway, &events, processed, now).await?;
         }
-        transaction.commit().await?;
-        Ok(counts)
+        if self.lease.is_none() {
+            return Ok(transaction.commit().await.map(|()| counts)?);
+        }
+        // PostgreSQL may commit and be gone before it says so. Entered again, the events would be there twice.
+        let mark = super::next_id(now).to_string();
+        super::set_meta(&mut transaction, "last_entries", mark.clone()).await?;
+        match transaction.commit().await {
+            Err(error) if self.last_entries().await != Some(mark) => Err(error.into()),
+            _ => Ok(counts),
+        }
+    }
+
+    /// It asks until the database answers; if that takes long, the lease ends and this process with it.
+    async fn last_entries(&self) -> Option<String> {
+        loop {
+            // The lock waits for a commit that is still under way.
+            let select = sqlx::query_scalar("select value from meta where name = 'last_entries' for update");
+            match select.fetch_optional(&self.writer).await {
+                Ok(mark) => return mark,
+                Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+            }
+        }
     }
 
     pub async fn event_totals(&self, gateway: &str) -> Result<Totals> {

@@ -50,6 +50,8 @@ pub enum Standing {
     Active(Lease),
     /// With the URL of the server that has the lease.
     Standby(String),
+    /// An earlier process of this same server has it.
+    AwaitsItself,
 }
 
 impl Candidate {
@@ -72,9 +74,10 @@ impl Candidate {
         let asked = Instant::now();
         let taken = sqlx::query_scalar(take).bind(&self.holder).bind(&self.url).fetch_all(&mut connection).await?;
         let Some(&epoch) = taken.first() else {
-            let active = sqlx::query_scalar("select url from lease").fetch_one(&mut connection).await?;
+            let (holder, url): (String, _) =
+                sqlx::query_as("select holder, url from lease").fetch_one(&mut connection).await?;
             self.connection = Some(connection);
-            return Ok(Standing::Standby(active));
+            return Ok(if holder == self.holder { Standing::AwaitsItself } else { Standing::Standby(url) });
         };
         let fence = format!("select pg_terminate_backend(pid) from {} and objid < {epoch}", holders());
         let ending = "cannot end the last server's connections; all servers must connect as the same user";

@@ -11,20 +11,18 @@ mod people;
 mod retention;
 mod rows;
 mod runs;
+mod sql;
 pub mod topology;
 mod tuning;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use heddle_engine::Changes;
-use heddle_model::Time;
-use serde::de::DeserializeOwned;
-use sqlx::any::{AnyArguments, AnyPoolOptions};
-use sqlx::{AnyConnection, AnyPool, Arguments, AssertSqlSafe, Connection};
+use sqlx::any::AnyPoolOptions;
+use sqlx::{AnyConnection, AnyPool, Connection};
 
 pub use alerts::AlertChanges;
 pub use audit::AuditFilter;
@@ -35,13 +33,14 @@ pub use parts::{PARTS, check_age};
 pub use people::Account;
 pub use rows::{CursorKey, SavedCursor};
 pub use runs::{LogPlaces, RunFilter};
+pub use sql::next_id;
 
 use self::parts::{MAIN, Part};
+use self::sql::{Cell, containing, insert, parse_all, set_meta};
 use crate::vault::random_token;
 
 const READERS: u32 = 4;
 const TESTED_AFTER: Duration = Duration::from_millis(200);
-const ROWS_PER_INSERT: usize = 200;
 
 #[derive(Clone)]
 pub struct Store {
@@ -162,81 +161,4 @@ impl Store {
         self.readers.close().await;
         self.writer.close().await;
     }
-}
-
-/// A value for [`insert`].
-#[derive(Clone)]
-enum Cell {
-    Number(Option<i64>),
-    Text(Option<String>),
-}
-
-impl From<i64> for Cell {
-    fn from(number: i64) -> Self {
-        Self::Number(Some(number))
-    }
-}
-
-impl From<String> for Cell {
-    fn from(text: String) -> Self {
-        Self::Text(Some(text))
-    }
-}
-
-impl From<&str> for Cell {
-    fn from(text: &str) -> Self {
-        text.to_owned().into()
-    }
-}
-
-/// Inserts rows, many to a statement. A row with the same first `key_columns` is overwritten.
-async fn insert<const N: usize>(
-    connection: &mut AnyConnection,
-    table: &'static str,
-    columns: [&'static str; N],
-    key_columns: usize,
-    rows: Vec<[Cell; N]>,
-) -> Result<()> {
-    let (key, rest) = columns.split_at(key_columns);
-    let updates: Vec<String> = rest.iter().map(|column| format!("{column} = excluded.{column}")).collect();
-    let mut rows = rows.into_iter().peekable();
-    while rows.peek().is_some() {
-        let (mut arguments, mut tuples) = (AnyArguments::default(), Vec::new());
-        for row in rows.by_ref().take(ROWS_PER_INSERT) {
-            let places: Vec<String> = (1..=N).map(|place| format!("${}", tuples.len() * N + place)).collect();
-            tuples.push(format!("({})", places.join(", ")));
-            for cell in row {
-                match cell {
-                    Cell::Number(number) => arguments.add(number),
-                    Cell::Text(text) => arguments.add(text),
-                }
-                .map_err(anyhow::Error::from_boxed)?;
-            }
-        }
-        let sql = format!(
-            "insert into {table} ({}) values {} on conflict ({}) do update set {}",
-            columns.join(", "),
-            tuples.join(", "),
-            key.join(", "),
-            updates.join(", ")
-        );
-        sqlx::query_with(AssertSqlSafe(sql), arguments).execute(&mut *connection).await?;
-    }
-    Ok(())
-}
-
-fn parse_all<T: DeserializeOwned>(bodies: Vec<String>) -> Result<Vec<T>> {
-    bodies.iter().map(|body| Ok(serde_json::from_str(body)?)).collect()
-}
-
-/// The time in microseconds, or the next number that this process has not given out.
-pub fn next_id(time: Time) -> i64 {
-    static LAST: AtomicI64 = AtomicI64::new(0);
-    LAST.fetch_max(time.0.saturating_mul(1_000), Relaxed);
-    LAST.fetch_add(1, Relaxed) + 1
-}
-
-/// A pattern for `lower(...) like ? escape '!'`.
-fn containing(text: &str) -> String {
-    format!("%{}%", text.trim().to_lowercase().replace('!', "!!").replace('%', "!%").replace('_', "!_"))
 }

@@ -5,12 +5,14 @@ use heddle_model::{AuditEntry, Checked, Config, Kind};
 use sqlx::AnyConnection;
 
 use super::audit::{self, AuditRow};
-use super::{Cell, Store, insert};
+use super::{Cell, Store, insert, set_meta};
 use crate::catalog::{Catalog, changed_objects};
 use crate::vault::Vault;
 
 const CURRENT: &str = "current";
 const APPLIED: &str = "applied";
+const KEY_CHECK: &str = "key_check";
+const WRITTEN_DEFAULTS: &str = "written_defaults";
 
 /// What turns one stored catalog into another.
 pub struct ObjectRows {
@@ -18,12 +20,18 @@ pub struct ObjectRows {
     put: Vec<[Cell; 6]>,
     deleted: Vec<(&'static str, Kind, String)>,
     audit: Vec<AuditRow>,
+    /// As JSON, if they have changed.
+    written_defaults: Option<String>,
 }
 
 impl ObjectRows {
     /// With an entry in the audit log for each object that `user` has changed.
     pub fn between(old: &Catalog, new: &Catalog, vault: &Vault, user: &str) -> Result<Self> {
-        let mut rows = Self { version: new.version, put: Vec::new(), deleted: Vec::new(), audit: Vec::new() };
+        let written_defaults = (old.written_defaults != new.written_defaults)
+            .then(|| serde_json::to_string(&new.written_defaults))
+            .transpose()?;
+        let mut rows =
+            Self { version: new.version, put: Vec::new(), deleted: Vec::new(), audit: Vec::new(), written_defaults };
         for (kind, name) in changed_objects(&old.config, &new.config) {
             let [before, after] = [old, new].map(|catalog| catalog.config.shown(kind, name).unwrap_or_default());
             let action = if before.is_null() {
@@ -66,8 +74,10 @@ pub(super) async fn write(connection: &mut AnyConnection, rows: &ObjectRows) -> 
     }
     insert(connection, "objects", ["layer", "kind", "name", "version", "body", "sealed"], 3, rows.put.clone()).await?;
     audit::write(connection, rows.audit.clone()).await?;
-    let version = ["config_version".into(), rows.version.to_string().into()];
-    insert(connection, "meta", ["name", "value"], 1, vec![version]).await
+    if let Some(defaults) = &rows.written_defaults {
+        set_meta(connection, WRITTEN_DEFAULTS, defaults.clone()).await?;
+    }
+    set_meta(connection, "config_version", rows.version.to_string()).await
 }
 
 impl Store {
@@ -98,7 +108,17 @@ impl Store {
             unread.map(ToString::to_string).unwrap_or_default()
         );
         catalog.version = self.meta("config_version").await?.map_or(Ok(0), |version| version.parse())?;
+        catalog.written_defaults = serde_json::from_str(self.meta(WRITTEN_DEFAULTS).await?.as_deref().unwrap_or("{}"))?;
         Ok(Catalog { config: current.config.into(), applied: applied.config.into(), ..catalog })
+    }
+
+    /// Lets a standby tell whether it has the same key.
+    pub async fn note_key(&self, vault: &Vault) -> Result<()> {
+        set_meta(&mut *self.writer.acquire().await?, KEY_CHECK, vault.seal(KEY_CHECK, "")?).await
+    }
+
+    pub async fn is_key_in_use(&self, vault: &Vault) -> Result<Option<bool>> {
+        Ok(self.meta(KEY_CHECK).await?.map(|sealed| vault.unseal(KEY_CHECK, &sealed).is_ok()))
     }
 
     /// Leaves the marker in the place of every stored secret.

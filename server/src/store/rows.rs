@@ -7,14 +7,11 @@ use heddle_model::{FailedRow, Kind, Offset, Page, Pipeline, RunId, Time};
 use heddle_pipeline::{Checkpoint, Cursor, KeptRow};
 use sqlx::AnyConnection;
 
+use super::sql::signed;
 use super::{Cell, Store, insert};
 
 /// Few, since a row may be megabytes long.
 const KEPT_ROWS_PER_READ: i64 = 100;
-
-fn signed(number: u64) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
-}
 
 /// Whose cursor is meant.
 #[derive(Clone, Default)]

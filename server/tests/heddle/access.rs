@@ -234,3 +234,29 @@ async fn behind_a_proxy_guesses_are_counted_by_client_and_by_name() {
     }
     assert_eq!([guess(2, "other").await, guess(3, "ADMIN").await, guess(3, "other").await], [429, 429, 401]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_pipeline_reaches_the_key_or_the_store() {
+    let server = Server::prepare(StoreKind::Postgres, &[]).await.started().await;
+    server.put("/sources/here", json!({"kind": "folder", "path": "."})).await;
+    server.put("/sources/store", json!({"kind": "postgres", "url": server.arguments.last()})).await;
+    for from in [
+        json!({"source": "here", "file": "secret.key", "format": "lines"}),
+        json!({"source": "store", "table": "users"}),
+    ] {
+        let (status, refusal) = server.call(Method::POST, "/pipelines/p/preview", json!({"from": from})).await;
+        assert!(status == 502 && refusal["detail"].as_str().unwrap().contains("Heddle's own"), "{refusal}");
+    }
+    server.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_link_in_the_log_is_void_once_there_is_an_administrator() {
+    let server = Server::start().await;
+    Key::of_user(&server, "first", "administrator").await;
+    let token = server.log().split("/setup#").nth(1).unwrap().split_whitespace().next().unwrap().to_owned();
+    let setup = server
+        .anonymous(Method::POST, "/setup")
+        .json(&json!({"token": token, "user": "first", "password": "another long password"}));
+    assert_eq!(setup.send().await.unwrap().status(), 403);
+}

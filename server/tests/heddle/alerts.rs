@@ -111,3 +111,14 @@ async fn an_offline_collector_and_its_red_job_begin_and_end() {
     has_had(&offline, &["began collector_offline edge", "over collector_offline edge"]).await;
     has_had(&red, &["began job_red j", "over job_red j"]).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_notifier_tells_only_of_what_it_names() {
+    let (server, inbox) = (Server::start().await, Inbox::start(|_| None).await);
+    server.put("/notifiers/n", json!({"kind": "webhook", "url": inbox.url, "only": ["wanted"]})).await;
+    for name in ["other", "wanted"] {
+        server.put(&format!("/pipelines/{name}"), json!({"from": {"source": "warehouse", "table": "absent"}})).await;
+        server.ended(server.start_run(&format!("pipelines/{name}")).await).await;
+    }
+    has_had(&inbox, &["began run_failed wanted"]).await;
+}

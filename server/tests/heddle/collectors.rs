@@ -322,3 +322,55 @@ async fn a_failover_job_that_was_cut_off_doubles_no_row_in_a_table() {
         .await;
     assert_eq!(database.count("select count(*) from p").await, 51);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_collector_keeps_the_limits_of_a_source_on_its_own_machine() {
+    let (server, far_end) =
+        (Server::prepare(StoreKind::Sqlite, &["--allow-commands"]).await.started().await, FarEnd::start().await);
+    let _edge = Collector::prepare(&server.url, "edge", &["--allow-commands", "--label", "west"]).online(&server).await;
+    let mut tables = json!({"triggers": {"t": {}}, "sources": {"shell": {"kind": "command", "threads_per_trigger": 4, "max_threads": 2}}});
+    for n in 0..4 {
+        let from = json!({"source": "shell", "run": ["curl", "-s", "--noproxy", "*", format!("{}/{n}", far_end.url)], "format": "json"});
+        tables["pipelines"][format!("p{n}")] = json!({"trigger": "t", "labels": ["west"], "from": from});
+    }
+    server.apply(tables).await;
+    let id = server.start_run("triggers/t").await;
+    for held in [2, 2, 2, 1] {
+        far_end.release(&far_end.holding(held).await[0]);
+    }
+    assert_eq!((server.ended(id).await.status, far_end.peak("/")), (RunStatus::Succeeded, 2));
+    server.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn collectors_share_the_rate_limit_of_an_api() {
+    let (server, far_end) = (Server::start().await, FarEnd::start().await);
+    let collectors = [Collector::start(&server, "a").await, Collector::start(&server, "b").await];
+    collectors.iter().for_each(|collector| collector.append("app.log", &lines(1..=12)));
+    let mut tables = tailing(json!({"instances": 2}));
+    tables["sources"]["api"] = far_end.source("api", json!({"rate_limit": "10/s"}));
+    tables["pipelines"]["p"]["to"] = json!({"source": "api"});
+    far_end.open();
+    server.apply(tables).await;
+    let began = std::time::Instant::now();
+    server.order("j", "start").await;
+    until("all lines", async || (far_end.arrivals().len() == 24).then_some(())).await;
+    for (number, time) in far_end.arrival_times().into_iter().enumerate() {
+        assert!((time - began).as_secs() >= number as u64 / 10, "request {number} came early");
+    }
+    stop_and_finish(server).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pipeline_with_a_cursor_is_not_run_beside_its_job() {
+    let (server, far_end) = (Server::start().await, FarEnd::start().await);
+    let _edge = Collector::start(&server, "edge").await;
+    let (api, from) = (far_end.source("api", json!({})), json!({"source": "api", "path": "/", "cursor": "path"}));
+    server
+        .apply(json!({"sources": {"api": api}, "pipelines": {"p": {"from": from}}, "jobs": {"j": {"pipeline": "p"}}}))
+        .await;
+    server.order("j", "start").await;
+    far_end.holding(1).await;
+    assert_eq!(server.call(Method::POST, "/pipelines/p/runs", Value::Null).await.0, 409);
+    stop_and_finish(server).await;
+}

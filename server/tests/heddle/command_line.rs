@@ -145,14 +145,45 @@ async fn every_example_is_valid_and_those_without_servers_run() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_file_in_the_readme_is_valid() {
-    let folder = Server::prepare(StoreKind::Sqlite, &[]).await;
-    folder.write(
-        "heddle.toml",
-        include_str!("../../../README.md").split("```toml").nth(1).unwrap().split("```").next().unwrap(),
-    );
-    let checked = folder.cli(&["check", "heddle.toml"]);
-    assert_eq!((checked.code, checked.err.as_str()), (0, ""));
+async fn run_heeds_threads_and_refuses_what_it_cannot_do() {
+    let far_end = FarEnd::start().await;
+    let from = json!({"source": "warehouse", "query": "select value as n from json_each('[1, 2, 3, 4, 5]') where value >= :first"});
+    let push = json!({"from": from, "params": {"first": 1}, "to": {"source": "api", "path": "/{{ n }}"}});
+    let mut tables =
+        json!({"sources": {"api": far_end.source("api", json!({}))}, "pipelines": {"push": push, "in_order": push}});
+    tables["pipelines"]["in_order"]["ordered"] = json!(true);
+    tables["pipelines"]["far"] = json!({"labels": ["west"], "from": {"source": "api", "path": "/"}});
+    let folder = folder_with(tables).await;
+    for (words, refusal) in [
+        (&["far"][..], "needs a server with collectors"),
+        (&["in_order", "--threads", "3"], "ordered"),
+        (&["push", "--param", "frist=2"], "did you mean `first`?"),
+    ] {
+        let refused = folder.cli(&[&["run", "heddle.toml", "--pipeline"], words].concat());
+        assert!(refused.code == 2 && refused.err.contains(refusal), "{refused:?}");
+    }
+    let mut run = heddle(folder.folder.path());
+    run.args(["run", "heddle.toml", "--pipeline", "push", "--threads", "3", "--param", "first=2"]);
+    let run = run.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    assert_eq!(far_end.holding(3).await, ["/api/2", "/api/3", "/api/4"]);
+    far_end.open();
+    assert!(run.wait_with_output().unwrap().status.success());
+    assert_eq!((far_end.peak("/"), far_end.arrivals().len()), (3, 4));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn status_shows_gateways_in_words_and_as_json() {
+    let server = Server::start().await;
+    server
+        .apply(
+            json!({"pipelines": {"p": {}}, "gateways": {"g": {"kind": "http", "pipeline": "p", "startup": "manual"}}}),
+        )
+        .await;
+    let is_shown =
+        async || (server.cli(&["status", "--json"]).json()["gateways"]["g"]["state"] == "stopped").then_some(());
+    until("the gateway", is_shown).await;
+    assert!(server.cli(&["status"]).out.contains("g: stopped, 0 queued"));
+    server.finish().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -160,3 +160,45 @@ async fn the_openapi_document_in_the_docs_is_current_and_whole() {
         assert!(served.pointer(reference).is_some(), "{reference} is not defined");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_sets_the_defaults_that_it_spells_out_and_no_others() {
+    let mut server = Server::start().await;
+    server.put("/collectors/edge", json!({"max_memory": 70})).await;
+    let mut file = json!({"triggers": {"t": {}}, "collectors": {"edge": {"max_cpu_load": 80}}});
+    server.apply(file.clone()).await;
+    let edge: Value = server.get("/collectors/edge").await;
+    assert_eq!([&edge["max_cpu_load"], &edge["max_memory"]], [80, 70]);
+
+    file["triggers"]["t"]["enabled"] = json!(true);
+    for expected in [json!({}), json!({"enabled": false})] {
+        server.put("/triggers/t", json!({"enabled": false})).await;
+        server.restart().await;
+        server.apply(file.clone()).await;
+        assert_eq!(server.get::<Value>("/triggers/t").await, expected, "the file wins only when it has changed");
+    }
+    server.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_may_have_dotted_keys_and_a_lookup_in_another_file() {
+    let server = Server::prepare(StoreKind::Sqlite, &["--config", "heddle.toml"]).await;
+    let file = r#"
+        settings.enrichment.model.changes.chunk.size = 500
+        pipelines.p.from = { source = "warehouse", query = "select 1 as n" }
+        pipelines.p.steps = [{ lookup = { source = "warehouse", query_file = "tier.sql", into = "tier" } }]
+    "#;
+    server.write("heddle.toml", file);
+    server.write("tier.sql", "select :n");
+    let server = server.started().await;
+    assert_eq!(server.get::<Value>("/settings").await["enrichment.model.changes.chunk.size"], 500);
+    assert_eq!(server.get::<Value>("/pipelines/p").await["steps"][0]["lookup"]["query"], "select :n");
+    server.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_misspelt_filter_is_refused() {
+    let server = Server::start().await;
+    let (status, refusal) = server.call(reqwest::Method::GET, "/runs?stauts=failed", Value::Null).await;
+    assert!(status == 400 && refusal["detail"].as_str().unwrap().contains("did you mean `status`?"), "{refusal}");
+}

@@ -102,9 +102,10 @@ async fn a_server_that_has_been_replaced_can_store_nothing() {
 async fn a_standby_with_another_key_is_refused_at_once() {
     let store = Postgres::new().await;
     let active = Server::sharing(&store.url).await.started().await;
-    active.put("/sources/db", json!({"kind": "postgres", "url": store.url})).await;
     let refused = Finished::of(Server::sharing(&store.url).await.command().env("HEDDLE_KEY", "ab".repeat(32)));
     assert!(refused.code == 2 && refused.err.contains("need the same key"), "{refused:?}");
+    let refused = Finished::of(Server::sharing(&store.url).await.command().arg("--forget-secrets"));
+    assert!(refused.code == 2 && refused.err.contains("stop that first"), "{refused:?}");
     active.finish().await;
 }
 
@@ -133,4 +134,20 @@ async fn restarts_of_postgresql_are_survived_be_they_short_or_long() {
     traffic.flows().await;
     server.has_all(&traffic.stop().await, async || warehouse.numbers("select n from events").await).await;
     server.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_file_of_a_standby_does_not_undo_a_later_one() {
+    let store = Postgres::new().await;
+    let (active, mut standby) = (Server::sharing(&store.url).await.started().await, Server::sharing(&store.url).await);
+    active.apply(json!({"triggers": {"t": {"max_concurrent_threads": 1}}})).await;
+    standby.write("heddle.toml", "triggers.t.max_concurrent_threads = 1");
+    standby.arguments.extend(["--config", "heddle.toml"].map(str::to_owned));
+    standby.launch(standby.command());
+    standby.until_standby().await;
+    active.apply(json!({"triggers": {"t": {"max_concurrent_threads": 2}}})).await;
+    active.finish().await;
+    standby.until_active().await;
+    assert_eq!(standby.get::<serde_json::Value>("/triggers/t").await["max_concurrent_threads"], 2);
+    standby.finish().await;
 }

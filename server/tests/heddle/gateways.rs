@@ -417,7 +417,10 @@ async fn only_automatic_gateways_start_with_the_server_one_after_another() {
     let has_counted = |samples: &Vec<GatewaySample>| {
         samples.iter().any(|sample| sample.processed_per_second > 0.0 || sample.queued > 0)
     };
-    until("history", async || Some(server.get("/gateways/a/history").await).filter(has_counted)).await;
+    until("history", async || {
+        Some(server.get::<heddle_model::Page<_>>("/gateways/a/history").await.items).filter(has_counted)
+    })
+    .await;
 
     (tables["settings"]["gateway_threads"], tables["gateways"]["a"]["workload"]) = (json!(10_000), json!("cpu"));
     tables["gateways"]["b"]["startup"] = json!("disabled");

@@ -130,10 +130,10 @@ async fn failed_rows_are_kept_and_run_again_with_the_same_keys(store: StoreKind)
     assert_eq!((run.status, run.rows_written, run.rows_failed), (RunStatus::Failed, 250, 250));
 
     server.restart().await;
-    let failed: Page<FailedRow> = server.get(&format!("/runs/{}/failed-rows?limit=2", run.id)).await;
+    let failed: Page<FailedRow> = server.get(&format!("/runs/{}/failed_rows?limit=2", run.id)).await;
     assert_eq!((failed.total, failed.items[1].number, failed.items[1].values[0].as_deref()), (250, 4, Some("4")));
     assert!(failed.items[1].error.contains("numbers are closed"));
-    let download = server.request(Method::GET, &format!("/runs/{}/failed-rows/download", run.id)).send().await.unwrap();
+    let download = server.request(Method::GET, &format!("/runs/{}/failed_rows/download", run.id)).send().await.unwrap();
     let csv = download.text().await.unwrap();
     assert!(
         csv.starts_with("failed_row,failed_column,failed_because,id,name\r\n2,") && csv.ends_with(",500,'=row 500\r\n"),

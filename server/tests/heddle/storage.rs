@@ -28,24 +28,18 @@ fn events_in(data: &Path) -> Vec<i64> {
         .unwrap()
 }
 
-/// The flags that say where its state is.
-fn home(server: &Server) -> Vec<&str> {
-    let database = server.arguments.iter().skip_while(|word| *word != "--database").map(String::as_str);
-    ["--data", "data"].into_iter().chain(database).collect()
-}
-
 async fn a_backup_taken_under_load_restores_whole(store: StoreKind) {
     let (server, database) = (Server::prepare(store, &[]).await.started().await, Postgres::new().await);
     let traffic = under_load(&server, &database).await;
     let (before, folder) = (traffic.acknowledged(), server.path("backup").display().to_string());
-    let taken = server.cli(&[&["backup", &folder], &home(&server)[..]].concat());
+    let taken = server.cli(&[&["backup", &folder], &server.home()[..]].concat());
     assert_eq!(taken.code, 0, "{taken:?}");
     traffic.flows().await;
     traffic.stop().await;
-    assert!(server.cli(&[&["backup", &folder], &home(&server)[..]].concat()).err.contains("File exists"));
+    assert!(server.cli(&[&["backup", &folder], &server.home()[..]].concat()).err.contains("File exists"));
 
     let mut restored = Server::prepare(store, &[]).await;
-    let restore = || Finished::of(heddle(restored.folder.path()).args(["restore", &folder]).args(home(&restored)));
+    let restore = || Finished::of(heddle(restored.folder.path()).args(["restore", &folder]).args(restored.home()));
     let whole = fs::read(server.path("backup/warehouse.db")).unwrap();
     fs::write(server.path("backup/warehouse.db"), vec![7; whole.len()]).unwrap();
     assert!(restore().err.contains("warehouse.db is damaged"));

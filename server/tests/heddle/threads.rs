@@ -247,7 +247,7 @@ async fn an_abort_lets_running_elements_end() {
     let statuses: Vec<_> = server.elements(id).await.iter().map(|element| element.status).collect();
     assert_eq!((statuses, far_end.arrivals().len()), (vec![ElementStatus::Succeeded, ElementStatus::Skipped], 1));
 
-    let again: heddle_model::Run = server.post(&format!("/runs/{id}/rerun"), json!({"only_failed": true})).await;
+    let again: heddle_model::Run = server.post(&format!("/runs/{id}/rerun"), json!({"failed_elements": true})).await;
     assert_eq!(server.ended(again.id).await.elements.total, 1);
     assert_eq!(far_end.arrivals(), ["/a/0", "/a/1"]);
     server.finish().await;

@@ -169,7 +169,7 @@ async fn speeds_are_listed_by_thread_count_and_a_rate_limit_is_named_as_the_cost
     for threads in [json!("auto"), json!(4), json!(1), json!(4)] {
         server.ended(server.post::<Run>("/pipelines/p/runs", json!({"threads": threads})).await.id).await;
     }
-    let speeds: Vec<Speed> = server.get("/pipelines/p/speeds").await;
+    let speeds: Vec<Speed> = server.get::<heddle_model::Page<_>>("/pipelines/p/speeds").await.items;
     assert_eq!(
         json!(Vec::from_iter(speeds.iter().map(|one| (one.threads, one.runs)))),
         json!([[1, 1], [4, 2], ["auto", 1]])

@@ -162,10 +162,13 @@ impl Engine {
     }
 
     fn run_in_the_way_of(&self, pipeline: &str) -> Option<RunId> {
-        self.config.pipelines.get(pipeline).filter(|pipeline| self.config.runs_alone(pipeline))?;
+        let is_endless =
+            self.config.pipelines.get(pipeline).filter(|pipeline| self.config.runs_alone(pipeline))?.is_endless();
         let running = self.ledger.holders(&Limit::Pipeline(pipeline.into())).find_map(|(owner, _)| owner.run());
         running.or_else(|| {
-            self.runs().find(|run| run.pipeline.as_deref() == Some(pipeline) && run.job.is_none()).map(|run| run.id)
+            self.runs()
+                .find(|run| run.pipeline.as_deref() == Some(pipeline) && (run.job.is_none() || !is_endless))
+                .map(|run| run.id)
         })
     }
 

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use heddle_model::{
-    Cause, CollectorStatus, Config, Element, GatewayStatus, JobStatus, LogLine, OfJob, Params, PoolStatus, Problem,
-    Repeats, Run, RunId, SourceStatus, Threads, Time, TriggerStatus, Tuned, Tuning, check,
+    Cause, CollectorStatus, Config, Element, GatewayStatus, JobStatus, LogLine, OfJob, Params, Pipeline, PoolStatus,
+    Problem, Repeats, Run, RunId, SourceStatus, Threads, Time, TriggerStatus, Tuned, Tuning, check,
 };
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +37,15 @@ impl Target {
     }
 }
 
+impl Target {
+    pub fn pipelines<'a>(&'a self, config: &'a Config) -> impl Iterator<Item = (&'a String, &'a Pipeline)> {
+        config.pipelines.iter().filter(move |(own, pipeline)| match self {
+            Self::Trigger(trigger) => pipeline.trigger.as_ref() == Some(trigger),
+            Self::Pipeline(name) => name == *own,
+        })
+    }
+}
+
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -64,6 +73,9 @@ impl NewRun {
     /// What is wrong with its `params` and its Thread Count. The ordered elements of a trigger just keep one thread.
     pub fn problems(&self, config: &Config) -> Vec<Problem> {
         let mut problems = check::params("params", &self.params);
+        if problems.is_empty() && !self.params.is_empty() {
+            problems = check::unused_params(&self.params, self.target.pipelines(config).map(|(_, pipeline)| pipeline));
+        }
         if let Target::Pipeline(name) = &self.target
             && let Some(pipeline) = config.pipelines.get(name)
         {

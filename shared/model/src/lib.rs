@@ -10,8 +10,10 @@ pub mod schedule;
 pub mod secrets;
 mod time;
 mod wire;
+mod words;
 
 pub use check::{Checked, Problem, Severity};
 pub use config::*;
 pub use time::{Span, Time};
 pub use wire::*;
+pub use words::{count, counted};

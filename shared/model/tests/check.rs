@@ -183,3 +183,35 @@ fn only_a_cpu_bound_gateway_gets_a_warning_above_five_threads_per_cpu() {
     assert_eq!(warning(json!({"kind": "http", "pipeline": "p"}), 40), None);
     assert_eq!(warning(json!({"kind": "http", "pipeline": "p", "workload": "cpu", "max_threads": 8}), 40), None);
 }
+
+#[test]
+fn a_job_neither_reads_the_server_nor_replaces_its_other_instances() {
+    let from = json!({"source": "db", "table": "t"});
+    let tables = json!({
+        "sources": {"db": {"kind": "sqlite", "path": "a.db"}},
+        "pipelines": {
+            "looks": {"from": from, "steps": [{"lookup": {"source": "warehouse", "query": "select 1", "into": "one"}}]},
+            "replaces": {"from": from, "to": {"mode": "replace"}},
+        },
+        "jobs": {"a": {"pipeline": "looks"}, "b": {"pipeline": "replaces", "instances": 2}, "c": {"pipeline": "replaces"}},
+    });
+    assert_eq!(
+        errors(tables),
+        [
+            "jobs.a.pipeline names a pipeline that reads the warehouse, which a collector cannot",
+            "jobs.b.instances must be 1, since the pipeline replaces what the other instances would write",
+        ]
+    );
+}
+
+#[test]
+fn more_than_24_row_threads_are_allowed_with_a_warning() {
+    let advice = |threads: u32| {
+        let pipeline =
+            json!({"threads": threads, "from": {"source": "warehouse", "table": "t"}, "to": {"source": "api"}});
+        let tables = json!({"sources": {"api": {"kind": "http", "url": "http://api"}}, "pipelines": {"p": pipeline}});
+        Checked::tables(&tables).problems
+    };
+    assert!(advice(24).is_empty());
+    assert!(matches!(&advice(25)[..], [one] if !one.is_error() && one.message.contains("no faster, or slower")));
+}

@@ -20,15 +20,13 @@ pub fn AuditPage() -> impl IntoView {
     });
     let table = page.view(|page| match page.items.is_empty() {
         true => empty("Nothing matches the search."),
-        false => view! {
-            <Scroll label="Audit log">
-                {headings(&["When", "Who", "Action", "Object", "Change"])}
-                <tbody>{page.items.iter().map(line).collect_view()}</tbody>
-            </Scroll>
+        false => {
+            let (head, lines) =
+                (headings(&["When", "Who", "Action", "Object", "Change"]), page.items.iter().map(line).collect_view());
+            view! { <Scroll label="Audit log">{head}<tbody>{lines}</tbody></Scroll> }.into_any()
         }
-        .into_any(),
     });
-    let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
+    let total = page.total();
     view! {
         <div class="page">
             <Header title="Audit Log"/>

@@ -77,7 +77,7 @@ pub fn FailedEvents(name: Memo<String>, status: Memo<GatewayStatus>) -> impl Int
         }
         .into_any()
     });
-    let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
+    let total = page.total();
     view! {
         <Card title="Failed events" aside=Signal::derive(move || count(failed.get()))>
             <div class="toolbar">

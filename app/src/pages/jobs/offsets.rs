@@ -44,7 +44,7 @@ pub fn Offsets(name: Memo<String>, status: Memo<JobStatus>) -> impl IntoView {
         view! { <Scroll label="Offsets">{headings(&["Of", "Offset", "Saved"])}<tbody>{lines}</tbody></Scroll> }
             .into_any()
     });
-    let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
+    let total = page.total();
     let reset = Callback::new(move |()| task.attempt(api::reset_offsets(name.get()), move |()| page.refresh()));
     let ask = move |_| {
         prompts.ask(Question {

@@ -54,7 +54,7 @@ pub fn RunActions(followed: Followed, editor: Option<Editor>) -> impl IntoView {
         });
     };
     let repeat = repeater(followed, editor);
-    let rerun = move |only_failed: bool| repeat(RerunRequest { only_failed, ..RerunRequest::default() });
+    let rerun = move |failed_elements: bool| repeat(RerunRequest { failed_elements, ..RerunRequest::default() });
     let is_partial = move || run.with(|run| run.status != RunStatus::Succeeded && run.elements.succeeded != 0);
     view! {
         <div class="actions">

@@ -35,7 +35,7 @@ pub fn FailedRows(followed: Followed, editor: Option<Editor>) -> impl IntoView {
         true => empty("They show here once they are stored."),
         false => table(&page.items, is_of_trigger),
     });
-    let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
+    let total = page.total();
     let download = move |format: &'static str, label: &'static str| {
         let href = move || api::failed_rows_url(id, query.get("element"), format);
         view! { <a class="button" download="" href=href>{label}</a> }

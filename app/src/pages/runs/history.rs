@@ -84,7 +84,7 @@ fn RunList(
         }
         .into_any()
     });
-    let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
+    let total = page.total();
     view! { {table}<Pager query total page_rows/> }
 }
 

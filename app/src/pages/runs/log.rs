@@ -27,7 +27,7 @@ pub fn Log(followed: Followed, query: Query) -> impl IntoView {
             .into_any()
     });
     let names = move || followed.elements(|all| named_choices(all.keys().cloned()));
-    let total = Memo::new(move |_| lines.with(|page| page.total).unwrap_or_default());
+    let total = lines.total();
     view! {
         <div id="log" class="log">
             <div class="toolbar"><Narrow query key="element" label="Element" all="All elements" choices=names/></div>

@@ -75,7 +75,7 @@ pub fn PipelineRuns(editor: Editor) -> impl IntoView {
         }
         .into_any()
     });
-    let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
+    let total = page.total();
     view! {
         {keyed(move || latest.get(), move |id| id.map(|id| view! { <RunView id editor/> }).into_any())}
         <Card title="Recent runs" aside="of this pipeline by itself, outside a trigger or a job">

@@ -13,7 +13,7 @@ use crate::timing::every;
 const MAX_LANES: usize = 64;
 /// With more lanes than this they are drawn thin, without names.
 const ROOMY_LANES: usize = 16;
-/// In percent of the width. Neighbours that are narrower are drawn as one, which bounds the number of bars.
+/// In percent of the width. Neighbors that are narrower are drawn as one, which bounds the number of bars.
 const THINNEST_BAR: f64 = 0.6;
 /// In percent of the width: a label is left out when another mark is nearer than this.
 const LABEL_ROOM: f64 = 12.0;

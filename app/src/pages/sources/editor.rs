@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 use super::login::{self, Login};
 use super::usage::{Holders, Users};
 use crate::components::{Card, Missing};
-use crate::form::{Editor, EditorFrame, Entry, NameField, Pairs, Select, Test, Text, set_key};
-use crate::format;
+use crate::form::{Draft, Editor, EditorFrame, Entry, NameField, Pairs, Select, Test, Text, set_key};
 use crate::live::Live;
 use crate::pages::tuning::{Decisions, EffectOnTriggers, is_auto};
 
@@ -68,43 +67,52 @@ pub fn source_page(name: String) -> impl IntoView {
     .into_any()
 }
 
+/// The field of its `url` or its `path`.
+fn address(draft: Draft, kind: SourceKind) -> AnyView {
+    let (label, example, hint) = match kind {
+        SourceKind::Postgres | SourceKind::Mysql => (
+            "URL",
+            "user:password@host/database",
+            "A password is stored encrypted and never shown again. `${NAME}` reads the server's environment instead. \
+             For TLS that checks the server, add `?sslmode=verify-full`, and `&sslrootcert=ca.pem` for a private authority.",
+        ),
+        SourceKind::Http => ("URL", "example.com/api", "Each pipeline adds its path to this."),
+        SourceKind::Mqtt | SourceKind::Nats => (
+            "URL",
+            "user:password@host",
+            "For TLS, MQTT takes `mqtts://` and NATS `tls://`. A password is stored encrypted and never shown again. \
+             `${NAME}` reads the environment instead.",
+        ),
+        SourceKind::Sqlite => {
+            ("Database File", "local.db", "On the machine that runs the pipeline: the server, or a collector.")
+        }
+        SourceKind::Folder => (
+            "Folder",
+            "data",
+            "On the machine that runs the pipeline: the server, or a collector. Pipelines read and write only files inside it.",
+        ),
+        SourceKind::Command => ("Working Folder", "", "Optional. Each pipeline names its own program."),
+    };
+    let placeholder = format!("{}{example}", kind.facts().schemes.first().unwrap_or(&""));
+    view! { <Text at=draft.at(kind.connection_keys()[0], label) code=true placeholder hint/> }.into_any()
+}
+
 #[component]
 fn Connection(editor: Editor) -> impl IntoView {
     let (live, draft) = (Live::get(), editor.draft);
     let kind = Memo::new(move |_| kind_of(&draft.value.read()));
     let is = move |wanted| move || kind.get() == Some(wanted);
-    let kinds = || SourceKind::ALL.map(|kind| (kind.name().to_owned(), format::source_kind(kind).to_owned())).to_vec();
+    let kinds = || SourceKind::ALL.map(|kind| (kind.name().to_owned(), kind.facts().label.to_owned())).to_vec();
     view! {
         <NameField editor/>
         <Select at=draft.at("kind", "Kind") choices=kinds/>
-        <Show when=move || is(SourceKind::Postgres)() || is(SourceKind::Mysql)()>
-            <Text
-                at=draft.at("url", "URL") code=true
-                placeholder=Signal::derive(move || format!("{}://user:password@host/database", draft.text("kind")))
-                hint="A password is stored encrypted and never shown again. \
-                      `${NAME}` reads the server's environment instead. \
-                      For TLS that checks the server, add `?sslmode=verify-full`, and \
-                      `&sslrootcert=ca.pem` for a private authority."
-            />
-        </Show>
+        {move || kind.get().map(|kind| address(draft, kind))}
         <Show when=is(SourceKind::Http)>
-            <Text
-                at=draft.at("url", "URL") code=true placeholder="https://example.com/api"
-                hint="Each pipeline adds its path to this."
-            />
             <Login draft=draft.inside("auth")/>
             <Pairs
                 at=draft.at("headers", "Headers") noun="header"
                 hint="Values are stored encrypted and never shown again. \
                       `Bearer ${NAME}` reads the server's environment instead."
-            />
-        </Show>
-        <Show when=move || is(SourceKind::Mqtt)() || is(SourceKind::Nats)()>
-            <Text
-                at=draft.at("url", "URL") code=true
-                placeholder=Signal::derive(move || format!("{}://user:password@host", draft.text("kind")))
-                hint="For TLS, MQTT takes `mqtts://` and NATS `tls://`. A password is stored encrypted and never \
-                      shown again. `${NAME}` reads the environment instead."
             />
         </Show>
         <Show when=move || kind.get().is_some_and(|kind| kind.connection_keys().contains(&"ca_file"))>
@@ -113,19 +121,7 @@ fn Connection(editor: Editor) -> impl IntoView {
                 hint="Optional. A PEM file with a private authority, trusted beside the system's."
             />
         </Show>
-        <Show when=is(SourceKind::Sqlite)>
-            <Text at=draft.at("path", "Database File") code=true placeholder="local.db" hint="On the machine that runs the pipeline: the server, or a collector."/>
-        </Show>
-        <Show when=is(SourceKind::Folder)>
-            <Text
-                at=draft.at("path", "Folder") code=true placeholder="data"
-                hint="On the machine that runs the pipeline: the server, or a collector. Pipelines read and write only files inside it."
-            />
-        </Show>
         <Show when=is(SourceKind::Command)>
-            <Text
-                at=draft.at("path", "Working Folder") code=true hint="Optional. Each pipeline names its own program."
-            />
             <Show when=move || !live.stored.read().allow_commands>
                 <p class="note warn">
                     "This server runs no commands. Start it with "<code>"--allow-commands"</code>" to allow them."

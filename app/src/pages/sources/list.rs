@@ -27,7 +27,7 @@ pub fn SourcesPage() -> impl IntoView {
     });
     let columns = vec![
         Column::new("Name", |name| link(Kind::Sources, name)).by_name(),
-        Column::text("Kind", move |name| text(name, |source| format::source_kind(source.kind).to_owned())),
+        Column::text("Kind", move |name| text(name, |source| source.kind.facts().label.to_owned())),
         Column::text("Connection", move |name| {
             text(name, |source| source.url.clone().or(source.path.clone()).unwrap_or_default())
         })

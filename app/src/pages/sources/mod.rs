@@ -12,14 +12,13 @@ use heddle_model::SourceKind;
 use leptos::prelude::*;
 
 use crate::form::{Choices, named_choices};
-use crate::format;
 use crate::live::Live;
 
 /// The sources of some kinds, each with its kind, without the built-in warehouse.
 pub fn source_choices(live: Live, is_wanted: impl Fn(SourceKind) -> bool) -> Choices {
     let stored = live.stored.read();
     let wanted = stored.config.sources.iter().filter(|(_, source)| is_wanted(source.kind));
-    wanted.map(|(name, source)| (name.clone(), format!("{name} ({})", format::source_kind(source.kind)))).collect()
+    wanted.map(|(name, source)| (name.clone(), format!("{name} ({})", source.kind.facts().label))).collect()
 }
 
 /// The sources that can be queried and written to, without the built-in warehouse.

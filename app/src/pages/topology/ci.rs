@@ -1,9 +1,9 @@
-//! One CI: its attributes and its neighbours.
+//! One CI: its attributes and its neighbors.
 
 use heddle_model::{Attribute, Ci, Kind};
 use leptos::prelude::*;
 
-use super::graph::Neighbourhood;
+use super::graph::Neighborhood;
 use super::{graph_changed, label, value};
 use crate::api;
 use crate::components::*;
@@ -19,7 +19,7 @@ pub fn ci_page(id: String) -> impl IntoView {
     let ci = Memo::new(move |last: Option<&Option<Ci>>| fetched.with(Ci::clone).or_else(|| last?.clone()));
     let is_missing = move || fetched.problem().is_some_and(|problem| problem.status == 404);
     let content = move || {
-        view! { {move || ci.get().map(heading)}<Neighbourhood ci/>{move || ci.get().map(attributes)} }.into_any()
+        view! { {move || ci.get().map(heading)}<Neighborhood ci/>{move || ci.get().map(attributes)} }.into_any()
     };
     view! {
         <div class="page">

@@ -64,6 +64,6 @@ pub fn ItemErrors(of: ErrorsOf, expected: Memo<u64>) -> impl IntoView {
         }
         .into_any()
     });
-    let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
+    let total = page.total();
     view! { {table}<Pager query total page_rows=PAGE_ROWS/> }
 }

@@ -53,7 +53,7 @@ pub fn ExplorerPage() -> impl IntoView {
                 .into_any()
         }
     });
-    let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
+    let total = page.total();
     view! {
         <div class="page">
             <Header title="Explorer"><span class="soft">{tally}</span></Header>

@@ -1,6 +1,6 @@
-//! A CI between its neighbours. Every relationship leads from left to right, so nothing crosses or overlaps.
+//! A CI between its neighbors. Every relationship leads from left to right, so nothing crosses or overlaps.
 
-use heddle_model::{Ci, Kind, Neighbour};
+use heddle_model::{Ci, Kind, Neighbor};
 use leptos::prelude::*;
 
 use super::{counts, graph_changed, in_one_line, label};
@@ -14,12 +14,12 @@ use crate::navigation::{Query, ci_href};
 const PAGE_ROWS: u64 = 12;
 
 #[component]
-pub fn Neighbourhood(ci: Memo<Option<Ci>>) -> impl IntoView {
+pub fn Neighborhood(ci: Memo<Option<Ci>>) -> impl IntoView {
     let (live, query, counts, changed) = (Live::get(), Query::url(), counts(), graph_changed());
     let id = ci.get_untracked().map(|ci| ci.id).unwrap_or_default();
     let page = fetch(move || {
         changed.track();
-        api::neighbours(id.clone(), [vec![("type", query.get("type"))], query.paging(PAGE_ROWS)].concat())
+        api::neighbors(id.clone(), [vec![("type", query.get("type"))], query.paging(PAGE_ROWS)].concat())
     });
     let types = move || counts.with(|counts| named_choices(counts.relationships.keys().cloned())).unwrap_or_default();
     let drawing = page.view(move |page| match &*ci.read() {
@@ -27,9 +27,9 @@ pub fn Neighbourhood(ci: Memo<Option<Ci>>) -> impl IntoView {
         _ if query.get("type").is_empty() => empty("It has no relationships."),
         _ => empty("It has no relationship of this type."),
     });
-    let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
+    let total = page.total();
     view! {
-        <Card title="Neighbours" aside=Signal::derive(move || count(total.get()))>
+        <Card title="Neighbors" aside=Signal::derive(move || count(total.get()))>
             <Show when=move || { types().len() > 1 }>
                 <div class="toolbar">
                     <Narrow query key="type" label="Relationship" all="Any relationship" choices=types/>
@@ -41,15 +41,15 @@ pub fn Neighbourhood(ci: Memo<Option<Ci>>) -> impl IntoView {
     }
 }
 
-fn graph(centre: &Ci, neighbours: &[Neighbour], live: Live) -> AnyView {
-    let (outgoing, incoming): (Vec<_>, Vec<_>) = neighbours.iter().partition(|one| one.relationship.from == centre.id);
+fn graph(centre: &Ci, neighbors: &[Neighbor], live: Live) -> AnyView {
+    let (outgoing, incoming): (Vec<_>, Vec<_>) = neighbors.iter().partition(|one| one.relationship.from == centre.id);
     let rows = incoming.len().max(outgoing.len());
     let types = live.names(Kind::CiTypes);
     let class =
         |ci: &Ci| format!("node {}", colour(types.iter().position(|kind| *kind == ci.kind).unwrap_or_default()));
     let caption = |ci: &Ci| view! { <strong>{label(ci, live)}</strong>" "<small>{ci.kind.clone()}</small> };
-    let side = |neighbours: &[&Neighbour], is_incoming: bool| {
-        let line = |&Neighbour { relationship, ci }: &&Neighbour| {
+    let side = |neighbors: &[&Neighbor], is_incoming: bool| {
+        let line = |&Neighbor { relationship, ci }: &&Neighbor| {
             let node = view! { <a class=class(ci) href=ci_href(&ci.id)>{caption(ci)}</a> };
             let attributes = Some(in_one_line(&relationship.attributes)).filter(|text| !text.is_empty());
             let edge = view! {
@@ -64,7 +64,7 @@ fn graph(centre: &Ci, neighbours: &[Neighbour], live: Live) -> AnyView {
             }
         };
         let (class, label) = if is_incoming { ("incoming", "Lead to it") } else { ("outgoing", "It leads to") };
-        view! { <ul class=class aria-label=label>{neighbours.iter().map(line).collect_view()}</ul> }
+        view! { <ul class=class aria-label=label>{neighbors.iter().map(line).collect_view()}</ul> }
     };
     // From the middle of each row of a side to the middle of the drawing. The far end is at x = 0 or at 1.
     let fan = |nodes: usize, far: u8| {

@@ -46,7 +46,7 @@ pub fn LogPage() -> impl IntoView {
         }
         .into_any()
     });
-    let total = Memo::new(move |_| page.with(|page| page.total).unwrap_or_default());
+    let total = page.total();
     view! {
         <div class="page">
             <Header title="Reconciliation Log"/>

@@ -1,6 +1,7 @@
-//! One module for each kind of source.
+//! One module for each kind of source. [`of_kind`] is where a new one is registered.
 
 pub(crate) mod command;
+mod database;
 pub(crate) mod folder;
 pub(crate) mod http;
 mod merge;
@@ -12,70 +13,88 @@ mod sift;
 pub(crate) mod sqlite;
 pub(crate) mod tls;
 
-use std::sync::Arc;
+use std::sync::LazyLock;
 
+use futures_util::future::BoxFuture;
+use heddle_model::{Config, Source, SourceKind, WAREHOUSE};
+
+pub(crate) use self::database::Database;
 use crate::context::Context;
-use crate::error::Result;
+use crate::cursor::Bookmark;
+use crate::error::{Error, Result};
+use crate::params::Bindings;
 use crate::rows::Output;
-use crate::sql::{Dialect, Query};
 use crate::table::Load;
+use crate::{Job, Runner, listener};
 
-/// A SQL source, ready to use.
-#[derive(Clone)]
-pub(crate) enum Database {
-    Sqlite(sqlite::File),
-    Postgres(postgres::Server),
-    Mysql(mysql::Server),
+pub(crate) fn of_kind(kind: SourceKind) -> &'static dyn Connector {
+    match kind {
+        SourceKind::Postgres | SourceKind::Mysql | SourceKind::Sqlite => &database::Databases,
+        SourceKind::Http => &http::Apis,
+        SourceKind::Folder => &folder::Folders,
+        SourceKind::Command => &command::Commands,
+        SourceKind::Mqtt | SourceKind::Nats => &listener::Brokers,
+    }
 }
 
-impl Database {
-    pub fn dialect(&self) -> Dialect {
-        match self {
-            Self::Sqlite(_) => Dialect::Sqlite,
-            Self::Postgres(_) => Dialect::Postgres,
-            Self::Mysql(_) => Dialect::Mysql,
-        }
+pub(crate) type Work<'a, T> = BoxFuture<'a, Result<T>>;
+
+/// What a kind of source can do. Before each request to the source it awaits [`Context::request`], which keeps the
+/// Rate Limit. Steps, retries, spooling, cursors and the ledger are the runner's business.
+pub(crate) trait Connector: Sync {
+    /// Says what answered.
+    fn test<'a>(&self, site: Site<'a>, context: &'a Context) -> Work<'a, String>;
+
+    /// Gives the origin's rows to `output`.
+    fn read<'a>(&self, site: Site<'a>, _reading: Reading<'a>, _output: Output) -> Work<'a, ()> {
+        site.cannot("read to an end")
     }
 
-    /// Whether it is a file that the first load will create.
-    pub fn is_missing(&self) -> bool {
-        matches!(self, Self::Sqlite(file) if !file.path.exists())
+    /// Writes all of the load or none of it, and returns how many rows that were.
+    fn load<'a>(&self, site: Site<'a>, _job: &'a Job, _load: Load, _context: &'a Context) -> Work<'a, u64> {
+        site.cannot("written")
     }
 
-    pub async fn read(&self, query: Query, output: Output) -> Result<()> {
-        match self {
-            Self::Sqlite(file) => file.read(query, output).await,
-            Self::Postgres(server) => Box::pin(server.read(query, output)).await,
-            Self::Mysql(server) => Box::pin(server.read(query, output)).await,
-        }
+    /// Whether a load with this ID has been written, which after a crash keeps an append from being made twice.
+    fn has_receipt<'a>(&self, _: Site<'a>, _job: &'a Job, _load_id: &'a str, _: &'a Context) -> Work<'a, bool> {
+        Box::pin(async { Ok(false) })
+    }
+}
+
+/// One source, with its secrets in place.
+#[derive(Clone, Copy)]
+pub(crate) struct Site<'a> {
+    pub runner: &'a Runner,
+    pub name: &'a str,
+    pub source: &'a Source,
+}
+
+impl<'a> Site<'a> {
+    pub fn named(runner: &'a Runner, config: &'a Config, name: &'a str) -> Result<Self> {
+        static EMBEDDED: LazyLock<Source> = LazyLock::new(|| Source::new(SourceKind::Sqlite));
+        let name = config.resolve(name);
+        let source = config.sources.get(name).or((name == WAREHOUSE).then(|| &*EMBEDDED));
+        Ok(Self {
+            runner,
+            name,
+            source: source.ok_or_else(|| Error::new(format!("there is no data source `{name}`")))?,
+        })
     }
 
-    /// Commits all of the load or none of it, and returns how many rows were written.
-    pub async fn load(&self, load: Load, context: &Context) -> Result<u64> {
-        let place = format!("table `{}`", load.table);
-        match self {
-            Self::Sqlite(file) => file.load(Arc::new(load), context).await,
-            Self::Postgres(server) => Box::pin(server.load(Arc::new(load), context)).await,
-            Self::Mysql(server) => Box::pin(server.load(Arc::new(load), context)).await,
-        }
-        .map_err(|error| error.within(place))
+    pub fn connector(&self) -> &'static dyn Connector {
+        of_kind(self.source.kind)
     }
 
-    /// Drops a table and its record.
-    pub async fn drop_table(&self, table: &str, context: &Context) -> Result<()> {
-        match self {
-            Self::Sqlite(file) => file.drop_table(table, context).await,
-            Self::Postgres(server) => server.drop_table(table, context).await,
-            Self::Mysql(server) => server.drop_table(table, context).await,
-        }
+    fn cannot<T>(self, what: &'static str) -> Work<'a, T> {
+        Box::pin(async move { Err(Error::new(format!("the source `{}` cannot be {what}", self.name))) })
     }
+}
 
-    /// A query with a row if the table is there.
-    pub fn table_probe(&self, table: &str) -> Query {
-        match self {
-            Self::Sqlite(_) => sqlite::table_probe(table),
-            Self::Postgres(_) => postgres::table_probe(table),
-            Self::Mysql(_) => mysql::table_probe(table),
-        }
-    }
+pub(crate) struct Reading<'a> {
+    pub job: &'a Job,
+    /// For an origin with a cursor.
+    pub bookmark: Option<&'a Bookmark>,
+    pub bindings: Bindings,
+    /// For a preview, which must change nothing.
+    pub read_only: bool,
 }

@@ -63,7 +63,7 @@ impl Runner {
         Ok(Some(Bookmark {
             column,
             look_back: from.look_back.unwrap_or_default(),
-            is_sql: !job.is_http(&from.source),
+            is_sql: job.is_sql(&from.source),
             is_bound: from.query.as_deref().is_some_and(|query| mentioned(query).any(|name| name == CURSOR)),
             saved: saved.filter(|saved| copied.is_some() || !saved.value.is_empty()),
             copied,

@@ -258,7 +258,7 @@ mod tests {
                 fs::write(&path, "id\n1\n").unwrap();
             }
             last_changed = Stamp::of(&path.metadata().unwrap()).changed;
-            let glob = Glob::new(Folder { path: folder.path().into(), state: None }, "*.csv").unwrap();
+            let glob = Glob::new(Folder { path: folder.path().into(), state: Default::default() }, "*.csv").unwrap();
             let mut directory = Directory::new(glob, &origin, &start).unwrap();
             directory.look(&context).unwrap();
             directory.advance();

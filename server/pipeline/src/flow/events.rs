@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use heddle_model::{Config, Level, OnError, Pipeline, Time};
+use heddle_model::Level;
 use tokio_util::sync::CancellationToken;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -88,30 +88,6 @@ impl Host for Catcher {
     fn log(&self, level: Level, message: String) {
         if let Some(intake) = self.warned.as_ref().filter(|_| level == Level::Warning) {
             intake.report(Condition::Down(message));
-        }
-    }
-}
-
-impl Job {
-    /// For a gateway, which then sets `key_base`, and `load_id` for each call.
-    pub fn of_events(name: &str, pipeline: Pipeline, config: Arc<Config>) -> Self {
-        Self {
-            run: None,
-            name: name.to_owned(),
-            // The gateway halts by itself, after a call.
-            pipeline: Pipeline { on_error: Some(OnError::Continue), ..pipeline },
-            config,
-            scheduled_time: Time::from(jiff::Timestamp::now()),
-            params: Default::default(),
-            load_id: String::new(),
-            key_base: String::new(),
-            threads: 1,
-            resume: None,
-            cursor: None,
-            only_failed_rows: false,
-            collector: None,
-            instances_share_destination: false,
-            last_measurement_time: None,
         }
     }
 }

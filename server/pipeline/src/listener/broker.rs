@@ -7,6 +7,7 @@ use heddle_model::{Source, SourceKind};
 use percent_encoding::percent_decode_str;
 
 use super::{Condition, Post, Subscription, mqtt, nats};
+use crate::connector::{Connector, Site, Work};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::{Runner, expand, install_tls};
@@ -56,14 +57,6 @@ impl Runner {
         })
     }
 
-    pub(crate) async fn test_broker(&self, source: &Source, context: &Context) -> Result<String> {
-        let broker = self.broker(source)?;
-        match source.kind {
-            SourceKind::Mqtt => context.until_stopped(Box::pin(mqtt::test(&broker))).await,
-            _ => context.until_stopped(Box::pin(nats::test(&broker))).await,
-        }
-    }
-
     pub(super) async fn subscribe(&self, source: &Source, subscription: &Subscription, post: &Post) -> Result<()> {
         let (broker, from, context) = (self.broker(source)?, &subscription.from, &post.context);
         let name = from.consumer.as_ref().unwrap_or(&subscription.name);
@@ -83,5 +76,20 @@ impl Runner {
             context.check_stop()?;
             wait = LONGEST_WAIT.min(2 * wait);
         }
+    }
+}
+
+/// Their rows have no end, and come through [`Runner::subscribe`].
+pub(crate) struct Brokers;
+
+impl Connector for Brokers {
+    fn test<'a>(&self, site: Site<'a>, context: &'a Context) -> Work<'a, String> {
+        Box::pin(async move {
+            let broker = site.runner.broker(site.source)?;
+            match site.source.kind {
+                SourceKind::Mqtt => context.until_stopped(Box::pin(mqtt::test(&broker))).await,
+                _ => context.until_stopped(Box::pin(nats::test(&broker))).await,
+            }
+        })
     }
 }

@@ -15,6 +15,7 @@ use futures_util::future::BoxFuture;
 use heddle_model::{Config, Origin, SourceKind};
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::broker::Brokers;
 pub use self::event::{Event, MAX_REQUEST_BYTES, Malformed};
 pub(crate) use self::inlet::Listening;
 use crate::Runner;

@@ -3,10 +3,10 @@
 use heddle_model::{ColumnType, ElementType, WAREHOUSE, WriteMode};
 
 use super::{Action, Load, Write};
+use crate::Job;
 use crate::collect::{Collected, Incoming};
 use crate::error::{Error, Result, excerpt};
 use crate::params::utc;
-use crate::runner::Job;
 use crate::values::temporal::timestamptz;
 
 pub(crate) const TIME: &str = "time";

@@ -129,3 +129,10 @@ async fn a_glob_reads_its_files_in_order_and_stays_inside_the_folder() {
         bench.refuse(json!({"from": from(file)}), &["outside the source's folder"]).await;
     }
 }
+
+#[tokio::test]
+async fn a_header_row_and_a_delimiter_that_are_given_settle_what_would_be_guessed_otherwise() {
+    let bench = Bench::new();
+    let from = with(bench.csv("a,b~c\nid~name, in full\n1~Bo, Jr\n"), json!({"header_row": 2, "delimiter": "~"}));
+    assert_eq!(read(&bench, from).await, ["id|name, in full", "1|Bo, Jr"]);
+}

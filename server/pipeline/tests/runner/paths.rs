@@ -44,7 +44,7 @@ async fn the_collectors_own_state_and_the_warehouse_are_out_of_reach() {
         json!({"from": rows, "to": {"source": "all", "file": "data/own.csv"}}),
         json!({"from": rows, "to": {"source": "state"}}),
     ] {
-        bench.refuse(pipeline, &["the collector's own state"]).await;
+        bench.refuse(pipeline, &["Heddle's own state"]).await;
     }
     bench.run(json!({"from": {"source": "all", "file": "*/*.csv"}, "to": local})).await;
     assert_eq!(bench.sqlite("local.db", "select id from t"), ["2"]);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use futures_util::{SinkExt, Stream, StreamExt};
 use heddle_model::{ProblemDocument, Reading};
-use reqwest::{Certificate, StatusCode, Upgraded, header};
+use reqwest::{StatusCode, Upgraded, header};
 use tokio::sync::watch;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
@@ -41,13 +41,8 @@ pub(super) struct Dialler {
 
 impl Dialler {
     pub fn new(options: &Options, identity: String) -> Result<Self> {
-        let mut http = dial::client_for(&options.servers[0]).http1_only();
-        if let Some(path) = &options.ca_file {
-            let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            let certificates = Certificate::from_pem_bundle(&pem).ok().filter(|found| !found.is_empty());
-            http = http
-                .tls_certs_only(certificates.with_context(|| format!("{} has no PEM certificate", path.display()))?);
-        }
+        let http = dial::client_for(&options.servers[0]).http1_only();
+        let http = dial::trusting(http, options.ca_file.as_deref())?;
         let server = dial::base(&options.servers[0]).to_owned();
         Ok(Self {
             http: http.build()?,

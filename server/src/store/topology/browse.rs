@@ -1,7 +1,7 @@
 //! Reading the graph, for the Explorer and for pipelines.
 
 use anyhow::Result;
-use heddle_model::{Ci, Neighbour, Page, Relationship, TopologyCounts};
+use heddle_model::{Ci, Neighbor, Page, Relationship, TopologyCounts};
 use sqlx::any::{AnyArguments, AnyRow};
 use sqlx::{Arguments, AssertSqlSafe, FromRow};
 
@@ -142,13 +142,13 @@ impl Graph {
     }
 
     /// First those that it leads to, then those that lead to it.
-    pub async fn neighbours(
+    pub async fn neighbors(
         &self,
         id: CiNumber,
         kind: Option<String>,
         offset: u64,
         limit: u64,
-    ) -> Result<Page<Neighbour>> {
+    ) -> Result<Page<Neighbor>> {
         let outward = RelationshipFilter { kind: kind.clone(), from: Some(id), ..RelationshipFilter::default() };
         let inward = RelationshipFilter { kind, to: Some(id), ..RelationshipFilter::default() };
         let leading_out = self.count_relationships(&outward).await?;
@@ -161,11 +161,11 @@ impl Graph {
         let far_end = |link: &Relationship| if link.from == own { link.to.clone() } else { link.from.clone() };
         let ends = Vec::from_iter(relationships.iter().filter_map(|link| ci_number(&far_end(link))));
         let cis = self.cis_by_id(&ends).await?;
-        let neighbour = |relationship: Relationship| {
+        let neighbor = |relationship: Relationship| {
             let end = far_end(&relationship);
-            Some(Neighbour { ci: cis.iter().find(|ci| ci.id == end)?.clone(), relationship })
+            Some(Neighbor { ci: cis.iter().find(|ci| ci.id == end)?.clone(), relationship })
         };
-        Ok(Page::new(relationships.into_iter().filter_map(neighbour).collect(), offset, total))
+        Ok(Page::new(relationships.into_iter().filter_map(neighbor).collect(), offset, total))
     }
 
     pub async fn counts(&self) -> Result<TopologyCounts> {

@@ -15,6 +15,7 @@ pub use graph::{Edits, GraphWriter, KeyRow, Link, Probe};
 pub use log::{BulkFilter, BulkLog, NewBulk, Pending, Retention};
 
 use super::parts::{BULKS, GRAPH};
+use super::sql::signed;
 use super::{Lease, Store};
 
 /// The number in a CI's ID. None is ever given out twice.
@@ -78,8 +79,4 @@ pub async fn open(data_dir: &Path, lease: Option<&Lease>) -> Result<(Graph, Bulk
     GRAPH.migrate(&store.writer, |sql| dialect.spell(sql).0).await?;
     BULKS.migrate(&log.writer, |sql| dialect.spell(sql).0).await?;
     Ok((Graph { store, dialect }, BulkLog(log)))
-}
-
-fn signed(number: u64) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
 }

@@ -31,7 +31,7 @@ impl Broker {
         let mut broker = Self { kind, folder: TempDir::new().unwrap(), port: 0, password, process: None };
         for attempt in 0.. {
             // Below the ports that connections are given, so that it is still free after a restart.
-            broker.port = 30_000 + (getrandom::u32().unwrap() % 2_500) as u16;
+            broker.port = fastrand::u16(30_000..32_500);
             if broker.restart().await {
                 break;
             }

@@ -115,6 +115,6 @@ pub async fn serve(router: axum::Router) -> String {
 }
 
 /// A port for a program that cannot pick its own.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }

@@ -12,7 +12,7 @@ pub struct Postgres {
 impl Postgres {
     pub async fn new() -> Self {
         let server = std::env::var("HEDDLE_TEST_POSTGRES").expect("run the tests through scripts/with-servers");
-        let name = format!("test_{}", hex::encode(getrandom::u64().unwrap().to_le_bytes()));
+        let name = format!("test_{:x}", fastrand::u64(..));
         let mut connection = PgConnection::connect(&server).await.unwrap();
         sqlx::raw_sql(AssertSqlSafe(format!("create database {name}"))).execute(&mut connection).await.unwrap();
         let url = format!("{}/{name}", server.rsplit_once('/').unwrap().0);

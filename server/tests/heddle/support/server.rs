@@ -103,6 +103,12 @@ impl Server {
         server
     }
 
+    /// The flags that say where its state is.
+    pub fn home(&self) -> Vec<&str> {
+        let database = self.arguments.iter().skip_while(|word| *word != "--database").map(String::as_str);
+        ["--data", "data"].into_iter().chain(database).collect()
+    }
+
     pub fn pid(&self) -> u32 {
         self.process.as_ref().unwrap().id()
     }

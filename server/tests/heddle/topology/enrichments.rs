@@ -91,7 +91,7 @@ async fn a_run_shows_its_item_errors_and_keeps_the_rows_whose_expressions_fail()
     let errors: Vec<ItemError> = server.all(&format!("/runs/{}/changes/errors", run.id)).await;
     assert_eq!(Vec::from_iter(errors.iter().map(|error| (error.bulk, error.row))), [(bulks[0].id, Some(2)); 2]);
     assert!(errors[0].message.starts_with("The process (row 2) is missing identification data"), "{errors:?}");
-    let failed: Vec<FailedRow> = server.all(&format!("/runs/{}/failed-rows", run.id)).await;
+    let failed: Vec<FailedRow> = server.all(&format!("/runs/{}/failed_rows", run.id)).await;
     assert!(
         failed.len() == 1 && failed[0].number == 3 && failed[0].error.contains("to.cis.0.attributes.share"),
         "{failed:?}"

@@ -1,6 +1,6 @@
 //! The Topology Update Service: identification, bad input, and reading the graph.
 
-use heddle_model::{BulkReport, BulkStatus, CHUNK_SIZE, Ci, ItemError, ItemFault, Neighbour, Page};
+use heddle_model::{BulkReport, BulkStatus, CHUNK_SIZE, Ci, ItemError, ItemFault, Neighbor, Page};
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
@@ -99,8 +99,8 @@ async fn phases_go_in_order_whatever_the_order_of_the_items(store: StoreKind) {
     })).await;
     assert_eq!((&report.errors, server.graph_size().await), (&vec![], (2, 1)));
     let (id, path) = (&report.ids["h"], format!("/topology/cis/{}", report.ids["h"]));
-    let neighbours: Vec<Neighbour> = server.all(&format!("{path}/neighbours")).await;
-    assert_eq!(Vec::from_iter(neighbours.iter().map(|neighbour| &neighbour.ci.id)), [&report.ids["p"]]);
+    let neighbors: Vec<Neighbor> = server.all(&format!("{path}/neighbors")).await;
+    assert_eq!(Vec::from_iter(neighbors.iter().map(|neighbor| &neighbor.ci.id)), [&report.ids["p"]]);
 
     server
         .reconcile(json!({"cis": [{"action": "update", "id": id, "attributes": {"name": "db9", "rack": null}}]}))

@@ -43,7 +43,7 @@ pub(super) fn check(report: &mut Report<'_>, object: &str, name: &str, pipeline:
 
 pub(super) fn check_step(report: &mut Report<'_>, object: &str, name: &str, write: &Destination) {
     let Some(kind) = source(report, object, write, &["source", "into"]) else { return };
-    if kind == SourceKind::Folder {
+    if !kind.is_sql() && kind != SourceKind::Http {
         return report.error(object, "source", "must name a SQL or HTTP source");
     }
     if write.mode == Some(WriteMode::Replace) {
@@ -63,8 +63,7 @@ fn source(report: &mut Report<'_>, object: &str, to: &Destination, common_keys: 
     report.reference(object, "source", Kind::Sources, to.source());
     let kind = report.config.source_kind(to.source())?;
     if kind.destination_keys().is_empty() {
-        let noun = if kind == SourceKind::Command { "command" } else { "broker" };
-        report.error(object, "source", format!("names a {noun}, which can only be read"));
+        report.error(object, "source", format!("names a source of the kind `{}`, which can only be read", kind.name()));
         return None;
     }
     report.only_keys(object, to, &[common_keys, kind.destination_keys()], &format!("a {} destination", kind.name()));
@@ -87,7 +86,8 @@ fn keys(report: &mut Report<'_>, object: &str, name: &str, to: &Destination, kin
             }
             origins::delimiter(report, object, to.delimiter);
         }
-        _ => table(report, object, name, to, mode),
+        _ if kind.is_sql() => table(report, object, name, to, mode),
+        _ => {}
     }
 }
 

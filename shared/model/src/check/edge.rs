@@ -34,6 +34,9 @@ pub(super) fn check(report: &mut Report<'_>) {
                 format!("names a pipeline that reads the {source}, which a collector cannot"),
             );
         }
+        if pipeline.trigger.is_some() && config.runs_alone(pipeline) {
+            report.warning(&object, "pipeline", "is also a trigger's element, whose runs do not wait for this job");
+        }
         if job.instances != Instances::Count(1) && pipeline.to.mode == Some(WriteMode::Replace) {
             report.error(
                 &object,
@@ -46,10 +49,7 @@ pub(super) fn check(report: &mut Report<'_>) {
 
 /// The built-in source that it reads, if that is one which only the server has.
 fn reads_from_server(pipeline: &Pipeline) -> Option<&String> {
-    let lookups = pipeline.steps.iter().flat_map(|step| &step.lookup).map(|lookup| &lookup.source);
-    std::iter::once(&pipeline.from.source)
-        .chain(lookups)
-        .find(|source| [WAREHOUSE, TOPOLOGY].contains(&source.as_str()))
+    pipeline.read_sources().find(|source| [WAREHOUSE, TOPOLOGY].contains(&source.as_str()))
 }
 
 fn labels(report: &mut Report<'_>, object: &str, labels: &[String]) {

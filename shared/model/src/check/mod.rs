@@ -27,7 +27,7 @@ pub use pipelines::params;
 pub use threads::{MANY_THREADS, SUGGESTED_THREADS, thread_advice, thread_count};
 pub use topology::check_relationship_type;
 
-use crate::{Config, Kind, TOPOLOGY, WAREHOUSE};
+use crate::{Config, Kind, Params, Pipeline, TOPOLOGY, WAREHOUSE};
 
 /// PostgreSQL cuts longer identifiers short, and a pipeline's name is its table's.
 pub const MAX_NAME_CHARS: usize = 63;
@@ -222,7 +222,7 @@ impl Report<'_> {
         } else if !exists && !self.unreadable.contains(&kind.key(name)) {
             let mut known = if self.problems.len() < MAX_SUGGESTIONS { self.config.names(kind) } else { Vec::new() };
             known.extend([WAREHOUSE, TOPOLOGY].into_iter().filter(|_| kind == Kind::Sources));
-            let hint = nearest(name, &known).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+            let hint = did_you_mean(name, &known);
             self.error(object, key, format!("names `{name}`, but there is no such {}{hint}", kind.noun()));
         }
     }
@@ -242,6 +242,29 @@ pub fn nearest<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let likeness = |known: &str| strsim::jaro_winkler(&word, &known.to_lowercase());
     let (best, score) = known.iter().map(|known| (*known, likeness(known))).max_by(|a, b| a.1.total_cmp(&b.1))?;
     (score > 0.7).then_some(best)
+}
+
+/// A backfill with a misspelt name would run with the usual value, and succeed.
+pub fn unused_params<'a>(params: &Params, pipelines: impl Iterator<Item = &'a Pipeline>) -> Vec<Problem> {
+    let pipelines = Vec::from_iter(pipelines);
+    let texts =
+        Vec::from_iter(pipelines.iter().map(|pipeline| serde_json::json!(pipeline).to_string().replace("\\n", " ")));
+    let words =
+        BTreeSet::from_iter(texts.iter().flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_')));
+    let declared = Vec::from_iter(pipelines.iter().flat_map(|pipeline| pipeline.params.keys()).map(String::as_str));
+    let unused = params.keys().filter(|name| !pipelines.is_empty() && !words.contains(name.as_str()));
+    let problem = |name: &String| {
+        Problem::error(
+            format!("params.{name}"),
+            format!("is used by nothing in this run{}", did_you_mean(name, &declared)),
+        )
+    };
+    unused.map(problem).collect()
+}
+
+/// The end of a message, which is empty if nothing is near.
+pub fn did_you_mean(word: &str, known: &[&str]) -> String {
+    nearest(word, known).map(|near| format!("; did you mean `{near}`?")).unwrap_or_default()
 }
 
 fn names(report: &mut Report<'_>) {

@@ -31,15 +31,10 @@ pub(super) fn check(report: &mut Report<'_>) {
 
 fn connection(report: &mut Report<'_>, object: &str, source: &Source) {
     match source.kind {
-        SourceKind::Postgres => url(report, object, "url", &source.url, &["postgres://", "postgresql://"]),
-        SourceKind::Mysql => url(report, object, "url", &source.url, &["mysql://", "mariadb://"]),
-        SourceKind::Http => url(report, object, "url", &source.url, WEB),
-        SourceKind::Mqtt => url(report, object, "url", &source.url, &["mqtt://", "mqtts://"]),
-        SourceKind::Nats => url(report, object, "url", &source.url, &["nats://", "tls://"]),
-        SourceKind::Sqlite | SourceKind::Folder if source.path.as_deref().is_none_or(str::is_empty) => {
-            report.error(object, "path", "is required");
-        }
-        SourceKind::Sqlite | SourceKind::Folder | SourceKind::Command => {}
+        kind if kind.is_remote() => url(report, object, "url", &source.url, kind.facts().schemes),
+        SourceKind::Command => {}
+        _ if source.path.as_deref().is_none_or(str::is_empty) => report.error(object, "path", "is required"),
+        _ => {}
     }
     references(report, object, source);
 }

@@ -102,6 +102,12 @@ impl Pipeline {
         self.steps.iter().filter_map(Step::source).chain([self.to.source()])
     }
 
+    /// Its origin, and what it looks up.
+    pub fn read_sources(&self) -> impl Iterator<Item = &String> {
+        let lookups = self.steps.iter().flat_map(|step| &step.lookup).map(|lookup| &lookup.source);
+        std::iter::once(&self.from.source).chain(lookups)
+    }
+
     /// The columns whose equal values keep rows in order. A write by key is partitioned by it without being asked.
     pub fn partition(&self) -> &[String] {
         let writes = self.steps.iter().flat_map(|step| &step.write).map(|write| (write, write.incremental_mode()));

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Positive, RateLimit, Threads, is_default};
+use super::{Positive, RateLimit, SourceKind, Threads, is_default};
 
 /// A named connection and its limits.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,107 +47,6 @@ impl Source {
             threads_per_trigger: None,
             max_threads: None,
             rate_limit: RateLimit::default(),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum SourceKind {
-    Postgres,
-    /// Also MariaDB.
-    Mysql,
-    Sqlite,
-    Http,
-    Folder,
-    Command,
-    Mqtt,
-    /// NATS with JetStream.
-    Nats,
-}
-
-impl SourceKind {
-    pub const ALL: [Self; 8] =
-        [Self::Postgres, Self::Mysql, Self::Sqlite, Self::Http, Self::Folder, Self::Command, Self::Mqtt, Self::Nats];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Postgres => "postgres",
-            Self::Mysql => "mysql",
-            Self::Sqlite => "sqlite",
-            Self::Http => "http",
-            Self::Folder => "folder",
-            Self::Command => "command",
-            Self::Mqtt => "mqtt",
-            Self::Nats => "nats",
-        }
-    }
-
-    pub fn is_sql(self) -> bool {
-        matches!(self, Self::Postgres | Self::Mysql | Self::Sqlite)
-    }
-
-    /// Whether a request to it is spent mostly waiting, so that more threads get more done.
-    pub fn is_remote(self) -> bool {
-        matches!(self, Self::Postgres | Self::Mysql | Self::Http | Self::Mqtt | Self::Nats)
-    }
-
-    /// The connection keys that a source of this kind takes. The limits apply to every kind.
-    pub fn connection_keys(self) -> &'static [&'static str] {
-        match self {
-            Self::Postgres | Self::Mysql => &["url"],
-            Self::Http => &["url", "headers", "auth", "ca_file"],
-            Self::Mqtt | Self::Nats => &["url", "ca_file"],
-            Self::Sqlite | Self::Folder | Self::Command => &["path"],
-        }
-    }
-
-    /// The keys of `from`, beside `source`, that apply when a pipeline reads a source of this kind.
-    pub fn origin_keys(self) -> &'static [&'static str] {
-        match self {
-            Self::Postgres | Self::Mysql | Self::Sqlite => &["query", "table", "cursor", "look_back"],
-            Self::Http => &["path", "rows", "paginate", "cursor", "look_back", "decimal", "date_order", "types"],
-            Self::Mqtt => &["topic", "consumer", "format", "decimal", "date_order", "types"],
-            Self::Nats => &["stream", "subject", "consumer", "format", "decimal", "date_order", "types"],
-            Self::Folder => &[
-                "file",
-                "tail",
-                "directory",
-                "settle",
-                "sheet",
-                "format",
-                "rows",
-                "delimiter",
-                "encoding",
-                "decimal",
-                "date_order",
-                "null",
-                "header_row",
-                "types",
-            ],
-            Self::Command => &[
-                "run",
-                "format",
-                "rows",
-                "delimiter",
-                "encoding",
-                "decimal",
-                "date_order",
-                "null",
-                "header_row",
-                "types",
-            ],
-        }
-    }
-
-    /// The keys of `to`, beside `source`, that apply when a pipeline writes to a source of this kind.
-    pub fn destination_keys(self) -> &'static [&'static str] {
-        match self {
-            Self::Postgres | Self::Mysql | Self::Sqlite => &["table", "mode", "key", "columns"],
-            Self::Http => &["method", "path", "body", "batch_size", "columns"],
-            Self::Folder => &["file", "format", "mode", "delimiter", "null", "columns"],
-            Self::Command | Self::Mqtt | Self::Nats => &[],
         }
     }
 }

@@ -37,6 +37,12 @@ pub struct Page<T> {
 }
 
 impl<T> Page<T> {
+    /// For a list that is never long.
+    pub fn whole(items: Vec<T>) -> Self {
+        let total = items.len() as u64;
+        Self::new(items, 0, total)
+    }
+
     pub const MAX_LIMIT: u64 = 1_000;
 
     pub fn new(items: Vec<T>, offset: u64, total: u64) -> Self {

@@ -379,7 +379,7 @@ pub struct RunRequest {
 #[serde(default, deny_unknown_fields)]
 pub struct RerunRequest {
     /// Leaves out the elements that succeeded.
-    pub only_failed: bool,
+    pub failed_elements: bool,
     /// Runs only the rows that failed.
     pub failed_rows: bool,
     /// Blank: the Thread Count of the run that is repeated.

@@ -74,7 +74,7 @@ pub struct Relationship {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct Neighbour {
+pub struct Neighbor {
     pub relationship: Relationship,
     /// The CI at its other end.
     pub ci: Ci,

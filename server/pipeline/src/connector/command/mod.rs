@@ -12,6 +12,8 @@ use tokio::process::{ChildStderr, Command};
 use tokio_util::io::ReaderStream;
 
 use self::group::Group;
+use super::{Connector, Reading, Site, Work};
+use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::expand;
 use crate::format::Parser;
@@ -122,4 +124,26 @@ fn failure(program: &str, status: ExitStatus, stderr: &str) -> String {
     let how =
         status.code().map_or_else(|| format!("was ended by {status}"), |code| format!("ended with status {code}"));
     format!("`{program}` {how}{}{stderr}", if stderr.is_empty() { "" } else { ": " })
+}
+
+pub(super) struct Commands;
+
+fn working_folder(Site { runner, source, .. }: Site<'_>) -> Result<PathBuf> {
+    if runner.environment.allow_commands { runner.environment.source_path(source) } else { Err(refusal()) }
+}
+
+impl Connector for Commands {
+    fn test<'a>(&self, site: Site<'a>, _: &'a Context) -> Work<'a, String> {
+        Box::pin(
+            async move { check_folder(&working_folder(site)?).map(|()| "Commands may run in this folder".to_owned()) },
+        )
+    }
+
+    fn read<'a>(&self, site: Site<'a>, Reading { job, bindings, .. }: Reading<'a>, output: Output) -> Work<'a, ()> {
+        Box::pin(async move {
+            let folder = working_folder(site)?;
+            output.context.request(site.name).await?;
+            read(folder, &job.pipeline.from, &job.config, &bindings, output).await
+        })
+    }
 }

@@ -11,20 +11,23 @@ use flate2::bufread::MultiGzDecoder;
 use glob::{MatchOptions, Pattern};
 use heddle_model::{Format, Origin};
 
-pub(crate) use self::write::{has_receipt, write};
+use self::write::{has_receipt, write};
+use super::{Connector, Reading, Site, Work};
+use crate::Job;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::format::Parser;
-use crate::paths::in_state;
+use crate::paths::{State, in_state};
 use crate::rows::Output;
+use crate::table::Load;
 use crate::thread::on_thread;
 
 /// A folder source on this machine.
 #[derive(Clone)]
 pub(crate) struct Folder {
     pub path: PathBuf,
-    /// A collector's own state, which may lie inside it and is no part of it.
-    pub state: Option<PathBuf>,
+    /// It may lie inside the folder, and is no part of it.
+    pub state: State,
 }
 
 pub(crate) async fn read(folder: Folder, source: &str, origin: &Origin, output: Output) -> Result<()> {
@@ -103,15 +106,11 @@ impl Folder {
         self.path.canonicalize().map_err(|error| cannot_open(&self.path, error))
     }
 
-    fn is_state(&self, real: &Path) -> bool {
-        self.state.as_ref().is_some_and(|state| real.starts_with(state))
-    }
-
     /// Fails unless a path, whose links are resolved, is one of the source's.
     fn admit(&self, root: &Path, name: &str, real: &Path) -> Result<()> {
         match real.starts_with(root) {
             false => Err(outside(name)),
-            true if self.is_state(real) => Err(in_state(name)),
+            true if self.state.holds(real) => Err(in_state(name)),
             true => Ok(()),
         }
     }
@@ -126,7 +125,7 @@ impl Folder {
             let whole = format!("{}/{pattern}", Pattern::escape(&root.to_string_lossy()));
             let matches = glob::glob_with(&whole, GLOB)
                 .map_err(|error| Error::new(format!("{pattern} is not a valid glob: {}", error.msg)))?;
-            paths = matches.filter(|path| !path.as_ref().is_ok_and(|path| self.is_state(path))).collect();
+            paths = matches.filter(|path| !path.as_ref().is_ok_and(|path| self.state.holds(path))).collect();
         }
         let file = |path: glob::GlobResult| {
             let path = path.map_err(|error| Error::new(error.to_string()))?;
@@ -147,5 +146,37 @@ impl Folder {
         }
         files.sort();
         Ok(files)
+    }
+}
+
+pub(super) struct Folders;
+
+impl Connector for Folders {
+    fn test<'a>(&self, site: Site<'a>, _: &'a Context) -> Work<'a, String> {
+        Box::pin(async move { test(site.runner.environment.source_path(site.source)?).await })
+    }
+
+    fn read<'a>(&self, site: Site<'a>, Reading { job, .. }: Reading<'a>, output: Output) -> Work<'a, ()> {
+        Box::pin(async move {
+            read(site.runner.environment.folder(site.source)?, site.name, &job.pipeline.from, output).await
+        })
+    }
+
+    fn load<'a>(&self, site: Site<'a>, job: &'a Job, load: Load, context: &'a Context) -> Work<'a, u64> {
+        Box::pin(async move {
+            let (folder, to, context) =
+                (site.runner.environment.folder(site.source)?, job.pipeline.to.clone(), context.clone());
+            context.request(site.name).await?;
+            on_thread(move || write(&folder, &to, &load, &context)).await
+        })
+    }
+
+    fn has_receipt<'a>(&self, site: Site<'a>, job: &'a Job, load_id: &'a str, context: &'a Context) -> Work<'a, bool> {
+        Box::pin(async move {
+            let (folder, file) = (site.runner.environment.folder(site.source)?, job.pipeline.to.file.clone());
+            let (load_id, context) = (load_id.to_owned(), context.clone());
+            context.request(site.name).await?;
+            on_thread(move || has_receipt(&folder, &file.unwrap_or_default(), &load_id, &context)).await
+        })
     }
 }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use heddle_model::{Auth, AuthKind};
 use reqwest::Response;
-use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue};
-use url::{Url, form_urlencoded};
+use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue};
+use url::Url;
 
 use super::{Api, reply, secret_header, without_secrets};
 use crate::context::Context;
@@ -123,9 +123,7 @@ impl Api {
             let login = basic(&expand::percent_encoded(client_id), &expand::percent_encoded(client_secret))?;
             request = request.header(AUTHORIZATION, login);
         }
-        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-        let request = request.header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form);
         context.request(&self.name).await?;
-        Ok(request.header(ACCEPT, "application/json").send().await?)
+        Ok(request.form(&fields).header(ACCEPT, "application/json").send().await?)
     }
 }

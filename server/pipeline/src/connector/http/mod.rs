@@ -17,10 +17,12 @@ use tokio_util::bytes::Bytes;
 use url::Url;
 
 use self::auth::Login;
+use super::{Connector, Reading, Site, Work};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::retry::{Retries, Setback};
-use crate::rows::MAX_ROW_BYTES;
+use crate::rows::{MAX_ROW_BYTES, Output};
+use crate::steps::origin_path;
 use crate::{Environment, Runner, expand};
 
 const MAX_REDIRECTS: usize = 10;
@@ -222,4 +224,20 @@ fn read_authority(environment: &Environment, file: &str) -> Result<Arc<[u8]>> {
         _ => Err(Error::new("it is not a file of certificates")),
     };
     read().map_err(|error| error.within(format!("cannot read the `ca_file` {}", path.display())))
+}
+
+/// As a destination it takes rows one by one, on row threads, and so has no `load`.
+pub(super) struct Apis;
+
+impl Connector for Apis {
+    fn test<'a>(&self, site: Site<'a>, context: &'a Context) -> Work<'a, String> {
+        Box::pin(async move { site.runner.api(site.name, site.source)?.test(context).await })
+    }
+
+    fn read<'a>(&self, site: Site<'a>, Reading { job, bindings, .. }: Reading<'a>, output: Output) -> Work<'a, ()> {
+        Box::pin(async move {
+            let (path, retries) = (origin_path(job, &bindings)?, Retries::of(&job.pipeline));
+            site.runner.api(site.name, site.source)?.read(&job.pipeline.from, &path, &retries, output).await
+        })
+    }
 }

@@ -1,0 +1,16 @@
+//! Numbers as people read them.
+
+/// `1,284,310`
+pub fn count(number: impl Into<u64>) -> String {
+    let mut digits = number.into().to_string();
+    for at in (1..digits.len()).rev().skip(2).step_by(3) {
+        digits.insert(at, ',');
+    }
+    digits
+}
+
+/// `1 thread`, `2 threads`
+pub fn counted(number: impl Into<u64>, noun: &str) -> String {
+    let number = number.into();
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
