@@ -10,7 +10,7 @@ use std::time::Duration;
 use axum::extract::ws::{Message, WebSocket};
 use heddle_engine::{Epoch, Report};
 use heddle_model::check::check_labels;
-use heddle_model::{Config, Kind};
+use heddle_model::Kind;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
@@ -98,8 +98,7 @@ impl Session<'_> {
 
         let mut heard_at = Instant::now();
         loop {
-            let catalog = self.runtime.catalog();
-            if !catalog.config.collectors.contains_key(&self.name) {
+            if !self.runtime.catalog().config.collectors.contains_key(&self.name) {
                 return Err(refusal("the collector was deleted on the server"));
             }
             talk.patience = timeout();
@@ -109,7 +108,7 @@ impl Session<'_> {
                 changed = orders.changed() => {
                     changed.map_err(|_| None)?;
                     let orders = orders.borrow_and_update().clone();
-                    talk.pass_on(orders, &catalog.config).await?;
+                    talk.pass_on(orders).await?;
                 }
                 Some(message) = briefed.recv() => talk.send(&message).await?,
                 Some(Ok(answer)) = talk.calls.join_next() => talk.send(&answer).await?,
@@ -244,12 +243,12 @@ impl Talk {
         Ok(hello)
     }
 
-    async fn pass_on(&mut self, orders: Orders, config: &Config) -> Result<(), Ending> {
+    async fn pass_on(&mut self, orders: Orders) -> Result<(), Ending> {
         let (mut before, mut sources, mut work) = (std::mem::take(&mut self.lanes), BTreeMap::new(), Vec::new());
         for Assigned { assignment, paces, work: remote } in orders.work {
-            for (name, source) in remote.sources().filter_map(|name| config.sources.get_key_value(name)) {
+            for (name, source) in remote.sources().filter_map(|name| orders.config.sources.get_key_value(name)) {
                 let limits = Limits {
-                    local: config.is_local(name),
+                    local: orders.config.is_local(name),
                     max_threads: source.max_threads,
                     rate_limit: source.rate_limit.clone(),
                     paused_milliseconds: remote.pause_of(name).0,

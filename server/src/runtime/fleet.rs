@@ -46,6 +46,8 @@ pub struct Orders {
     pub stamp: u64,
     pub lease: Span,
     pub work: Vec<Assigned>,
+    /// As it was when they were given, for the limits of the work's sources.
+    pub config: Arc<heddle_model::Config>,
 }
 
 #[derive(Clone)]
@@ -124,7 +126,7 @@ impl Fleet {
     pub fn issue_orders(&mut self, engine: &mut Engine, workshop: &Workshop, decided: &mut Decided, now: Time) {
         for collector in std::mem::take(&mut self.owed) {
             let Some(Link { orders, answered: Some((stamp, lease)) }) = self.links.get(&collector) else { continue };
-            let mut issued = Orders { stamp: *stamp, lease: *lease, work: Vec::new() };
+            let mut issued = Orders { stamp: *stamp, lease: *lease, work: Vec::new(), config: engine.config().clone() };
             for assignment in engine.assignments(&collector) {
                 let epoch = assignment.epoch;
                 let prepare = || {

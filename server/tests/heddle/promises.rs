@@ -137,7 +137,8 @@ async fn furnish(server: &Server) -> IssuedToken {
     server.offer("intake", json!([{"n": 1}, {"n": 0}])).await;
     server.drained("intake", 1, 1).await;
     server
-        .post::<Value>("/topology/bulks?wait=true", json!({"cis": [{"type": "host", "attributes": {"name": "db1"}}]}))
+        .post::<Value>("/topology/bulks", json!({"cis": [{"type": "host", "attributes": {"name": "db1"}}]})).await;
+    server.get::<Value>("/topology/bulks/1?wait=true")
         .await;
     server.put("/users/reader", json!({"role": "viewer", "password": PASSWORD})).await;
     until("the alert", async || (server.get::<Value>("/alerts").await["total"] == 1).then_some(())).await;
