@@ -58,7 +58,7 @@ test("each role is offered what it may do, and a deleted user's page locks", asy
   await page.reload();
   await expect(button(page, "Run now: nightly")).toBeVisible();
   await page.goto("sources/crm");
-  await expect(field(page, "Max Threads")).toBeDisabled();
+  await expect(page.getByText("Only an administrator may change this.")).toBeVisible();
   await expect(button(page, "Save")).toBeHidden();
 
   await server.api("DELETE", "users/reader");

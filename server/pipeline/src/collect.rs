@@ -151,7 +151,7 @@ impl ColumnReader {
     }
 
     /// The error is the column's name and what is wrong.
-    #[inline]
+    #[inline(always)]
     pub fn convert<'a>(&'a mut self, row: Row<'a>) -> Result<Value<'a>, (&'a str, String)> {
         let Self { column, converter, first, buffers: [buffer, first_buffer] } = self;
         let column = &*column;
@@ -185,6 +185,12 @@ impl ColumnReader {
 impl Collected {
     pub fn position(&self, name: &str) -> Option<usize> {
         position(self.columns.iter().map(Incoming::name), name)
+    }
+
+    /// With no rows, and fields whose types the origin has fixed.
+    pub fn of_fields(fields: Vec<Field>, spool_folder: PathBuf) -> Self {
+        let columns = fixed_columns(&Shape { fields, ..Shape::default() }).unwrap_or_default();
+        Self { columns, spool: Spool::new(spool_folder), from_json: false }
     }
 
     /// Whether a column's absence says nothing: there is no row that could have had the key.

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use axum::extract::ws::{Message, WebSocket};
 use heddle_engine::{Epoch, Report};
-use heddle_model::check::check_labels;
 use heddle_model::Kind;
+use heddle_model::check::check_labels;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};

@@ -136,10 +136,8 @@ async fn furnish(server: &Server) -> IssuedToken {
     server.gateway_in("intake", heddle_model::GatewayState::Running).await;
     server.offer("intake", json!([{"n": 1}, {"n": 0}])).await;
     server.drained("intake", 1, 1).await;
-    server
-        .post::<Value>("/topology/bulks", json!({"cis": [{"type": "host", "attributes": {"name": "db1"}}]})).await;
-    server.get::<Value>("/topology/bulks/1?wait=true")
-        .await;
+    server.post::<Value>("/topology/bulks", json!({"cis": [{"type": "host", "attributes": {"name": "db1"}}]})).await;
+    server.get::<Value>("/topology/bulks/1?wait=true").await;
     server.put("/users/reader", json!({"role": "viewer", "password": PASSWORD})).await;
     until("the alert", async || (server.get::<Value>("/alerts").await["total"] == 1).then_some(())).await;
     server.post("/tokens", json!({"name": "feed", "scopes": ["read"]})).await

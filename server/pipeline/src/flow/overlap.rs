@@ -3,10 +3,12 @@
 //! It is the usual way, begun sooner. The origin is read once and into the spool, so if the work finds that it
 //! [came too early](Cause::TooEarly), it is rolled back and done again when all rows are there.
 
-use heddle_model::{ElementType, SourceKind};
+use heddle_model::{ElementType, Source, SourceKind, WriteMode};
 use tokio::sync::oneshot;
 
 use super::Attempt;
+use crate::collect::Collected;
+use crate::connector::Database;
 use crate::error::{Cause, Result};
 
 impl Attempt<'_> {
@@ -28,7 +30,44 @@ impl Attempt<'_> {
             && !(self.appends() || job.forwards() || job.only_failed_rows || job.resume.is_some())
     }
 
+    /// Quicker still, where a whole table replaces another in PostgreSQL. False if nothing was done.
+    async fn passed_through(&self) -> Result<bool> {
+        let Self { runner, job, context, .. } = self;
+        let (pipeline, config) = (&job.pipeline, &job.config);
+        let ends = [&pipeline.from.source, pipeline.destination_source()].map(|name| config.resolve(name));
+        // An attempt that fails would have used up requests.
+        let is_free = |name| {
+            config
+                .sources
+                .get(name)
+                .is_some_and(|one: &Source| one.kind == SourceKind::Postgres && one.rate_limit.is_blank())
+        };
+        let is_plain = pipeline.from.table.is_some() && pipeline.steps.is_empty() && pipeline.to.columns.is_empty();
+        if !(is_plain && pipeline.mode() == WriteMode::Replace && ends.into_iter().all(is_free)) {
+            return Ok(false);
+        }
+        let [Ok(Database::Postgres(from)), Ok(Database::Postgres(to))] = ends.map(|name| runner.database(config, name))
+        else {
+            return Ok(false);
+        };
+        for name in ends {
+            context.request(name).await?;
+        }
+        context.count(|progress| progress.busy_threads = 1);
+        let passed =
+            to.take_table(&from, job, |fields| Collected::of_fields(fields, runner.spool_folder()), context).await;
+        let rows = passed.as_ref().ok().copied().flatten();
+        context.count(|progress| {
+            (progress.rows_read, progress.rows_written) = (rows.unwrap_or(0), rows.unwrap_or(0));
+            (progress.rows_expected, progress.busy_threads) = (rows, 0);
+        });
+        passed.map(|rows| rows.is_some())
+    }
+
     pub(super) async fn overlapped(&self) -> Result<()> {
+        if Box::pin(self.passed_through()).await? {
+            return Ok(());
+        }
         let ((give, early), origin) = (oneshot::channel(), self.context.child());
         let work = async {
             let start = self.start_with(Ok(early.await.ok()?), None).await;

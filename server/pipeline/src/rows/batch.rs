@@ -76,6 +76,7 @@ impl Batch {
     }
 
     /// Adds a value to the row that is being built.
+    #[inline]
     pub fn push(&mut self, value: Value<'_>) -> Result<()> {
         // The limit also keeps each offset within its bits.
         if self.text.len() + value.text.len() > FULL_BYTES + MAX_ROW_BYTES {

@@ -43,6 +43,7 @@ impl Load {
             id: job.load_id.clone(),
             to_warehouse: job.config.resolve(pipeline.destination_source()) == job.config.resolve(WAREHOUSE),
             is_round: pipeline.is_endless(),
+            is_passed: false,
         })
     }
 }

@@ -30,6 +30,8 @@ pub(crate) struct Load {
     pub to_warehouse: bool,
     /// It has some of the rows of an endless origin.
     pub is_round: bool,
+    /// Its rows come straight from the origin, and are not in the spool.
+    pub is_passed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

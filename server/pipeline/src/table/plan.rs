@@ -99,8 +99,8 @@ impl Plan {
         if plan.targets.is_empty() && load.rows.spool.rows() > 0 {
             plan.warnings.push("the rows have no columns, so none was written".to_owned());
         }
-        if load.write == Write::Replace && load.rows.spool.rows() == 0 && plan.rows_before.is_some_and(|rows| rows > 0)
-        {
+        let is_empty = load.rows.spool.rows() == 0 && !load.is_passed;
+        if load.write == Write::Replace && is_empty && plan.rows_before.is_some_and(|rows| rows > 0) {
             plan.warnings.push("the origin gave no rows, so the table is emptied".to_owned());
         }
         plan.note_snapshot(&load.write);

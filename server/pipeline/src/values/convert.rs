@@ -67,7 +67,7 @@ impl Converter {
     }
 
     /// The result borrows `buffer` if its text is new.
-    #[inline]
+    #[inline(always)]
     pub fn convert<'a>(&self, value: Value<'a>, buffer: &'a mut String) -> Result<Value<'a>, String> {
         let to = Kind::from(self.to);
         let as_it_is = match (value.kind, to) {
@@ -80,6 +80,12 @@ impl Converter {
         if as_it_is {
             return Ok(Value::new(to, value.text));
         }
+        self.changed(value, buffer)
+    }
+
+    /// Apart, so that the usual case costs no call.
+    #[inline(never)]
+    fn changed<'a>(&self, value: Value<'a>, buffer: &'a mut String) -> Result<Value<'a>, String> {
         buffer.clear();
         (self.change(value, buffer).and_then(|changed| self.check_capacity(changed)))
             .map_err(|problem| format!("{} {problem}", excerpt(value.text)))

@@ -111,3 +111,45 @@ async fn an_origin_that_stalls_holds_no_lock_at_the_destination() {
     assert_eq!(running.succeed().await.counts(), [2_000, 2_000, 0, 0]);
     assert_eq!(bench.postgres("select count(distinct n), count(*) from t").await, ["2000|2000"]);
 }
+
+/// Seeded values of each type that may pass unread, with the odd ones among them.
+const LARGE_TABLE: &str = "select setseed(0.25); create table origin as select n, (n % 300)::int2 as small,
+    nullif((random() * 9e18)::int8, n) as big, case n when 1 then 'NaN' else random() * 1e-300 end::float8 as float,
+    case n when 2 then 'NaN' else round(random()::numeric * 1e12, n % 9) end as exact, nullif(n % 3, 0) = 1 as flag,
+    case n when 3 then 'infinity' when 4 then '0044-03-15 BC' else date '2000-01-01' + n end as day,
+    to_timestamp(random() * 4e9) as instant, to_timestamp(random() * 4e9)::timestamp as local,
+    repeat(chr(200 + n % 900) || e'\\t\\\\N', n % 40)::varchar(200) as words, decode(md5(n::text), 'hex') as bytes,
+    md5(n::text)::uuid as id, jsonb_build_object('n', n) as document from generate_series(1, 8000) n";
+
+#[tokio::test]
+async fn a_table_that_passes_unread_arrives_as_one_that_is_read() {
+    let bench = Bench::with_postgres().await;
+    bench.postgres(LARGE_TABLE).await;
+    let (table, query) = (json!({"source": "pg", "table": "origin"}), json!({"source": "pg", "query": "table origin"}));
+    let copy =
+        |from: &Value, to: &str| json!({"from": from, "to": {"source": "pg", "table": to}, "on_error": "continue"});
+    let content = async |table: &str| bench.postgres(&format!("select t::text from {table} t order by n")).await;
+    let shape = async |table: &str| {
+        bench.postgres(&format!("select attname, atttypid::int8, atttypmod from pg_attribute where attrelid = '{table}'::regclass order by attnum")).await
+    };
+    // The second time, the tables are there.
+    for _ in 0..2 {
+        let (passed, read) = (bench.run(copy(&table, "passed")).await, bench.run(copy(&query, "read")).await);
+        assert_eq!([passed.counts(), read.counts()], [[8_000, 8_000, 0, 0]; 2]);
+        assert!(content("passed").await == content("read").await && content("passed").await == content("origin").await);
+        assert_eq!(shape("passed").await, shape("read").await);
+    }
+
+    // Only unread does a date BC come in binary.
+    let spy = "create table statements (text text); create function note() returns trigger language plpgsql as
+        'begin insert into statements values (current_query()); return null; end';
+        create trigger note after insert on passed execute function note()";
+    bench.postgres(spy).await;
+    bench.run(copy(&table, "passed")).await;
+    assert_eq!(bench.postgres("select count(*) from statements where text like '%binary%'").await, ["1"]);
+
+    bench.postgres("delete from passed where n = 7000; alter table passed add check (n <> 7000)").await;
+    assert_eq!(load(&bench, table.clone(), json!({"source": "pg", "table": "passed"})).await, [(7_000, None)]);
+    bench.postgres("alter table read alter exact type numeric(30, 7)").await;
+    assert!(!load(&bench, table, json!({"source": "pg", "table": "read"})).await.is_empty(), "nothing is rounded");
+}

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use sqlx::{AssertSqlSafe, PgConnection};
 
+use super::passage::Passage;
 use super::schema::{self, execute};
 use super::turns::take_turn;
 use super::write::write;
@@ -15,7 +16,12 @@ use crate::error::Result;
 use crate::sql::Dialect;
 use crate::table::{ALREADY_LOADED, Load, NO_RECEIPT, Plan, RowChange, SNAPSHOT_TIME, Write};
 
-pub(super) async fn load(connection: &mut PgConnection, load: Arc<Load>, context: &Context) -> Result<u64> {
+pub(super) async fn load(
+    connection: &mut PgConnection,
+    load: Arc<Load>,
+    passage: Option<Passage<'_>>,
+    context: &Context,
+) -> Result<u64> {
     let table = Dialect::Postgres.table(&load.table);
     let mut has_books = schema::has_books(connection).await?;
     if !has_books && (load.needs_books() || schema::inspect(connection, &load.table, false).await?.is_none()) {
@@ -43,7 +49,9 @@ pub(super) async fn load(connection: &mut PgConnection, load: Arc<Load>, context
         Write::Snapshot { time, .. } => change.deleted += delete_snapshots(connection, &table, "=", time).await?,
         Write::Append | Write::Keyed { .. } => {}
     }
-    if !plan.targets.is_empty() && load.rows.spool.rows() > 0 {
+    if let Some(passage) = passage {
+        change += passage.write(connection, &table, &plan, context).await?;
+    } else if !plan.targets.is_empty() && load.rows.spool.rows() > 0 {
         change += write(connection, &table, &load, &plan, context).await?;
     }
     load.review(&plan, change, context)?;

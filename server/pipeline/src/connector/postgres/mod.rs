@@ -3,6 +3,7 @@
 mod backend;
 mod binary;
 mod load;
+mod passage;
 mod read;
 mod schema;
 mod text;
@@ -28,7 +29,7 @@ pub(crate) type Server = session::Server<PgConnection>;
 impl Server {
     pub async fn load(&self, load: Arc<Load>, context: &Context) -> Result<u64> {
         let mut session = self.begin(Purpose::Load, context).await?;
-        let loaded = context.until_stopped(load::load(&mut session.connection, load, context)).await;
+        let loaded = context.until_stopped(load::load(&mut session.connection, load, None, context)).await;
         session.end(loaded).await
     }
 }
