@@ -205,13 +205,12 @@ fn a_job_neither_reads_the_server_nor_replaces_its_other_instances() {
 }
 
 #[test]
-fn more_than_24_row_threads_are_allowed_with_a_warning() {
-    let advice = |threads: u32| {
-        let pipeline =
-            json!({"threads": threads, "from": {"source": "warehouse", "table": "t"}, "to": {"source": "api"}});
+fn row_threads_are_advised_for_a_remote_destination_only() {
+    let advice = |to: &str| {
+        let pipeline = json!({"from": {"source": "warehouse", "table": "t"}, "to": {"source": to}});
         let tables = json!({"sources": {"api": {"kind": "http", "url": "http://api"}}, "pipelines": {"p": pipeline}});
-        Checked::tables(&tables).problems
+        let config = Checked::tables(&tables).config;
+        heddle_model::check::thread_advice(&config, &config.pipelines["p"])
     };
-    assert!(advice(24).is_empty());
-    assert!(matches!(&advice(25)[..], [one] if !one.is_error() && one.message.contains("no faster, or slower")));
+    assert!(advice("api").contains("Start at 8") && advice("warehouse").contains("no faster, or slower"));
 }

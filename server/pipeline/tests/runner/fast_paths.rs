@@ -150,6 +150,6 @@ async fn a_table_that_passes_unread_arrives_as_one_that_is_read() {
 
     bench.postgres("delete from passed where n = 7000; alter table passed add check (n <> 7000)").await;
     assert_eq!(load(&bench, table.clone(), json!({"source": "pg", "table": "passed"})).await, [(7_000, None)]);
-    bench.postgres("alter table read alter exact type numeric(30, 7)").await;
-    assert!(!load(&bench, table, json!({"source": "pg", "table": "read"})).await.is_empty(), "nothing is rounded");
+    bench.postgres("create table narrow (like read); alter table narrow alter exact type numeric(30, 1)").await;
+    assert!(!load(&bench, table, json!({"source": "pg", "table": "narrow"})).await.is_empty(), "nothing is rounded");
 }
