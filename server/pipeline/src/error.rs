@@ -99,7 +99,9 @@ impl Error {
             Cause::Mysql(number) => {
                 matches!(number, 1021 | 1040 | 1041 | 1053 | 1158..=1161 | 1203 | 1205 | 1213 | 1927)
             }
-            Cause::Sqlite(code) => matches!(code, ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked),
+            Cause::Sqlite(code) => {
+                matches!(code, ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked | ErrorCode::DiskFull)
+            }
             Cause::Stopped
             | Cause::NotFound
             | Cause::Invalid

@@ -5,12 +5,13 @@ mod snapshot;
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use heddle_model::Time;
 use serde::{Deserialize, Serialize};
+use sqlx::{Connection, PgConnection, Row};
 
 use crate::store::{PARTS, Store, check_age};
 use crate::vault::KEY_FILE;
@@ -38,18 +39,18 @@ pub async fn take(data_dir: &Path, database: Option<&str>, with_key: bool, folde
     check_age(data_dir, database).await?;
     folder.parent().map(fs::create_dir_all).transpose()?;
     DirBuilder::new().mode(0o700).create(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    fill(data_dir, database, with_key, folder).inspect_err(|_| _ = fs::remove_dir_all(folder))
+    tokio::task::block_in_place(|| fill(data_dir, database, with_key, folder))
+        .inspect_err(|_| _ = fs::remove_dir_all(folder))
 }
 
 fn fill(data_dir: &Path, database: Option<&str>, with_key: bool, folder: &Path) -> Result<Manifest> {
     let (taken_at, mut files) = (crate::now(), vec![data_dir.join(WAREHOUSE)]);
-    match database {
-        // The warehouse follows, so it may have more than the store knows of, as after a crash, but never less.
-        Some(url) => run("pg_dump", url, &["--format=custom", "--exclude-table=lease", "--file"], &folder.join(DUMP))?,
-        None => files.extend(PARTS.iter().map(|part| part.file(data_dir))),
-    }
+    files.extend(PARTS.iter().map(|part| part.file(data_dir)).filter(|_| database.is_none()));
     files.retain(|file| file.exists());
-    snapshot::copy(&files, folder)?;
+    match database {
+        Some(url) => copy_with_dump(&files, url, folder)?,
+        None => snapshot::copy(&files, folder, || Ok(()))?,
+    }
     if with_key && data_dir.join(KEY_FILE).exists() {
         copy(&data_dir.join(KEY_FILE), &folder.join(KEY_FILE))?;
     }
@@ -60,6 +61,20 @@ fn fill(data_dir: &Path, database: Option<&str>, with_key: bool, folder: &Path) 
     File::open(folder.join(MANIFEST))?.sync_all()?;
     File::open(folder)?.sync_all()?;
     Ok(manifest)
+}
+
+/// The dump is of the same instant as the files, or an event could be both in a queue and in the warehouse.
+fn copy_with_dump(files: &[PathBuf], url: &str, folder: &Path) -> Result<()> {
+    let runtime = tokio::runtime::Handle::current();
+    let (mut connection, mut instant) = (runtime.block_on(PgConnection::connect(url))?, String::new());
+    runtime.block_on(sqlx::raw_sql("begin").execute(&mut connection))?;
+    snapshot::copy(files, folder, || {
+        let export = sqlx::raw_sql("rollback; begin isolation level repeatable read; select pg_export_snapshot()");
+        instant = runtime.block_on(export.fetch_all(&mut connection))?.first().context("no snapshot")?.try_get(0)?;
+        Ok(())
+    })?;
+    let flags = ["--format=custom", "--exclude-table=lease", "--snapshot", &instant, "--file"];
+    run("pg_dump", url, &flags, &folder.join(DUMP))
 }
 
 /// Into a data folder, and a database, that hold no store. The whole backup is checked before anything is written.

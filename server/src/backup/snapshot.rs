@@ -17,7 +17,7 @@ fn open(file: &Path) -> Result<Connection> {
 
 /// A read transaction on each. They are begun one after another, so they show one instant only if nothing was
 /// committed meanwhile, which other connections can tell.
-fn freeze(files: &[PathBuf]) -> Result<Vec<Connection>> {
+fn freeze(files: &[PathBuf], mut also: impl FnMut() -> Result<()>) -> Result<Vec<Connection>> {
     let open_all = || files.iter().map(|file| open(file)).collect::<Result<Vec<_>>>();
     let (readers, witnesses, began) = (open_all()?, open_all()?, Instant::now());
     let versions = |connections: &[Connection]| -> rusqlite::Result<Vec<i64>> {
@@ -29,6 +29,7 @@ fn freeze(files: &[PathBuf]) -> Result<Vec<Connection>> {
         readers.iter().try_for_each(|reader| {
             reader.query_row("select 1 from (select 1) left join sqlite_schema limit 1", [], |_| Ok(()))
         })?;
+        also()?;
         if versions(&witnesses)? == before {
             return Ok(readers);
         }
@@ -37,8 +38,9 @@ fn freeze(files: &[PathBuf]) -> Result<Vec<Connection>> {
     bail!("the files were never still together for an instant")
 }
 
-pub fn copy(files: &[PathBuf], folder: &Path) -> Result<()> {
-    for (file, reader) in files.iter().zip(freeze(files)?) {
+/// The last call of `also` is at that instant.
+pub fn copy(files: &[PathBuf], folder: &Path, also: impl FnMut() -> Result<()>) -> Result<()> {
+    for (file, reader) in files.iter().zip(freeze(files, also)?) {
         let path = folder.join(file.file_name().unwrap_or_default());
         let mut copy = Connection::open(&path)?;
         let step =

@@ -24,6 +24,7 @@ pub fn start(format: Format) {
     let levels = Targets::new().with_default(LevelFilter::INFO).with_target("async_nats", LevelFilter::OFF);
     // It would repeat the value of a URL's parameter that it does not know, which may be a secret.
     let levels = levels.with_target("sqlx_postgres::options", LevelFilter::OFF);
+    let levels = levels.with_target("sqlx::postgres::notice", LevelFilter::WARN);
     let layer = if is_json { json().boxed() } else { lines().boxed() };
     tracing_subscriber::registry().with(layer).with(levels).init();
 }

@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 
 use super::schema;
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::thread::{lock, on_thread};
 
 /// After this the file is closed, which moves its log into it, so that it can be copied by itself.
@@ -174,7 +174,13 @@ impl Desk {
         loop {
             match self.try_begin() {
                 Ok(open) => return Ok(&mut self.open.insert(open).0),
-                Err(error) if error.is_transient() && is_wanted() => std::thread::sleep(LOCK_POLL / 10),
+                Err(error)
+                    if error.is_transient()
+                        && error.cause != Cause::Sqlite(rusqlite::ErrorCode::DiskFull)
+                        && is_wanted() =>
+                {
+                    std::thread::sleep(LOCK_POLL / 10)
+                }
                 Err(error) => return Err(error),
             }
         }
