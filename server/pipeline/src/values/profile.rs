@@ -39,9 +39,12 @@ pub(crate) struct Profile {
     /// An untyped number has a mark whose meaning the column has to settle.
     has_doubtful_mark: bool,
     point_or_comma: Evidence,
+    /// An untyped date is another one with its day first than with its month first.
+    has_doubtful_date: bool,
     day_or_month_first: Evidence,
-    /// How many untyped values look like numbers, and how many like neither numbers nor codes such as `00501`.
+    /// How many untyped values look like numbers, like dates, and like neither those nor codes such as `00501`.
     numbers: u64,
+    dates: u64,
     words: u64,
     /// How many of the first words in a row would be numbers with another decimal mark or with grouped digits.
     marked: u64,
@@ -53,6 +56,7 @@ const fn bit(kind: Kind) -> u16 {
 }
 
 const NUMBERS: u16 = bit(Kind::Integer) | bit(Kind::Decimal) | bit(Kind::Float);
+const DATES: u16 = bit(Kind::Date) | bit(Kind::Timestamp) | bit(Kind::Timestamptz);
 
 impl Profile {
     #[inline]
@@ -62,6 +66,7 @@ impl Profile {
             Kind::Untyped => {
                 let kind = self.classify(value.text, notation);
                 self.numbers += u64::from(kind.is_number());
+                self.dates += u64::from(bit(kind) & DATES != 0);
                 kind
             }
             Kind::Text => {
@@ -85,8 +90,6 @@ impl Profile {
             return Kind::Null;
         }
         if starts_like_a_number(text) {
-            // Databases keep microseconds, so finer times stay text.
-            let is_storable = |moment: &Moment| moment.time.is_none_or(|time| time.nanosecond() == 0);
             if let Some(moment) = Moment::iso(text).filter(is_storable) {
                 return moment.kind();
             }
@@ -94,6 +97,12 @@ impl Profile {
             if let Some(kind) = self.number_kind(text, notation) {
                 return kind;
             }
+        }
+        // A column that has shown itself to be text is spared the search.
+        if self.words <= self.dates + 1
+            && let Some(kind) = self.date_kind(text, notation)
+        {
+            return kind;
         }
         if !text.bytes().all(|byte| byte.is_ascii_digit()) {
             self.marked += u64::from(self.marked == self.words && text.contains(',') && is_marked_number(text));
@@ -113,13 +122,26 @@ impl Profile {
             _ if number::has_leading_zero(text) => None,
             Some('.') if plain.is_some() => plain,
             Some(mark) => number::plain_kind(&number::read(text, mark)?),
-            None if notation.doubts_point => {
+            None if notation.doubts_point || text.contains('.') && text.contains(',') => {
                 number::read(text, ',').or_else(|| number::read(text, '.'))?;
                 self.has_doubtful_mark = true;
                 Some(Kind::Decimal)
             }
             None => plain,
         }
+    }
+
+    /// For spellings other than ISO's.
+    fn date_kind(&mut self, text: &str, notation: Notation) -> Option<Kind> {
+        // `2026-01` has no day, and `2026.1.5` is a version as likely as not.
+        let is_whole = text.len() <= MAX_EVIDENCE_BYTES && text.len() > "2026-01".len();
+        if !is_whole || text.split_once('.').is_some_and(|(year, _)| year.len() == 4 && year.parse::<u16>().is_ok()) {
+            return None;
+        }
+        let [one, other] = [DateOrder::Dmy, DateOrder::Mdy]
+            .map(|order| Moment::read(text, notation.date_order.unwrap_or(order)).filter(is_storable));
+        self.has_doubtful_date |= one.zip(other).is_some_and(|(one, other)| one != other);
+        one.or(other).map(Moment::kind)
     }
 
     /// Notes what a value tells of the column's notation.
@@ -151,8 +173,15 @@ impl Profile {
         }
     }
 
-    fn is_unsettled(&self) -> bool {
-        self.has_doubtful_mark && self.point_or_comma.choose((), ()).is_none()
+    /// What the values leave open, and the key that settles it.
+    fn doubt(&self) -> Option<&'static str> {
+        if self.has_doubtful_mark && self.point_or_comma.choose((), ()).is_none() {
+            Some("its values do not show whether `.` or `,` is the decimal mark; set `decimal`")
+        } else if self.has_doubtful_date && self.day_or_month_first.choose((), ()).is_none() {
+            Some("its values do not show whether the day or the month comes first; set `date_order`")
+        } else {
+            None
+        }
     }
 
     /// The narrowest type that holds every value. Nothing if there was no value to go by.
@@ -170,7 +199,7 @@ impl Profile {
         };
         match uniform {
             _ if kinds == 0 => None,
-            _ if self.is_unsettled() => Some(ColumnType::Text),
+            _ if self.doubt().is_some() => Some(ColumnType::Text),
             Some(kind) => Some(kind),
             None if kinds & !NUMBERS == 0 => Some(ColumnType::Decimal),
             None if kinds == bit(Kind::Date) | bit(Kind::Timestamp) => Some(ColumnType::Timestamp),
@@ -179,23 +208,26 @@ impl Profile {
         }
     }
 
-    /// Why a column that is mostly numbers is text, and what to set.
+    /// Why a column that is mostly numbers or dates is text, and what to set.
     pub fn advice(&self) -> Option<String> {
-        let Some(word) = &self.first_word else {
-            let advice = "its values do not show whether `.` or `,` is the decimal mark; set `decimal`";
-            return self.is_unsettled().then(|| advice.to_owned());
-        };
-        let advice = if NULL_WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)) && self.numbers > 0 {
+        let Some(word) = &self.first_word else { return self.doubt().map(str::to_owned) };
+        let (others, noun) = if self.dates > self.numbers { (self.dates, "dates") } else { (self.numbers, "numbers") };
+        let advice = if NULL_WORDS.iter().any(|known| known.eq_ignore_ascii_case(word)) && others > 0 {
             "if it means no value, set `null` to it"
-        } else if self.numbers <= self.words && self.marked < self.words {
+        } else if others <= self.words && self.marked < self.words {
             return None;
         } else if is_marked_number(word) {
             "if it is one, name the column in `types`"
         } else {
             "to confirm that, name the column in `types` as text"
         };
-        Some(format!("{} stands among its numbers; {advice}", excerpt(word)))
+        Some(format!("{} stands among its {noun}; {advice}", excerpt(word)))
     }
+}
+
+/// Databases keep microseconds, so finer times stay text.
+fn is_storable(moment: &Moment) -> bool {
+    moment.time.is_none_or(|time| time.nanosecond() == 0)
 }
 
 fn is_marked_number(text: &str) -> bool {

@@ -1,5 +1,6 @@
 //! Files as people save them.
 
+use heddle_model::ColumnType;
 use serde_json::{Value, json};
 
 use crate::support::{Bench, with};
@@ -57,12 +58,46 @@ async fn quotes_keep_line_breaks_and_tell_empty_text_from_null() {
 #[tokio::test]
 async fn a_column_of_numbers_says_what_keeps_it_text() {
     let bench = Bench::new();
-    let from = bench.csv("id,zip,amount\n1,10115,5\n2,00501,\"1,234.5\"\nTotal,75001,7\n");
+    let from = bench.csv("id,zip,amount\n1,10115,5\n2,00501,\"1,234\"\nTotal,75001,7\n");
     let warnings = bench.preview(json!({"from": from}), 10).await.unwrap().warnings;
     assert!(
-        matches!(&warnings[..], [id, amount] if id.contains("`Total`") && amount.contains("`1,234.5`")),
+        matches!(&warnings[..], [id, amount] if id.contains("`Total`") && amount.contains("`1,234`")),
         "{warnings:?}"
     );
+}
+
+#[tokio::test]
+async fn dates_and_numbers_in_any_spelling_give_the_same_rows() {
+    let bench = Bench::new();
+    for (first, second) in [
+        ("2026-04-03", "2026-04-25"),
+        ("03/04/2026", "25/04/2026"),
+        ("4/3/2026", "4/25/2026"),
+        ("03.04.2026", "25.04.2026"),
+        ("2026/04/03", "2026/4/25"),
+        ("3 Apr 2026", "\"April 25, 2026\""),
+    ] {
+        let from = bench.csv(format!("day,amount\n{first},\"1,234.5\"\n{second},20.25\n"));
+        let preview = bench.preview(json!({"from": from}), 10).await.unwrap();
+        let kinds = Vec::from_iter(preview.columns.iter().map(|column| column.kind));
+        assert_eq!((kinds, preview.warnings), (vec![ColumnType::Date, ColumnType::Decimal], vec![]), "{first}");
+        assert_eq!(read(&bench, from).await, ["day|amount", "2026-04-03|1234.5", "2026-04-25|20.25"]);
+    }
+}
+
+#[tokio::test]
+async fn dates_that_may_be_read_two_ways_stay_text_and_say_so() {
+    let bench = Bench::new();
+    let from =
+        bench.csv("day,seen,month,version\n03/04/2026,25/04/2026,2026-04,2026.4.3\n05/04/2026,n/a,2026-05,2026.4.25\n");
+    let warnings = bench.preview(json!({"from": from}), 10).await.unwrap().warnings;
+    assert!(
+        matches!(&warnings[..], [day, seen] if day.contains("`date_order`") && seen.contains("`n/a` stands among its dates")),
+        "{warnings:?}"
+    );
+    assert_eq!(read(&bench, from.clone()).await[1], "03/04/2026|25/04/2026|2026-04|2026.4.3");
+    let settled = with(from, json!({"date_order": "dmy", "null": "n/a"}));
+    assert_eq!(read(&bench, settled).await[1], "2026-04-03|2026-04-25|2026-04|2026.4.3");
 }
 
 #[tokio::test]
