@@ -163,6 +163,7 @@ impl Engine {
                 Err(refused) => break self.recall_loans(&refused),
             }
         }
+        self.runs.values_mut().for_each(|run| run.note_full_sources(&self.ledger));
         let sources: Vec<_> = self.waiting_for_rates().map(|(source, _)| source).collect();
         sources.iter().for_each(|source| self.rates.save_turn(source));
         // What the new work has left of its turn.

@@ -135,8 +135,7 @@ impl Engine {
         }
         let took = element.attempts.last().map_or(0.0, |attempt| (now - attempt.started_at).seconds());
         let usual = run.history.seconds.get(&element.name).map(|usual| usual.max(0.001));
-        let (has_history, was_pressed) =
-            (!run.history.seconds.is_empty(), run.waits_for_source(&element.source, &self.ledger));
+        let (has_history, was_pressed) = (!run.history.seconds.is_empty(), run.waits_for_source(&element.source));
         self.tune_source(id.run, &element.source.clone(), now, |tuner, is_sized, now| {
             if std::mem::replace(is_sized, has_history) != has_history {
                 tuner.forget_latencies(now);

@@ -31,6 +31,7 @@ pub(crate) struct ActiveRun {
     pub waits: Waits,
     /// The threads of the sources that are `auto`.
     tuned: BTreeMap<String, u32>,
+    full_sources: BTreeSet<Arc<str>>,
     heads: Heads,
     /// Beside `elements`.
     slots: Vec<Slot>,
@@ -79,6 +80,7 @@ impl ActiveRun {
             history,
             waits: Waits::default(),
             tuned: BTreeMap::new(),
+            full_sources: BTreeSet::new(),
             heads: Heads::default(),
             slots: Vec::new(),
             unfinished: [0; 4],

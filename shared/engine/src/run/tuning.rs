@@ -46,11 +46,19 @@ impl ActiveRun {
         new.filter_map(|element| Some((element.name.clone(), element.attempts.last()?.length()?.seconds())))
     }
 
-    /// Whether elements wait for a source's Threads per Trigger execution.
-    pub fn waits_for_source(&self, source: &str, ledger: &Ledger) -> bool {
-        let reads = |line: &usize| self.lines[*line].demand.own.iter().any(|need| is_of(need, source));
-        let mut refusals = (0..self.lines.len()).filter(reads).map(|line| self.refusal(line, ledger));
-        refusals.any(|refusal| matches!(refusal, Some(Refusal::Full(need)) if is_of(&need, source)))
+    /// To be called when all has started that can. Of elements that end together, only the first would find its source full.
+    pub fn note_full_sources(&mut self, ledger: &Ledger) {
+        let lines = if self.tuned.is_empty() { 0 } else { self.lines.len() };
+        let full_source = |line| match self.refusal(line, ledger)? {
+            Refusal::Full(Need { limit: Limit::RunSource(_, source), .. }) => Some(source),
+            _ => None,
+        };
+        self.full_sources = (0..lines).filter_map(full_source).collect();
+    }
+
+    /// Whether elements were last left waiting for the threads of a source that is `auto`.
+    pub fn waits_for_source(&self, source: &str) -> bool {
+        self.full_sources.contains(source)
     }
 
     /// For a source that is `auto`.
