@@ -218,8 +218,10 @@ async fn instances_share_a_capped_source_and_hold_none_of_it_while_idle() {
     tables["sources"]["api"] = far_end.source("${WHO}", json!({"max_threads": 3}));
     (tables["pipelines"]["p"]["to"], tables["pipelines"]["p"]["threads"]) = (json!({"source": "api"}), json!(8));
     server.apply(tables).await;
-    let collectors = [Collector::start(&server, "a").await, Collector::start(&server, "b").await];
-    server.order("j", "start").await;
+    let first = Collector::start(&server, "a").await;
+    let started = server.cli(&["job", "start", "j"]);
+    assert!(started.code == 0 && started.out.starts_with("j: green activ"), "{started:?}");
+    let collectors = [first, Collector::start(&server, "b").await];
     collectors.iter().for_each(|collector| collector.append("app.log", &lines(1..=40)));
     far_end.holding(3).await;
     far_end.open();

@@ -134,6 +134,17 @@ fn trimmed(model: &WhatIf, before: &Limits, Trial { limit, source, limits, lengt
     }
 }
 
+/// The smallest limits if no Max Threads were in the way, with each of those raised just so far.
+fn past_max_threads(model: &WhatIf, limits: &Limits) -> Limits {
+    let mut uncapped = limits.clone();
+    uncapped.sources.iter_mut().for_each(|source| source.max_threads = None);
+    let mut better = model.smallest(&uncapped);
+    for (source, before) in better.sources.iter_mut().zip(&limits.sources) {
+        source.max_threads = before.max_threads.map(|max| max.max(source.threads));
+    }
+    better
+}
+
 fn own_limit(model: &WhatIf, limits: &Limits) -> Option<Advice> {
     let actual = model.length(limits);
     let single = trials(model, limits).into_iter().min_by_key(|trial| trial.length);
@@ -141,7 +152,10 @@ fn own_limit(model: &WhatIf, limits: &Limits) -> Option<Advice> {
         Some(trial) => (trial.limit, trial.source, trimmed(model, limits, trial)),
         // Several limits may hold at once, so that none gains alone.
         None => {
-            let better = Some(model.smallest(limits)).filter(|better| close_to(model.length(better)) < actual)?;
+            let gains = |better: &Limits| close_to(model.length(better)) < actual;
+            let better = Some(model.smallest(limits))
+                .filter(gains)
+                .or_else(|| Some(past_max_threads(model, limits)).filter(gains))?;
             let changed = model.origins().filter(|source| better.sources[*source] != limits.sources[*source]);
             let source = changed.max_by(|a, b| pressure(model, limits, *a).total_cmp(&pressure(model, limits, *b)));
             (source.map_or(Reason::MaxConcurrentThreads, |_| Reason::ThreadsPerTrigger), source, better)
@@ -154,6 +168,12 @@ fn own_limit(model: &WhatIf, limits: &Limits) -> Option<Advice> {
     let subject = match (limit, own, source) {
         (Reason::ThreadsPerTrigger, Some(own), Some(source)) if better.sources[source].threads < own.threads => {
             format!("{of} slows down under load, so its Threads per Trigger execution of {}", own.threads)
+        }
+        (Reason::ThreadsPerTrigger, Some(own), Some(source))
+            if better.sources[source].max_threads != own.max_threads =>
+        {
+            let max = own.max_threads.unwrap_or_default();
+            format!("Threads per Trigger execution of {} and Max Threads of {max} on {of}", own.threads)
         }
         (Reason::ThreadsPerTrigger, Some(own), _) => {
             format!("Threads per Trigger execution of {} on {of}", own.threads)

@@ -96,7 +96,10 @@ impl Engine {
         // A lease that was granted under a longer timeout still holds.
         agent.expires_at = Some(now + self.config.settings.collector_timeout()).max(agent.expires_at);
         let sending = std::mem::take(&mut report.sending);
-        (agent.report, agent.heard_at) = (Some(report), Some(now));
+        agent.heard_at = Some(now);
+        if agent.report.replace(report).is_none() {
+            self.widen_jobs_to(collector);
+        }
         self.fleet.changed.insert(collector.into());
         self.share_rates(collector, &sending);
         true

@@ -25,7 +25,7 @@ pub enum JobOrder {
 pub struct JobState {
     /// The job as it was at the last Start or Synchronize; `None` once it has been stopped or has ended.
     pub(super) wanted: Option<Job>,
-    /// For `instances = "all"`: the collectors that matched then.
+    /// For `instances = "all"`: the collectors that matched then, or when they came online.
     pub(super) targets: BTreeSet<String>,
     /// By number.
     pub(super) instances: BTreeMap<u32, Instance>,
@@ -159,6 +159,17 @@ impl Engine {
             .states
             .entry(name.to_owned())
             .and_modify(|state| (state.wanted, state.targets) = (Some(job), targets));
+    }
+
+    /// A collector that has come online joins the jobs that want all that match.
+    pub(super) fn widen_jobs_to(&mut self, collector: &str) {
+        let wants = |job: &Job| {
+            job.instances == Instances::All && self.candidates(&job.labels).0.iter().any(|one| **one.name == *collector)
+        };
+        let wanting = self.jobs.states.iter().filter(|(_, state)| state.wanted.as_ref().is_some_and(wants));
+        for name in Vec::from_iter(wanting.map(|(name, _)| name.clone())) {
+            self.jobs.states.entry(name).and_modify(|state| _ = state.targets.insert(collector.to_owned()));
+        }
     }
 
     fn stop_job(&mut self, name: &str) {

@@ -98,6 +98,11 @@ fn a_run_names_the_limit_that_cost_it_most_with_the_time_and_the_change() {
         "Max Threads of 2 on crm cost this run 1.0 s. With Max Threads 4 on crm it would take 1.0 s."
     );
     assert_eq!(
+        said(json!({}), json!({"threads_per_trigger": 2, "max_threads": 2})),
+        "Threads per Trigger execution of 2 and Max Threads of 2 on crm cost this run 1.0 s. \
+         With 4 threads on crm and Max Threads 4 on crm it would take 1.0 s."
+    );
+    assert_eq!(
         said(json!({}), json!({"threads_per_trigger": 4, "rate_limit": "2/20s"})),
         "The Rate Limit of crm cost this run 21.0 s. Without that limit it would take 1.0 s."
     );

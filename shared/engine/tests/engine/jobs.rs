@@ -121,9 +121,8 @@ fn instances_go_to_different_collectors() {
     plant.pass(2);
     assert_eq!(
         [plant.describe("three"), plant.describe("everywhere")],
-        ["active green on a b c", "active green on a b"]
+        ["active green on a b c", "active green on a b c"]
     );
-    plant.order("everywhere", Synchronize);
     plant.order("three", Stop);
     assert_eq!(plant.describe("three"), "deactivating green on a b c");
     plant.pass(3);
