@@ -70,7 +70,7 @@ pub fn lengths(
     };
     let counts: Vec<u32> = all.iter().map(|(threads, _)| *threads).collect();
     let key = all.iter().any(|(_, prediction)| !prediction.extrapolated.is_empty()).then(|| {
-        view! { <p class="legend"><i></i>"Extrapolated: the runs so far do not tell how a source takes such a load."</p> }
+        view! { <p class="stripes-key"><i></i>"Extrapolated: the runs so far do not tell how a source takes such a load."</p> }
     });
     view! { {bars(all.iter().map(bar).collect(), move |nth| choose(counts[nth]))}{key} }.into_any()
 }
