@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import type { Page } from "@playwright/test";
 import {
-  button, card, choose, expect, field, figure, fill, link, rows, runStatus, save, test, title,
+  button, card, choose, expect, field, figure, fill, link, rows, runStatus, runToEnd, save, test, title,
 } from "../support/fixtures";
 
 const contacts = (count: number) =>
@@ -216,4 +216,28 @@ test("failed rows are not offered again where the pipeline stopped short", async
   await app.goto("runs/2");
   await again.click();
   await expect(app.getByText(/were run again in run 3/)).toBeVisible();
+});
+
+test("a preview shows the requests, and failed rows overwrite a later run's only after a question", async ({ app, server, api }) => {
+  await server.addFile("contacts.csv", "id\n1\n2\n");
+  const to = { source: "crm", method: "PUT", path: "/{{ id }}" };
+  await server.seed({
+    "sources/crm": { kind: "http", url: api.url },
+    "pipelines/push": { on_error: "continue", from: { source: "files", file: "contacts.csv" }, to },
+  });
+  await app.goto("pipelines/push?tab=destination");
+  await button(app, "Preview").click();
+  await expect(rows(app, "The first requests")).toHaveText(['PUT/1{"id":1}', 'PUT/2{"id":2}']);
+  expect(api.asked).toEqual([]);
+
+  api.open();
+  api.replies.set("/2", null);
+  const older = await runToEnd(server, "push", "pipelines");
+  api.replies.clear();
+  await runToEnd(server, "push", "pipelines");
+  await app.goto(`runs/${older}`);
+  await button(app, "Run failed rows again").click();
+  await button(app.getByRole("dialog", { name: "Write these older rows?" }), "Write them").click();
+  await expect(runStatus(app)).toContainText("Succeeded");
+  expect(api.asked).toEqual(["/1", "/2", "/1", "/2", "/2"]);
 });

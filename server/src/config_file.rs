@@ -112,6 +112,9 @@ impl ConfigFile {
 
         self.paths.push(path.to_owned());
         let mut tables = self.table("", table.get_ref(), &line_of);
+        if let Some(Value::Object(pipelines)) = tables.get_mut(Kind::Pipelines.table()) {
+            self.repeat_for_query_files(pipelines, path);
+        }
         for (kind, inner) in [(Kind::Pipelines, "from"), (Kind::Triggers, "when")] {
             for (name, object) in tables.get_mut(kind.table()).and_then(Value::as_object_mut).into_iter().flatten() {
                 if let Some(Value::Object(table)) = object.get_mut(inner) {
@@ -163,6 +166,32 @@ impl ConfigFile {
         })
     }
 
+    /// A pipeline whose `query_file` is a pattern stands for one pipeline for each file.
+    fn repeat_for_query_files(&mut self, pipelines: &mut Map<String, Value>, beside: &Path) {
+        let pattern_of = |pipeline: &Value| {
+            pipeline["from"]["query_file"].as_str().filter(|file| file.contains('*')).map(str::to_owned)
+        };
+        let models = pipelines.iter().filter_map(|(name, pipeline)| Some((name.clone(), pattern_of(pipeline)?)));
+        for (name, pattern) in Vec::from_iter(models) {
+            let (key, mut pipeline) = (Kind::Pipelines.key(&name), pipelines.remove(&name).unwrap_or_default());
+            let (files, at) = (matching(&pattern, beside), format!("{key}.from.query_file"));
+            if files.is_empty() {
+                self.problems.push(Problem::error(&at, "matches no file"));
+            }
+            for file in files {
+                let stem = file.file_stem().unwrap_or_default().to_string_lossy();
+                let own = format!("{name}_{}", stem.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_"));
+                let place = self.places.get(&key).copied().unwrap_or_default();
+                self.places.entry(Kind::Pipelines.key(&own)).or_insert(place);
+                pipeline["from"]["query_file"] =
+                    std::path::absolute(&file).unwrap_or_default().to_string_lossy().into();
+                if pipelines.insert(own.clone(), pipeline.clone()).is_some() {
+                    self.problems.push(Problem::error(&at, format!("gives the name `{own}`, which is taken")));
+                }
+            }
+        }
+    }
+
     fn inline_query(&mut self, key: &str, table: &mut Map<String, Value>, beside: &Path) {
         let Some(named) = table.remove("query_file") else { return };
         let query = match named.as_str() {
@@ -183,12 +212,10 @@ impl ConfigFile {
             self.problems.push(Problem::error("include", "must be a list of paths, such as [\"queries/*.toml\"]"));
             return Vec::new();
         };
-        let escaped = PathBuf::from(glob::Pattern::escape(&main.to_string_lossy()));
         let mut seen = std::collections::BTreeSet::from([main.canonicalize().ok()]);
         let mut paths = Vec::new();
         for pattern in patterns {
-            let matches = glob::glob(&escaped.with_file_name(&pattern).to_string_lossy());
-            let found: Vec<PathBuf> = matches.into_iter().flatten().flatten().collect();
+            let found = matching(&pattern, main);
             if found.is_empty() {
                 self.problems.push(Problem::error("include", format!("has `{pattern}`, which matches no file")));
             }
@@ -196,6 +223,11 @@ impl ConfigFile {
         }
         paths
     }
+}
+
+fn matching(pattern: &str, beside: &Path) -> Vec<PathBuf> {
+    let escaped = PathBuf::from(glob::Pattern::escape(&beside.to_string_lossy()));
+    glob::glob(&escaped.with_file_name(pattern).to_string_lossy()).into_iter().flatten().flatten().collect()
 }
 
 fn read_text(path: &Path) -> Result<String> {

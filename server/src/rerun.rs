@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use heddle_engine::{NewRun, Target};
-use heddle_model::{Cause, Config, ElementStatus, RerunRequest, Run, RunId, SourceKind, WriteMode};
+use heddle_model::{Cause, Config, ElementStatus, Method, RerunRequest, Run, RunId, SourceKind, WriteMode};
 
 use crate::store::Store;
 
 /// The run to request, or why there is none.
 pub async fn plan(run: Run, request: RerunRequest, store: &Store, config: &Config) -> Result<Result<NewRun, String>> {
-    let (RerunRequest { failed_elements, failed_rows, threads }, id) = (request, run.id);
+    let (RerunRequest { failed_elements, failed_rows, threads, .. }, id) = (request, run.id);
     // To repeat a run of failed rows is to take the same rows again, not the whole origin.
     let of_the_same_rows = run.repeats.filter(|repeats| repeats.failed_rows && !failed_rows);
     let repeats = of_the_same_rows.unwrap_or(run.repeated(failed_rows));
@@ -51,7 +51,7 @@ async fn with_rows_to_run(run: RunId, store: &Store, config: &Config) -> Result<
             format!("`{name}` stopped short and wrote no rows at all, so run all of it again")
         } else if !row_by_row
             && pipeline.mode() == WriteMode::Replace
-            && let Some(later) = store.later_complete_run(run, &name).await?
+            && let Some(later) = store.later_run(run, &name, |later| later.reached_end).await?
         {
             format!("Run {later} has replaced the rows of `{name}` since")
         } else {
@@ -60,4 +60,19 @@ async fn with_rows_to_run(run: RunId, store: &Store, config: &Config) -> Result<
         };
     }
     Ok(if chosen.is_empty() { Err(obstacle) } else { Ok(chosen) })
+}
+
+/// Why these failed rows could overwrite newer ones. Nobody has noted which rows a later run wrote, so the user decides.
+pub async fn overtaken(new: &NewRun, store: &Store, config: &Config) -> Result<Option<String>> {
+    let Some(repeats) = new.repeats.filter(|repeats| repeats.failed_rows) else { return Ok(None) };
+    for name in new.only.iter().flatten() {
+        let overwrites = config.pipelines.get(name).is_some_and(|pipeline| {
+            let by_key = pipeline.mode().needs_key() && pipeline.mode() != WriteMode::InsertMissing;
+            !pipeline.is_endless() && (by_key || pipeline.to.method.is_some_and(|method| method != Method::Post))
+        });
+        if overwrites && let Some(later) = store.later_run(repeats.run, name, |later| later.rows_written > 0).await? {
+            return Ok(Some(format!("run {later} has written rows of `{name}` since, which these may overwrite")));
+        }
+    }
+    Ok(None)
 }

@@ -123,8 +123,9 @@ pub async fn idle() {
     let percent = 100.0 * (after.cpu_seconds - before.cpu_seconds) / IDLE_FOR.as_secs_f64();
     println!(
         "\nAn idle server with 1,000 scheduled triggers and their pipelines, for {IDLE_FOR:?}\n  \
-         peak {:.0} MB, {percent:.2}% of a core, ready in {ready:.2} s; targets 40 MB, 0.5% and 1 s: {}",
+         peak {:.0} MB ({:.0} MB beside the program's file), {percent:.2}% of a core, ready in {ready:.2} s; targets 40 MB, 0.5% and 1 s: {}",
         after.peak_megabytes,
+        after.own_megabytes,
         verdict(after.peak_megabytes < 40.0 && percent < 0.5 && ready < 1.0)
     );
     server.finish().await;

@@ -92,7 +92,9 @@ impl Context {
         if let Some(host) = &self.shared.host {
             host.pause(source, length);
         }
-        self.warn(&format!("{source} asked for a pause with 429 or 503; a Rate Limit on it would spare it that"));
+        self.warn(&format!(
+            "{source} asked for a pause with 429 or 503; a Rate Limit below its own would spare it that"
+        ));
     }
 
     pub fn setback(&self, fared: Fared) {

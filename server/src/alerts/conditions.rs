@@ -1,6 +1,6 @@
 //! What counts as wrong.
 
-use heddle_model::{Alert, AlertKind, Color, Frame, GatewayState, Kind, Run, RunStatus};
+use heddle_model::{Alert, AlertKind, Color, Element, Frame, GatewayState, Kind, Run, RunStatus};
 
 use crate::now;
 
@@ -27,15 +27,16 @@ pub(super) fn title(Alert { event, kind, name, .. }: &Alert) -> String {
 
 fn alert(event: AlertKind, kind: Kind, name: &str, message: String) -> Alert {
     let page = format!("{}/{name}", kind.table());
-    Alert { event, kind, name: name.to_owned(), since: now(), message, page, told: Vec::new() }
+    Alert { event, kind, name: name.to_owned(), since: now(), message, elements: Vec::new(), page, told: Vec::new() }
 }
 
 /// A run that a user has stopped says nothing either way. A job's instance makes its job red instead.
-pub(super) fn of_run(run: &Run) -> Option<Verdict> {
+pub(super) fn of_run(run: &Run, failed: &[Element]) -> Option<Verdict> {
     let (kind, name) = Some(run.owner()).filter(|(kind, _)| *kind != Kind::Jobs)?;
     let alert = Alert {
         page: format!("runs/{}", run.id),
         since: run.ended_at?,
+        elements: failed.iter().map(|element| element.name.clone()).collect(),
         ..alert(
             AlertKind::RunFailed,
             kind,
@@ -49,6 +50,13 @@ pub(super) fn of_run(run: &Run) -> Option<Verdict> {
         RunStatus::Aborted if run.error.is_some() => Some(Verdict::Wrong(alert)),
         _ => None,
     }
+}
+
+/// Names the first of these elements with its error, and counts the others.
+pub(super) fn of_elements(run: &Run, failed: &[&Element]) -> Option<String> {
+    let (first, others) = failed.split_first()?;
+    let more = if others.is_empty() { String::new() } else { format!(" (and {} more)", others.len()) };
+    Some(format!("Run {}: {}: {}{more}", run.id, first.name, first.error.as_deref().unwrap_or_default()))
 }
 
 pub(super) fn of_states(frame: &Frame) -> Vec<Alert> {

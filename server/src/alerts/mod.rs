@@ -4,11 +4,11 @@ mod conditions;
 mod delivery;
 mod post;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
-use heddle_model::{Alert, AlertKind, Config, GatewayState, Notice, NoticeState};
+use heddle_model::{Alert, AlertKind, Config, Element, ElementStatus, GatewayState, Notice, NoticeState, Run};
 use tokio::time::Instant;
 
 use self::conditions::{Verdict, key};
@@ -73,21 +73,25 @@ impl Watchman {
         }
         let (runs, config) = (self.store.runs_to_judge().await?, self.runtime.catalog().config.clone());
         let (mut open, mut changes) = (self.open.clone(), AlertChanges::default());
-        let of_runs = runs.iter().filter(|(_, standalone)| !standalone).filter_map(|(run, _)| conditions::of_run(run));
-        for verdict in of_runs.chain(self.steady_verdicts(&config)) {
-            match verdict {
-                Verdict::Wrong(alert) => {
-                    let alert = open.entry(key(&alert)).or_insert(alert);
-                    self.tell_of_beginning(alert, &config, &mut changes);
+        for (run, _) in runs.iter().filter(|(_, standalone)| !standalone) {
+            let failed = self.failed_elements(run).await?;
+            match conditions::of_run(run, &failed) {
+                Some(Verdict::Wrong(latest)) => {
+                    let earlier = open.remove(&key(&latest));
+                    let alert = self.tell_of_failure(run, &failed, latest, earlier, &config, &mut changes);
+                    open.insert(key(&alert), alert);
                 }
-                Verdict::Right(key) => {
-                    let Some(alert) = open.remove(&key) else { continue };
-                    let told = alert.told.iter().filter(|notifier| config.notifiers.contains_key(*notifier));
-                    told.for_each(|notifier| changes.notices.push(self.notice(notifier, &alert, NoticeState::Over)));
-                }
+                Some(Verdict::Right(key)) => self.tell_of_end(open.remove(&key), &config, &mut changes),
+                None => {}
             }
         }
-        // For notifiers that are newer than an alert.
+        for verdict in self.steady_verdicts(&config) {
+            match verdict {
+                Verdict::Wrong(alert) => _ = open.entry(key(&alert)).or_insert(alert),
+                Verdict::Right(key) => self.tell_of_end(open.remove(&key), &config, &mut changes),
+            }
+        }
+        // Also for notifiers that are newer than an alert.
         open.values_mut().for_each(|alert| self.tell_of_beginning(alert, &config, &mut changes));
         let keys = open.keys().chain(self.open.keys().filter(|key| !open.contains_key(*key)));
         let changed = keys.filter(|key| open.get(*key) != self.open.get(*key));
@@ -141,9 +145,49 @@ impl Watchman {
             .collect()
     }
 
+    async fn failed_elements(&self, run: &Run) -> Result<Vec<Element>> {
+        let has_any = run.trigger.is_some() && run.elements.failed > 0;
+        let all = if has_any { self.store.all_elements(run.id).await? } else { Vec::new() };
+        Ok(all.into_iter().filter(|element| element.status == ElementStatus::Failed).collect())
+    }
+
+    /// An element that did not fail in the run before is news, or else one bad query would silence all the others.
+    fn tell_of_failure(
+        &self,
+        run: &Run,
+        failed: &[Element],
+        latest: Alert,
+        earlier: Option<Alert>,
+        config: &Config,
+        changes: &mut AlertChanges,
+    ) -> Alert {
+        let Alert { since, elements: known, mut told, .. } =
+            earlier.unwrap_or_else(|| Alert { elements: Vec::new(), ..latest.clone() });
+        let known = BTreeSet::from_iter(known);
+        for (name, notifier) in &config.notifiers {
+            let is_news = |element: &&Element| {
+                !known.contains(&element.name)
+                    && notifier.wants(latest.event, &latest.name, std::slice::from_ref(&element.name))
+            };
+            if let Some(message) = conditions::of_elements(run, &Vec::from_iter(failed.iter().filter(is_news))) {
+                changes.notices.push(self.notice(name, &Alert { message, ..latest.clone() }, NoticeState::Began));
+                told.extend((!told.contains(name)).then(|| name.clone()));
+            }
+        }
+        let mut alert = Alert { since, told, ..latest };
+        self.tell_of_beginning(&mut alert, config, changes);
+        alert
+    }
+
+    fn tell_of_end(&self, alert: Option<Alert>, config: &Config, changes: &mut AlertChanges) {
+        let Some(alert) = alert else { return };
+        let told = alert.told.iter().filter(|notifier| config.notifiers.contains_key(*notifier));
+        changes.notices.extend(told.map(|notifier| self.notice(notifier, &alert, NoticeState::Over)));
+    }
+
     fn tell_of_beginning(&self, alert: &mut Alert, config: &Config, changes: &mut AlertChanges) {
         for (name, notifier) in &config.notifiers {
-            if notifier.wants(alert.event, &alert.name) && !alert.told.contains(name) {
+            if notifier.wants(alert.event, &alert.name, &alert.elements) && !alert.told.contains(name) {
                 alert.told.push(name.clone());
                 changes.notices.push(self.notice(name, alert, NoticeState::Began));
             }

@@ -3,7 +3,7 @@
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use heddle_engine::{NewRun, Target};
-use heddle_model::{Element, LogLine, Page, RerunRequest, Run, RunId, RunRequest, RunStatus, Session, Stop};
+use heddle_model::{Element, LogLine, Page, Problem, RerunRequest, Run, RunId, RunRequest, RunStatus, Session, Stop};
 use serde::Deserialize;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -80,9 +80,13 @@ async fn run_pipeline(api: State, Path(name): Path<String>, body: Body) -> Resul
 #[utoipa::path(post, path = "/runs/{id}/rerun", tag = "runs", params(("id" = i64, Path)),
     request_body = Option<RerunRequest>, responses((status = 202, body = Run)))]
 async fn rerun(api: State, Path(id): Path<RunId>, body: Body) -> Result<Accepted> {
-    let (request, run) = (body.read()?, api.run(id).await?);
-    let new = crate::rerun::plan(run, request, &api.store, &api.runtime.catalog().config).await?;
-    api.start(new.map_err(ApiError::conflict)?).await
+    let (request, run): (RerunRequest, _) = (body.read()?, api.run(id).await?);
+    let (force, config) = (request.force, api.runtime.catalog().config.clone());
+    let new = crate::rerun::plan(run, request, &api.store, &config).await?.map_err(ApiError::conflict)?;
+    if !force && let Some(why) = crate::rerun::overtaken(&new, &api.store, &config).await? {
+        return Err(vec![Problem::error("force", format!("is required: {why}"))].into());
+    }
+    api.start(new).await
 }
 
 /// Newest first.

@@ -60,6 +60,8 @@ enum Command {
     Run(run::RunFile),
     /// Start a run on a server
     Start(remote::Start),
+    /// Start, stop, synchronize or balance a job on a server
+    Job(remote::OrderJob),
     /// Show what a server is doing
     Status(remote::Status),
     /// Show a trigger's limits and, with history, its predicted time; runs nothing
@@ -122,6 +124,7 @@ async fn dispatch(command: Command) -> Result {
         Command::Serve(arguments) => serve::serve(arguments).await,
         Command::Run(arguments) => run::run(arguments).await,
         Command::Start(arguments) => remote::start(arguments).await,
+        Command::Job(arguments) => remote::order_job(arguments).await,
         Command::Status(arguments) => remote::status(arguments).await,
         Command::Plan(arguments) => inspect::plan(arguments).await,
         Command::Check(arguments) => inspect::check(&arguments),

@@ -1,11 +1,11 @@
-//! The commands that talk to a server: `start`, `status`, `apply` and `export`.
+//! The commands that talk to a server: `start`, `job`, `status`, `apply` and `export`.
 
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use heddle_model::{Applied, Apply, Frame, GatewayStatus, Run, RunRequest, VersionedConfig};
+use heddle_model::{Applied, Apply, Frame, GatewayStatus, JobStatus, Run, RunRequest, VersionedConfig};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::client::{Client, Server, refused};
@@ -56,6 +56,33 @@ pub async fn start(arguments: Start) -> Result {
         tokio::time::sleep(POLL).await;
         run = client.through_failover(async |client| client.get(&own).await).await?;
     }
+}
+
+#[derive(Args)]
+pub struct OrderJob {
+    /// What the job is to do
+    #[arg(value_parser = ["start", "stop", "synchronize", "balance"])]
+    order: String,
+    /// The job's name
+    name: String,
+    /// Print its status as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    server: Server,
+}
+
+pub async fn order_job(OrderJob { order, name, json, server }: OrderJob) -> Result {
+    let path = format!("/jobs/{}/{order}", utf8_percent_encode(&name, NON_ALPHANUMERIC));
+    let status: JobStatus = Client::new(&server).await?.post(&path, &()).await?.map_err(refused)?;
+    print(if json { serde_json::to_string(&status)? } else { printable(&job_in_words(&name, &status)) });
+    Ok(())
+}
+
+fn job_in_words(name: &str, job: &JobStatus) -> String {
+    let state = format!("{:?} {:?}", job.color, job.status).to_lowercase();
+    let warning = job.warning.as_ref().map(|warning| format!("; {warning}")).unwrap_or_default();
+    format!("{name}: {state}, {}{warning}", counted(job.instances.len() as u64, "instance"))
 }
 
 #[derive(Args)]
@@ -116,9 +143,7 @@ fn in_words(status: &Frame) -> Result<String> {
         writeln!(text, "\nJobs")?;
     }
     for (name, job) in &status.jobs {
-        let state = format!("{:?} {:?}", job.color, job.status).to_lowercase();
-        let warning = job.warning.as_ref().map(|warning| format!("; {warning}")).unwrap_or_default();
-        writeln!(text, "  {name}: {state}, {}{warning}", counted(job.instances.len() as u64, "instance"))?;
+        writeln!(text, "  {}", job_in_words(name, job))?;
     }
     if let Some(pool) = status.pool.as_ref().filter(|_| !status.gateways.is_empty()) {
         writeln!(text, "\nGateways, on {}", counted(pool.threads, "thread"))?;

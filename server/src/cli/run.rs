@@ -95,6 +95,9 @@ pub async fn run(arguments: RunFile) -> Result {
         failure = cancel_on_signal(&runtime, id, signals) => return Err(failure),
     };
     advise(crate::advice::of(run.clone(), &store, runtime.catalog().config.clone()).await.ok());
+    if run.error.is_some() && !runtime.catalog().config.notifiers.is_empty() {
+        note("No notifier is told of this, since only a server sends alerts");
+    }
     runtime.runner.close().await;
     store.close().await;
     if let Some(topology) = topology {

@@ -1,6 +1,7 @@
 //! The configuration's rows.
 
 use anyhow::{Context, Result, ensure};
+use futures_util::TryStreamExt;
 use heddle_model::{AuditEntry, Checked, Config, Kind};
 use sqlx::AnyConnection;
 
@@ -82,13 +83,13 @@ pub(super) async fn write(connection: &mut AnyConnection, rows: &ObjectRows) -> 
 
 impl Store {
     pub async fn catalog(&self, vault: &Vault) -> Result<Catalog> {
-        let rows: Vec<(String, String, String, i64, String, Option<String>)> =
-            sqlx::query_as("select layer, kind, name, version, body, sealed from objects")
-                .fetch_all(&self.readers)
-                .await?;
+        let mut rows = sqlx::query_as::<_, (String, String, String, i64, String, Option<String>)>(
+            "select layer, kind, name, version, body, sealed from objects",
+        )
+        .fetch(&self.readers);
         let (mut current, mut applied) = (Checked::from(Config::default()), Checked::from(Config::default()));
         let mut catalog = Catalog::default();
-        for (layer, table, name, version, body, sealed) in rows {
+        while let Some((layer, table, name, version, body, sealed)) = rows.try_next().await? {
             let kind =
                 Kind::from_table(&table).with_context(|| format!("the store holds {table}, from a newer Heddle"))?;
             let key = kind.key(&name);

@@ -155,7 +155,7 @@ impl Store {
     }
 
     /// The last of the later runs in which an element of this name got through its whole origin.
-    pub async fn later_complete_run(&self, after: RunId, element: &str) -> Result<Option<RunId>> {
+    pub async fn later_run(&self, after: RunId, element: &str, counts: fn(&Element) -> bool) -> Result<Option<RunId>> {
         let select = sqlx::query_as(
             "select runs.body, elements.body from elements join runs on runs.id = run_id
              where run_id > $1 and elements.name = $2 order by run_id desc",
@@ -163,7 +163,7 @@ impl Store {
         let rows: Vec<(String, String)> = select.bind(after).bind(element).fetch_all(&self.readers).await?;
         for (run, element) in rows {
             let (run, element): (Run, Element) = (serde_json::from_str(&run)?, serde_json::from_str(&element)?);
-            if element.reached_end && run.failed_rows_of().is_none() {
+            if counts(&element) && run.failed_rows_of().is_none() {
                 return Ok(Some(run.id));
             }
         }

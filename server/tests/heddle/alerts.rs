@@ -122,3 +122,24 @@ async fn a_notifier_tells_only_of_what_it_names() {
     }
     has_had(&inbox, &["began run_failed wanted"]).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_element_that_begins_to_fail_is_told_while_its_triggers_alert_is_open() {
+    let (server, of_b) = (Server::start().await, Inbox::start(|_| None).await);
+    let of_all = webhook(&server, json!([])).await;
+    server.put("/triggers/t", json!({})).await;
+    server.put("/notifiers/of_b", json!({"kind": "webhook", "url": of_b.url, "only": ["b"]})).await;
+    for failing in ["a", "a", "ab", "ab", ""] {
+        for name in ["a", "b"] {
+            let query = if failing.contains(name) { "select * from absent" } else { "select 1 as n" };
+            let pipeline = json!({"trigger": "t", "from": {"source": "warehouse", "query": query}});
+            server.put(&format!("/pipelines/{name}"), pipeline).await;
+        }
+        server.ended(server.start_run("triggers/t").await).await;
+    }
+    has_had(&of_all, &["began run_failed t", "began run_failed t", "over run_failed t"]).await;
+    has_had(&of_b, &["began run_failed t", "over run_failed t"]).await;
+    for notice in [&of_all.accepted()[1].row, &of_b.accepted()[0].row] {
+        assert!(notice["message"].as_str().unwrap().starts_with("Run 3: b: "), "{notice}");
+    }
+}

@@ -213,3 +213,18 @@ async fn the_demo_collects_every_element() {
     until("a table for each pipeline but three", is_whole).await;
     assert_eq!(demo.graph_size().await, (69 + 204 + 12, 204 + 12 + 56));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pattern_of_query_files_makes_a_pipeline_of_each() {
+    let from = json!({"source": "warehouse", "query_file": "queries/*.sql"});
+    let folder = folder_with(json!({"triggers": {"t": {}}, "pipelines": {"q": {"trigger": "t", "from": from}}})).await;
+    assert!(folder.cli(&["check", "heddle.toml"]).err.contains("pipelines.q.from.query_file matches no file"));
+    folder.write("queries/one.sql", "select 1 as n");
+    folder.write("queries/Two more.sql", "select 2 as n");
+    let ran = folder.cli(&["run", "heddle.toml", "--trigger", "t"]);
+    assert_eq!(ran.code, 0, "{ran:?}");
+    let both = "select a.n * 10 + b.n from q_one a, q_Two_more b";
+    assert_eq!(crate::support::sqlite_value::<i64>(&folder.path("heddle-data/warehouse.db"), both), 12);
+    folder.write("queries/Two_more.sql", "select 3 as n");
+    assert!(folder.cli(&["check", "heddle.toml"]).err.contains("`q_Two_more`, which is taken"));
+}

@@ -50,6 +50,32 @@ async fn failed_rows_run_again_only_where_the_table_lacks_just_them() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn failed_rows_overwrite_those_of_a_later_run_only_by_force() {
+    let server = Server::start().await;
+    let set = async |divisor: &str| {
+        let (from, to) = (json!({"source": "files", "file": "rows.csv"}), json!({"mode": "upsert", "key": ["id"]}));
+        let steps = json!([{"set": {"share": format!("2 // {divisor}")}}]);
+        let pipeline = json!({"on_error": "continue", "from": from, "steps": steps, "to": to});
+        server
+            .apply(json!({"sources": {"files": {"kind": "folder", "path": "."}}, "pipelines": {"p": pipeline}}))
+            .await;
+    };
+    let parts = || sqlite_value::<i64>(&server.path("data/warehouse.db"), "select parts from p where id = 2");
+    set("parts").await;
+    server.write("data/rows.csv", "id,parts\n1,1\n2,0\n");
+    let path = format!("/runs/{}/rerun", run(&server, "pipelines/p", Value::Null).await.id);
+    server.write("data/rows.csv", "id,parts\n2,2\n");
+    run(&server, "pipelines/p", Value::Null).await;
+    set("(parts + 1)").await;
+
+    let (status, reply) = server.call(Method::POST, &path, json!({"failed_rows": true})).await;
+    assert_eq!((status.as_u16(), &reply["errors"][0]["key"], parts()), (422, &json!("force"), 2));
+    server.ended(server.post::<Run>(&path, json!({"failed_rows": true, "force": true})).await.id).await;
+    assert_eq!(parts(), 0);
+    server.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_cursor_holds_only_for_its_own_tables_and_params() {
     let server = Server::start().await;
     let query = "select * from (select 1 as id union select 2 union select 3) where id >= :least";

@@ -214,3 +214,17 @@ fn row_threads_are_advised_for_a_remote_destination_only() {
     };
     assert!(advice("api").contains("Start at 8") && advice("warehouse").contains("no faster, or slower"));
 }
+
+#[test]
+fn a_placeholder_as_an_apis_manual_writes_it_gets_a_warning() {
+    let warnings = |path: &str| {
+        let sources = json!({"api": {"kind": "http", "url": "https://example.com"}});
+        let pipeline = json!({"from": {"source": "api"}, "to": {"source": "api", "path": path}});
+        let checked = Checked::tables(&json!({"sources": sources, "pipelines": {"p": pipeline}}));
+        Vec::from_iter(checked.problems.iter().map(ToString::to_string))
+    };
+    for path in ["/contacts/{id}", "/contacts/:id/notes", "/contacts?key={id}"] {
+        assert_eq!(warnings(path), ["pipelines.p.to.path is sent as it is; for the value of `id`, write {{ id }}"]);
+    }
+    assert_eq!(warnings("/contacts/{{id}}:merge?at={{ at }}"), [""; 0]);
+}

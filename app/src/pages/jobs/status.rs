@@ -1,10 +1,10 @@
 //! A job's status and colour, and why it is red.
 
-use heddle_model::{CollectorReason, Color, JobPhase, JobStatus, Kind};
+use heddle_model::{CollectorReason, Color, InstanceState, JobPhase, JobStatus, Kind};
 use leptos::prelude::*;
 
 use crate::components::{Card, link, sentence};
-use crate::format::{self, capitalised, count};
+use crate::format::{self, count};
 use crate::live::Live;
 
 const QUEUED_SHOWN: usize = 20;
@@ -45,8 +45,11 @@ pub fn warning(status: &JobStatus) -> Option<AnyView> {
             </ul>
         }
     });
-    let warning = sentence(&capitalised(status.warning.as_ref()?));
-    Some(view! { <div class="note bad"><p>{warning}</p>{reasons}</div> }.into_any())
+    let warning = sentence(status.warning.as_ref()?);
+    let has_failed = status.instances.iter().any(|instance| instance.state == InstanceState::Failed);
+    let remedy = (has_failed && status.status == JobPhase::Active)
+        .then(|| view! { <p>"Synchronize starts failed instances again."</p> });
+    Some(view! { <div class="note bad"><p>{warning}</p>{reasons}{remedy}</div> }.into_any())
 }
 
 /// The jobs that wait for a collector, longest first.

@@ -116,8 +116,11 @@ impl Previewer {
 
     fn is_outdated(self, stage: Stage) -> bool {
         let now = self.editor.object.read();
-        self.latest.read().as_ref().is_some_and(|(then, _)| {
-            ["from", "params"].iter().any(|key| then[key] != now[key]) || stage.steps(then) != stage.steps(&now)
+        self.latest.read().as_ref().is_some_and(|(then, reply)| {
+            let shows_requests = stage == Stage::Destination && reply.as_ref().is_ok_and(|one| one.requests.is_some());
+            ["from", "params"].iter().any(|key| then[key] != now[key])
+                || shows_requests && then["to"] != now["to"]
+                || stage.steps(then) != stage.steps(&now)
         })
     }
 
@@ -129,6 +132,9 @@ impl Previewer {
         match shown {
             _ if self.task.is_busy() => "Reading…".to_owned(),
             Some(_) if self.is_outdated(Stage::Origin) => "The origin has changed since".to_owned(),
+            Some(_) if self.is_outdated(stage) && stage == Stage::Destination => {
+                "The pipeline has changed since".to_owned()
+            }
             Some(_) if self.is_outdated(stage) => "The steps have changed since".to_owned(),
             Some((origin, here)) if here.rows.len() != origin.rows.len() => {
                 format!("{} of {}{}", here.rows.len(), if origin.more { "the first " } else { "" }, rows(origin))
@@ -195,7 +201,12 @@ pub fn PreviewCard(previewer: Previewer, stage: Stage) -> impl IntoView {
             let warning = |warning: &String| view! { <p class="note warn">{sentence(warning)}</p> };
             let label = if stage == Stage::Origin { "Previewed rows".to_owned() } else { stage.title() };
             let rows = (!here.columns.is_empty()).then(|| grid(&label, &here.columns, &here.rows, None));
-            view! { {here.warnings.iter().map(warning).collect_view()}{rows} }.into_any()
+            let requests = preview.requests.as_deref().filter(|_| stage == Stage::Destination).map(|sent| {
+                let first =
+                    (!sent.rows.is_empty()).then(|| grid("The first requests", &sent.columns, &sent.rows, None));
+                view! { {sent.warnings.iter().map(warning).collect_view()}{first} }
+            });
+            view! { {here.warnings.iter().map(warning).collect_view()}{requests}{rows} }.into_any()
         }),
     };
     view! {

@@ -28,12 +28,33 @@ pub(super) fn repeater(
     editor: Option<Editor>,
 ) -> impl Fn(RerunRequest) + Copy + Send + Sync + 'static {
     let (task, navigator, guard) = (Task::new(), Navigator::get(), expect_context::<LeaveGuard>());
+    let prompts = Prompts::get();
+    let open = move |run: Run| {
+        if editor.is_none() {
+            navigator.go(&run_href(run.id));
+        }
+    };
+    let force = Callback::new(move |()| {
+        let request = RerunRequest { failed_rows: true, force: true, ..RerunRequest::default() };
+        task.attempt(api::rerun(followed.id, request), open);
+    });
+    let send = move |request| {
+        task.run(api::rerun(followed.id, request), move |reply| match reply {
+            Ok(run) => open(run),
+            Err(problem) if problem.errors.iter().any(|error| error.key == "force") => prompts.ask(Question {
+                title: "Write these older rows?".to_owned(),
+                consequence: "A later run has written rows since. Where it had a newer version of one of these, the older one takes its place.",
+                yes: "Write them",
+                no: "Leave them",
+                on_yes: force,
+            }),
+            Err(problem) => prompts.complain(&problem),
+        });
+    };
     move |request| match editor {
         // What was mended for these rows must be saved before they run again.
-        Some(editor) => editor.save_and(move || task.attempt(api::rerun(followed.id, request), drop)),
-        None if guard.release() => {
-            task.attempt(api::rerun(followed.id, request), move |run: Run| navigator.go(&run_href(run.id)));
-        }
+        Some(editor) => editor.save_and(move || send(request)),
+        None if guard.release() => send(request),
         None => {}
     }
 }

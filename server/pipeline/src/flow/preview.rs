@@ -1,13 +1,13 @@
 //! Shows an origin's first rows, and what each step makes of them.
 
-use heddle_model::{Preview, SourceKind};
+use heddle_model::{Column, ColumnType, Preview, SourceKind};
 
 use super::unit::Item;
 use crate::collect::{Collected, Incoming};
 use crate::context::Context;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::rows::{Batch, Cell, Fault};
-use crate::steps::{Product, Steps};
+use crate::steps::{ApiWriter, Product, Steps};
 use crate::table::Load;
 use crate::thread::on_thread;
 use crate::{Job, Runner};
@@ -15,6 +15,7 @@ use crate::{Job, Runner};
 /// A preview of a file reads this many rows, so that its types are likely to be those of a run.
 const SAMPLE_ROWS: usize = 10_000;
 const MAX_ROW_WARNINGS: usize = 5;
+const REQUEST_ROWS: usize = 3;
 
 impl Runner {
     pub(crate) async fn preview_flow(&self, mut job: Job, rows: usize, context: &Context) -> Result<Preview> {
@@ -30,7 +31,8 @@ impl Runner {
         };
         let (owned, warned) = (job.clone(), context.clone());
         let (mut preview, collected) = on_thread(move || origin(&owned, collected, rows, &warned)).await?;
-        if job.pipeline.steps.is_empty() {
+        let is_sent = job.is_http(job.pipeline.to.source()) && !collected.is_shapeless();
+        if job.pipeline.steps.is_empty() && !is_sent {
             return Ok(preview);
         }
         let steps = Steps::new(self, &job, &collected.columns, context)?;
@@ -43,6 +45,13 @@ impl Runner {
         for step in 0..steps.len() {
             let after = self.preview_step(&steps, step, &mut items, context).await?;
             preview.steps.push(Preview { more: preview.more, ..after });
+        }
+        if is_sent {
+            let api = ApiWriter::new(self, &job, &job.pipeline.to, None, steps.scope(steps.len()));
+            let shown = api.and_then(|api| requests(&api, &items));
+            let failure =
+                |error: Error| Preview { warnings: vec![context.scrub(&error.message)], ..Preview::default() };
+            preview.requests = Some(Box::new(shown.unwrap_or_else(failure)));
         }
         Ok(Preview { warnings: context.warnings(), ..preview })
     }
@@ -89,6 +98,22 @@ impl Runner {
     }
 }
 
+/// Those of the first few rows. None is sent.
+fn requests(api: &ApiWriter, items: &[Item]) -> Result<Preview> {
+    let mut rows = Vec::new();
+    for unit in items[..items.len().min(REQUEST_ROWS)].chunks(api.batch_size.unwrap_or(1)) {
+        let (first, objects) = (unit[0].record(), unit.iter().map(|item| api.columns.json(item.record())));
+        let message = match api.batch_size {
+            None => api.of_row(first),
+            Some(_) => objects.collect::<Result<Vec<_>, _>>().and_then(|objects| api.of_batch(&objects)),
+        };
+        let message = message.map_err(|fault| fault.at(first.row))?;
+        rows.push([api.method.to_string(), message.path, message.body].map(Some).into());
+    }
+    let columns = ["method", "path", "body"].map(|name| Column { name: name.to_owned(), kind: ColumnType::Text });
+    Ok(Preview { columns: columns.into(), rows, ..Preview::default() })
+}
+
 /// It blocks.
 fn origin(job: &Job, mut collected: Collected, rows: usize, context: &Context) -> Result<(Preview, Collected)> {
     let pipeline = &job.pipeline;
@@ -105,7 +130,7 @@ fn origin(job: &Job, mut collected: Collected, rows: usize, context: &Context) -
         rows: collected.text_rows(rows)?,
         more: collected.spool.rows() > rows as u64,
         warnings: context.warnings(),
-        steps: Vec::new(),
+        ..Preview::default()
     };
     Ok((preview, collected))
 }

@@ -42,9 +42,15 @@ impl Keys {
     }
 }
 
+/// What one request says.
+pub(crate) struct Message {
+    pub path: String,
+    pub body: String,
+}
+
 pub(crate) struct ApiWriter {
     api: Api,
-    method: reqwest::Method,
+    pub method: reqwest::Method,
     path: Formula,
     body: Option<Formula>,
     /// The columns that are sent.
@@ -85,21 +91,33 @@ impl ApiWriter {
 
     /// Returns the reply, if that is wanted.
     pub async fn write_row(&self, record: Record<'_>, fingerprint: u128, context: &Context) -> Result<Cell, Fault> {
-        let body = match &self.body {
-            Some(template) => self.render_body(template, Subject::Row(record))?,
-            None => self.columns.json(record)?,
-        };
-        self.send(Subject::Row(record), body, &[(fingerprint, record.row.whence().occurrence)], context).await
+        self.send(self.of_row(record)?, &[(fingerprint, record.row.whence().occurrence)], context).await
     }
 
     /// Takes each row as a JSON object.
     pub async fn write_batch(&self, objects: &[String], rows: &[Identity], context: &Context) -> Result<(), Fault> {
+        self.send(self.of_batch(objects)?, rows, context).await.map(drop)
+    }
+
+    pub fn of_row(&self, record: Record<'_>) -> Result<Message, Fault> {
+        let body = match &self.body {
+            Some(template) => self.render_body(template, Subject::Row(record))?,
+            None => self.columns.json(record)?,
+        };
+        self.addressed(Subject::Row(record), body)
+    }
+
+    pub fn of_batch(&self, objects: &[String]) -> Result<Message, Fault> {
         let array = format!("[{}]", objects.join(","));
         let body = match &self.body {
             Some(template) => self.render_body(template, Subject::Batch(&array))?,
             None => array.clone(),
         };
-        self.send(Subject::Batch(&array), body, rows, context).await.map(drop)
+        self.addressed(Subject::Batch(&array), body)
+    }
+
+    fn addressed(&self, subject: Subject<'_>, body: String) -> Result<Message, Fault> {
+        Ok(Message { path: self.path.render(subject).map_err(|fault| fault.within("`path`"))?, body })
     }
 
     fn render_body(&self, template: &Formula, subject: Subject<'_>) -> Result<String, Fault> {
@@ -111,14 +129,7 @@ impl ApiWriter {
         Ok(body)
     }
 
-    async fn send(
-        &self,
-        subject: Subject<'_>,
-        body: String,
-        rows: &[Identity],
-        context: &Context,
-    ) -> Result<Cell, Fault> {
-        let path = self.path.render(subject).map_err(|fault| fault.within("`path`"))?;
+    async fn send(&self, Message { path, body }: Message, rows: &[Identity], context: &Context) -> Result<Cell, Fault> {
         let request = Request {
             method: self.method.clone(),
             url: self.api.url(&path),

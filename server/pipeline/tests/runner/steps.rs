@@ -153,3 +153,21 @@ fn mistakes_are_reported_at_their_keys() {
     let expected = ["from.path", "steps.0.filter", "steps.1.set.bad", "steps.2.write.body", "to.path"];
     assert_eq!(keys, expected.map(|key| format!("pipelines.p.{key}")));
 }
+
+#[tokio::test]
+async fn a_preview_shows_the_first_requests_to_an_api_or_what_is_wrong_with_them() {
+    let mut bench = Bench::new();
+    bench.source("api", json!({"kind": "http", "url": "http://127.0.0.1:1"}));
+    let requests = async |mut to: serde_json::Value| {
+        to["source"] = json!("api");
+        let preview = bench.preview(json!({"from": bench.csv("id\n1\n2\n"), "to": to}), 10).await.unwrap();
+        let sent = preview.requests.unwrap();
+        let rows = sent.rows.into_iter().map(|row| Vec::from_iter(row.into_iter().flatten()).join(" "));
+        Vec::from_iter(rows.chain(sent.warnings))
+    };
+    let each = requests(json!({"method": "PUT", "path": "/a/{{ id }}"})).await;
+    assert_eq!(each, [r#"PUT /a/1 {"id":1}"#, r#"PUT /a/2 {"id":2}"#]);
+    assert_eq!(requests(json!({"path": "/a", "batch_size": 5})).await, [r#"POST /a [{"id":1},{"id":2}]"#]);
+    let misspelt = requests(json!({"path": "/a/{{ idd }}"})).await;
+    assert!(matches!(&misspelt[..], [only] if only.contains("`idd`")), "{misspelt:?}");
+}

@@ -116,6 +116,17 @@ pub(super) fn path(report: &mut Report<'_>, object: &str, path: Option<&str>) {
     if path.is_some_and(|path| path.starts_with("http://") || path.starts_with("https://")) {
         report.error(object, "path", "must be a path below the source's URL, such as /accounts");
     }
+    if let Some(name) = path.and_then(foreign_placeholder) {
+        report.warning(object, "path", format!("is sent as it is; for the value of `{name}`, write {{{{ {name} }}}}"));
+    }
+}
+
+/// The name in a part such as `{id}` or `:id`, as the manuals of APIs write them.
+fn foreign_placeholder(path: &str) -> Option<&str> {
+    let mut names = path
+        .split(['/', '?', '&', '='])
+        .filter_map(|part| part.strip_prefix(':').or_else(|| part.strip_prefix('{')?.strip_suffix('}')));
+    names.find(|name| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_'))
 }
 
 pub(super) fn pointer(report: &mut Report<'_>, object: &str, key: &str, pointer: Option<&str>) {

@@ -29,9 +29,10 @@ pub struct Notifier {
 }
 
 impl Notifier {
-    pub fn wants(&self, kind: AlertKind, name: &str) -> bool {
+    /// `elements` are the pipelines at fault within a trigger.
+    pub fn wants(&self, kind: AlertKind, name: &str, elements: &[String]) -> bool {
         (self.on.is_empty() || self.on.contains(&kind))
-            && (self.only.is_empty() || self.only.iter().any(|own| own == name))
+            && (self.only.is_empty() || self.only.iter().any(|own| own == name || elements.contains(own)))
     }
 
     /// Its URL and headers, which have the rules of a source's.

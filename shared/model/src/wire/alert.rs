@@ -14,6 +14,8 @@ pub struct Alert {
     pub name: String,
     pub since: Time,
     pub message: String,
+    /// Those that failed in a trigger's latest run.
+    pub elements: Vec<String>,
     /// Its page, within the app.
     pub page: String,
     /// The notifiers that have been given its beginning.

@@ -29,6 +29,10 @@ pub struct Preview {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[cfg_attr(feature = "openapi", schema(no_recursion))]
     pub steps: Vec<Preview>,
+    /// What the first rows would send to an API that is the destination.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "openapi", schema(no_recursion))]
+    pub requests: Option<Box<Preview>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

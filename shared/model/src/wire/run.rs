@@ -382,6 +382,8 @@ pub struct RerunRequest {
     pub failed_elements: bool,
     /// Runs only the rows that failed.
     pub failed_rows: bool,
+    /// Runs failed rows even though a later run may have written newer versions of them.
+    pub force: bool,
     /// Blank: the Thread Count of the run that is repeated.
     pub threads: Option<Threads>,
 }
