@@ -81,11 +81,10 @@ pub async fn run(arguments: RunFile) -> Result {
     let catalog = Catalog { config: config.into(), ..Catalog::default() };
     let (runtime, _driver) = Runtime::start(role, catalog, None, store.clone(), runner).await?;
 
-    if let Target::Trigger(trigger) = &target {
+    let resumed = runtime.board.borrow().runs_under_way().find(|run| Target::of(run) == target).map(|run| run.id);
+    if let (Some(_), Target::Trigger(trigger)) = (resumed, &target) {
         runtime.learn(trigger.clone()).await?;
     }
-
-    let resumed = runtime.board.borrow().runs_under_way().find(|run| Target::of(run) == target).map(|run| run.id);
     let id = match resumed {
         Some(id) => id,
         None => runtime.request_run(new).await?.map_err(|declined| anyhow!("{declined}"))?,

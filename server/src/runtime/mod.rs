@@ -14,6 +14,7 @@ mod work;
 
 use std::future::Future;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -147,6 +148,8 @@ pub struct NoThread(String);
 pub struct Runtime {
     workshop: Workshop,
     editing: Arc<Mutex<()>>,
+    /// Set once every trigger's history has been read since the start.
+    has_learnt: Arc<AtomicBool>,
     pub board: watch::Receiver<Board>,
     pub runner: Runner,
 }
@@ -182,7 +185,8 @@ impl Runtime {
         let first = Decided { objects: Vec::from_iter(rows), ..Decided::default() };
         let driver = tokio::spawn(driver::Driver::new(engine, first, workshop.clone(), batches).drive(commands));
         workshop.committed.wait_for(|committed| *committed > 0).await?;
-        let runtime = Self { board: workshop.board.clone(), workshop, editing: Arc::default(), runner };
+        let (editing, has_learnt) = Default::default();
+        let runtime = Self { board: workshop.board.clone(), workshop, editing, has_learnt, runner };
         if !standalone {
             tokio::spawn(runtime.clone().keep_learning(to_learn));
             tokio::spawn(runtime.clone().keep_forgetting());
@@ -234,6 +238,11 @@ impl Runtime {
 
     /// Returns once the run is stored.
     pub async fn request_run(&self, new: NewRun) -> Result<Result<RunId, Declined>> {
+        if let Target::Trigger(trigger) = &new.target
+            && !self.has_learnt.load(Relaxed)
+        {
+            self.unless_unwell(self.learn(trigger.clone())).await?;
+        }
         self.order(|reply| Command::Run(new.into(), reply)).await
     }
 

@@ -31,6 +31,7 @@ impl Runtime {
                     tracing::warn!("Cannot read the history of {trigger}, so its order stays as it is: {error:#}");
                 }
             }
+            self.has_learnt.store(true, Relaxed);
             if ended.recv_many(&mut triggers, 1_000).await == 0 {
                 return;
             }
