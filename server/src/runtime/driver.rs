@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::committer::Decided;
-use super::fleet::Fleet;
+use super::fleet::{Fleet, News};
 use super::host::WorkHost;
 use super::work::{self, Workshop};
 use super::{Command, ERRAND_PATIENCE, Permit};
@@ -27,6 +27,8 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const LONGEST_LEAD: Duration = Duration::from_millis(250);
 /// Changes that nobody waits for gather for this long, so that one commit stores many.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(40);
+/// A turn looks at every collector, so the reports of a large fleet gather for this long and share one.
+const REPORT_INTERVAL: Duration = Duration::from_millis(20);
 
 enum Waiter {
     Errand { granted: oneshot::Sender<Result<Permit, Option<Waiting>>>, until: Instant },
@@ -64,6 +66,19 @@ impl Batches {
     }
 }
 
+fn are_reports(commands: &[Command]) -> bool {
+    commands.iter().all(|command| matches!(command, Command::Fleet(News::Reported { .. })))
+}
+
+/// Waits for what calls for a turn. If it is cancelled, `commands` keeps what has come.
+async fn receive(inbox: &mut mpsc::UnboundedReceiver<Command>, commands: &mut Vec<Command>, reports_due: Instant) {
+    if commands.is_empty() {
+        inbox.recv_many(commands, MAX_COMMANDS_PER_TURN).await;
+    }
+    let gather = async { while are_reports(commands) && inbox.recv_many(commands, MAX_COMMANDS_PER_TURN).await > 0 {} };
+    _ = tokio::time::timeout_at(reports_due, gather).await;
+}
+
 impl Driver {
     pub fn new(engine: Engine, first: Decided, workshop: Workshop, sender: mpsc::UnboundedSender<Decided>) -> Self {
         let (committed, last_run) = (workshop.committed.clone(), engine.last_run());
@@ -82,9 +97,14 @@ impl Driver {
 
     /// Ends when it has been drained, or if the committer is gone.
     pub async fn drive(mut self, mut inbox: mpsc::UnboundedReceiver<Command>) {
-        let mut commands = Vec::new();
+        let (mut commands, mut reports_due) = (Vec::new(), Instant::now());
         loop {
-            let is_stored = self.turn(&mut commands);
+            let is_stored = if are_reports(&commands) && Instant::now() < reports_due {
+                self.turn(&mut Vec::new())
+            } else {
+                reports_due = Instant::now() + REPORT_INTERVAL;
+                self.turn(&mut commands)
+            };
             if self.workshop.draining.is_cancelled()
                 && self.work.is_empty()
                 && self.workshop.gateways.is_empty()
@@ -99,7 +119,7 @@ impl Driver {
             };
             let sleep = self.engine.next_deadline().map_or(patience, |due| (due - now()).duration().min(patience));
             tokio::select! {
-                _ = inbox.recv_many(&mut commands, MAX_COMMANDS_PER_TURN) => {}
+                () = receive(&mut inbox, &mut commands, reports_due) => {}
                 committed = self.batches.committed.changed() => committed.expect("the committer ends after the driver"),
                 () = tokio::time::sleep(sleep) => {}
             }
