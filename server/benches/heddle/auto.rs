@@ -115,6 +115,7 @@ async fn eat(threads: Value, warm_up: Duration, length: Duration) -> (f64, f64) 
     });
     server.apply(tables).await;
     server.gateway_in("g", GatewayState::Running).await;
+    until("the gateway in the status", async || server.get::<Frame>("/status").await.gateways.remove("g")).await;
     let (began, mut counts, mut sizes) = (Instant::now(), Vec::new(), Vec::new());
     while began.elapsed() < warm_up + length {
         let Frame { mut gateways, pool, .. } = server.get("/status").await;

@@ -116,7 +116,12 @@ pub async fn untried_limits() {
         over_http("HTTP, collapse past 5", 0.15, |load| (load / 5.0).max(1.0).powi(2)).await,
         on_postgres("PostgreSQL, a fifth under a lock", 0.15, locking).await,
     ];
-    join_all(waiting.map(Case::measure)).await.iter().for_each(|line| println!("{line}"));
+    // Servers that start together would take the processors from each other's first run.
+    let staggered = (0..).zip(waiting).map(async |(nth, case)| {
+        tokio::time::sleep(Duration::from_secs(2 * nth)).await;
+        case.measure().await
+    });
+    join_all(staggered).await.iter().for_each(|line| println!("{line}"));
 
     // This one needs the processors to itself.
     let computing = |milliseconds: f64| json!({"query": format!("select max(md5(n::text)) as id from (select generate_series(1, {milliseconds} * 800) n) a")});
