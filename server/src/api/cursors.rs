@@ -72,11 +72,7 @@ pub(super) async fn set(api: &Api, name: &str, cursor: Option<Cursor>) -> Result
     let running_in = {
         let board = api.runtime.board.borrow();
         let runs_it = |id| {
-            board
-                .elements(id, 0)
-                .into_iter()
-                .flatten()
-                .any(|one| one.name == name && one.status == ElementStatus::Running)
+            board.elements(id).into_iter().flatten().any(|one| one.name == name && one.status == ElementStatus::Running)
         };
         board.runs_under_way().filter(|run| run.job.is_none()).map(|run| run.id).find(|id| runs_it(*id))
     };

@@ -118,7 +118,7 @@ impl Client {
         let mut frame = board.frame(self.seen);
         let seen_elements = if self.has_watched == Has::Latest { self.seen } else { 0 };
         if let Some(run) = self.watched
-            && let Some(elements) = board.elements(run, seen_elements)
+            && let Some(elements) = board.changed_elements(run, seen_elements)
         {
             frame.watched = Some(Watched { run, elements: elements.cloned().collect() });
             if frame.runs.iter().all(|sent| sent.id != run) && self.has_watched != Has::Latest {

@@ -113,7 +113,7 @@ async fn get_run(api: State, Path(id): Path<RunId>) -> Result<Json<Run>> {
 async fn list_elements(api: State, Path(id): Path<RunId>, paging: Paging) -> Result<Json<Page<Element>>> {
     {
         let board = api.runtime.board.borrow();
-        if let (Some(run), Some(elements)) = (board.run(id), board.elements(id, 0)) {
+        if let (Some(run), Some(elements)) = (board.run(id), board.elements(id)) {
             return Ok(Json(
                 paging.of(elements, |element| Element { waiting: run.reason(element).cloned(), ..element.clone() }),
             ));

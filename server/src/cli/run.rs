@@ -131,7 +131,7 @@ async fn follow(runtime: &Runtime, store: &Store, id: RunId) -> Result<Run> {
     loop {
         let (run, changed) = {
             let board = board.borrow_and_update();
-            let changed = board.elements(id, std::mem::replace(&mut seen, board.version));
+            let changed = board.changed_elements(id, std::mem::replace(&mut seen, board.version));
             (
                 board.run(id).cloned().context("the run has left the board")?,
                 changed.map(|changed| changed.cloned().collect()),
@@ -144,7 +144,7 @@ async fn follow(runtime: &Runtime, store: &Store, id: RunId) -> Result<Run> {
                 return Ok(run);
             }
         }
-        let has_ended = board.wait_for(|board| board.elements(id, 0).is_none());
+        let has_ended = board.wait_for(|board| board.elements(id).is_none());
         if let Ok(ended) = tokio::time::timeout(REDRAW, has_ended).await {
             ended.context("the thread manager failed")?;
         }

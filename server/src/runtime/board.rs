@@ -3,7 +3,7 @@
 //! Each entry has the version at which it last changed. A reader asks for what is newer than what it has seen,
 //! so a slow client gets fewer, larger changes, and nothing queues up for it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use heddle_engine::Changes;
@@ -20,6 +20,28 @@ const SAMPLES_KEPT: usize = 300;
 struct Versioned<T> {
     version: u64,
     value: T,
+}
+
+/// Those of one run. Each client asks for the few that have changed, many times a second.
+#[derive(Default)]
+struct Elements {
+    by_index: BTreeMap<usize, Versioned<Element>>,
+    by_version: BTreeSet<(u64, usize)>,
+}
+
+impl Elements {
+    fn put(&mut self, index: usize, value: Element, version: u64) {
+        if let Some(before) = self.by_index.insert(index, Versioned { version, value }) {
+            self.by_version.remove(&(before.version, index));
+        }
+        self.by_version.insert((version, index));
+    }
+
+    /// In the run's order.
+    fn newer(&self, seen: u64) -> impl Iterator<Item = &Element> {
+        let changed: BTreeSet<usize> = self.by_version.range((seen + 1, 0)..).map(|(_, index)| *index).collect();
+        changed.into_iter().map(|index| &self.by_index[&index].value)
+    }
 }
 
 /// Of the runs of one trigger, pipeline or job, since the server started.
@@ -56,7 +78,7 @@ pub struct Board {
     pub(super) last_recovered_run: RunId,
     runs: BTreeMap<RunId, Versioned<Run>>,
     /// Of the runs that are under way.
-    elements: BTreeMap<RunId, BTreeMap<usize, Versioned<Element>>>,
+    elements: BTreeMap<RunId, Elements>,
     ended: VecDeque<RunId>,
     triggers: BTreeMap<String, Versioned<TriggerStatus>>,
     sources: BTreeMap<String, Versioned<SourceStatus>>,
@@ -115,8 +137,8 @@ impl Board {
                 self.elements.remove(&id);
                 self.ended.push_back(id);
             } else {
-                let elements = change.elements.into_iter().map(|(index, value)| (index, Versioned { version, value }));
-                self.elements.entry(id).or_default().extend(elements);
+                let elements = self.elements.entry(id).or_default();
+                change.elements.into_iter().for_each(|(index, element)| elements.put(index, element, version));
             }
             self.runs.insert(id, Versioned { version, value: change.run });
         }
@@ -175,9 +197,14 @@ impl Board {
         self.elements.keys().filter_map(|id| self.run(*id))
     }
 
-    /// The elements that changed after `seen`, or `None` unless the run is under way.
-    pub fn elements(&self, run: RunId, seen: u64) -> Option<impl Iterator<Item = &Element>> {
-        Some(self.elements.get(&run)?.values().filter(move |entry| entry.version > seen).map(|entry| &entry.value))
+    /// `None` unless the run is under way.
+    pub fn elements(&self, run: RunId) -> Option<impl Iterator<Item = &Element>> {
+        Some(self.elements.get(&run)?.by_index.values().map(|entry| &entry.value))
+    }
+
+    /// Those of its elements that changed after `seen`.
+    pub fn changed_elements(&self, run: RunId, seen: u64) -> Option<impl Iterator<Item = &Element>> {
+        Some(self.elements.get(&run)?.newer(seen))
     }
 
     /// All that changed after `seen`, but for elements.
