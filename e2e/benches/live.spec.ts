@@ -1,5 +1,8 @@
 // From an element's end until it is on screen, in a run of 10,000 with 50 clients. Run it with `scripts/bench live`.
+import { once } from "node:events";
+import WebSocket from "ws";
 import { expect, figure, rows, test } from "../support/fixtures";
+import { AUTHORIZED } from "../support/server";
 import { timedApi } from "../support/timed-api";
 
 const ELEMENTS = 10_000;
@@ -20,7 +23,7 @@ function report(what: string, delays: number[]): void {
   console.log(`  ${what}, ${delays.length} changes: median ${median} ms, p99 ${p99}; target ${TARGET_MS}: ${p99 <= TARGET_MS ? "met" : "MISSED"}`);
 }
 
-test("live", async ({ app, server, context }) => {
+test("live", async ({ app, server }) => {
   const { url } = await timedApi([]);
   const pipelines = Array.from({ length: ELEMENTS }, (_, n): [string, object] => {
     const [source, ms] = n < LISTED ? ["slow", 16_000 + 530 * n] : ["quick", 60 + (n % 40)];
@@ -30,18 +33,15 @@ test("live", async ({ app, server, context }) => {
   await server.api("POST", "config/apply", { config: { sources, triggers: { t: {} }, pipelines: Object.fromEntries(pipelines) } });
   const { id } = await server.api<{ id: number }>("POST", "triggers/t/runs");
 
-  const others = await context.newPage();
-  await others.goto("healthz");
-  const listen = ({ feed, watch, count }: { feed: string; watch: number; count: number }) =>
-    Promise.all(
-      Array.from({ length: count }, () => {
-        const socket = new WebSocket(feed);
-        socket.onopen = () => socket.send(JSON.stringify({ watch }));
-        return new Promise<void>((done) => (socket.onmessage = ({ data }) => String(data).includes('"watched"') && done()));
-      }),
-    );
-  await others.evaluate(listen, { feed: `${server.url.replace("http", "ws")}api/v1/live`, watch: id, count: CLIENTS - 1 });
-  await app.bringToFront();
+  // The others only take in what they are sent, since their browsers would be on other machines.
+  const listen = async () => {
+    const socket = new WebSocket(`${server.url.replace("http", "ws")}api/v1/live`, { headers: AUTHORIZED, skipUTF8Validation: true });
+    await once(socket, "open");
+    socket.send(JSON.stringify({ watch: id }));
+    await new Promise<void>((done) => socket.on("message", (frame: Buffer) => frame.includes('"watched"') && done()));
+    return socket;
+  };
+  const others = await Promise.all(Array.from({ length: CLIENTS - 1 }, listen));
   await app.goto(`runs/${id}`);
   await expect(rows(app, "Elements")).toHaveCount(LISTED);
 
@@ -62,6 +62,8 @@ test("live", async ({ app, server, context }) => {
       requestAnimationFrame(look);
     });
   const { counts, listed } = await figure(app, "Elements done").evaluate(watch, WATCHED_MS);
+  expect(others.filter((socket) => socket.readyState === WebSocket.OPEN)).toHaveLength(CLIENTS - 1);
+  others.forEach((socket) => socket.terminate());
 
   const ends = new Map<string, number>();
   for (let offset = 0; offset < ELEMENTS; offset += 1_000) {

@@ -8,6 +8,7 @@ import { join, resolve } from "node:path";
 
 export const BINARY = process.env.HEDDLE_BIN ?? resolve(import.meta.dirname, "../../target/debug/heddle");
 const TOKEN = "a-token-for-the-browser-tests-only";
+export const AUTHORIZED = { authorization: `Bearer ${TOKEN}` };
 
 export const ADMIN = { user: "admin", password: "correct horse battery" };
 
@@ -56,7 +57,7 @@ export class Server {
   async api<T = Record<string, unknown>>(method: string, route: string, body?: object): Promise<T> {
     const response = await fetch(`${this.url}api/v1/${route}`, {
       method,
-      headers: { authorization: `Bearer ${TOKEN}`, ...(body && { "content-type": "application/json" }) },
+      headers: { ...AUTHORIZED, ...(body && { "content-type": "application/json" }) },
       body: body && JSON.stringify(body),
     });
     const text = await response.text();

@@ -1,6 +1,7 @@
 import {
   button, expect, field, figure, link, menu, nightly, rows, runStatus, runToEnd, test, title,
 } from "../support/fixtures";
+import { timedApi } from "../support/timed-api";
 
 test("a failure shows with its cause, and only what failed runs again", async ({ app, server, api }) => {
   await server.seed(nightly(api, ["accounts", "leads"]));
@@ -78,4 +79,25 @@ test("a pipeline runs by itself, with a parameter overridden", async ({ app, ser
   await link(app, "Destination").click();
   await link(app, "Open the collected rows").click();
   await expect(rows(app, "Rows")).toHaveText(["007"]);
+});
+
+test("a large run is drawn in bands that leave nothing out, and each element's log can be reached", async ({ app, server }) => {
+  const { url } = await timedApi([]);
+  const pipeline = (from: object) => ({ trigger: "t", from, to: { source: "api" } });
+  const names = Array.from({ length: 700 }, (_, n) => `e${String(n).padStart(3, "0")}`);
+  const pipelines = Object.fromEntries(names.map((name) => [name, pipeline({ source: "api", path: "/" })]));
+  pipelines.e350 = pipeline({ source: "warehouse", table: "absent" });
+  await server.api("POST", "config/apply", { config: { sources: { api: { kind: "http", url } }, triggers: { t: {} }, pipelines } });
+  await app.goto(`runs/${await runToEnd(server, "t")}`);
+
+  const bars = app.locator(".timeline .bar");
+  await expect(bars.and(app.locator(".failed"))).toHaveAttribute("title", /^e350 from warehouse:/);
+  const sizes = await bars.evaluateAll((all: HTMLElement[]) => all.map(({ title }) => 1 + Number(/and (\d+) more/.exec(title)?.[1] ?? 0)));
+  expect(sizes.reduce((sum, size) => sum + size)).toBe(names.length);
+  expect(sizes.length).toBeLessThan(names.length * 0.6);
+
+  const choices = app.locator("#log option");
+  await expect(choices).toHaveText(["All elements", "e350"]);
+  await button(app, "Log of e001").click();
+  await expect(choices.and(app.locator(":checked"))).toHaveText("e001");
 });

@@ -1,6 +1,6 @@
 //! The log of a run.
 
-use heddle_model::{Level, LogLine};
+use heddle_model::{Element, ElementStatus, Level, LogLine};
 use leptos::prelude::*;
 
 use super::followed::Followed;
@@ -10,6 +10,9 @@ use crate::form::named_choices;
 use crate::format;
 use crate::navigation::Query;
 use crate::timing::throttled;
+
+/// Of more elements, only failed ones are offered. The others' logs are opened from their rows.
+const MOST_CHOICES: usize = 500;
 
 #[component]
 pub fn Log(followed: Followed, query: Query) -> impl IntoView {
@@ -26,7 +29,12 @@ pub fn Log(followed: Followed, query: Query) -> impl IntoView {
         view! { <Scroll label="Log lines">{headings(&["Time", "Element", "Message"])}<tbody>{rows}</tbody></Scroll> }
             .into_any()
     });
-    let names = move || followed.elements(|all| named_choices(all.keys().cloned()));
+    let names = move || {
+        followed.elements(|all| {
+            let is_offered = |element: &&Element| all.len() <= MOST_CHOICES || element.status == ElementStatus::Failed;
+            named_choices(all.values().filter(is_offered).take(MOST_CHOICES).map(|element| element.name.clone()))
+        })
+    };
     let total = lines.total();
     view! {
         <div id="log" class="log">

@@ -13,8 +13,10 @@ use crate::timing::every;
 const MAX_LANES: usize = 64;
 /// With more lanes than this they are drawn thin, without names.
 const ROOMY_LANES: usize = 16;
-/// In percent of the width. Neighbors that are narrower are drawn as one, which bounds the number of bars.
+/// In percent of the width. Neighbors that are narrower are drawn as one.
 const THINNEST_BAR: f64 = 0.6;
+/// The browser lays out every bar anew as time passes, so thin ones are drawn as about so many at most.
+const MOST_BANDS: usize = 150;
 /// In percent of the width: a label is left out when another mark is nearer than this.
 const LABEL_ROOM: f64 = 12.0;
 
@@ -127,10 +129,15 @@ fn recorded(elements: &BTreeMap<String, Element>, now: Time) -> BTreeMap<u32, Ve
     lanes
 }
 
-fn merge_thin(mut bars: Vec<Bar<'_>>, axis: Axis) -> Vec<Bar<'_>> {
+/// Joins thin bars into bands of up to `widest` percent, but not across a pause that can be seen.
+fn merge_thin(mut bars: Vec<Bar<'_>>, axis: Axis, widest: f64) -> Vec<Bar<'_>> {
+    let width = |from, to| axis.percent(to) - axis.percent(from);
     bars.sort_by_key(|bar| bar.start);
     bars.dedup_by(|next, kept| {
-        let merges = next.look == kept.look && axis.percent(next.end) - axis.percent(kept.start) < THINNEST_BAR;
+        let merges = next.look == kept.look
+            && (kept.merged != 0 || width(kept.start, kept.end) < THINNEST_BAR)
+            && width(kept.end, next.end) < THINNEST_BAR
+            && width(kept.start, next.end) < widest;
         if merges {
             (kept.end, kept.merged) = (next.end, kept.merged + 1);
         }
@@ -142,8 +149,10 @@ fn merge_thin(mut bars: Vec<Bar<'_>>, axis: Axis) -> Vec<Bar<'_>> {
 fn draw(lanes: BTreeMap<u32, Vec<Bar<'_>>>, axis: Axis, now: Option<Time>, sources: &[String], run: &Run) -> AnyView {
     let lane_count = lanes.len();
     let stages = stages(&lanes, axis);
+    let is_crowded = lanes.values().map(Vec::len).sum::<usize>() > 4 * MOST_BANDS;
+    let widest = if is_crowded { 100.0 * lane_count as f64 / MOST_BANDS as f64 } else { THINNEST_BAR };
     let lane = |(lane, bars): (u32, Vec<Bar>)| {
-        let bars = merge_thin(bars, axis).iter().map(|bar| draw_bar(bar, axis, sources)).collect_view();
+        let bars = merge_thin(bars, axis, widest).iter().map(|bar| draw_bar(bar, axis, sources)).collect_view();
         view! { <div class="lane"><span class="lane-name">"Thread "{lane.saturating_add(1)}</span>{bars}</div> }
     };
     let lanes = lanes.into_iter().take(MAX_LANES).map(lane).collect_view();
@@ -201,8 +210,11 @@ fn draw_bar(bar: &Bar<'_>, axis: Axis, sources: &[String]) -> AnyView {
     let nth = sources.iter().position(|source| source == bar.source).unwrap_or_default();
     let width = axis.percent(bar.end) - axis.percent(bar.start);
     let others = if bar.merged == 0 { String::new() } else { format!(" and {} more", bar.merged) };
-    let tooltip = format!("{}{others} from {}: {}{outcome}", bar.name, bar.source, format::length(bar.end - bar.start));
-    let name = (!bar.continues && width > 4.5).then(|| format!("{mark}{}", bar.name));
+    let tooltip = format!("{} from {}{others}: {}{outcome}", bar.name, bar.source, format::length(bar.end - bar.start));
+    let name = (!bar.continues && width > 4.5).then(|| match bar.merged {
+        0 => format!("{mark}{}", bar.name),
+        more => format!("{mark}{}", format::counted(more + 1, "element")),
+    });
     view! {
         <span
             class=format!("bar {} {look}{}", colour(nth), if bar.continues { " continues" } else { "" })
