@@ -1,17 +1,13 @@
-//! The first half of a run: reads an origin into a spool, and settles the type of each column.
+//! What the first half of a run leaves: an origin's rows in a spool, and the settled type of each column.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use heddle_model::{Column, ColumnType};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, oneshot};
 
-use crate::context::Context;
 use crate::error::{Error, Result, listed};
-use crate::rows::{Cell, Chunk, Fault, Field, Kind, Lead, Output, Row, Shape, Spool, Typing, Value, position};
-use crate::thread::on_thread;
+use crate::rows::{Cell, Fault, Field, Kind, Row, Shape, Spool, Typing, Value, position};
 use crate::values::{Converter, Notation, Profile};
 
 #[derive(Clone)]
@@ -23,16 +19,13 @@ pub(crate) struct Collected {
 }
 
 /// A column of the collected rows.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Incoming {
     pub field: Field,
     /// Nothing while no value has shown it.
     pub kind: Option<ColumnType>,
     /// Whether a NULL is a row error.
     pub required: bool,
-    /// Not all of its values have been seen, so it is not known how it writes numbers and dates.
-    #[serde(skip)]
-    pub is_unsettled: bool,
     /// Why it is text although it looks like numbers.
     advice: Option<String>,
     content: Content,
@@ -49,7 +42,7 @@ pub(crate) struct Settled {
     pub from_json: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 enum Content {
     Cell(usize),
     Constant(Kind, String),
@@ -62,7 +55,6 @@ impl Incoming {
             field: Field::new(name, Typing::Requested(kind)),
             kind: Some(kind),
             required: false,
-            is_unsettled: false,
             advice: None,
             content: text
                 .map_or(Content::Constant(Kind::Null, String::new()), |text| Content::Constant(kind.into(), text)),
@@ -79,7 +71,7 @@ impl Incoming {
     /// The column whose values are at `index` in each row.
     pub fn at(index: usize, Settled { field, kind, notation, from_json }: Settled) -> Self {
         let content = Content::Cell(index);
-        Self { field, kind, required: false, is_unsettled: false, advice: None, content, notation, from_json }
+        Self { field, kind, required: false, advice: None, content, notation, from_json }
     }
 
     pub fn settled(&self) -> Settled {
@@ -189,7 +181,8 @@ impl Collected {
 
     /// With no rows, and fields whose types the origin has fixed.
     pub fn of_fields(fields: Vec<Field>, spool_folder: PathBuf) -> Self {
-        let columns = fixed_columns(&Shape { fields, ..Shape::default() }).unwrap_or_default();
+        let profiles = vec![Profile::default(); fields.len()];
+        let columns = columns_so_far(&Shape { fields, ..Shape::default() }, &profiles);
         Self { columns, spool: Spool::new(spool_folder), from_json: false }
     }
 
@@ -237,100 +230,15 @@ impl Collected {
     }
 }
 
-/// How to collect.
-pub(crate) struct Collector {
-    pub spool_folder: PathBuf,
-    /// The origin is stopped once it has given this many rows.
-    pub max_rows: Option<usize>,
-    /// Whether the rows count as read by the run.
-    pub counts: bool,
-    /// Gets the rows while they are still being read, if they are many and the origin has fixed their types.
-    pub early: Option<oneshot::Sender<Collected>>,
-}
-
-impl Collector {
-    /// Returns only when `read` has, so that nothing of the origin's work is left.
-    pub async fn collect<F>(self, context: &Context, read: impl FnOnce(Output) -> F) -> Result<Collected>
-    where
-        F: Future<Output = Result<()>>,
-    {
-        let origin = context.child();
-        let max_rows = self.max_rows;
-        let has_enough =
-            |(collected, _): &(Collected, _)| max_rows.is_some_and(|max| collected.spool.rows() >= max as u64);
-        let (output, mut chunks) = Output::new(origin.clone(), max_rows.unwrap_or(usize::MAX));
-        let gather = async {
-            // An origin that is slow to answer holds no thread meanwhile.
-            let first = chunks.recv().await;
-            let context = context.clone();
-            let collected = on_thread(move || self.gather(&context, first, chunks)).await;
-            if collected.as_ref().map_or(true, has_enough) {
-                origin.stop.cancel();
-            }
-            collected
-        };
-        let (read, collected) = tokio::join!(read(output), gather);
-        context.check_stop()?;
-        let collected = collected?;
-        collected.1.iter().for_each(|lead| lead.end(read.clone()));
-        if !has_enough(&collected) {
-            read?;
-        }
-        Ok(collected.0)
-    }
-
-    fn gather(
-        mut self,
-        context: &Context,
-        first: Option<Chunk>,
-        mut rest: mpsc::Receiver<Chunk>,
-    ) -> Result<(Collected, Option<Lead>)> {
-        let (mut spool, mut lead) = (Spool::new(self.spool_folder), None);
-        let mut shape = Arc::<Shape>::default();
-        let mut profiles: Vec<Profile> = Vec::new();
-        for chunk in first.into_iter().chain(std::iter::from_fn(|| rest.blocking_recv())) {
-            shape = chunk.shape;
-            profiles.resize_with(shape.fields.len(), Profile::default);
-            for (index, (field, profile)) in shape.fields.iter().zip(&mut profiles).enumerate() {
-                if !matches!(field.typing, Typing::Fixed(kind) if kind != ColumnType::Text) {
-                    chunk.batch.rows().for_each(|row| profile.observe(row.get(index), field.typing, shape.notation));
-                }
-            }
-            spool.push(chunk.batch)?;
-            lead.iter().for_each(|lead| spool.show(lead));
-            if let Some(early) = self.early.take_if(|_| !spool.is_small())
-                && let Some(columns) = fixed_columns(&shape)
-            {
-                let (spool, own) = spool.follower();
-                lead = early.send(Collected { columns, spool, from_json: false }).ok().map(|()| own);
-            }
-            if self.counts {
-                context.count(|progress| progress.rows_read = spool.rows());
-            }
-            if self.max_rows.is_some_and(|max| spool.rows() >= max as u64) {
-                break;
-            }
-        }
-        let columns = shape.fields.iter().zip(&profiles).enumerate().map(|(index, (field, profile))| Incoming {
-            field: field.clone(),
-            kind: profile.column_type(field.typing),
-            required: false,
-            is_unsettled: false,
-            advice: profile.advice(),
-            content: Content::Cell(index),
-            notation: profile.notation(shape.notation),
-            from_json: shape.from_json,
-        });
-        Ok((Collected { columns: columns.collect(), spool, from_json: shape.from_json }, lead))
-    }
-}
-
-/// Nothing if a column's type depends on its values.
-fn fixed_columns(shape: &Shape) -> Option<Vec<Incoming>> {
-    let column = |(index, field): (usize, &Field)| {
-        let Typing::Fixed(kind) = field.typing else { return None };
-        let settled = Settled { field: field.clone(), kind: Some(kind), notation: shape.notation, from_json: false };
-        Some(Incoming { is_unsettled: kind == ColumnType::Text, ..Incoming::at(index, settled) })
-    };
-    shape.fields.iter().enumerate().map(column).collect()
+pub(crate) fn columns_so_far(shape: &Shape, profiles: &[Profile]) -> Vec<Incoming> {
+    let columns = shape.fields.iter().zip(profiles).enumerate().map(|(index, (field, profile))| Incoming {
+        field: field.clone(),
+        kind: profile.column_type(field.typing),
+        required: false,
+        advice: profile.advice(),
+        content: Content::Cell(index),
+        notation: profile.notation(shape.notation),
+        from_json: shape.from_json,
+    });
+    columns.collect()
 }

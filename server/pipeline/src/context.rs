@@ -10,7 +10,7 @@ use crate::collect::Settled;
 use crate::error::{Error, Result};
 use crate::flow::Journal;
 use crate::host::{Host, Progress};
-use crate::rows::{Fault, Row};
+use crate::rows::{Fault, Growth, Row};
 use crate::secrets::Secrets;
 use crate::thread::lock;
 
@@ -21,6 +21,8 @@ pub(crate) struct Context {
     role: Role,
     /// A source that is down is waited for, however long it takes.
     pub is_patient: bool,
+    /// Set if the work is on rows that are still being gathered.
+    early: Option<Arc<Growth>>,
 }
 
 /// What becomes of the rows that are counted and rejected here.
@@ -48,7 +50,7 @@ impl Context {
     pub fn new(host: Option<Arc<dyn Host>>, secrets: Secrets, stop: CancellationToken) -> Self {
         let (progress, warnings, origin) = Default::default();
         let shared = Arc::new(Shared { host, secrets, progress, warnings, origin });
-        Self { stop, shared, role: Role::Plain, is_patient: false }
+        Self { stop, shared, role: Role::Plain, is_patient: false, early: None }
     }
 
     pub fn patient(self) -> Self {
@@ -63,6 +65,16 @@ impl Context {
     /// For a run whose failed rows go to this journal.
     pub fn keeping(&self, journal: Arc<Journal>) -> Self {
         Self { role: Role::Run(journal), ..self.clone() }
+    }
+
+    /// For work that may have to be done again, and so may keep no row as failed before that is known.
+    pub fn ahead_of(&self, growth: Arc<Growth>) -> Self {
+        Self { early: Some(growth), ..self.clone() }
+    }
+
+    /// To be called before what cannot be undone.
+    pub fn check_confirmed(&self) -> Result<()> {
+        self.early.iter().try_for_each(|growth| growth.check_confirmed())
     }
 
     /// For a request that a step makes for one row.
@@ -138,6 +150,7 @@ impl Context {
     }
 
     pub fn reject_for(&self, row: Row<'_>, fault: &Fault) -> Result<()> {
+        self.check_confirmed()?;
         match &self.role {
             Role::Run(journal) => return journal.reject(row, fault, self),
             Role::Step(rejection) => *lock(rejection) = Some(fault.clone()),

@@ -2,8 +2,8 @@
 //!
 //! A run has two halves. First a connector reads the origin into a spool, and each column's type is settled from all
 //! of its values. Then the rows flow through the steps, to an API or into the load of a table or file. So a slow origin
-//! holds no lock at the destination, and a failed one changes nothing there. The halves overlap where a database has
-//! fixed the types, for as long as it is quick.
+//! holds no lock at the destination, and a failed one changes nothing there. The halves overlap for as long as the
+//! origin is quick and its first rows have shown the right types.
 
 mod collect;
 mod connections;
@@ -16,6 +16,8 @@ pub mod expand;
 mod expression;
 mod flow;
 mod format;
+mod gather;
+mod herald;
 mod host;
 mod job;
 mod landing;

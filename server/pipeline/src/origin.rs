@@ -1,13 +1,14 @@
 //! Reads a pipeline's origin, whatever its kind.
 
 use heddle_model::{DateOrder, ElementType, TOPOLOGY, Time};
-use tokio::sync::oneshot;
 
-use crate::collect::{Collected, Collector};
+use crate::collect::Collected;
 use crate::connector::{Reading, Site};
 use crate::context::Context;
 use crate::cursor::Bookmark;
 use crate::error::{Error, Result, excerpt};
+use crate::gather::Collector;
+use crate::herald::Herald;
 use crate::params::{Bindings, CURSOR, LAST_MEASUREMENT_TIME, Param};
 use crate::rows::Output;
 use crate::sql::Query;
@@ -26,8 +27,12 @@ impl Runner {
     ) -> Result<Collected> {
         let bindings = self.origin_bindings(job, context).await?;
         let collect = |bindings| {
-            let collector =
-                Collector { spool_folder: self.spool_folder(), max_rows: sample, counts: true, early: None };
+            let collector = Collector {
+                spool_folder: self.spool_folder(),
+                max_rows: sample,
+                counts: true,
+                herald: Herald::default(),
+            };
             collector.collect(context, move |output| {
                 self.read(Reading { job, bookmark, bindings, read_only: sample.is_some() }, output)
             })
@@ -40,16 +45,10 @@ impl Runner {
         }
     }
 
-    /// The same for all rows, which `early` may get before the last has been read.
-    pub(crate) async fn collect_early(
-        &self,
-        job: &Job,
-        early: oneshot::Sender<Collected>,
-        context: &Context,
-    ) -> Result<Collected> {
+    /// The same for all rows, which the herald may hand on before the last has been read.
+    pub(crate) async fn collect_early(&self, job: &Job, herald: Herald, context: &Context) -> Result<Collected> {
         let bindings = self.origin_bindings(job, context).await?;
-        let collector =
-            Collector { spool_folder: self.spool_folder(), max_rows: None, counts: true, early: Some(early) };
+        let collector = Collector { spool_folder: self.spool_folder(), max_rows: None, counts: true, herald };
         collector
             .collect(context, move |output| {
                 self.read(Reading { job, bookmark: None, bindings, read_only: false }, output)

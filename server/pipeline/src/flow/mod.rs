@@ -37,6 +37,7 @@ use crate::connections::no_warehouse;
 use crate::context::Context;
 use crate::cursor::Bookmark;
 use crate::error::{Cause, Error, Result};
+use crate::herald::Herald;
 use crate::host::{Cursor, Host};
 use crate::retry::{Retries, Setback};
 use crate::rows::Spool;
@@ -127,7 +128,7 @@ impl Attempt<'_> {
             });
             return Ok(());
         }
-        if self.may_overlap() {
+        if self.may_start_early() {
             return Box::pin(self.overlapped()).await;
         }
         let mut start = Box::pin(self.start(bookmark.clone())).await?;
@@ -148,7 +149,13 @@ impl Attempt<'_> {
 
     /// Takes the rows through the steps and into a table, a file or the topology.
     async fn deliver(&self, start: Start, cursor: Option<(&Bookmark, Cursor)>) -> Result<()> {
-        let rows = self.transform(start).await?;
+        if self.may_load_early() && !start.rows.spool.is_small() && !self.job.pipeline.steps.is_empty() {
+            return Box::pin(self.load_during_steps(start)).await;
+        }
+        self.load(self.transform(start, Herald::default()).await?, cursor).await
+    }
+
+    async fn load(&self, rows: Collected, cursor: Option<(&Bookmark, Cursor)>) -> Result<()> {
         let landed = self.land(rows, cursor).await;
         self.context.count(|progress| {
             progress.rows_written = match &landed {
@@ -229,7 +236,7 @@ impl Attempt<'_> {
     }
 
     /// The rows as a load is to get them.
-    async fn transform(&self, start: Start) -> Result<Collected> {
+    async fn transform(&self, start: Start, herald: Herald) -> Result<Collected> {
         let (pipeline, from_json) = (&self.job.pipeline, start.rows.from_json);
         if pipeline.steps.is_empty() && pipeline.to.columns.is_empty() {
             return Ok(start.rows);
@@ -242,12 +249,13 @@ impl Attempt<'_> {
         if pipeline.steps.is_empty() {
             return Ok(Collected { columns: columns(&written, &[]), ..start.rows });
         }
-        let (product, context) = (Product::new(self.runner.spool_folder(), written), self.context.clone());
+        let product = Product::new(self.runner.spool_folder(), written, from_json).announced_by(herald);
+        let context = self.context.clone();
         let product = match steps.local() == steps.len() {
             true => Some(on_thread(move || in_batches(&start.rows.spool, &steps, product, &context)).await?),
             false => self.on_threads(start, steps, None, Some(product)).await?,
         };
-        product.ok_or_else(|| Error::new("the rows were lost on their way to the load"))?.finish(from_json)
+        product.ok_or_else(|| Error::new("the rows were lost on their way to the load"))?.finish()
     }
 
     /// Returns the product that it was given, with the rows in it.

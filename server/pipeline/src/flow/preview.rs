@@ -65,7 +65,7 @@ impl Runner {
         context: &Context,
     ) -> Result<Preview> {
         let scope = steps.scope(step + 1);
-        let (mut preview, mut product) = (Preview::default(), Product::new(self.spool_folder(), scope.clone()));
+        let (mut preview, mut product) = (Preview::default(), Product::new(self.spool_folder(), scope.clone(), false));
         let mut failed = 0;
         for mut item in std::mem::take(items) {
             let shown: Result<Option<Vec<Cell>>, Fault> = async {
@@ -93,7 +93,7 @@ impl Runner {
             }
         }
         preview.warnings.extend((failed > MAX_ROW_WARNINGS).then(|| format!("{failed} rows fail in this step")));
-        preview.columns = product.finish(false)?.columns.iter().map(Incoming::describe).collect();
+        preview.columns = product.finish()?.columns.iter().map(Incoming::describe).collect();
         Ok(preview)
     }
 }

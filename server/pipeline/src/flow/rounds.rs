@@ -16,10 +16,11 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::position::{Position, Totals};
-use crate::collect::{Collected, Collector};
+use crate::collect::Collected;
 use crate::context::Context;
 use crate::endless::{self, Arrival, Inlet, Offsets, Start};
 use crate::error::{Cause, Error, Result};
+use crate::gather::Collector;
 use crate::host::{Checkpoint, Cursor, Host, KeptRow, Loan, Progress};
 use crate::runner::job_context;
 use crate::table::round_id;
@@ -71,7 +72,8 @@ impl Round {
     ) -> Result<Collected> {
         loop {
             let (arrival, number, last_number) = (self.arrival.clone(), self.number, self.last_number.clone());
-            let collector = Collector { spool_folder: spool_folder.clone(), max_rows, counts: true, early: None };
+            let collector =
+                Collector { spool_folder: spool_folder.clone(), max_rows, counts: true, herald: Default::default() };
             let read = |mut output: crate::rows::Output| {
                 on_thread(move || {
                     output.number_after(number);

@@ -24,6 +24,13 @@ pub(super) struct Start {
 }
 
 impl Start {
+    /// For rows that are still being read, of which none is to be left out.
+    pub fn early(job: &Job, mut rows: Collected) -> Result<Self> {
+        rows.request_types(&job.pipeline.from.types)?;
+        let fingerprints = Fingerprints::new(rows.columns.iter().map(Incoming::name));
+        Ok(Self { rows, fingerprints, tally: None, cursor: Sifted::default(), skip: 0 })
+    }
+
     /// It blocks.
     pub fn new(
         job: &Job,

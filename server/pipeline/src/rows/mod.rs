@@ -12,7 +12,7 @@ mod value;
 pub(crate) use batch::{Batch, Place, Row};
 pub(crate) use fault::Fault;
 pub(crate) use fingerprint::Fingerprints;
-pub(crate) use growth::Lead;
+pub(crate) use growth::{Growth, Lead};
 pub(crate) use output::{Chunk, Field, Output, Shape, Typing};
 pub(crate) use spool::{Position, Spool, Spooler};
 pub(crate) use tally::Tally;

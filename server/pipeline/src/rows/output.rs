@@ -34,7 +34,7 @@ impl Typing {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Field {
     pub name: String,
     pub typing: Typing,
@@ -136,7 +136,12 @@ impl Output {
 
     pub async fn end_row(&mut self) -> Result<()> {
         self.batch.end_row(None);
-        if self.is_full() { self.flush().await } else { Ok(()) }
+        if self.is_full() {
+            self.flush().await?;
+            // A quick origin never has to wait, and would keep this task from the load beside it.
+            tokio::task::yield_now().await;
+        }
+        Ok(())
     }
 
     pub fn end_row_blocking(&mut self, line: Option<u64>) -> Result<()> {

@@ -46,13 +46,24 @@ impl Spool {
     /// A spool that also gives the batches which this one gets later, as far as they are [shown](Self::show).
     /// This one must have begun its file.
     pub fn follower(&self) -> (Self, Lead) {
-        let lead = Lead::new();
+        let lead = Lead::default();
         self.show(&lead);
         (Self { growth: Some(lead.0.clone()), ..self.clone() }, lead)
     }
 
     pub fn show(&self, lead: &Lead) {
         lead.reach(self.batches, self.rows);
+    }
+
+    /// Set if it follows another.
+    pub fn growth(&self) -> Option<&Arc<Growth>> {
+        self.growth.as_ref()
+    }
+
+    /// Blocks until so many batches can be taken from a position without waiting, or all that there will be.
+    pub fn wait_for(&self, position: Position, batches: usize) -> Result<()> {
+        let last = position.batch.saturating_add(batches - 1);
+        self.growth.iter().try_for_each(|growth| growth.has_more_than(last).map(drop))
     }
 
     pub fn is_small(&self) -> bool {
@@ -125,14 +136,15 @@ impl Spooler {
     }
 
     pub fn add<'a>(&mut self, place: Place<'_>, values: impl IntoIterator<Item = Value<'a>>) -> Result<()> {
-        self.batch_for(place.file)?.add(place, values)
+        self.batch_for(place.file, |_| {})?.add(place, values)
     }
 
-    /// The batch that has room for one more row from a file.
-    pub fn batch_for(&mut self, file: &str) -> Result<&mut Batch> {
+    /// The batch that has room for one more row from a file. `pushed` is told if the spool gets the last one.
+    pub fn batch_for(&mut self, file: &str, pushed: impl FnOnce(&Spool)) -> Result<&mut Batch> {
         if self.batch.is_full() || self.batch.file() != file {
             self.spool.push(self.batch.take())?;
             self.batch.set_file(file);
+            pushed(&self.spool);
         }
         Ok(&mut self.batch)
     }

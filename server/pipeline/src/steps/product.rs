@@ -7,6 +7,7 @@ use heddle_model::ColumnType;
 use super::{Record, Scope, Slot};
 use crate::collect::{Collected, Incoming, Settled};
 use crate::error::Result;
+use crate::herald::Herald;
 use crate::rows::{Cell, Field, Spooler, Typing};
 use crate::values::{Notation, Profile};
 
@@ -15,11 +16,17 @@ pub(crate) struct Product {
     columns: Scope,
     /// One for each value that the steps make.
     profiles: Vec<Profile>,
+    herald: Herald,
+    from_json: bool,
 }
 
 impl Product {
-    pub fn new(folder: PathBuf, columns: Scope) -> Self {
-        Self { rows: Spooler::new(folder), columns, profiles: Vec::new() }
+    pub fn new(folder: PathBuf, columns: Scope, from_json: bool) -> Self {
+        Self { rows: Spooler::new(folder), columns, profiles: Vec::new(), herald: Herald::default(), from_json }
+    }
+
+    pub fn announced_by(self, herald: Herald) -> Self {
+        Self { herald, ..self }
     }
 
     pub fn add(&mut self, Record { row, made }: Record<'_>) -> Result<()> {
@@ -27,16 +34,14 @@ impl Product {
         for (profile, cell) in self.profiles.iter_mut().zip(made) {
             profile.observe(cell.value(), Typing::Inferred, Notation::default());
         }
-        self.rows.batch_for(row.whence().file)?.add_extended(
-            row,
-            self.columns.origin_width,
-            made.iter().map(Cell::value),
-        )
+        let announce = |spool: &_| self.herald.note(spool, self.from_json, || columns(&self.columns, &self.profiles));
+        let batch = self.rows.batch_for(row.whence().file, announce)?;
+        batch.add_extended(row, self.columns.origin_width, made.iter().map(Cell::value))
     }
 
-    pub fn finish(self, from_json: bool) -> Result<Collected> {
+    pub fn finish(self) -> Result<Collected> {
         let columns = columns(&self.columns, &self.profiles);
-        Ok(Collected { columns, spool: self.rows.finish()?, from_json })
+        Ok(Collected { columns, spool: self.rows.finish()?, from_json: self.from_json })
     }
 }
 

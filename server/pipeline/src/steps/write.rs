@@ -183,10 +183,11 @@ impl TableWriter {
         let load_id = self.keys.of(&[], &[(fingerprint, record.row.whence().occurrence)]);
         let context = context.aside();
         let attempt = || async {
-            let mut row = Product::new(self.runner.spool_folder(), self.columns.clone());
+            let mut row =
+                Product::new(self.runner.spool_folder(), self.columns.clone(), self.job.pipeline.is_endless());
             row.add(record)?;
             let job = Job { load_id: load_id.clone(), ..self.job.clone() };
-            let row = row.finish(job.pipeline.is_endless())?;
+            let row = row.finish()?;
             Ok::<_, Setback>(Box::pin(self.runner.land(job, Some(self.step), row, &context)).await?)
         };
         match self.retries.run(&context, attempt).await {

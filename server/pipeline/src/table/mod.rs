@@ -118,6 +118,7 @@ impl Load {
 
     /// To be called before the commit.
     pub fn review(&self, plan: &Plan, change: RowChange, context: &Context) -> Result<()> {
+        context.check_confirmed()?;
         if change.taken == 0 && self.rows.spool.rows() > 0 && !plan.targets.is_empty() {
             return Err(all_rejected());
         }

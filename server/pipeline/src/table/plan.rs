@@ -144,8 +144,6 @@ impl Plan {
         reader.converter.keeps_spelling = dialect == Dialect::Sqlite && !reader.converter.requested;
         if reader.converter.to == ColumnType::Text {
             self.warnings.extend(incoming.warning());
-        } else if incoming.is_unsettled {
-            return Err(Error::too_early());
         }
         self.targets.push(index);
         self.readers.push(reader);

@@ -8,10 +8,11 @@ use std::path::PathBuf;
 use heddle_model::{Column, ColumnType, ElementType, Page, RowFilter, Rows, Table, TextRow, Time};
 
 pub use self::download::DownloadFormat;
-use crate::collect::{Collected, Collector, Incoming};
+use crate::collect::{Collected, Incoming};
 use crate::connector::Database;
 use crate::context::Context;
 use crate::error::{Cause, Error, Result, excerpt, listed};
+use crate::gather::Collector;
 use crate::params::{Bindings, Param};
 use crate::rows::{Output, Row};
 use crate::sql::{Dialect, Query, joined};
@@ -30,7 +31,8 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub async fn collect(&self, query: Query, max_rows: Option<usize>) -> Result<Collected> {
-        let collector = Collector { spool_folder: self.spool_folder.clone(), max_rows, counts: false, early: None };
+        let collector =
+            Collector { spool_folder: self.spool_folder.clone(), max_rows, counts: false, herald: Default::default() };
         collector.collect(&self.context, |output| self.database.read(query, output)).await
     }
 

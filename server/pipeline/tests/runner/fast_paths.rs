@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
 use crate::round_trips::{TYPES, generate};
-use crate::support::{Bench, until, with};
+use crate::support::{Bench, with};
 
 /// It makes a few hundred rows too large for memory.
 const PADDING: usize = 4_000;
@@ -66,50 +66,6 @@ async fn binary_copy_and_many_rows_to_an_insert_give_the_same_rows_and_failures(
             assert_eq!(outcomes[0], outcomes[1], "seed {seed}, into {source}");
         }
     }
-}
-
-fn query(columns: &str) -> Value {
-    let sql = format!("select n, repeat('x', {PADDING}) as padding, {columns} from generate_series(1, 2000) n");
-    json!({"source": "pg", "query": sql})
-}
-
-#[tokio::test]
-async fn a_load_that_overlaps_its_origin_is_whole_or_not_at_all() {
-    let bench = Bench::with_postgres().await;
-    let (to, steps) =
-        (json!({"source": "pg", "table": "t"}), json!([{"set": {"twice": "2 * n"}}, {"filter": "n > 1"}]));
-    let host = bench.run(json!({"from": query("1 as one"), "steps": steps, "to": to})).await;
-    assert_eq!(host.counts(), [2_000, 1_999, 0, 1]);
-    assert_eq!(bench.postgres("select sum(twice) from t").await, ["4001998"]);
-
-    bench.refuse(json!({"from": query("1 / (1900 - n) as one, 0 as twice"), "to": to}), &["division by zero"]).await;
-    assert_eq!(bench.postgres("select sum(twice) from t").await, ["4001998"]);
-}
-
-#[tokio::test]
-async fn the_last_row_of_an_origin_still_settles_how_its_dates_are_read() {
-    let bench = Bench::with_postgres().await;
-    bench.postgres("create table t (n int, padding text, day date)").await;
-    let from = query("case when n < 2000 then '03/04/2026' else '04/25/2026' end as day");
-    bench.run(json!({"from": from, "to": {"source": "pg", "table": "t"}})).await;
-    assert_eq!(bench.postgres("select min(day), count(*) from t").await, ["2026-03-04|2000"]);
-}
-
-#[tokio::test]
-async fn an_origin_that_stalls_holds_no_lock_at_the_destination() {
-    let bench = Bench::with_postgres().await;
-    bench.postgres("create table t (n int, padding text, gate text)").await;
-    let mut gate = bench.connect().await;
-    sqlx::Executor::execute(&mut gate, "select pg_advisory_lock(1)").await.unwrap();
-    let from = query("case when n = 1900 then pg_advisory_xact_lock(1)::text end as gate");
-    let running = bench.start(json!({"from": from, "to": {"source": "pg", "table": "t"}}));
-    let locks = "select 1 from pg_locks where relation = 't'::regclass and mode = 'RowExclusiveLock' \
-                 and database = (select oid from pg_database where datname = current_database())";
-    until(async || !bench.postgres(locks).await.is_empty()).await;
-    until(async || bench.postgres(locks).await.is_empty()).await;
-    drop(gate);
-    assert_eq!(running.succeed().await.counts(), [2_000, 2_000, 0, 0]);
-    assert_eq!(bench.postgres("select count(distinct n), count(*) from t").await, ["2000|2000"]);
 }
 
 /// Seeded values of each type that may pass unread, with the odd ones among them.

@@ -14,6 +14,7 @@ mod fast_paths;
 mod files;
 mod http;
 mod mysql;
+mod overlap;
 mod paging;
 mod parcels;
 mod paths;

@@ -23,6 +23,8 @@ pub(super) async fn load(
     context: &Context,
 ) -> Result<u64> {
     let table = Dialect::Postgres.table(&load.table);
+    // The table's locks are not held for a slow origin.
+    load.rows.spool.growth().inspect(|growth| growth.limit_waiting());
     let mut has_books = schema::has_books(connection).await?;
     if !has_books && (load.needs_books() || schema::inspect(connection, &load.table, false).await?.is_none()) {
         has_books = schema::create_books(connection).await?;

@@ -37,7 +37,7 @@ pub(super) async fn write(
     let binary = CopyBinary::of(plan).filter(|_| !load.rows.spool.is_small());
     let is_binary = binary.is_some();
     let mut all = binary.map_or_else(|| feed(0), |binary| Feed::start(load, Encoder::new(plan, binary, context), 0));
-    let is_single = is_keyed && load.rows.spool.rows() == 1;
+    let is_single = is_keyed && load.rows.spool.rows() == 1 && load.rows.spool.growth().is_none();
     let written =
         if is_single { sink.merge_one(&mut all).await } else { sink.copy_all(&mut all, is_binary, context).await };
     let encoded = all.finish().await?;

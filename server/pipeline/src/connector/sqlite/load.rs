@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::rows::Position;
 use crate::sql::{Dialect, quoted};
 use crate::table::{ALREADY_LOADED, Load, Plan, RowChange, SNAPSHOT_TIME, TableColumn, Write};
+use crate::thread::on_thread;
 
 const BATCHES_PER_TRANSACTION: usize = 16;
 
@@ -33,7 +34,10 @@ pub(super) async fn load(writer: &Writer, load: Arc<Load>, context: &Context) ->
         }
         _ => None,
     };
-    let Some(stage) = stage else { return writer.write_alone(context, directly).await };
+    let Some(stage) = stage else {
+        wait_for(&load, Position::default(), usize::MAX).await?;
+        return writer.write_alone(context, directly).await;
+    };
     let name = stage.name.clone();
     let published = stage.fill_and_publish(writer).await;
     if published.is_err() {
@@ -42,6 +46,15 @@ pub(super) async fn load(writer: &Writer, load: Arc<Load>, context: &Context) ->
         context.stop.run_until_cancelled(dropped).await;
     }
     published
+}
+
+/// Waits for batches that are still being read, so that the writer need not.
+async fn wait_for(load: &Arc<Load>, position: Position, batches: usize) -> Result<()> {
+    if load.rows.spool.growth().is_none() {
+        return Ok(());
+    }
+    let load = load.clone();
+    on_thread(move || load.rows.spool.wait_for(position, batches)).await
 }
 
 fn apply(connection: &Connection, load: &Load, context: &Context) -> Result<u64> {
@@ -98,7 +111,7 @@ struct Stage {
     /// The columns of the table that it replaces, when the plan was made.
     replaces: Option<Vec<TableColumn>>,
     position: Position,
-    read: u64,
+    is_full: bool,
     change: RowChange,
 }
 
@@ -125,14 +138,15 @@ impl Stage {
             plan,
             replaces,
             position: Position::default(),
-            read: 0,
+            is_full: false,
             change: RowChange::default(),
         }))
     }
 
     async fn fill_and_publish(mut self, writer: &Writer) -> Result<u64> {
         let context = self.context.clone();
-        while self.read < self.load.rows.spool.rows() {
+        while !self.is_full {
+            wait_for(&self.load, self.position, BATCHES_PER_TRANSACTION).await?;
             self = writer.write_alone(&context, |connection| self.fill_some(connection)).await?;
         }
         writer.write_alone(&context, |connection| self.publish(connection)).await
@@ -140,11 +154,12 @@ impl Stage {
 
     fn fill_some(mut self, connection: &Connection) -> Result<Self> {
         let mut inserter = Inserter::for_stage(connection, &self.name, &self.plan)?;
-        for batch in std::iter::from_fn(|| self.load.rows.spool.next(&mut self.position)).take(BATCHES_PER_TRANSACTION)
-        {
-            let batch = batch?;
-            self.change += inserter.write(&batch, &self.context)?;
-            self.read += batch.len() as u64;
+        for _ in 0..BATCHES_PER_TRANSACTION {
+            let Some(batch) = self.load.rows.spool.next(&mut self.position) else {
+                self.is_full = true;
+                break;
+            };
+            self.change += inserter.write(&*batch?, &self.context)?;
             self.load.report(self.change, &self.context);
         }
         drop(inserter);
