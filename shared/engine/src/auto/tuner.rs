@@ -45,6 +45,8 @@ struct Burst {
     ends: f64,
     from: u32,
     floor: u32,
+    /// The floor is a number that the source has been taking.
+    is_floor_proven: bool,
     refusals: u32,
     /// How many bursts have come shortly before it.
     strikes: i32,
@@ -170,11 +172,15 @@ impl Tuner {
         let mut burst = self.burst.filter(|burst| now <= burst.ends).unwrap_or_else(|| {
             let is_trial = self.limit > self.settled;
             let recent = self.burst.filter(|last| !is_trial && now - last.began < 2.0 * PATIENCE);
+            // The refusals of a trial may come in two bursts, with the pause between them.
+            let before_trial = recent.filter(|last| last.is_floor_proven && last.floor < self.limit);
+            let proven = if is_trial { Some(self.settled) } else { before_trial.map(|last| last.floor) };
             Burst {
                 began: now,
                 ends: now + self.baseline.mean_seconds().unwrap_or_default().max(SHORTEST_WINDOW),
                 from: self.limit,
-                floor: if is_trial { self.settled } else { self.limit.div_ceil(2) },
+                floor: proven.unwrap_or(self.limit.div_ceil(2)),
+                is_floor_proven: proven.is_some(),
                 refusals: 0,
                 strikes: recent.map_or(0, |last| last.strikes + 1),
                 is_paid: false,

@@ -94,6 +94,20 @@ fn it_does_not_climb_while_no_work_waits() {
 }
 
 #[test]
+fn a_refused_trial_costs_no_thread_that_was_taken_before_it() {
+    let (mut tuner, mut now) = (cold(), 0.0);
+    while tuner.limit() < 128 {
+        now += 0.04 / f64::from(tuner.limit());
+        tuner.finished(0.04, 1.0, true, now);
+    }
+    (0..20).for_each(|_| tuner.refused(now));
+    (0..60).for_each(|_| tuner.refused(now + 1.0));
+    assert_eq!(tuner.limit(), 64);
+    (0..10).for_each(|_| tuner.refused(now + 2.0));
+    assert!(tuner.limit() < 64);
+}
+
+#[test]
 fn it_climbs_again_after_an_outage() {
     let mut tuner = Tuner::new(Some(16), 256);
     (0..30).for_each(|second| tuner.refused(f64::from(second) - 30.0));
