@@ -1,12 +1,13 @@
 //! What the store's statements share.
 
+use std::fmt::Write;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use anyhow::Result;
 use heddle_model::Time;
 use serde::de::DeserializeOwned;
 use sqlx::any::AnyArguments;
-use sqlx::{AnyConnection, Arguments, AssertSqlSafe};
+use sqlx::{AnyConnection, Arguments, AssertSqlSafe, Database, Sqlite};
 
 const ROWS_PER_INSERT: usize = 200;
 
@@ -35,40 +36,56 @@ impl From<&str> for Cell {
     }
 }
 
-/// Inserts rows, many to a statement. A row with the same first `key_columns` is overwritten.
+/// Inserts rows, many to a statement. A row with the same first `key_columns` is overwritten, if there are any.
 pub(super) async fn insert<const N: usize>(
     connection: &mut AnyConnection,
     table: &'static str,
     columns: [&'static str; N],
     key_columns: usize,
-    rows: Vec<[Cell; N]>,
+    rows: impl IntoIterator<Item = [Cell; N]>,
 ) -> Result<()> {
     let (key, rest) = columns.split_at(key_columns);
     let updates: Vec<String> = rest.iter().map(|column| format!("{column} = excluded.{column}")).collect();
-    let mut rows = rows.into_iter().peekable();
-    while rows.peek().is_some() {
-        let (mut arguments, mut tuples) = (AnyArguments::default(), Vec::new());
-        for row in rows.by_ref().take(ROWS_PER_INSERT) {
-            let places: Vec<String> = (1..=N).map(|place| format!("${}", tuples.len() * N + place)).collect();
-            tuples.push(format!("({})", places.join(", ")));
-            for cell in row {
-                match cell {
-                    Cell::Number(number) => arguments.add(number),
-                    Cell::Text(text) => arguments.add(text),
-                }
-                .map_err(anyhow::Error::from_boxed)?;
-            }
-        }
-        let sql = format!(
-            "insert into {table} ({}) values {} on conflict ({}) do update set {}",
-            columns.join(", "),
-            tuples.join(", "),
-            key.join(", "),
-            updates.join(", ")
-        );
-        sqlx::query_with(AssertSqlSafe(sql), arguments).execute(&mut *connection).await?;
+    let overwrite = match key {
+        [] => String::new(),
+        key => format!("on conflict ({}) do update set {}", key.join(", "), updates.join(", ")),
+    };
+    let (mut rows, is_sqlite) = (rows.into_iter(), connection.backend_name() == Sqlite::NAME);
+    let mut next = next_tuples(&mut rows, is_sqlite)?;
+    while let Some((tuples, arguments)) = next {
+        let sql = format!("insert into {table} ({}) values {tuples} {overwrite}", columns.join(", "));
+        let statement = sqlx::query_with(AssertSqlSafe(sql), arguments).execute(&mut *connection);
+        let (done, following) = tokio::join!(biased; statement, async { next_tuples(&mut rows, is_sqlite) });
+        done?;
+        next = following?;
     }
     Ok(())
+}
+
+/// The placeholders and the values for one statement, or nothing after the last row.
+fn next_tuples<const N: usize>(
+    rows: &mut impl Iterator<Item = [Cell; N]>,
+    is_sqlite: bool,
+) -> Result<Option<(String, AnyArguments)>> {
+    let (mut tuples, mut arguments) = (String::new(), AnyArguments::default());
+    for (column, cell) in rows.take(ROWS_PER_INSERT).flat_map(|row| row.into_iter().enumerate()) {
+        tuples.push_str(match column {
+            0 if tuples.is_empty() => "(",
+            0 => "), (",
+            _ => ", ",
+        });
+        match is_sqlite {
+            // SQLite would look each `$1` up by its name, in a list of all the others.
+            true => tuples.push('?'),
+            false => write!(tuples, "${}", arguments.len() + 1)?,
+        }
+        match cell {
+            Cell::Number(number) => arguments.add(number),
+            Cell::Text(text) => arguments.add(text),
+        }
+        .map_err(anyhow::Error::from_boxed)?;
+    }
+    Ok((!tuples.is_empty()).then(|| (tuples + ")", arguments)))
 }
 
 pub(super) fn parse_all<T: DeserializeOwned>(bodies: Vec<String>) -> Result<Vec<T>> {

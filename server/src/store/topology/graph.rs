@@ -9,6 +9,7 @@ use sqlx::any::AnyRow;
 use sqlx::{Any, FromRow, Transaction};
 
 use super::{CiNumber, Dialect, Graph};
+use crate::store::insert;
 
 /// Few enough that the database soon has its first statement, and works while the next is made.
 const BYTES_PER_STATEMENT: usize = 128 << 10;
@@ -207,28 +208,26 @@ impl GraphWriter {
         self.execute(&sql, edits.deleted_keys.iter()).await?;
         let sql = format!("delete from relationships where (from_ci, type, to_ci) in (select {triple} from {{rows}})");
         self.execute(&sql, edits.deleted_links.iter()).await?;
-        let sql = format!("insert into ci_keys select {triple}, cast(r.value ->> 3 as bigint) from {{rows}}");
-        self.execute(&sql, edits.new_keys.iter()).await?;
 
-        let insert = "insert into cis
-                      select cast(r.value ->> 0 as bigint), r.value ->> 1, r.value ->> 2, r.value ->> 3 from {rows}";
-        let upsert = format!(
-            "{insert} where true on conflict (id) do update set attributes = excluded.attributes, words = excluded.words"
-        );
-        for (sql, cis) in [(insert, &edits.new_cis), (&upsert, &edits.changed_cis)] {
-            self.execute(sql, (0..cis.len()).map(|at| (cis[at].0, cis[at].1, json(cis[at].2), words(cis[at].2))))
-                .await?;
+        let connection = &mut *self.transaction;
+        let keys = (0..edits.new_keys.len()).map(|at| {
+            let (scope, key, ci, higher) = edits.new_keys[at];
+            [scope.into(), key.into(), ci.into(), i64::from(higher).into()]
+        });
+        insert(connection, "ci_keys", ["scope", "key", "ci", "higher"], 0, keys).await?;
+        for (key_columns, cis) in [(0, &edits.new_cis), (1, &edits.changed_cis)] {
+            let rows = (0..cis.len()).map(|at| {
+                let (id, kind, attributes) = cis[at];
+                [id.into(), kind.into(), json(attributes).into(), words(attributes).into()]
+            });
+            insert(connection, "cis", ["id", "type", "attributes", "words"], key_columns, rows).await?;
         }
-        let insert = format!("insert into relationships select {triple}, r.value ->> 3 from {{rows}}");
-        let upsert = format!(
-            "{insert} where true on conflict (from_ci, type, to_ci) do update set attributes = excluded.attributes"
-        );
-        for (sql, links) in [(&insert, &edits.new_links), (&upsert, &edits.changed_links)] {
-            let row = |at: usize| {
+        for (key_columns, links) in [(0, &edits.new_links), (3, &edits.changed_links)] {
+            let rows = (0..links.len()).map(|at| {
                 let ((from, kind, to), attributes) = links[at];
-                (from, kind, to, json(attributes))
-            };
-            self.execute(sql, (0..links.len()).map(row)).await?;
+                [from.into(), kind.into(), to.into(), json(attributes).into()]
+            });
+            insert(connection, "relationships", ["from_ci", "type", "to_ci", "attributes"], key_columns, rows).await?;
         }
         Ok(detached)
     }
