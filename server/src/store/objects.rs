@@ -1,6 +1,9 @@
 //! The configuration's rows.
 
-use anyhow::{Context, Result, ensure};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
 use futures_util::TryStreamExt;
 use heddle_model::{AuditEntry, Checked, Config, Kind};
 use sqlx::AnyConnection;
@@ -81,36 +84,45 @@ pub(super) async fn write(connection: &mut AnyConnection, rows: &ObjectRows) -> 
     set_meta(connection, "config_version", rows.version.to_string()).await
 }
 
+/// The kind, the name and the JSON of each object, by its key.
+type Layer = BTreeMap<String, (Kind, String, String)>;
+
+fn read(layer: Layer) -> Result<Arc<Config>> {
+    let mut checked = Checked::from(Config::default());
+    for (kind, name, body) in layer.into_values() {
+        checked.put(kind, &name, &serde_json::from_str(&body)?);
+    }
+    match checked.problems.first() {
+        // Going on without a key would lose it at the next save.
+        Some(unread) => bail!("the store is from a newer Heddle: {unread}"),
+        None => Ok(checked.config.into()),
+    }
+}
+
 impl Store {
     pub async fn catalog(&self, vault: &Vault) -> Result<Catalog> {
         let mut rows = sqlx::query_as::<_, (String, String, String, i64, String, Option<String>)>(
             "select layer, kind, name, version, body, sealed from objects",
         )
         .fetch(&self.readers);
-        let (mut current, mut applied) = (Checked::from(Config::default()), Checked::from(Config::default()));
-        let mut catalog = Catalog::default();
+        let (mut catalog, mut current, mut applied) = (Catalog::default(), Layer::new(), Layer::new());
         while let Some((layer, table, name, version, body, sealed)) = rows.try_next().await? {
             let kind =
                 Kind::from_table(&table).with_context(|| format!("the store holds {table}, from a newer Heddle"))?;
             let key = kind.key(&name);
-            let object = serde_json::from_str(&sealed.map_or(Ok(body), |sealed| vault.unseal(&key, &sealed))?)?;
+            let body = sealed.map_or(Ok(body), |sealed| vault.unseal(&key, &sealed))?;
             if layer == CURRENT {
-                current.put(kind, &name, &object);
-                catalog.versions.insert(key, version);
-            } else {
-                applied.put(kind, &name, &object);
+                catalog.versions.insert(key.clone(), version);
             }
+            if layer == CURRENT { &mut current } else { &mut applied }.insert(key, (kind, name, body));
         }
-        // Going on without a key would lose it at the next save.
-        let unread = current.problems.first().or(applied.problems.first());
-        ensure!(
-            unread.is_none(),
-            "the store is from a newer Heddle: {}",
-            unread.map(ToString::to_string).unwrap_or_default()
-        );
+        // Where a file decides everything, one copy serves for both.
+        let applied = (applied != current).then(|| read(applied)).transpose()?;
+        catalog.config = read(current)?;
+        catalog.applied = applied.unwrap_or_else(|| catalog.config.clone());
         catalog.version = self.meta("config_version").await?.map_or(Ok(0), |version| version.parse())?;
         catalog.written_defaults = serde_json::from_str(self.meta(WRITTEN_DEFAULTS).await?.as_deref().unwrap_or("{}"))?;
-        Ok(Catalog { config: current.config.into(), applied: applied.config.into(), ..catalog })
+        Ok(catalog)
     }
 
     /// Lets a standby tell whether it has the same key.
