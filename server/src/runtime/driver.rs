@@ -27,6 +27,8 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 const LONGEST_LEAD: Duration = Duration::from_millis(250);
 /// Changes that nobody waits for gather for this long, so that one commit stores many.
 const COMMIT_INTERVAL: Duration = Duration::from_millis(40);
+/// Elements that began together end together, and a commit at the first of those ends would slow the others.
+const SHORTEST_GATHERING: Duration = Duration::from_millis(8);
 /// A turn looks at every collector, so the reports of a large fleet gather for this long and share one.
 const REPORT_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -53,6 +55,8 @@ struct Batches {
     sender: mpsc::UnboundedSender<Decided>,
     sent: u64,
     sent_at: Instant,
+    /// When the changes that are gathering are to be sent.
+    due: Option<Instant>,
     committed: watch::Receiver<u64>,
     /// No work begins until this many are committed. A start that is lost in a crash does no harm, since the element
     /// runs again all the same. But a new run or an edit must be stored before anything is done in its name.
@@ -91,7 +95,7 @@ impl Driver {
             progress_read_at: Instant::now(),
             fleet: Fleet::default(),
             decided: first,
-            batches: Batches { sender, sent: 0, sent_at: Instant::now(), committed, barrier: 1, last_run },
+            batches: Batches { sender, sent: 0, sent_at: Instant::now(), due: None, committed, barrier: 1, last_run },
         }
     }
 
@@ -112,8 +116,8 @@ impl Driver {
             {
                 return;
             }
-            let patience = match is_stored {
-                false if self.batches.is_idle() => COMMIT_INTERVAL.saturating_sub(self.batches.sent_at.elapsed()),
+            let patience = match self.batches.due {
+                Some(due) if self.batches.is_idle() => due.saturating_duration_since(Instant::now()),
                 _ if self.work.is_empty() => LONGEST_SLEEP,
                 _ => PROGRESS_INTERVAL,
             };
@@ -134,6 +138,7 @@ impl Driver {
             self.work.iter().for_each(|(id, host)| host.report_progress(*id, &mut self.engine));
             self.fleet.tidy(&self.engine);
         }
+        let gathering = if commands.is_empty() { Duration::ZERO } else { SHORTEST_GATHERING };
         commands.drain(..).for_each(|command| self.handle(command, now));
         self.drop_impatient_waiters();
         self.engine.advance(now);
@@ -148,9 +153,12 @@ impl Driver {
         }
         self.engine.take_actions().into_iter().for_each(|action| self.act(action));
 
-        if !self.batches.is_idle() || !self.is_awaited() && self.batches.sent_at.elapsed() < COMMIT_INTERVAL {
+        let earliest = (self.batches.sent_at + COMMIT_INTERVAL).max(Instant::now() + gathering);
+        let due = *self.batches.due.get_or_insert(earliest);
+        if !self.batches.is_idle() || !self.is_awaited() && Instant::now() < due {
             return false;
         }
+        self.batches.due = None;
         self.fleet.issue_orders(&mut self.engine, &self.workshop, &mut self.decided, now);
         self.decided.changes = self.engine.take_changes();
         if self.decided.is_empty() {
