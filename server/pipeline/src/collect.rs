@@ -91,6 +91,11 @@ impl Incoming {
         }
     }
 
+    /// Whether they differ at most in how a column of text would be read as numbers or dates.
+    pub fn is_same_as_text(&self, other: &Self) -> bool {
+        self.kind == Some(ColumnType::Text) && *other == Self { notation: other.notation, ..self.clone() }
+    }
+
     pub fn request(&mut self, kind: ColumnType) {
         self.field = Field::new(&self.field.name, Typing::Requested(kind));
         (self.kind, self.advice) = (Some(kind), None);

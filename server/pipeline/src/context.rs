@@ -21,8 +21,8 @@ pub(crate) struct Context {
     role: Role,
     /// A source that is down is waited for, however long it takes.
     pub is_patient: bool,
-    /// Set if the work is on rows that are still being gathered.
-    early: Option<Arc<Growth>>,
+    /// The spools that the work's rows come through, if they are still being filled.
+    early: Vec<Arc<Growth>>,
 }
 
 /// What becomes of the rows that are counted and rejected here.
@@ -50,7 +50,7 @@ impl Context {
     pub fn new(host: Option<Arc<dyn Host>>, secrets: Secrets, stop: CancellationToken) -> Self {
         let (progress, warnings, origin) = Default::default();
         let shared = Arc::new(Shared { host, secrets, progress, warnings, origin });
-        Self { stop, shared, role: Role::Plain, is_patient: false, early: None }
+        Self { stop, shared, role: Role::Plain, is_patient: false, early: Vec::new() }
     }
 
     pub fn patient(self) -> Self {
@@ -69,12 +69,18 @@ impl Context {
 
     /// For work that may have to be done again, and so may keep no row as failed before that is known.
     pub fn ahead_of(&self, growth: Arc<Growth>) -> Self {
-        Self { early: Some(growth), ..self.clone() }
+        Self { early: [&self.early[..], &[growth]].concat(), ..self.clone() }
     }
 
     /// To be called before what cannot be undone.
     pub fn check_confirmed(&self) -> Result<()> {
-        self.early.iter().try_for_each(|growth| growth.check_confirmed())
+        // The last is confirmed only after those that feed it.
+        self.early.last().map_or(Ok(()), |growth| growth.check_confirmed())
+    }
+
+    /// The destination takes each column of text as text.
+    pub fn keep_text(&self) {
+        self.early.iter().for_each(|growth| growth.keep_text());
     }
 
     /// For a request that a step makes for one row.

@@ -156,6 +156,8 @@ impl Attempt<'_> {
     }
 
     async fn load(&self, rows: Collected, cursor: Option<(&Bookmark, Cursor)>) -> Result<()> {
+        // A load holds locks and a plan of its table, neither of which is to last as long as a slow origin.
+        rows.spool.growth().inspect(|growth| growth.limit_waiting());
         let landed = self.land(rows, cursor).await;
         self.context.count(|progress| {
             progress.rows_written = match &landed {

@@ -32,7 +32,11 @@ impl<'a> Attempt<'a> {
     }
 
     pub(super) fn may_load_early(&self) -> bool {
-        self.is_plain() && matches!(self.destination_kind(), Some(SourceKind::Postgres | SourceKind::Sqlite))
+        let (config, to) = (&self.job.config, self.job.pipeline.destination_source());
+        self.is_plain()
+            && matches!(self.destination_kind(), Some(SourceKind::Postgres | SourceKind::Sqlite))
+            // A load that is done again would use up a second request.
+            && config.sources.get(config.resolve(to)).is_none_or(|source| source.rate_limit.is_blank())
     }
 
     pub(super) fn may_start_early(&self) -> bool {
@@ -42,6 +46,10 @@ impl<'a> Attempt<'a> {
         let has_steps_for_mysql = self.destination_kind() == Some(SourceKind::Mysql) && !pipeline.steps.is_empty();
         matches!(origin, Some(SourceKind::Postgres | SourceKind::Mysql | SourceKind::Folder))
             && (self.may_load_early() || self.is_plain() && has_steps_for_mysql)
+    }
+
+    fn herald(&self) -> (Herald, oneshot::Receiver<Collected>) {
+        Herald::new(!self.job.pipeline.from.types.is_empty())
     }
 
     /// Quicker still, where a whole table replaces another in PostgreSQL. False if nothing was done.
@@ -84,7 +92,7 @@ impl<'a> Attempt<'a> {
             return Ok(());
         }
         let Self { runner, job, journal, context, .. } = self;
-        let (herald, early) = Herald::new();
+        let (herald, early) = self.herald();
         let read = async {
             let rows = runner.collect_early(job, herald.clone(), context).await;
             // Rows that could not be read are counted and kept at the usual start.
@@ -108,7 +116,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub(super) async fn load_during_steps(&self, start: Start) -> Result<()> {
-        let (herald, early) = Herald::new();
+        let (herald, early) = self.herald();
         let steps = async {
             let rows = self.transform(start, herald.clone()).await;
             herald.end(rows.as_ref().ok());
@@ -136,10 +144,12 @@ impl<'a> Attempt<'a> {
             let (job, journal, context) =
                 (self.job.clone(), self.journal.clone(), self.context.ahead_of(growth.clone()));
             let attempt = Self { runner: self.runner, job, journal, context, round: None, thread: Mutex::default() };
-            Some((Box::pin(work(attempt, rows)).await, growth))
+            let outcome = Box::pin(work(attempt, rows)).await;
+            // The cause of a failure before the last row may be a wrong guess, or be gone by then.
+            growth.check_confirmed().ok().map(|()| outcome)
         };
         match tokio::join!(gather, ahead) {
-            (_, Some((outcome, growth))) if growth.check_confirmed().is_ok() => Break(outcome),
+            (_, Some(outcome)) => Break(outcome),
             (rows, _) => Continue(rows),
         }
     }

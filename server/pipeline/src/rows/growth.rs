@@ -23,17 +23,23 @@ struct State {
     is_confirmed: Option<bool>,
     /// Since when the reader's waiting is limited, and how long it has waited.
     impatience: Option<(Instant, Duration)>,
+    /// The reader takes each column of text as text, so it does not matter how numbers and dates are written there.
+    keeps_text: bool,
 }
 
 /// The filling end. Unless it is [confirmed](Self::confirm), dropping it tells the reader that it came too early.
 #[derive(Default)]
-pub(crate) struct Lead(pub(super) Arc<Growth>);
+pub(crate) struct Lead(pub(crate) Arc<Growth>);
 
 impl Lead {
     pub(super) fn reach(&self, batches: usize, rows: u64) {
         let mut state = lock(&self.0.state);
         (state.batches, state.rows) = (batches, rows);
         self.0.changed.notify_all();
+    }
+
+    pub fn is_text_kept(&self) -> bool {
+        lock(&self.0.state).keeps_text
     }
 
     pub fn confirm(self) {
@@ -66,6 +72,10 @@ impl Growth {
     /// From now on the reader gives up where the spool is slow to fill.
     pub fn limit_waiting(&self) {
         lock(&self.state).impatience = Some((Instant::now(), Duration::ZERO));
+    }
+
+    pub fn keep_text(&self) {
+        lock(&self.state).keeps_text = true;
     }
 
     /// Blocks until it is known whether there are more batches than these.

@@ -62,8 +62,13 @@ impl Spool {
 
     /// Blocks until so many batches can be taken from a position without waiting, or all that there will be.
     pub fn wait_for(&self, position: Position, batches: usize) -> Result<()> {
-        let last = position.batch.saturating_add(batches - 1);
-        self.growth.iter().try_for_each(|growth| growth.has_more_than(last).map(drop))
+        let Some(growth) = &self.growth else { return Ok(()) };
+        for batch in (position.batch..).take(batches) {
+            if !growth.has_more_than(batch)? {
+                break;
+            }
+        }
+        Ok(())
     }
 
     pub fn is_small(&self) -> bool {

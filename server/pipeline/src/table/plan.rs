@@ -5,6 +5,7 @@ use heddle_model::{ColumnType, ElementType};
 use super::{Action, Load, Record, RowChange, SNAPSHOT_TIME, State, Write};
 use crate::collect::{ColumnReader, Incoming};
 use crate::connector::{mysql, postgres, sqlite};
+use crate::context::Context;
 use crate::error::{Error, Result, excerpt, listed};
 use crate::rows::{MAX_COLUMNS, Typing, position};
 use crate::sql::{Dialect, joined, quoted, quoted_list};
@@ -215,6 +216,15 @@ impl Plan {
         snapshots.sort_by(|a, b| b.cmp(a));
         snapshots.dedup();
         snapshots.truncate(*keep);
+    }
+
+    /// To be called once, before the first row is written.
+    pub fn announce(&self, context: &Context) {
+        self.warnings.iter().for_each(|warning| context.warn(warning));
+        let mut texts = self.readers.iter().filter(|reader| reader.column.kind == Some(ColumnType::Text));
+        if texts.all(|reader| reader.converter.to == ColumnType::Text) {
+            context.keep_text();
+        }
     }
 
     /// The quoted name of the table's column for one of the rows'.

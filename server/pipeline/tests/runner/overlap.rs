@@ -11,13 +11,14 @@ const ROWS: usize = 1_400;
 
 /// What follows the row's number, in the usual row and in one that upsets a guess or is rejected.
 const USUAL: &str = "7,2026-01-31,word";
-const SURPRISES: [&str; 9] = [
+const SURPRISES: [&str; 10] = [
     USUAL,
     "7.5,2026-01-31,word",
     "n/a,2026-01-31,word",
     "7,2026-01-31 02:00:00,word",
     "7,25/12/2026,word",
     "7,2026-01-31,1,5",
+    "7,2026-01-31,1.5",
     "7,2026-01-31,a\0b",
     "0,2026-01-31,word",
     "-1,2026-01-31,word",
@@ -119,19 +120,35 @@ async fn an_origin_that_stalls_holds_no_lock_at_the_destination() {
 }
 
 #[tokio::test]
-async fn sqlite_takes_rows_through_the_steps_while_the_origin_stalls_and_shows_none_of_them() {
+async fn sqlite_stages_rows_from_the_steps_until_the_origin_stalls_and_then_plans_anew() {
     let bench = Bench::with_postgres().await;
-    bench.run(json!({"from": bench.csv("n\n1\n"), "to": {"source": "local", "table": "other"}})).await;
+    bench.sqlite("local.db", "pragma journal_mode = wal");
     let mut gate = bench.connect().await;
     sqlx::Executor::execute(&mut gate, "select pg_advisory_lock(1)").await.unwrap();
     let from = query("case when n = 1900 then pg_advisory_xact_lock(1)::text end as gate");
     let running = bench.start(json!({"from": from, "steps": [{"set": {"twice": "2 * n"}}], "to": {"source": "local"}}));
-    until(async || running.host.counts()[1] > 0).await;
-    assert_eq!(bench.sqlite("local.db", "select name from sqlite_schema where name = 't'"), [""; 0]);
-    bench.run(json!({"from": bench.csv("n\n2\n"), "to": {"source": "local", "table": "other"}})).await;
+    let stages = || bench.sqlite("local.db", "select name from sqlite_schema where name like '%stage%'");
+    until(async || !stages().is_empty()).await;
+    until(async || stages().is_empty()).await;
+    bench.sqlite("local.db", "create table t (n integer primary key, padding text, gate text, twice integer)");
     drop(gate);
     assert_eq!(running.succeed().await.counts(), [2_000, 2_000, 0, 0]);
     assert_eq!(bench.sqlite("local.db", "select count(*), sum(twice) from t"), ["2000|4002000"]);
+}
+
+#[tokio::test]
+async fn a_destination_that_fails_only_while_the_origin_is_read_fails_no_run() {
+    let bench = Bench::with_postgres().await;
+    bench.postgres("create table t (n int, padding text, gate text)").await;
+    let mut gate = bench.connect().await;
+    sqlx::Executor::execute(&mut gate, "select pg_advisory_lock(1); begin; lock table t").await.unwrap();
+    let from = query("case when n = 1900 then pg_advisory_xact_lock(1)::text end as gate");
+    let running = bench.start(json!({"from": from, "to": {"source": "pg", "table": "t"}}));
+    let end_the_load = "select pg_terminate_backend(pid, 10000) from pg_stat_activity \
+                        where datname = current_database() and wait_event = 'relation'";
+    until(async || !bench.postgres(end_the_load).await.is_empty()).await;
+    drop(gate);
+    assert_eq!(running.succeed().await.counts(), [2_000, 2_000, 0, 0]);
 }
 
 #[tokio::test]

@@ -27,7 +27,7 @@ pub(super) async fn load(
         has_books = schema::create_books(connection).await?;
     }
     let plan = Plan::new(&load, existing.as_ref(), Dialect::Mysql)?;
-    plan.warnings.iter().for_each(|warning| context.warn(warning));
+    plan.announce(context);
     let table = Dialect::Mysql.table(&load.table);
     if !plan.creates {
         if load.write == Write::Replace {

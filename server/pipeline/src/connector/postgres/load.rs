@@ -23,8 +23,6 @@ pub(super) async fn load(
     context: &Context,
 ) -> Result<u64> {
     let table = Dialect::Postgres.table(&load.table);
-    // The table's locks are not held for a slow origin.
-    load.rows.spool.growth().inspect(|growth| growth.limit_waiting());
     let mut has_books = schema::has_books(connection).await?;
     if !has_books && (load.needs_books() || schema::inspect(connection, &load.table, false).await?.is_none()) {
         has_books = schema::create_books(connection).await?;
@@ -38,7 +36,7 @@ pub(super) async fn load(
     }
     let existing = schema::inspect(connection, &load.table, has_books).await?;
     let plan = Plan::new(&load, existing.as_ref(), Dialect::Postgres)?;
-    plan.warnings.iter().for_each(|warning| context.warn(warning));
+    plan.announce(context);
     schema::reshape(connection, &table, &plan, existing.is_some()).await?;
 
     let mut change = RowChange::default();

@@ -68,7 +68,7 @@ fn apply(connection: &Connection, load: &Load, context: &Context) -> Result<u64>
         table.may_retype = schema::is_plain(connection, &load.table, table)?;
         plan = Plan::new(load, Some(table), Dialect::Sqlite)?;
     }
-    plan.warnings.iter().for_each(|warning| context.warn(warning));
+    plan.announce(context);
     let table = quoted(&load.table);
     if load.write == Write::Replace && !plan.creates {
         connection.execute_batch(&format!("DELETE FROM {table}"))?;
@@ -127,7 +127,7 @@ impl Stage {
         if !is_plain || plan.state.own_columns.is_none() || plan.targets.is_empty() {
             return Ok(None);
         }
-        plan.warnings.iter().for_each(|warning| context.warn(warning));
+        plan.announce(&context);
         let name = schema::stage_name();
         schema::create(connection, &name, &plan)?;
         let replaces = existing.map(|table| table.columns);
@@ -168,7 +168,9 @@ impl Stage {
 
     fn publish(self, connection: &Connection) -> Result<u64> {
         let table = &self.load.table;
-        if schema::inspect(connection, table)?.is_some_and(|now| Some(&now.columns) != self.replaces.as_ref()) {
+        if let Some(now) = schema::inspect(connection, table)?
+            && (Some(&now.columns) != self.replaces.as_ref() || !schema::is_plain(connection, table, &now)?)
+        {
             return Err(Error::new("something else created it or changed its columns during the load"));
         }
         self.load.review(&self.plan, self.change, &self.context)?;
