@@ -10,6 +10,7 @@ use sqlx::any::AnyArguments;
 use sqlx::{AnyConnection, Arguments, AssertSqlSafe, Database, Sqlite};
 
 const ROWS_PER_INSERT: usize = 200;
+const BYTES_PER_INSERT: usize = 1 << 20;
 
 /// A value for [`insert`].
 #[derive(Clone)]
@@ -68,22 +69,28 @@ fn next_tuples<const N: usize>(
     is_sqlite: bool,
 ) -> Result<Option<(String, AnyArguments)>> {
     let (mut tuples, mut arguments) = (String::new(), AnyArguments::default());
-    for (column, cell) in rows.take(ROWS_PER_INSERT).flat_map(|row| row.into_iter().enumerate()) {
-        tuples.push_str(match column {
-            0 if tuples.is_empty() => "(",
-            0 => "), (",
-            _ => ", ",
-        });
-        match is_sqlite {
-            // SQLite would look each `$1` up by its name, in a list of all the others.
-            true => tuples.push('?'),
-            false => write!(tuples, "${}", arguments.len() + 1)?,
+    let mut bytes = 0;
+    for row in rows.take(ROWS_PER_INSERT) {
+        for (column, cell) in row.into_iter().enumerate() {
+            tuples.push_str(match column {
+                0 if tuples.is_empty() => "(",
+                0 => "), (",
+                _ => ", ",
+            });
+            match is_sqlite {
+                // SQLite would look each `$1` up by its name, in a list of all the others.
+                true => tuples.push('?'),
+                false => write!(tuples, "${}", arguments.len() + 1)?,
+            }
+            match cell {
+                Cell::Number(number) => arguments.add(number),
+                Cell::Text(text) => arguments.add(text.inspect(|text| bytes += text.len())),
+            }
+            .map_err(anyhow::Error::from_boxed)?;
         }
-        match cell {
-            Cell::Number(number) => arguments.add(number),
-            Cell::Text(text) => arguments.add(text),
+        if bytes >= BYTES_PER_INSERT {
+            break;
         }
-        .map_err(anyhow::Error::from_boxed)?;
     }
     Ok((!tuples.is_empty()).then(|| (tuples + ")", arguments)))
 }
