@@ -45,9 +45,15 @@ fn queued((id, received_at, turn, place, body): QueuedRow) -> Queued {
     Queued { id: id as u64, received_at: Time(received_at), turn, event: Event { body, place, flaw: None } }
 }
 
-/// For `in (...)`. No ID is 0, which keeps the list from being empty.
-fn listed(ids: &[u64]) -> String {
-    ids.iter().fold("0".to_owned(), |list, id| format!("{list},{}", *id as i64))
+/// A condition for these IDs. Those of a batch mostly follow each other, and a range is found at one go.
+fn among(ids: &[u64]) -> String {
+    match ids {
+        [first, .., last] if ids.array_windows().all(|[id, next]| id.checked_add(1) == Some(*next)) => {
+            format!("id between {} and {}", *first as i64, *last as i64)
+        }
+        // No ID is 0, which keeps the list from being empty.
+        ids => format!("id in (0{})", ids.iter().map(|id| format!(",{}", *id as i64)).collect::<String>()),
+    }
 }
 
 /// Runs a statement that ends in `where gateway = $1`, for some of the events. Returns how many it met.
@@ -58,8 +64,7 @@ async fn for_ids(
     ids: &[u64],
     text: Option<&str>,
 ) -> Result<u64> {
-    let query =
-        sqlx::query(AssertSqlSafe(format!("{sql} and id in ({})", listed(ids)))).persistent(false).bind(gateway);
+    let query = sqlx::query(AssertSqlSafe(format!("{sql} and {}", among(ids)))).persistent(false).bind(gateway);
     Ok(if let Some(text) = text { query.bind(text) } else { query }.execute(connection).await?.rows_affected())
 }
 
