@@ -27,6 +27,9 @@ const RETRY: Duration = Duration::from_secs(1);
 /// In bytes of a body, which is copied for it.
 const WORTH_A_HEAD_START: Range<usize> = 16 << 10..8 << 20;
 
+/// In changes.
+const WORTH_A_CHECKPOINT: u64 = 1_000;
+
 struct Prepared {
     report: BulkReport,
     types: CiTypes,
@@ -121,8 +124,12 @@ async fn write_all(data_in: Arc<DataIn>, mut ahead: mpsc::Receiver<Prepared>) ->
     while let Some(prepared) = ahead.recv().await {
         data_in.queue.send_modify(|queue| queue.applying = Some(prepared.report.id));
         let report = apply(&data_in, &prepared).await?;
+        let is_large = report.size >= WORTH_A_CHECKPOINT;
         spawn_blocking(move || drop(prepared));
         data_in.measured(data_in.log.finish(report, RETENTION)).await?;
+        if is_large && ahead.is_empty() {
+            data_in.graph.checkpoint().await?;
+        }
     }
     Ok(())
 }

@@ -81,6 +81,14 @@ impl Graph {
         Ok((cis, scopes))
     }
 
+    /// Moves SQLite's log into its file now, which a later commit would otherwise have to wait for.
+    pub async fn checkpoint(&self) -> Result<()> {
+        if matches!(self.dialect, Dialect::Sqlite) {
+            sqlx::raw_sql("pragma wal_checkpoint(passive)").execute(&self.store.writer).await?;
+        }
+        Ok(())
+    }
+
     pub async fn close(&self) {
         self.store.close().await;
     }
