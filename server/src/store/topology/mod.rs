@@ -47,6 +47,7 @@ const SPELLINGS: [(&str, [&str; 2]); 6] = [
     (
         "{tuning}",
         [
+            // The log may outgrow a bulk, so that its checkpoint can follow the report.
             "pragma cache_size = -16384; pragma wal_autocheckpoint = 8000",
             "set local enable_seqscan = off; set local plan_cache_mode = force_custom_plan; set local jit = off",
         ],
