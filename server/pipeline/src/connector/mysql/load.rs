@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use sqlx::{AssertSqlSafe, MySqlConnection};
 
-use super::{schema, write};
+use super::{metadata, schema, write};
 use crate::connector::session::Backend;
 use crate::context::Context;
 use crate::error::Result;
@@ -21,10 +21,10 @@ pub(super) async fn load(
     context: &Context,
 ) -> Result<(u64, String)> {
     let unpublished = schema::take_turn(connection, &load.table).await?;
-    let mut has_books = schema::has_books(connection).await?;
-    let existing = schema::inspect(connection, &load.table, has_books).await?;
-    if !has_books && (load.needs_books() || existing.is_none()) {
-        has_books = schema::create_books(connection).await?;
+    let mut has_metadata = metadata::exists(connection).await?;
+    let existing = schema::inspect(connection, &load.table, has_metadata).await?;
+    if !has_metadata && (load.needs_books() || existing.is_none()) {
+        has_metadata = metadata::create(connection).await?;
     }
     let plan = Plan::new(&load, existing.as_ref(), Dialect::Mysql)?;
     plan.announce(context);
@@ -36,14 +36,14 @@ pub(super) async fn load(
         let record = existing.and_then(|table| table.record);
         if let (true, Some(record)) = (schema::reshape(connection, &load, &plan, context).await?, record) {
             let state = State { snapshots: record.state.snapshots, ..plan.state.clone() };
-            schema::commit_columns(connection, &load.table, state).await?;
+            metadata::commit_columns(connection, &load.table, state).await?;
         }
-        let rows = fill(connection, &table, &load, &plan, has_books, context).await?;
+        let rows = fill(connection, &table, &load, &plan, has_metadata, context).await?;
         return Ok((rows, MySqlConnection::COMMIT.to_owned()));
     }
     schema::create(connection, &unpublished, &load, &plan).await?;
     let unpublished = Dialect::Mysql.table(&unpublished);
-    let filled = fill(connection, &unpublished, &load, &plan, has_books, context).await;
+    let filled = fill(connection, &unpublished, &load, &plan, has_metadata, context).await;
     if filled.is_err() {
         _ = connection.run(format!("ROLLBACK; DROP TABLE {unpublished}")).await;
     }
@@ -57,13 +57,13 @@ async fn fill(
     table: &str,
     load: &Arc<Load>,
     plan: &Plan,
-    has_books: bool,
+    has_metadata: bool,
     context: &Context,
 ) -> Result<u64> {
-    if load.needs_receipt() && !has_books {
+    if load.needs_receipt() && !has_metadata {
         context.warn(NO_RECEIPT);
     // A receipt without a table is from an attempt that ended before its rename.
-    } else if load.needs_receipt() && !schema::write_receipt(connection, load).await? && !plan.creates {
+    } else if load.needs_receipt() && !metadata::write_receipt(connection, load).await? && !plan.creates {
         context.info(ALREADY_LOADED);
         return Ok(load.rows.spool.rows());
     }
@@ -78,11 +78,11 @@ async fn fill(
     }
     load.review(plan, change, context)?;
     // Without its record, the snapshots that came before are not known.
-    if let Some(oldest) = plan.state.snapshots.last().filter(|_| has_books) {
+    if let Some(oldest) = plan.state.snapshots.last().filter(|_| has_metadata) {
         change.deleted += delete_snapshots(connection, table, "<", oldest).await?;
     }
-    if has_books && plan.is_recorded(load) {
-        schema::write_record(connection, load, plan, change).await?;
+    if has_metadata && plan.is_recorded(load) {
+        metadata::write_record(connection, load, plan, change).await?;
     }
     Ok(change.taken)
 }

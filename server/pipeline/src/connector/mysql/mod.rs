@@ -2,6 +2,7 @@
 
 mod backend;
 mod load;
+mod metadata;
 mod read;
 mod schema;
 mod types;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use sqlx::{AssertSqlSafe, PgConnection};
 
+use super::metadata;
 use super::passage::Passage;
 use super::schema::{self, execute};
 use super::turns::take_turn;
@@ -23,18 +24,18 @@ pub(super) async fn load(
     context: &Context,
 ) -> Result<u64> {
     let table = Dialect::Postgres.table(&load.table);
-    let mut has_books = schema::has_books(connection).await?;
-    if !has_books && (load.needs_books() || schema::inspect(connection, &load.table, false).await?.is_none()) {
-        has_books = schema::create_books(connection).await?;
+    let mut has_metadata = metadata::exists(connection).await?;
+    if !has_metadata && (load.needs_books() || schema::inspect(connection, &load.table, false).await?.is_none()) {
+        has_metadata = metadata::create(connection).await?;
     }
     take_turn(connection, &table).await?;
-    if load.needs_receipt() && !has_books {
+    if load.needs_receipt() && !has_metadata {
         context.warn(NO_RECEIPT);
-    } else if load.needs_receipt() && !schema::write_receipt(connection, &load).await? {
+    } else if load.needs_receipt() && !metadata::write_receipt(connection, &load).await? {
         context.info(ALREADY_LOADED);
         return Ok(load.rows.spool.rows());
     }
-    let existing = schema::inspect(connection, &load.table, has_books).await?;
+    let existing = schema::inspect(connection, &load.table, has_metadata).await?;
     let plan = Plan::new(&load, existing.as_ref(), Dialect::Postgres)?;
     plan.announce(context);
     schema::reshape(connection, &table, &plan, existing.is_some()).await?;
@@ -56,14 +57,14 @@ pub(super) async fn load(
     }
     load.review(&plan, change, context)?;
     // Without its record, the snapshots that came before are not known.
-    if let Some(oldest) = plan.state.snapshots.last().filter(|_| has_books) {
+    if let Some(oldest) = plan.state.snapshots.last().filter(|_| has_metadata) {
         change.deleted += delete_snapshots(connection, &table, "<", oldest).await?;
     }
     if let Some(columns) = plan.lookup_columns(&load.write).filter(|_| plan.creates) {
         execute(connection, format!("CREATE INDEX ON {table} ({columns})")).await?;
     }
-    if has_books && plan.is_recorded(&load) {
-        schema::write_record(connection, &load, &plan, change).await?;
+    if has_metadata && plan.is_recorded(&load) {
+        metadata::write_record(connection, &load, &plan, change).await?;
     }
     Ok(change.taken)
 }

@@ -3,6 +3,7 @@
 mod backend;
 mod binary;
 mod load;
+mod metadata;
 mod passage;
 mod read;
 mod schema;

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use rusqlite::Connection;
 
 use super::insert::Inserter;
-use super::schema;
 use super::writer::Writer;
+use super::{metadata, schema};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::rows::Position;
@@ -58,7 +58,7 @@ async fn wait_for(load: &Arc<Load>, position: Position, batches: usize) -> Resul
 }
 
 fn apply(connection: &Connection, load: &Load, context: &Context) -> Result<u64> {
-    if load.needs_receipt() && !schema::write_receipt(connection, load)? {
+    if load.needs_receipt() && !metadata::write_receipt(connection, load)? {
         context.info(ALREADY_LOADED);
         return Ok(load.rows.spool.rows());
     }
@@ -97,7 +97,7 @@ fn apply(connection: &Connection, load: &Load, context: &Context) -> Result<u64>
     if let Some(oldest) = plan.state.snapshots.last() {
         change.deleted += delete_snapshots("< ?1", oldest)?;
     }
-    schema::write_record(connection, load, &plan, change)?;
+    metadata::write_record(connection, load, &plan, change)?;
     context.save_rejected_blocking()?;
     Ok(change.taken)
 }
@@ -175,11 +175,11 @@ impl Stage {
         }
         self.load.review(&self.plan, self.change, &self.context)?;
         if self.load.needs_receipt() {
-            schema::write_receipt(connection, &self.load)?;
+            metadata::write_receipt(connection, &self.load)?;
         }
         self.context.save_rejected_blocking()?;
         schema::swap(connection, &self.name, table)?;
-        schema::write_record(connection, &self.load, &self.plan, self.change)?;
+        metadata::write_record(connection, &self.load, &self.plan, self.change)?;
         Ok(self.change.taken)
     }
 }

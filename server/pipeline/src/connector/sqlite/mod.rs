@@ -2,6 +2,7 @@
 
 mod insert;
 mod load;
+mod metadata;
 mod read;
 mod schema;
 mod types;

@@ -1,26 +1,25 @@
-//! Looks at tables, changes their shape, and keeps the books. All of it runs inside the writer's transaction.
+//! Looks at tables, and changes their shape. All of it runs inside the writer's transaction.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::Connection;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
+use super::metadata;
 use super::types::column;
 use crate::error::{Error, Result};
 use crate::sql::{quoted, quoted_list};
-use crate::table::{
-    Existing, LOADS, Load, Plan, RECEIPT_MILLIS, Record, RowChange, State, TABLES, TableColumn, bookkeeping_sql,
-};
+use crate::table::{Existing, Plan, TABLES, TableColumn};
 
 const STAGE_PREFIX: &str = "_heddle_stage_";
 
-fn has_table(connection: &Connection, name: &str) -> Result<bool> {
+pub(super) fn has_table(connection: &Connection, name: &str) -> Result<bool> {
     Ok(connection.table_exists(None::<&str>, name)?)
 }
 
 /// SQLite's names ignore the case of ASCII letters.
-fn identifier(table: &str) -> String {
+pub(super) fn identifier(table: &str) -> String {
     table.to_ascii_lowercase()
 }
 
@@ -37,7 +36,7 @@ pub(super) fn inspect(connection: &Connection, table: &str) -> Result<Option<Exi
     if !has_table(connection, table)? {
         return Err(Error::new("it is a view, which cannot be written"));
     }
-    Ok(Some(Existing { columns, record: record(connection, table)?, may_retype: true }))
+    Ok(Some(Existing { columns, record: metadata::record(connection, table)?, may_retype: true }))
 }
 
 /// Whether a table's definition says no more than Heddle's would, so that a rebuild loses nothing.
@@ -45,53 +44,6 @@ pub(super) fn is_plain(connection: &Connection, table: &str, existing: &Existing
     let sql = "SELECT sql FROM sqlite_schema WHERE name = ?1 COLLATE NOCASE AND type = 'table'";
     let definition: String = connection.query_row(sql, [table], |row| row.get(0))?;
     Ok(definition.ends_with(&TableColumn::definitions(&existing.columns)))
-}
-
-fn record(connection: &Connection, table: &str) -> Result<Option<Record>> {
-    if !has_table(connection, TABLES)? {
-        return Ok(None);
-    }
-    let mut statement =
-        connection.prepare_cached(&format!("SELECT row_count, state FROM {TABLES} WHERE identifier = ?1"))?;
-    let found = statement.query_row([identifier(table)], |row| <(i64, String)>::try_from(row)).optional()?;
-    Ok(found.map(|(rows, state)| Record { row_count: rows.unsigned_abs(), state: State::parse(&state) }))
-}
-
-fn create_bookkeeping(connection: &Connection) -> Result<()> {
-    if !has_table(connection, TABLES)? || !has_table(connection, LOADS)? {
-        connection.execute_batch(&bookkeeping_sql())?;
-    }
-    Ok(())
-}
-
-pub(super) fn write_record(connection: &Connection, load: &Load, plan: &Plan, change: RowChange) -> Result<()> {
-    if !plan.is_recorded(load) {
-        return Ok(());
-    }
-    create_bookkeeping(connection)?;
-    let rows: i64 = match plan.rows_after(&load.write, change) {
-        Some(rows) => rows.cast_signed(),
-        None => connection.query_row(&format!("SELECT count(*) FROM {}", quoted(&load.table)), [], |row| row.get(0))?,
-    };
-    let (table, now) = (&load.table, jiff::Timestamp::now().as_millisecond());
-    let values = params![identifier(table), table, load.element.name(), load.pipeline, rows, now, plan.state.json()];
-    connection
-        .prepare_cached(&format!("REPLACE INTO {TABLES} VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)"))?
-        .execute(values)?;
-    Ok(())
-}
-
-/// False if this load has one already.
-pub(super) fn write_receipt(connection: &Connection, load: &Load) -> Result<bool> {
-    create_bookkeeping(connection)?;
-    let now = jiff::Timestamp::now().as_millisecond();
-    connection.execute(&format!("DELETE FROM {LOADS} WHERE loaded_at < ?1"), [now - RECEIPT_MILLIS])?;
-    if let Some(outdated) = load.outdated_receipt() {
-        connection.execute(&format!("DELETE FROM {LOADS} WHERE id = ?1"), [outdated])?;
-    }
-    Ok(connection
-        .execute(&format!("INSERT OR IGNORE INTO {LOADS} VALUES (?1, ?2)"), params![load.id, load.receipt_time(now)])?
-        == 1)
 }
 
 pub(super) fn drop_table(connection: &Connection, table: &str) -> Result<()> {
