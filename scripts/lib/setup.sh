@@ -57,3 +57,14 @@ has_postgres() { postgres_programs >/dev/null; }
 mariadb_server() { PATH="$PATH:/usr/sbin" command -v mariadbd; }
 
 has_mariadb() { mariadb_server >/dev/null && has mariadb-install-db; }
+
+# Debian has no MySQL, so it comes from conda-forge. Sets mysql_server to its server program.
+need_mysql() {
+  mysql_server=${HEDDLE_TEST_MYSQLD:-$cache/mysql/bin/mysqld}
+  [ -x "$mysql_server" ] && return
+  [ -z "${HEDDLE_TEST_MYSQLD:-}" ] || die "HEDDLE_TEST_MYSQLD names no program: $mysql_server"
+  has micromamba || die "the tests need MySQL 8.4: install micromamba (see https://mamba.readthedocs.io), with which" \
+    "this script fetches it, or set HEDDLE_TEST_MYSQLD to the path of a mysqld"
+  say "Installing MySQL into $cache/mysql"
+  micromamba create -y -q -p "$cache/mysql" -c conda-forge mysql-server=8.4 >&2
+}
