@@ -13,6 +13,7 @@ use crate::host::{Host, Progress};
 use crate::rows::{Fault, Growth, Row};
 use crate::secrets::Secrets;
 use crate::thread::lock;
+use crate::trouble::Trouble;
 
 #[derive(Clone)]
 pub(crate) struct Context {
@@ -215,6 +216,22 @@ impl Context {
     /// A warning that is given each time, since it tells of a state that comes and goes.
     pub fn alert(&self, message: &str) {
         self.log(Level::Warning, self.scrub(message));
+    }
+
+    /// An alert that also shows in the work's status, until the returned value is dropped.
+    #[must_use]
+    pub fn trouble(&self, message: &str) -> Trouble {
+        self.alert(message);
+        let troubles = self.shared.host.as_ref().and_then(|host| host.troubles());
+        troubles.cloned().unwrap_or_default().raise(&self.scrub(message))
+    }
+
+    /// Waits before the next attempt at a source that is down.
+    pub async fn back_off(&self, length: Duration) {
+        match &self.shared.host {
+            Some(host) => host.back_off(length).await,
+            None => tokio::time::sleep(length).await,
+        }
     }
 
     fn log(&self, level: Level, message: String) {

@@ -3,6 +3,7 @@
 use std::{fmt, io};
 
 use rusqlite::ErrorCode;
+use rustix::io::Errno;
 use sqlx::mysql::MySqlDatabaseError;
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -33,6 +34,8 @@ pub(crate) enum Cause {
     /// Work that began before the origin had ended must begin again once it has.
     TooEarly,
     Network,
+    /// A disk is full or read-only, or no more files can be opened.
+    Exhausted,
     Http(u16),
     /// With its SQLSTATE.
     Postgres(String),
@@ -88,10 +91,32 @@ impl Error {
         self.cause == Cause::Invalid
     }
 
+    /// The database takes no writes for now, as during a failover.
+    fn is_read_only(&self) -> bool {
+        match &self.cause {
+            Cause::Postgres(state) => state == "25006",
+            // `read_only`, a read-only transaction, `innodb_read_only` in its three spellings, and a Galera node
+            // that is out of its cluster.
+            Cause::Mysql(number) => matches!(number, 1290 | 1792 | 1036 | 1836 | 1874 | 1047),
+            _ => false,
+        }
+    }
+
+    /// For the error of a query that may only read. If it has tried to write, waiting does not help.
+    pub(crate) fn of_reading(self) -> Self {
+        if self.is_read_only() && self.cause != Cause::Mysql(1047) { Self::new(self.message) } else { self }
+    }
+
+    /// Whether the source is at fault, and would treat any row so. A 500 may be what one row does to it.
+    pub fn is_outage(&self) -> bool {
+        self.is_transient() && self.cause != Cause::Http(500)
+    }
+
     /// Whether the same work may succeed later with nothing changed.
     pub fn is_transient(&self) -> bool {
         match &self.cause {
-            Cause::Network => true,
+            _ if self.is_read_only() => true,
+            Cause::Network | Cause::Exhausted => true,
             Cause::Http(status) => matches!(status, 408 | 425 | 429 | 500 | 502..=504),
             // Lost connections, deadlocks, exhausted resources, lock timeouts and shutdowns.
             Cause::Postgres(state) => ["08", "40", "53", "55P03", "57P"].iter().any(|class| state.starts_with(class)),
@@ -119,7 +144,13 @@ impl Error {
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         // A reader that wraps a connection passes that connection's error through.
-        error.downcast::<Self>().unwrap_or_else(|error| Self::new(error.to_string()))
+        error.downcast::<Self>().unwrap_or_else(|error| {
+            let lacks_room = matches!(
+                Errno::from_io_error(&error),
+                Some(Errno::NOSPC | Errno::DQUOT | Errno::ROFS | Errno::MFILE | Errno::NFILE)
+            );
+            Self::of(if lacks_room { Cause::Exhausted } else { Cause::Other }, error.to_string())
+        })
     }
 }
 

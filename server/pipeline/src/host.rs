@@ -6,6 +6,8 @@ use futures_util::future::BoxFuture;
 use heddle_model::{FailedRow, Fared, Level};
 use serde::{Deserialize, Serialize};
 
+use crate::trouble::Troubles;
+
 /// The totals of an element. After a resume they include the rows of earlier attempts.
 #[derive(Clone, Copy, Default, Debug, PartialEq)]
 pub struct Progress {
@@ -48,6 +50,14 @@ pub trait Host: Send + Sync {
     fn row_finished(&self, _took: Duration, _was_pressed: bool) {}
     /// A request has failed in a way that may pass.
     fn setback(&self, _: Fared) {}
+    /// Where to note what holds the work up, if it has a status that shows that.
+    fn troubles(&self) -> Option<&Troubles> {
+        None
+    }
+    /// Waits before the next attempt at a source that is down. The future may be dropped.
+    fn back_off(&self, length: Duration) -> BoxFuture<'_, ()> {
+        Box::pin(tokio::time::sleep(length))
+    }
 }
 
 /// A row thread, which goes back when this is dropped. Keep it from row to row while there are rows to work on.

@@ -37,6 +37,7 @@ mod table;
 mod text_table;
 mod thread;
 mod topology;
+mod trouble;
 mod values;
 mod warehouse;
 
@@ -50,4 +51,5 @@ pub use runner::{Environment, Runner};
 pub use table::round_id;
 pub use text_table::TextTable;
 pub use topology::{ChangeCache, GraphAccess, Sent};
+pub use trouble::{Trouble, Troubles};
 pub use warehouse::DownloadFormat;

@@ -4,12 +4,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use heddle_model::{Fared, Pipeline, Span};
+use tokio::time::sleep;
 
 use crate::context::Context;
 use crate::error::{Cause, Error, Result};
 
 const FIRST_WAIT: Duration = Duration::from_millis(200);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
+/// After so many failures in a row, work that waits out an outage takes it for one, and says so.
+const FAILURES_OF_AN_OUTAGE: u32 = 3;
+/// Rows pile up during an outage, so its end is to be noticed soon.
+const LONGEST_WAIT_IN_AN_OUTAGE: Duration = Duration::from_secs(5);
 /// A source that says when to come back is working as it should, so it gets this many pauses for each retry.
 const PAUSES_PER_RETRY: u32 = 10;
 
@@ -52,6 +57,7 @@ impl Retries {
         F: Future<Output = Result<T, Setback>>,
     {
         let (mut attempts, mut failures, mut pauses) = (0u64, 0, 0);
+        let (mut outage, mut failures_in_outage) = (None, 0);
         let mut successes = self.successes.load(Ordering::Relaxed);
         loop {
             attempts += 1;
@@ -66,28 +72,43 @@ impl Retries {
                 let is_refusal = matches!(error.cause, Cause::Http(429 | 503));
                 context.setback(if is_refusal { Fared::Refused } else { Fared::Failed });
             }
-            if !error.is_transient() || self.limit == 0 && !context.is_patient {
+            let waits = context.is_patient && error.is_outage();
+            if !error.is_transient() || self.limit == 0 && !waits {
                 return Err(error);
             }
             // A row that loses the race for a quota while others get through is unlucky, not bad.
             let earlier = std::mem::replace(&mut successes, self.successes.load(Ordering::Relaxed));
             if successes != earlier && (pause.is_some() || error.cause == Cause::Http(429)) {
-                (failures, pauses) = (0, 0);
+                (failures, pauses, failures_in_outage, outage) = (0, 0, 0, None);
             }
-            let count: &mut u32 = if pause.is_some() { &mut pauses } else { &mut failures };
+            // What an outage costs is not taken from the row's own retries.
+            let count: &mut u32 = match pause {
+                Some(_) => &mut pauses,
+                None if waits => &mut failures_in_outage,
+                None => &mut failures,
+            };
             *count = count.saturating_add(1);
-            if failures > self.limit || pauses > self.limit.saturating_mul(PAUSES_PER_RETRY) {
-                if !context.is_patient {
-                    return Err(Error { message: format!("{error} (after {attempts} attempts)"), ..error });
+            let is_paused_too_often = pauses > self.limit.saturating_mul(PAUSES_PER_RETRY);
+            if !waits && (failures > self.limit || is_paused_too_often && pause.is_some()) {
+                return Err(Error { message: format!("{error} (after {attempts} attempts)"), ..error });
+            }
+            let is_down = waits && (failures_in_outage >= FAILURES_OF_AN_OUTAGE || is_paused_too_often);
+            if is_down {
+                outage.get_or_insert_with(|| context.trouble(&format!("{error}; the rows wait, and are tried again")));
+            }
+            let length = match waits {
+                true => self.wait(failures_in_outage).min(LONGEST_WAIT_IN_AN_OUTAGE),
+                false => self.wait(failures),
+            };
+            let wait = async {
+                match pause {
+                    Some(pause) if self.sleeps_through_pauses => sleep(pause).await,
+                    Some(_) => {}
+                    None if is_down => context.back_off(length.max(FIRST_WAIT)).await,
+                    None => sleep(length).await,
                 }
-                context.alert(&format!("{error}; the rows wait, and are tried again"));
-            }
-            if pause.is_none() || self.sleeps_through_pauses {
-                context
-                    .stop
-                    .run_until_cancelled(tokio::time::sleep(pause.unwrap_or_else(|| self.wait(failures))))
-                    .await;
-            }
+            };
+            context.stop.run_until_cancelled(wait).await;
             context.check_stop()?;
         }
     }

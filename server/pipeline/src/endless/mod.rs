@@ -106,7 +106,7 @@ impl Runner {
     pub(crate) async fn inlet(&self, job: &Job, start: Start, context: &Context) -> Result<Box<dyn Inlet>> {
         let origin = job.pipeline.from.clone();
         if origin.is_listener() {
-            return Ok(Box::new(Listening::start(self, job, context)));
+            return Ok(Box::new(Listening::start(self, job, start.state()?, context)));
         }
         let waits = !matches!(start, Start::Preview);
         let Some(pattern) = origin.tail.as_ref().or(origin.directory.as_ref()).cloned() else {

@@ -20,6 +20,7 @@ use crate::context::Context;
 use crate::error::{Error, Result, excerpt};
 use crate::format::{Cutter, MAX_LINE_BYTES, Spot, Stretch};
 use crate::rows::Output;
+use crate::trouble::Trouble;
 
 const MAX_FILES: usize = 1_000;
 const MAX_OPEN_FILES: usize = 32;
@@ -43,6 +44,8 @@ pub(super) struct Tail {
     /// The offsets that a user has set, by name.
     set: BTreeMap<String, u64>,
     has_changed: bool,
+    /// Set while no file matches.
+    missing: Option<Trouble>,
 }
 
 /// The name before a rotation added `.1`, `-20260131` or `.old` to it. Each way to read it, the longest first.
@@ -70,7 +73,7 @@ impl Tail {
         let set = if let Start::Set(text) = start { parse_offsets(text)? } else { BTreeMap::new() };
         let mut state: State = start.state()?;
         state.files.retain(|follower| glob.matches(&follower.name));
-        Ok(Self { glob, cutter: Cutter::new(origin)?, state, set, has_changed: false })
+        Ok(Self { glob, cutter: Cutter::new(origin)?, state, set, has_changed: false, missing: None })
     }
 
     /// The glob's files and their rotations, the oldest first, and each once however many names it has.
@@ -129,7 +132,11 @@ impl Tail {
 
     /// Brings the followed files up to date, and returns each one's entry. Nothing while the folder cannot be read.
     fn scan(&mut self, takes_new: bool, context: &Context) -> Option<Vec<Option<Entry>>> {
-        let entries = self.list(context)?;
+        let entries = self.list(context);
+        self.missing = entries.as_ref().is_none_or(Vec::is_empty).then(|| {
+            self.missing.take().unwrap_or_else(|| context.trouble(&format!("no file matches {}", self.glob.pattern)))
+        });
+        let entries = entries?;
         if self.state.since.is_none() {
             let earlier = entries.iter().filter(|entry| !self.glob.matches(&entry.name));
             self.state.since = Some(earlier.map(|entry| entry.stamp.modified).max().unwrap_or(0));

@@ -78,8 +78,9 @@ impl Runner {
             }
         }
         if job.pipeline.is_endless() {
-            // A line has the same key in whichever run it is sent.
-            job.key_base = job.collector.clone().unwrap_or_default();
+            // A line has the same key in whichever run it is sent, and from any collector that reads the same origin.
+            let is_common = job.config.sources.get(&job.pipeline.from.source).is_some_and(|from| from.is_common());
+            job.key_base = job.collector.clone().filter(|_| !is_common).unwrap_or_default();
         }
         match job.pipeline.is_endless() && !job.only_failed_rows {
             true => Box::pin(self.in_rounds(job, host, context)).await,

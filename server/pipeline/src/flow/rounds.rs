@@ -254,6 +254,10 @@ impl Host for Relay {
         self.host.setback(fared);
     }
 
+    fn troubles(&self) -> Option<&crate::Troubles> {
+        self.host.troubles()
+    }
+
     fn request<'a>(&'a self, source: &'a str) -> BoxFuture<'a, ()> {
         self.host.request(source)
     }

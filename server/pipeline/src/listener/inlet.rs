@@ -53,14 +53,13 @@ impl Intake for Slot {
 }
 
 impl Listening {
-    pub fn start(runner: &Runner, job: &Job, context: &Context) -> Self {
+    pub fn start(runner: &Runner, job: &Job, state: Option<String>, context: &Context) -> Self {
         // An instance that moves to another collector goes on where it was; one of several has a place of its own.
         let own =
             job.collector.as_deref().filter(|_| job.instances_share_destination && job.pipeline.from.topic.is_some());
         let name = ["heddle", &job.name].into_iter().chain(own).collect::<Vec<_>>().join("-");
         let identity = xxh3_64(format!("{name}{}", jiff::Timestamp::now()).as_bytes()) >> 2;
-        let subscription =
-            Subscription { from: job.pipeline.from.clone(), config: job.config.clone(), name, state: None };
+        let subscription = Subscription { from: job.pipeline.from.clone(), config: job.config.clone(), name, state };
         let ((sender, deliveries), stop, runner) =
             (mpsc::unbounded_channel(), context.stop.child_token(), runner.clone());
         let (slot, own_stop) = (Arc::new(Slot { deliveries: sender, context: context.clone() }), stop.clone());

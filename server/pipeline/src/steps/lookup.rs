@@ -155,7 +155,8 @@ impl Lookup {
             Reader { database: sql.database.clone(), context: context.aside(), spool_folder: sql.spool_folder.clone() };
         let attempt = || async {
             context.request(&self.source).await?;
-            Ok(reader.collect(Query::read_only(&sql.query, bindings.clone()), Some(MAX_ROWS_READ)).await?)
+            let found = reader.collect(Query::read_only(&sql.query, bindings.clone()), Some(MAX_ROWS_READ)).await;
+            Ok(found.map_err(Error::of_reading)?)
         };
         let found = self.retries.run(context, attempt).await?;
         if found.spool.rows() > 1 {

@@ -37,6 +37,10 @@ pub(super) fn check(report: &mut Report<'_>) {
         if pipeline.trigger.is_some() && config.runs_alone(pipeline) {
             report.warning(&object, "pipeline", "is also a trigger's element, whose runs do not wait for this job");
         }
+        let is_shared = config.sources.get(&pipeline.from.source).is_some_and(|source| source.shared);
+        if job.instances != Instances::Count(1) && is_shared {
+            report.error(&object, "instances", "must be 1, since each would read the same files of a `shared` folder");
+        }
         if job.instances != Instances::Count(1) && pipeline.to.mode == Some(WriteMode::Replace) {
             report.error(
                 &object,

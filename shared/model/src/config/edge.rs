@@ -3,7 +3,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::Value;
 
-use super::{Positive, is_default};
+use super::{Config, Pipeline, Positive, Source, is_default};
 use crate::Span;
 
 /// The thresholds of a `heddle collector` process. They decide whether it takes more, and never evict anything.
@@ -66,6 +66,21 @@ pub struct Job {
     /// Moves an instance whose collector has gone offline.
     #[serde(skip_serializing_if = "is_default")]
     pub failover: bool,
+}
+
+impl Config {
+    /// Whether a pipeline's offsets mean something only on the machine that saved them.
+    pub fn has_local_offsets(&self, Pipeline { from, .. }: &Pipeline) -> bool {
+        let has_offsets = from.tail.is_some() || from.directory.is_some() || from.cursor.is_some();
+        has_offsets && self.sources.get(&from.source).is_some_and(|source| !source.is_common())
+    }
+
+    /// Whether a pipeline reaches the same sources in the same way under another configuration.
+    pub fn connects_alike(&self, other: &Self, pipeline: &Pipeline) -> bool {
+        let connection = |config: &Self, name: &str| config.sources.get(config.resolve(name)).map(Source::connection);
+        let mut names = pipeline.row_sources().chain([pipeline.from.source.as_str()]);
+        names.all(|name| connection(self, name) == connection(other, name))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -24,6 +24,9 @@ pub struct Source {
     /// A PEM file with the certificate of a private authority, for the TLS of an `http` source or a broker.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ca_file: Option<String>,
+    /// A `folder` that is the same on every collector, so that a job's offsets can move between them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shared: bool,
     /// Threads per Trigger execution: how many elements of one run may read this source at once. Blank: 1.
     #[serde(default, skip_serializing_if = "is_default")]
     pub threads_per_trigger: Option<Threads>,
@@ -44,10 +47,21 @@ impl Source {
             headers: BTreeMap::new(),
             auth: None,
             ca_file: None,
+            shared: false,
             threads_per_trigger: None,
             max_threads: None,
             rate_limit: RateLimit::default(),
         }
+    }
+
+    /// Whether every machine finds the same data there.
+    pub fn is_common(&self) -> bool {
+        self.shared || self.kind.is_remote()
+    }
+
+    /// Without its limits, which running work follows as they change.
+    pub fn connection(&self) -> Self {
+        Self { threads_per_trigger: None, max_threads: None, rate_limit: RateLimit::default(), ..self.clone() }
     }
 }
 

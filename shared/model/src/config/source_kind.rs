@@ -43,7 +43,7 @@ impl SourceKind {
                 name: "folder",
                 label: "Folder",
                 schemes: &[],
-                connection_keys: &["path"],
+                connection_keys: &["path", "shared"],
                 origin_keys: &[
                     "file",
                     "tail",
