@@ -1,11 +1,20 @@
 //! The data folder, which one process holds at a time.
 
-use std::fs::{DirBuilder, File, TryLockError};
-use std::io::{Read, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+
+use crate::store::PARTS;
+use crate::vault::KEY_FILE;
+
+/// The embedded warehouse, which the group may read, as for a dashboard.
+pub const WAREHOUSE_FILE: &str = "warehouse.db";
+/// Holds spools.
+const TMP_FOLDER: &str = "tmp";
+const LOCK_FILE: &str = "lock";
 
 pub struct DataDir {
     pub path: PathBuf,
@@ -19,8 +28,8 @@ impl DataDir {
         let unusable = || format!("cannot use {} as the data folder", path.display());
         DirBuilder::new().recursive(true).mode(0o750).create(path).with_context(unusable)?;
         let path = path.canonicalize().with_context(unusable)?;
-        let mut options = File::options();
-        let mut lock = options.read(true).append(true).create(true).open(path.join("lock")).with_context(unusable)?;
+        let lock = File::options().read(true).append(true).create(true).mode(0o600).open(path.join(LOCK_FILE));
+        let mut lock = lock.with_context(unusable)?;
         match lock.try_lock() {
             Ok(()) => {}
             Err(TryLockError::Error(error)) => return Err(error).with_context(unusable),
@@ -36,6 +45,48 @@ impl DataDir {
         }
         lock.set_len(0)?;
         write!(lock, "`{holder}` (process {})", std::process::id())?;
+        create_private_folder(&path.join(TMP_FOLDER)).with_context(unusable)?;
+        close_to_others(&path);
         Ok(Self { path, _lock: lock })
     }
+}
+
+/// Takes from Heddle's own files the rights that an earlier version or a copy has given them. The folder itself, and the
+/// umask, stay as they are: users keep files of their own there, and pipelines write files for others to read.
+pub fn close_to_others(folder: &Path) {
+    PARTS.iter().for_each(|part| restrict_database(&part.file(folder), 0o600));
+    restrict_database(&folder.join(WAREHOUSE_FILE), 0o660);
+    [KEY_FILE, LOCK_FILE].iter().for_each(|name| restrict(&folder.join(name), 0o600));
+}
+
+fn restrict_database(path: &Path, most: u32) {
+    for ending in ["", "-wal", "-shm", "-journal"] {
+        let mut name = path.as_os_str().to_owned();
+        name.push(ending);
+        restrict(name.as_ref(), most);
+    }
+}
+
+/// Some file systems have no rights to take, which is no reason not to start.
+pub fn restrict(path: &Path, most: u32) {
+    let Ok(mode) = path.metadata().map(|found| found.permissions().mode() & 0o777) else { return };
+    if mode & !most != 0
+        && let Err(error) = fs::set_permissions(path, Permissions::from_mode(mode & most))
+    {
+        tracing::warn!("Other users can read {}, whose rights cannot be changed: {error}", path.display());
+    }
+}
+
+pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).inspect(|()| restrict(path, 0o700))
+}
+
+/// To be called before SQLite opens a file: it lets everybody read one that it creates, and gives its logs the rights of
+/// the file. One that is there is not opened, since closing it would lift SQLite's locks.
+pub fn prepare_database(path: &Path) -> io::Result<()> {
+    match File::options().write(true).create_new(true).mode(0o600).open(path) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+        _ => restrict_database(path, 0o600),
+    }
+    Ok(())
 }

@@ -4,7 +4,8 @@ mod snapshot;
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -13,11 +14,11 @@ use heddle_model::Time;
 use serde::{Deserialize, Serialize};
 use sqlx::{Connection, PgConnection, Row};
 
+use crate::data_dir::{WAREHOUSE_FILE, restrict};
 use crate::store::{PARTS, Store, check_age};
 use crate::vault::KEY_FILE;
 
 const MANIFEST: &str = "backup.json";
-const WAREHOUSE: &str = "warehouse.db";
 const DUMP: &str = "store.pgdump";
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +45,7 @@ pub async fn take(data_dir: &Path, database: Option<&str>, with_key: bool, folde
 }
 
 fn fill(data_dir: &Path, database: Option<&str>, with_key: bool, folder: &Path) -> Result<Manifest> {
-    let (taken_at, mut files) = (crate::now(), vec![data_dir.join(WAREHOUSE)]);
+    let (taken_at, mut files) = (crate::now(), vec![data_dir.join(WAREHOUSE_FILE)]);
     files.extend(PARTS.iter().map(|part| part.file(data_dir)).filter(|_| database.is_none()));
     files.retain(|file| file.exists());
     match database {
@@ -59,6 +60,8 @@ fn fill(data_dir: &Path, database: Option<&str>, with_key: bool, folder: &Path) 
     let manifest = Manifest { heddle: env!("CARGO_PKG_VERSION").to_owned(), taken_at, files };
     fs::write(folder.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;
     File::open(folder.join(MANIFEST))?.sync_all()?;
+    // The folder is closed to others, but its files may be copied out of it.
+    manifest.files.keys().map(String::as_str).chain([MANIFEST]).for_each(|name| restrict(&folder.join(name), 0o600));
     File::open(folder)?.sync_all()?;
     Ok(manifest)
 }
@@ -128,9 +131,13 @@ pub async fn restore(folder: &Path, data_dir: &Path, database: Option<&str>) -> 
 
 fn copy(from: &Path, to: &Path) -> Result<()> {
     let draft = to.with_extension("new");
-    let copied =
-        fs::copy(from, &draft).and_then(|_| File::open(&draft)?.sync_all()).and_then(|()| fs::rename(&draft, to));
-    copied.with_context(|| format!("cannot write {}", to.display()))
+    let mode = if to.ends_with(WAREHOUSE_FILE) { 0o640 } else { 0o600 };
+    let copy = || {
+        let mut file = File::options().write(true).create(true).truncate(true).mode(mode).open(&draft)?;
+        io::copy(&mut File::open(from)?, &mut file)?;
+        file.sync_all().and_then(|()| fs::rename(&draft, to))
+    };
+    copy().with_context(|| format!("cannot write {}", to.display()))
 }
 
 /// Runs one of PostgreSQL's own programs. The password goes by the environment, where other users cannot read it.

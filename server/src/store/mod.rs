@@ -106,6 +106,9 @@ impl Store {
             percent_encoding::NON_ALPHANUMERIC,
         );
         let url = format!("sqlite:{encoded}?mode={mode}");
+        if mode != "ro" {
+            crate::data_dir::prepare_database(&path).with_context(|| format!("cannot open {}", path.display()))?;
+        }
         sqlx::any::install_default_drivers();
         // A pool would retry until its timeout, and then report that rather than the cause.
         AnyConnection::connect(&url).await.with_context(|| format!("cannot open {}", path.display()))?.close().await?;

@@ -70,7 +70,8 @@ impl Outbox {
     pub fn open(folder: &Path, most_bytes: u64) -> Result<Self> {
         let path = folder.join("outbox.db");
         let open = || -> Result<Self> {
-            std::fs::create_dir_all(folder)?;
+            crate::data_dir::create_private_folder(folder)?;
+            crate::data_dir::prepare_database(&path)?;
             let database = Connection::open(&path)?;
             let format: u32 = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
             ensure!(format <= FORMAT, "it is from a newer Heddle");

@@ -8,6 +8,7 @@ mod schema;
 mod types;
 mod writer;
 
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -37,6 +38,10 @@ impl File {
     }
 
     pub async fn load(&self, load: Arc<Load>, context: &Context) -> Result<u64> {
+        // SQLite would let everybody read it. Where this fails, the file is there or the load says why it cannot be.
+        if self.is_warehouse && self.path.ends_with("warehouse.db") {
+            _ = std::fs::File::options().write(true).create_new(true).mode(0o640).open(&self.path);
+        }
         load::load(&self.writers.of(&self.path)?, load, context).await
     }
 
