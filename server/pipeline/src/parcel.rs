@@ -32,7 +32,7 @@ const MAX_LOAD_ID_BYTES: usize = 500;
 #[derive(Serialize, Deserialize)]
 struct Label {
     load_id: String,
-    /// The `write` step that it is for. Nothing for the destination.
+    /// The ID of the `write` step that it is for. Nothing for the destination.
     step: Option<usize>,
     /// It has all of the origin's rows, and may therefore take the place of a table's.
     is_whole: bool,
@@ -93,7 +93,7 @@ impl Runner {
         // The collector has moved on past these rows, so to halt would lose those that the table takes.
         let goes_on = label.step.is_some() || job.pipeline.is_endless() || job.pipeline.from.cursor.is_some();
         if let Some(step) = label.step {
-            let write = job.pipeline.steps.get(step).and_then(|step| step.write.as_ref());
+            let write = job.write_step(step);
             job = job.for_step(write.ok_or_else(|| Error::new("a parcel is for a step that writes no table"))?);
         }
         if job.pipeline.destination_source() != WAREHOUSE && !job.pipeline.to.is_topology() {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::{PoisonError, RwLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use heddle_model::secrets::MARKER;
+use heddle_model::secrets::{Hiding, MARKER};
 use heddle_model::{Config, Source};
 use percent_encoding::percent_decode_str;
 
@@ -19,17 +19,32 @@ const MAX_TOKENS: usize = 32;
 pub(crate) struct Secrets {
     /// The longest first, since one may contain another.
     configured: Vec<String>,
+    /// Words in the paths of URLs that may be secrets. They are hidden only after a slash.
+    segments: Vec<String>,
     /// Obtained on the way, the latest last.
     tokens: RwLock<Vec<String>>,
 }
 
 impl Secrets {
     pub fn of<'a>(sources: impl IntoIterator<Item = &'a Source>) -> Self {
-        let mut all: Vec<String> = sources.into_iter().flat_map(secrets).flat_map(|secret| forms(&secret)).collect();
-        all.retain(|form| !form.is_empty());
+        let (mut found, mut segments) = (Vec::new(), Vec::new());
+        for source in sources {
+            let expanded = expanded(source);
+            let possible = expanded.path_secrets(Hiding::Possible).into_iter().map(str::to_owned);
+            let is_segment = |text: &String| expanded.url.as_ref().is_some_and(|url| url.contains(&format!("/{text}")));
+            let (in_path, in_query): (Vec<_>, Vec<_>) = possible.partition(is_segment);
+            segments.extend(in_path);
+            found.extend(secrets(source, &expanded).into_iter().chain(in_query));
+        }
+        Self { configured: Vec::new(), segments, tokens: RwLock::default() }.with(found)
+    }
+
+    fn with(mut self, secrets: Vec<impl AsRef<str>>) -> Self {
+        let all = &mut self.configured;
+        all.extend(secrets.iter().flat_map(|secret| forms(secret.as_ref())).filter(|form| !form.is_empty()));
         all.sort_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
         all.dedup();
-        Self { configured: all, tokens: RwLock::default() }
+        self
     }
 
     pub fn of_named(config: &Config, names: &[&str]) -> Self {
@@ -39,7 +54,8 @@ impl Secrets {
     pub fn scrub(&self, text: &str) -> String {
         let tokens = self.tokens.read().unwrap_or_else(PoisonError::into_inner);
         let tokens: Vec<String> = tokens.iter().flat_map(|token| forms(token)).collect();
-        tokens.iter().chain(&self.configured).fold(text.to_owned(), |text, secret| hide(&text, secret))
+        let text = tokens.iter().chain(&self.configured).fold(text.to_owned(), |text, secret| hide(&text, secret));
+        self.segments.iter().fold(text, |text, segment| text.replace(&format!("/{segment}"), &format!("/{MARKER}")))
     }
 
     pub fn add_token(&self, token: &str) {
@@ -70,14 +86,16 @@ fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
-fn secrets(source: &Source) -> Vec<String> {
+/// Its URL alone, with its variables read: one may hold a whole URL, with a secret inside it.
+fn expanded(source: &Source) -> Source {
+    let read = |name: &str| Ok(std::env::var(name).unwrap_or_default());
+    Source { url: source.url.as_deref().and_then(|url| expand::url_text(url, read).ok()), ..Source::new(source.kind) }
+}
+
+fn secrets(source: &Source, expanded: &Source) -> Vec<String> {
     let mut found: Vec<String> = expand::secret_variables(source).filter_map(|name| std::env::var(name).ok()).collect();
     found.extend(source.secrets().into_iter().map(str::to_owned));
-
-    // A variable may hold a whole URL, with a password inside it.
-    let read = |name: &str| Ok(std::env::var(name).unwrap_or_default());
-    let url = source.url.as_deref().and_then(|url| expand::url_text(url, read).ok());
-    found.extend(Source { url, ..Source::new(source.kind) }.secrets().into_iter().map(str::to_owned));
+    found.extend(expanded.secrets().into_iter().map(str::to_owned));
 
     if let Ok(url) = expand::url(source)
         && !url.username().is_empty()

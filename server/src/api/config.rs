@@ -3,6 +3,7 @@
 use axum::extract::DefaultBodyLimit;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::{Extension, Json};
+use heddle_model::secrets::Hiding;
 use heddle_model::{
     Applied, Apply, CiType, Collector, Config, Gateway, Job, Kind, Named, Notifier, Page, Pipeline, Problem, Scope,
     Session, Settings, Source, Trigger, VersionedConfig,
@@ -27,14 +28,14 @@ type Tagged = ([(HeaderName, String); 1], Json<Value>);
 macro_rules! routes_of_kind {
     ($table:ident, $kind:ident, $object:ident, $all:literal, $one:literal, [$list:ident, $get:ident, $put:ident, $delete:ident]) => {{
         #[utoipa::path(get, path = $all, tag = stringify!($table), params(Paging), responses((status = 200, body = Page<Named>)))]
-        async fn $list(api: State, paging: Paging) -> Json<Page<Named>> {
-            Json(list(&api.runtime.catalog().config, Kind::$kind, paging))
+        async fn $list(api: State, caller: Caller, paging: Paging) -> Json<Page<Named>> {
+            Json(list(&api.runtime.catalog().config, &caller, Kind::$kind, paging))
         }
 
         #[utoipa::path(get, path = $one, tag = stringify!($table), params(("name" = String, Path)),
             responses((status = 200, body = $object)))]
-        async fn $get(api: State, Path(name): Path<String>) -> Result<Tagged> {
-            tagged(&api.runtime.catalog(), Kind::$kind, &name)
+        async fn $get(api: State, caller: Caller, Path(name): Path<String>) -> Result<Tagged> {
+            tagged(&api.runtime.catalog(), &caller, Kind::$kind, &name)
         }
 
         /// Creates or replaces it. A stale `If-Match`, or `If-None-Match: *` where it exists, gets 412.
@@ -119,8 +120,8 @@ pub fn routes() -> OpenApiRouter<Shared> {
 }
 
 #[utoipa::path(get, path = "/settings", tag = "settings", responses((status = 200, body = Settings)))]
-async fn get_settings(api: State) -> Result<Tagged> {
-    tagged(&api.runtime.catalog(), Kind::Settings, "")
+async fn get_settings(api: State, caller: Caller) -> Result<Tagged> {
+    tagged(&api.runtime.catalog(), &caller, Kind::Settings, "")
 }
 
 #[utoipa::path(put, path = "/settings", tag = "settings", request_body = Settings, responses((status = 200, body = Settings)))]
@@ -130,9 +131,9 @@ async fn put_settings(api: State, caller: Caller, headers: HeaderMap, body: Body
 
 /// The whole configuration.
 #[utoipa::path(get, path = "/config", tag = "config", responses((status = 200, body = VersionedConfig)))]
-async fn get_config(api: State) -> Json<VersionedConfig> {
+async fn get_config(api: State, caller: Caller) -> Json<VersionedConfig> {
     let catalog = api.runtime.catalog();
-    let (config, versions) = (catalog.config.redacted(), catalog.versions.clone());
+    let (config, versions) = (catalog.config.redacted(|kind| hiding(&caller, kind)), catalog.versions.clone());
     Json(VersionedConfig { version: catalog.version, config, versions, allow_commands: api.allow_commands })
 }
 
@@ -154,10 +155,16 @@ async fn apply_config(api: State, caller: Caller, body: Body) -> Result<Json<App
     Ok(Json(applied))
 }
 
-fn list(config: &Config, kind: Kind, paging: Paging) -> Page<Named> {
+/// What may be a secret reads back only for those who could set it.
+fn hiding(caller: &Session, kind: Kind) -> Hiding {
+    let scope = if kind.is_for_administrators() { Scope::Admin } else { Scope::Edit };
+    if caller.may(scope) { Hiding::Sure } else { Hiding::Possible }
+}
+
+fn list(config: &Config, caller: &Session, kind: Kind, paging: Paging) -> Page<Named> {
     paging.of(config.names(kind), |name| Named {
         name: name.to_owned(),
-        object: config.shown(kind, name).unwrap_or_default(),
+        object: config.shown_with(hiding(caller, kind), kind, name).unwrap_or_default(),
     })
 }
 
@@ -165,8 +172,9 @@ fn etag(catalog: &Catalog, kind: Kind, name: &str) -> String {
     format!("\"{}\"", catalog.version_of(kind, name))
 }
 
-fn tagged(catalog: &Catalog, kind: Kind, name: &str) -> Result<Tagged> {
-    let object = catalog.config.shown(kind, name).ok_or_else(|| ApiError::no_such(kind, name))?;
+fn tagged(catalog: &Catalog, caller: &Session, kind: Kind, name: &str) -> Result<Tagged> {
+    let object =
+        catalog.config.shown_with(hiding(caller, kind), kind, name).ok_or_else(|| ApiError::no_such(kind, name))?;
     Ok(([(header::ETAG, etag(catalog, kind, name))], Json(object)))
 }
 
@@ -205,7 +213,7 @@ async fn put(
         require_for_change(caller, &catalog.config, &config).map(|()| (catalog.with(config), existed))
     };
     let (catalog, existed) = api.runtime.edit(&api.vault, &caller.user, edit).await?;
-    Ok((if existed { StatusCode::OK } else { StatusCode::CREATED }, tagged(&catalog, kind, name)?))
+    Ok((if existed { StatusCode::OK } else { StatusCode::CREATED }, tagged(&catalog, caller, kind, name)?))
 }
 
 async fn delete(api: &Api, caller: &Session, kind: Kind, name: &str, headers: &HeaderMap) -> Result<StatusCode> {

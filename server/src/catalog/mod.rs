@@ -57,6 +57,15 @@ impl Catalog {
                     .extend(notifier.restore_secrets(stored).iter().map(|missing| no_secret(&key, missing)));
             }
         }
+        for (name, pipeline) in &mut checked.config.pipelines {
+            let stored = self.config.pipelines.get(name);
+            if stored != Some(pipeline) {
+                let key = Kind::Pipelines.key(name);
+                checked
+                    .problems
+                    .extend(pipeline.restore_secrets(stored).iter().map(|missing| no_secret(&key, missing)));
+            }
+        }
         let mut checked = checked.validated();
         checked.problems.extend(heddle_pipeline::check(&checked.config));
         checked
@@ -64,7 +73,7 @@ impl Catalog {
 
     /// The catalog that follows this one.
     pub fn with(&self, config: Config) -> Self {
-        let mut next = self.clone();
+        let (mut next, mut writes) = (self.clone(), self.config.writes.clone());
         let changed = changed_objects(&self.config, &config);
         next.version += i64::from(!changed.is_empty());
         for (kind, name) in changed {
@@ -72,8 +81,14 @@ impl Catalog {
                 Some(_) => next.versions.insert(kind.key(name), next.version),
                 None => next.versions.remove(&kind.key(name)),
             };
+            if kind == Kind::Pipelines {
+                match config.pipelines.get(name) {
+                    Some(pipeline) => writes.note(name, pipeline),
+                    None => writes.forget(name),
+                }
+            }
         }
-        Self { config: config.into(), ..next }
+        Self { config: Config { writes, ..config }.into(), ..next }
     }
 }
 

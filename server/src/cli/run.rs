@@ -42,7 +42,7 @@ pub struct RunFile {
 }
 
 pub async fn run(arguments: RunFile) -> Result {
-    let (config, base_dir) = load(&arguments.file)?;
+    let (mut config, base_dir) = load(&arguments.file)?;
     let (kind, name) = arguments.what.named();
     require(&config, kind, name)?;
     let target = arguments.what.target();
@@ -58,6 +58,7 @@ pub async fn run(arguments: RunFile) -> Result {
     let data_dir = DataDir::lock(&arguments.data, "heddle run").map_err(Failure::Usage)?;
     check_age(&data_dir.path, None).await.map_err(Failure::Usage)?;
     let store = Store::open(&data_dir.path, None).await.map_err(Failure::Usage)?;
+    store.identify_writes(&mut config).await?;
     if arguments.failed_rows {
         new = of_failed_rows(&arguments.what, &store, &config).await?;
     }

@@ -7,7 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use heddle_engine::{Assignment, Epoch, Outcome, RowCounts};
 use heddle_model::{
-    Config, Decision, FailedRow, Level, Params, Pipeline, Positive, RateLimit, Reading, Source, Threads, Time,
+    Config, Decision, FailedRow, KnownWrites, Level, Params, Pipeline, Positive, RateLimit, Reading, Source, Threads,
+    Time,
 };
 use heddle_pipeline::{Checkpoint, Cursor, Job, KeptRow};
 use serde::{Deserialize, Serialize};
@@ -195,6 +196,8 @@ pub enum Answer {
 pub struct Definition {
     name: String,
     pipeline: Pipeline,
+    #[serde(default)]
+    writes: KnownWrites,
     sources: BTreeMap<String, Source>,
     scheduled_time: Time,
     params: Params,
@@ -214,6 +217,7 @@ pub struct Definition {
 impl Definition {
     pub fn of(job: Job, auto_from: Option<u32>) -> Self {
         Self {
+            writes: job.config.writes.only(&job.name),
             name: job.name,
             pipeline: job.pipeline,
             sources: job.config.sources.clone(),
@@ -240,7 +244,7 @@ impl Definition {
             run: None,
             name: self.name,
             pipeline: self.pipeline,
-            config: Config { sources: self.sources, ..Config::default() }.into(),
+            config: Config { sources: self.sources, writes: self.writes, ..Config::default() }.into(),
             scheduled_time: self.scheduled_time,
             params: self.params,
             load_id: self.load_id,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use futures_util::TryStreamExt;
-use heddle_model::{AuditEntry, Checked, Config, Kind};
+use heddle_model::{AuditEntry, Checked, Config, Kind, KnownWrites};
 use sqlx::AnyConnection;
 
 use super::audit::{self, AuditRow};
@@ -17,6 +17,7 @@ const CURRENT: &str = "current";
 const APPLIED: &str = "applied";
 const KEY_CHECK: &str = "key_check";
 const WRITTEN_DEFAULTS: &str = "written_defaults";
+const KNOWN_WRITES: &str = "known_writes";
 
 /// What turns one stored catalog into another.
 pub struct ObjectRows {
@@ -26,6 +27,8 @@ pub struct ObjectRows {
     audit: Vec<AuditRow>,
     /// As JSON, if they have changed.
     written_defaults: Option<String>,
+    /// As JSON, if a pipeline has changed.
+    known_writes: Option<String>,
 }
 
 impl ObjectRows {
@@ -34,8 +37,11 @@ impl ObjectRows {
         let written_defaults = (old.written_defaults != new.written_defaults)
             .then(|| serde_json::to_string(&new.written_defaults))
             .transpose()?;
-        let mut rows =
-            Self { version: new.version, put: Vec::new(), deleted: Vec::new(), audit: Vec::new(), written_defaults };
+        let known_writes = (old.config.pipelines != new.config.pipelines)
+            .then(|| serde_json::to_string(&new.config.writes))
+            .transpose()?;
+        let (put, deleted, audit) = Default::default();
+        let mut rows = Self { version: new.version, put, deleted, audit, written_defaults, known_writes };
         for (kind, name) in changed_objects(&old.config, &new.config) {
             let [before, after] = [old, new].map(|catalog| catalog.config.shown(kind, name).unwrap_or_default());
             let action = if before.is_null() {
@@ -81,13 +87,16 @@ pub(super) async fn write(connection: &mut AnyConnection, rows: &ObjectRows) -> 
     if let Some(defaults) = &rows.written_defaults {
         set_meta(connection, WRITTEN_DEFAULTS, defaults.clone()).await?;
     }
+    if let Some(writes) = &rows.known_writes {
+        set_meta(connection, KNOWN_WRITES, writes.clone()).await?;
+    }
     set_meta(connection, "config_version", rows.version.to_string()).await
 }
 
 /// The kind, the name and the JSON of each object, by its key.
 type Layer = BTreeMap<String, (Kind, String, String)>;
 
-fn read(layer: Layer) -> Result<Arc<Config>> {
+fn read(layer: Layer) -> Result<Config> {
     let mut checked = Checked::from(Config::default());
     for (kind, name, body) in layer.into_values() {
         checked.put(kind, &name, &serde_json::from_str(&body)?);
@@ -95,7 +104,7 @@ fn read(layer: Layer) -> Result<Arc<Config>> {
     match checked.problems.first() {
         // Going on without a key would lose it at the next save.
         Some(unread) => bail!("the store is from a newer Heddle: {unread}"),
-        None => Ok(checked.config.into()),
+        None => Ok(checked.config),
     }
 }
 
@@ -116,13 +125,32 @@ impl Store {
             }
             if layer == CURRENT { &mut current } else { &mut applied }.insert(key, (kind, name, body));
         }
+        let is_as_applied = applied == current;
+        let mut config = read(current)?;
+        config.writes = self.known_writes(&config).await?;
+        catalog.config = config.into();
         // Where a file decides everything, one copy serves for both.
-        let applied = (applied != current).then(|| read(applied)).transpose()?;
-        catalog.config = read(current)?;
-        catalog.applied = applied.unwrap_or_else(|| catalog.config.clone());
+        let can_share = is_as_applied && catalog.config.writes == KnownWrites::default();
+        catalog.applied = if can_share { catalog.config.clone() } else { Arc::new(read(applied)?) };
         catalog.version = self.meta("config_version").await?.map_or(Ok(0), |version| version.parse())?;
         catalog.written_defaults = serde_json::from_str(self.meta(WRITTEN_DEFAULTS).await?.as_deref().unwrap_or("{}"))?;
         Ok(catalog)
+    }
+
+    /// Those that are stored, and those of the pipelines that are new to the store.
+    async fn known_writes(&self, config: &Config) -> Result<KnownWrites> {
+        let mut writes: KnownWrites = serde_json::from_str(self.meta(KNOWN_WRITES).await?.as_deref().unwrap_or("{}"))?;
+        config.pipelines.iter().for_each(|(name, pipeline)| writes.note(name, pipeline));
+        Ok(writes)
+    }
+
+    /// For a configuration that is not stored itself: gives its `write` steps the IDs that they had in earlier runs.
+    pub async fn identify_writes(&self, config: &mut Config) -> Result<()> {
+        config.writes = self.known_writes(config).await?;
+        if config.writes == KnownWrites::default() {
+            return Ok(());
+        }
+        set_meta(&mut *self.writer.acquire().await?, KNOWN_WRITES, serde_json::to_string(&config.writes)?).await
     }
 
     /// Lets a standby tell whether it has the same key.

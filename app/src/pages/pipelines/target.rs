@@ -136,5 +136,32 @@ fn Request(to: Draft, usage: Usage, columns: Memo<Vec<String>>) -> impl IntoView
         <Insertable columns syntax=Syntax::Template>
             <Text at=to.at("body", "Body") entry=Entry::Symbol lines=3 code=true hint=body_hint/>
         </Insertable>
+        {matches!(usage, Usage::Destination { .. }).then(|| view! { <Results to/> })}
+    }
+}
+
+#[component]
+fn Results(to: Draft) -> impl IntoView {
+    view! {
+        <div class="fields">
+            <Text
+                at=to.at("results.rows", "Results At") code=true placeholder="/results"
+                hint="If the reply has an item for each row: a JSON pointer to them. A row with no item has failed."
+            />
+            <Text
+                at=to.at("results.match", "Match By") code=true placeholder="By position"
+                hint="A column whose value the row's item has too."
+            />
+        </div>
+        <div class="fields">
+            <Text
+                at=to.at("results.failed", "Failed If") code=true placeholder="status == 'error'"
+                hint="An expression over the item."
+            />
+            <Text
+                at=to.at("results.error", "Cause") code=true placeholder="message"
+                hint="An expression over the item. Blank shows all of it."
+            />
+        </div>
     }
 }

@@ -50,6 +50,12 @@ fn template(source: &Option<String>, escape: Escape) -> Option<String> {
     Program::template(source.as_deref().filter(|source| source.contains('{'))?, escape).err()
 }
 
-fn destination(to: &Destination) -> [(&'static str, Option<String>); 2] {
-    [("path", template(&to.path, Escape::Path)), ("body", template(&to.body, Escape::Json))]
+fn destination(to: &Destination) -> [(&'static str, Option<String>); 4] {
+    let results = to.results.as_ref();
+    [
+        ("path", template(&to.path, Escape::Path)),
+        ("body", template(&to.body, Escape::Json)),
+        ("results.failed", results.and_then(|results| expression(results.failed.as_ref()?))),
+        ("results.error", results.and_then(|results| expression(results.error.as_ref()?))),
+    ]
 }

@@ -91,7 +91,7 @@ pub(super) async fn run(
                 let was_pressed = threads.queue.ready() > 0 && threads.working.len() + 1 >= journal.host.row_limit();
                 journal.host.row_finished(began.elapsed(), was_pressed);
                 outlet.count(&unit);
-                threads.note(unit.halt.clone().map_or(Ok(()), Err));
+                threads.note(unit.halt.clone().or(unit.halt_after.clone()).map_or(Ok(()), Err));
                 threads.queue.finish(turn, unit);
                 threads.idle.push(thread);
             }

@@ -44,6 +44,8 @@ pub(super) struct Unit {
     pub failed: Vec<KeptRow>,
     /// Why the run cannot go on past this unit.
     pub halt: Option<Error>,
+    /// Why no later unit may start, although this one is done with: each of its rows is written or kept.
+    pub halt_after: Option<Error>,
 }
 
 /// What all row threads share.
@@ -111,9 +113,17 @@ impl Unit {
         if sent.is_empty() || self.halt.is_some() {
             return;
         }
-        let rows: Vec<_> = sent.iter().map(|item| (item.fingerprint, item.record().row.whence().occurrence)).collect();
-        if let Err(fault) = api.write_batch(&objects, &rows, &route.context).await {
-            sent.iter().for_each(|item| self.fail(item.record().row, &fault, route));
+        let (rows, fingerprints): (Vec<_>, Vec<_>) = sent.iter().map(|item| (item.record(), item.fingerprint)).unzip();
+        let faults = match api.write_batch(&objects, &rows, &fingerprints, &route.context).await {
+            Ok(faults) => faults,
+            Err(fault) => vec![Some(fault); rows.len()],
+        };
+        for (record, fault) in rows.iter().zip(&faults) {
+            fault.iter().for_each(|fault| self.fail(record.row, fault, route));
+        }
+        // To go back before this batch would send the rows that the API has taken again.
+        if faults.iter().any(Option::is_none) {
+            self.halt_after = self.halt.take();
         }
     }
 }

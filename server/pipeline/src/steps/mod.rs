@@ -3,6 +3,7 @@
 mod changes;
 mod lookup;
 mod product;
+mod results;
 mod scope;
 mod write;
 
@@ -57,9 +58,10 @@ impl Steps {
     pub fn new(runner: &Runner, job: &Job, origin: &[Incoming], context: &Context) -> Result<Self> {
         let partial = job.pipeline.is_endless().then(|| context.clone());
         let mut steps = Self { origin: Scope { partial, ..Scope::of(origin) }, steps: Vec::new() };
-        let bindings = job.bindings();
+        let (bindings, write_ids) = (job.bindings(), job.write_ids());
         for (index, step) in job.pipeline.steps.iter().enumerate() {
-            let compiled = Step::new(runner, job, &bindings, index, step, steps.scope(index));
+            let compiled =
+                Step::new(runner, job, &bindings, (index, write_ids.get(&index).copied()), step, steps.scope(index));
             steps.steps.push(compiled.map_err(|error| error.within(format!("step {}", index + 1)))?);
         }
         Ok(steps)
@@ -125,7 +127,7 @@ impl Step {
         runner: &Runner,
         job: &Job,
         bindings: &Bindings,
-        index: usize,
+        (index, write_id): (usize, Option<usize>),
         step: &heddle_model::Step,
         before: &Scope,
     ) -> Result<Self> {
@@ -148,11 +150,11 @@ impl Step {
         } else if let Some(lookup) = &step.lookup {
             after.put_made(&lookup.into);
             ("lookup", Action::Lookup(Lookup::new(runner, lookup, variables)?.into()))
-        } else if let Some(to) = &step.write {
+        } else if let Some((to, id)) = step.write.as_ref().zip(write_id) {
             to.into.iter().for_each(|into| after.put_made(into));
             let action = match job.is_http(to.source()) {
-                true => Action::Call(ApiWriter::new(runner, job, to, Some(index), before)?.into()),
-                false => Action::Load(TableWriter::new(runner, job, to, index, before)?.into()),
+                true => Action::Call(ApiWriter::new(runner, job, to, Some(id), before)?.into()),
+                false => Action::Load(TableWriter::new(runner, job, to, id, before)?.into()),
             };
             ("write", action)
         } else {

@@ -1,10 +1,13 @@
 //! Writes that are made row by row: to an API, or by a step to a table.
 
+use std::collections::BTreeMap;
+
 use heddle_model::{Destination, ElementType, Method, Origin, Pipeline};
 use serde::de::IgnoredAny;
 use sha2::{Digest, Sha256};
 
 use super::Product;
+use super::results::Results;
 use super::scope::{Formula, Record, Scope, Subject, Variables};
 use crate::connector::http::{Api, Request};
 use crate::context::Context;
@@ -15,19 +18,20 @@ use crate::rows::{Cell, Fault, Kind};
 use crate::{Job, Runner};
 
 /// An origin's row: its fingerprint, and which of the equal rows it is.
-pub(crate) type Identity = (u128, u64);
+type Identity = (u128, u64);
 
 /// Makes the idempotency keys of one step, or of the destination.
 struct Keys(Sha256);
 
 impl Keys {
+    /// `step` is the step's [ID](Job::write_ids), here and in the writers.
     fn new(job: &Job, step: Option<usize>) -> Self {
-        let step = step.map_or_else(|| "to".to_owned(), |index| index.to_string());
+        let step = step.map_or_else(|| "to".to_owned(), |id| id.to_string());
         Self(Sha256::new_with_prefix(format!("{}\0{}\0{step}\0", job.key_base, job.name)))
     }
 
     /// Nothing in it depends on a row's number, or on which thread came first. It is spelled as a UUID.
-    fn of(&self, request: &[&str], rows: &[Identity]) -> String {
+    fn of(&self, request: &[&str], rows: impl IntoIterator<Item = Identity>) -> String {
         let mut hash = self.0.clone();
         for part in request {
             hash.update((part.len() as u64).to_le_bytes());
@@ -57,7 +61,11 @@ pub(crate) struct ApiWriter {
     pub columns: Scope,
     /// Nothing if each row is sent alone, and not in an array.
     pub batch_size: Option<usize>,
-    wants_reply: bool,
+    /// The reply goes into a column, and what it says is for later steps to judge.
+    keeps_reply: bool,
+    results: Option<Results>,
+    /// What to do about a reply that may mean a failure.
+    advice: &'static str,
     keys: Keys,
     retries: Retries,
 }
@@ -83,20 +91,42 @@ impl ApiWriter {
             body: to.body.as_deref().map(|body| variables.template("body", body, Escape::Json)).transpose()?,
             columns,
             batch_size: to.batch_size.map(|size| size.get() as usize),
-            wants_reply: to.into.is_some(),
+            keeps_reply: to.into.is_some(),
+            results: to.results.as_ref().map(|results| Results::new(results, scope)).transpose()?,
+            advice: if step.is_some() {
+                "set `into` to judge it in a later step"
+            } else {
+                "set `results` to read it row by row"
+            },
             keys: Keys::new(job, step),
             retries: Retries::of(&job.pipeline),
         })
     }
 
-    /// Returns the reply, if that is wanted.
+    /// Returns the reply, if that is kept.
     pub async fn write_row(&self, record: Record<'_>, fingerprint: u128, context: &Context) -> Result<Cell, Fault> {
-        self.send(self.of_row(record)?, &[(fingerprint, record.row.whence().occurrence)], context).await
+        let (body, mut faults) = self.send(self.of_row(record)?, &[record], &[fingerprint], context).await?;
+        if let Some(fault) = faults.pop().flatten() {
+            return Err(fault);
+        }
+        if !self.keeps_reply || body.is_empty() {
+            return Ok(Cell::NULL);
+        }
+        Ok(match serde_json::from_slice(&body) {
+            Ok(json) => Cell::from_json(json),
+            Err(_) => Cell { kind: Kind::Text, text: String::from_utf8_lossy(&body).into_owned() },
+        })
     }
 
-    /// Takes each row as a JSON object.
-    pub async fn write_batch(&self, objects: &[String], rows: &[Identity], context: &Context) -> Result<(), Fault> {
-        self.send(self.of_batch(objects)?, rows, context).await.map(drop)
+    /// Takes each row also as a JSON object. Returns why each has failed, if the reply has `results`.
+    pub async fn write_batch(
+        &self,
+        objects: &[String],
+        rows: &[Record<'_>],
+        fingerprints: &[u128],
+        context: &Context,
+    ) -> Result<Vec<Option<Fault>>, Fault> {
+        Ok(self.send(self.of_batch(objects)?, rows, fingerprints, context).await?.1)
     }
 
     pub fn of_row(&self, record: Record<'_>) -> Result<Message, Fault> {
@@ -129,19 +159,29 @@ impl ApiWriter {
         Ok(body)
     }
 
-    async fn send(&self, Message { path, body }: Message, rows: &[Identity], context: &Context) -> Result<Cell, Fault> {
+    /// Returns the reply's body, and what `results` makes of it.
+    async fn send(
+        &self,
+        Message { path, body }: Message,
+        rows: &[Record<'_>],
+        fingerprints: &[u128],
+        context: &Context,
+    ) -> Result<(Vec<u8>, Vec<Option<Fault>>)> {
+        let identities = fingerprints.iter().zip(rows).map(|(print, record)| (*print, record.row.whence().occurrence));
         let request = Request {
             method: self.method.clone(),
             url: self.api.url(&path),
-            idempotency_key: Some(self.keys.of(&[self.method.as_str(), &path, &body], rows)),
+            idempotency_key: Some(self.keys.of(&[self.method.as_str(), &path, &body], identities)),
             body: (!body.is_empty()).then(|| body.into()),
         };
-        let reply = self.api.call(&request, self.wants_reply, &self.retries, context).await?;
-        Ok(match serde_json::from_slice(&reply) {
-            Ok(json) => Cell::from_json(json),
-            Err(_) if reply.is_empty() => Cell::NULL,
-            Err(_) => Cell { kind: Kind::Text, text: String::from_utf8_lossy(&reply).into_owned() },
-        })
+        let reply =
+            self.api.exchange(&request, self.keeps_reply || self.results.is_some(), &self.retries, context).await?;
+        let faults = match &self.results {
+            Some(results) => results.read(&reply, rows, context).map_err(|error| error.within(request.place()))?,
+            None if self.keeps_reply => Vec::new(),
+            None => reply.check_taken(&request, self.advice, context).map(|()| Vec::new())?,
+        };
+        Ok((reply.body, faults))
     }
 }
 
@@ -157,6 +197,17 @@ pub(super) struct TableWriter {
 }
 
 impl Job {
+    /// The ID of each `write` step, by its position. It stays the same when the step moves.
+    pub(crate) fn write_ids(&self) -> BTreeMap<usize, usize> {
+        self.config.writes.ids(&self.name, &self.pipeline.steps)
+    }
+
+    /// The `write` step with this ID.
+    pub(crate) fn write_step(&self, id: usize) -> Option<&Destination> {
+        let (index, _) = self.write_ids().into_iter().find(|(_, own)| *own == id)?;
+        self.pipeline.steps[index].write.as_ref()
+    }
+
     /// With the table of a `write` step as its destination.
     pub(crate) fn for_step(&self, write: &Destination) -> Self {
         let to = Destination { mode: Some(write.incremental_mode()), columns: Vec::new(), ..write.clone() };
@@ -180,7 +231,7 @@ impl TableWriter {
 
     /// Returns how many rows were written, as `rows`.
     pub async fn write(&self, record: Record<'_>, fingerprint: u128, context: &Context) -> Result<Cell, Fault> {
-        let load_id = self.keys.of(&[], &[(fingerprint, record.row.whence().occurrence)]);
+        let load_id = self.keys.of(&[], [(fingerprint, record.row.whence().occurrence)]);
         let context = context.aside();
         let attempt = || async {
             let mut row =

@@ -21,6 +21,7 @@ mod paths;
 mod postgres;
 mod recorder;
 mod refusals;
+mod replies;
 mod retries;
 mod round_trips;
 mod rounds;

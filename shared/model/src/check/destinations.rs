@@ -1,7 +1,7 @@
 //! The rules for a pipeline's `to`, and for its `write` steps.
 
 use super::{MAX_NAME_CHARS, Report, enrichments, origins};
-use crate::{Destination, ElementType, Format, Kind, Pipeline, SourceKind, WriteMode};
+use crate::{Destination, ElementType, Format, Kind, Pipeline, Results, SourceKind, WriteMode};
 
 pub(super) fn check(report: &mut Report<'_>, object: &str, name: &str, pipeline: &Pipeline) {
     let to = &pipeline.to;
@@ -52,6 +52,9 @@ pub(super) fn check_step(report: &mut Report<'_>, object: &str, name: &str, writ
     if write.batch_size.is_some() {
         report.error(object, "batch_size", "does not apply to a step, which writes row by row");
     }
+    if write.results.is_some() {
+        report.error(object, "results", "does not apply to a step; `into` gets its reply");
+    }
     if kind.is_sql() && write.table.is_none() {
         report.error(object, "table", "is required");
     }
@@ -72,7 +75,10 @@ fn source(report: &mut Report<'_>, object: &str, to: &Destination, common_keys: 
 
 fn keys(report: &mut Report<'_>, object: &str, name: &str, to: &Destination, kind: SourceKind, mode: WriteMode) {
     match kind {
-        SourceKind::Http => origins::path(report, object, to.path.as_deref()),
+        SourceKind::Http => {
+            origins::path(report, object, to.path.as_deref());
+            to.results.iter().for_each(|own| results(report, &format!("{object}.results"), own));
+        }
         SourceKind::Folder => {
             if origins::file(report, object, to.file.as_deref(), to.format) == Some(Format::Xlsx) {
                 report.error(
@@ -88,6 +94,18 @@ fn keys(report: &mut Report<'_>, object: &str, name: &str, to: &Destination, kin
         }
         _ if kind.is_sql() => table(report, object, name, to, mode),
         _ => {}
+    }
+}
+
+fn results(report: &mut Report<'_>, object: &str, results: &Results) {
+    origins::pointer(report, object, "rows", results.rows.as_deref());
+    for (key, text) in [("match", &results.matched_by), ("failed", &results.failed), ("error", &results.error)] {
+        if text.as_deref().is_some_and(|text| text.trim().is_empty()) {
+            report.error(object, key, "must not be empty");
+        }
+    }
+    if results.error.is_some() && results.failed.is_none() {
+        report.error(object, "failed", "is required with `error`: an expression such as status == 'error'");
     }
 }
 

@@ -47,6 +47,9 @@ pub struct Destination {
     /// Rows to a request; a template then sees them as `rows`. Blank: one row, not in an array.
     #[serde(skip_serializing_if = "is_default")]
     pub batch_size: Option<Positive>,
+    /// How an API's reply says which rows it has taken. Blank: a 2xx stands for all of them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub results: Option<Results>,
     /// For a `write` step: the column that gets the reply.
     #[serde(skip_serializing_if = "is_default")]
     pub into: Option<String>,
@@ -75,6 +78,25 @@ impl Destination {
     pub fn incremental_mode(&self) -> WriteMode {
         self.mode.unwrap_or(if self.key.is_empty() { WriteMode::Append } else { WriteMode::Upsert })
     }
+}
+
+/// The items of a reply, each of which answers one row. A row with no item has failed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct Results {
+    /// A JSON pointer to the items. Blank: the whole reply.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rows: Option<String>,
+    /// The column whose value a row's item has under the same name. Blank: items answer rows by position.
+    #[serde(rename = "match", skip_serializing_if = "is_default")]
+    pub matched_by: Option<String>,
+    /// An expression over the item, which is true if its row has failed. Blank: a row with an item is written.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed: Option<String>,
+    /// An expression over the item that gives the cause. Blank: the item itself.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ mod source_kind;
 mod step;
 mod topology;
 mod trigger;
+mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,6 +31,7 @@ pub use source_kind::*;
 pub use step::*;
 pub use topology::*;
 pub use trigger::*;
+pub use writes::*;
 
 use crate::Span;
 
@@ -58,6 +60,9 @@ pub struct Config {
     pub ci_types: BTreeMap<String, CiType>,
     #[serde(skip_serializing_if = "is_default")]
     pub notifiers: BTreeMap<String, Notifier>,
+    /// Not written by users: whoever stores the configuration keeps it up to date.
+    #[serde(skip)]
+    pub writes: KnownWrites,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -10,7 +10,8 @@ use reqwest::Response;
 use reqwest::header::{ACCEPT, AUTHORIZATION, HeaderValue};
 use url::Url;
 
-use super::{Api, reply, secret_header, without_secrets};
+use super::body::Body;
+use super::{Api, secret_header, without_secrets};
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::expand;
@@ -103,7 +104,7 @@ impl Api {
         if matches!(response.status().as_u16(), 400 | 401 | 403) {
             response = self.ask_for_token(credentials, true, context).await?;
         }
-        let body = reply::whole(self.accepted(response, context).await?, MAX_TOKEN_REPLY_BYTES).await?;
+        let body = Body::of(self.accepted(response, context).await?).whole(MAX_TOKEN_REPLY_BYTES).await?;
         let reply: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
         let text = reply["access_token"].as_str().ok_or_else(|| Error::new("the reply has no `access_token`"))?;
         let seconds = reply["expires_in"].as_f64().or_else(|| reply["expires_in"].as_str()?.parse().ok());

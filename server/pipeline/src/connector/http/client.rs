@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::thread::{lock, on_thread};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// Also bounds the time from the start of a request to the end of its reply's headers.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Default)]

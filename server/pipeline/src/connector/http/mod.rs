@@ -1,7 +1,9 @@
 //! Requests to an HTTP API: reading its rows, looking values up, and writing to it.
 
 mod auth;
+mod body;
 mod client;
+mod envelope;
 mod pages;
 mod read;
 mod reply;
@@ -11,24 +13,31 @@ use std::sync::Arc;
 pub(crate) use client::Clients;
 pub use client::{install_tls, is_loopback};
 use heddle_model::Source;
-use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION};
+pub(crate) use reply::{Reply, quoted};
+use reqwest::header::{
+    ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION,
+    RETRY_AFTER,
+};
 use reqwest::{Method, Response, StatusCode};
+use serde_json::value::RawValue;
 use tokio_util::bytes::Bytes;
 use url::Url;
 
 use self::auth::Login;
+use self::body::Body;
+use self::envelope::Envelope;
 use super::{Connector, Reading, Site, Work};
 use crate::context::Context;
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::retry::{Retries, Setback};
 use crate::rows::{MAX_ROW_BYTES, Output};
 use crate::steps::origin_path;
-use crate::{Environment, Runner, expand};
+use crate::{Environment, Runner, expand, pointer};
 
 const MAX_REDIRECTS: usize = 10;
 /// The second is for a token that another thread fetched, and that expired before this one's turn.
 const MAX_TOKEN_RENEWALS: usize = 2;
-/// A reply that nobody wants is still read up to here, so that its connection can be used again.
+/// A reply that nobody wants is still read up to here: it may tell of a failure, and its connection can be used again.
 const DRAINED_BYTES: usize = 64 << 10;
 
 pub(crate) struct Api {
@@ -53,7 +62,7 @@ impl Request {
         Self { method: Method::GET, url, body: None, idempotency_key: None }
     }
 
-    fn place(&self) -> String {
+    pub fn place(&self) -> String {
         format!("{} {}", self.method, without_secrets(&self.url))
     }
 }
@@ -93,7 +102,24 @@ impl Api {
         context.until_stopped(test).await.map_err(|error| error.within(request.place()))
     }
 
-    /// Makes a request for a row, and returns the reply's body if that is wanted.
+    /// Makes a request for a row. Unless the reply is wanted, it has only the start of its body.
+    pub async fn exchange(
+        &self,
+        request: &Request,
+        wants_reply: bool,
+        retries: &Retries,
+        context: &Context,
+    ) -> Result<Reply> {
+        let attempt = || async {
+            let response = self.accepted(self.send(request, context).await?, context).await?;
+            let (status, body) = (response.status(), Body::of(response));
+            let body = if wants_reply { body.whole(MAX_ROW_BYTES).await? } else { body.glance(DRAINED_BYTES).await };
+            Ok(Reply { status, body })
+        };
+        context.until_stopped(retries.run(context, attempt)).await.map_err(|error| error.within(request.place()))
+    }
+
+    /// Makes a lookup's request, and returns the reply's body. That is empty only if the API says that it has nothing.
     pub async fn call(
         &self,
         request: &Request,
@@ -101,16 +127,12 @@ impl Api {
         retries: &Retries,
         context: &Context,
     ) -> Result<Vec<u8>> {
-        let attempt = || async {
-            let mut response = self.accepted(self.send(request, context).await?, context).await?;
-            if wants_reply {
-                return Ok(reply::whole(response, MAX_ROW_BYTES).await?);
-            }
-            // The status has said that the row arrived, whatever becomes of the body.
-            _ = reply::start(&mut response, DRAINED_BYTES).await;
-            Ok(Vec::new())
-        };
-        context.until_stopped(retries.run(context, attempt)).await.map_err(|error| error.within(request.place()))
+        let Reply { status, body } = self.exchange(request, wants_reply, retries, context).await?;
+        reply::check_answers(status, false).map_err(|error| error.within(request.place()))?;
+        if body.trim_ascii().is_empty() && status != StatusCode::NO_CONTENT {
+            return Err(reply::no_body(status).within(request.place()));
+        }
+        Ok(body)
     }
 
     /// Whether bodies are JSON, as they are unless the source's headers say otherwise.
@@ -139,9 +161,13 @@ impl Api {
         if response.status().is_success() {
             return Ok(response);
         }
-        let pause = reply::pause(response.headers()).filter(|_| matches!(response.status().as_u16(), 429 | 503));
+        let status = response.status().as_u16();
+        // With this header they mean "too many requests", and not "never".
+        let is_quota = matches!(status, 403 | 413) && response.headers().contains_key(RETRY_AFTER);
+        let pause = reply::pause(response.headers()).filter(|_| is_quota || matches!(status, 429 | 503));
         pause.into_iter().for_each(|length| context.pause(&self.name, length));
-        Err(Setback { error: reply::refusal(response, context).await, pause })
+        let error = reply::refusal(response, context).await;
+        Err(Setback { error: if is_quota { Error { cause: Cause::Http(429), ..error } } else { error }, pause })
     }
 
     async fn send(&self, request: &Request, context: &Context) -> Result<Response, Setback> {
@@ -167,8 +193,11 @@ impl Api {
             }
             let client = self.clients.for_url(&url, self.authority.as_ref()).await?;
             let mut builder = client.request(request.method.clone(), url.clone()).header(ACCEPT, "application/json");
+            builder = builder.header(ACCEPT_ENCODING, "gzip");
             if let Some(body) = &request.body {
                 builder = builder.header(CONTENT_TYPE, "application/json").body(body.clone());
+            } else if matches!(request.method, Method::POST | Method::PUT | Method::PATCH) {
+                builder = builder.header(CONTENT_LENGTH, 0);
             }
             if let Some(key) = &request.idempotency_key {
                 builder = builder.header("Idempotency-Key", key);
@@ -196,6 +225,41 @@ impl Api {
         }
         Err(Error::new(format!("there were more than {MAX_REDIRECTS} redirects")))
     }
+}
+
+impl Reply {
+    /// Fails if the reply to a write is a 2xx that does not mean that all of the request was taken.
+    pub fn check_taken(&self, request: &Request, advice: &str, context: &Context) -> Result<()> {
+        let envelope = Envelope::of(str::from_utf8(&self.body).unwrap_or_default(), "");
+        // Many APIs answer with the row, which may have a column such as `error`.
+        let is_echo = |pointer: &str| {
+            let key = format!("\"{}\"", &pointer[1..]);
+            memchr::memmem::find(request.body.as_deref().unwrap_or_default(), key.as_bytes()).is_some()
+        };
+        let problem = if self.status == StatusCode::MULTI_STATUS {
+            "which does not say that all rows were taken"
+        } else if envelope.failure(true).is_some_and(|sign| !is_echo(&sign.pointer)) {
+            "but tells of a failure"
+        } else {
+            return Ok(());
+        };
+        let message = format!("the reply was {}, {problem}; {advice}: {}", self.status, quoted(&self.body, context));
+        Err(Error::new(message).within(request.place()))
+    }
+}
+
+/// Whether a reply has an API's error where its rows should be. Beside rows, such keys may well be data.
+fn is_failure_for_rows(reply: &RawValue, rows: &str) -> bool {
+    let envelope = Envelope::of(reply.get(), rows);
+    match rows {
+        "" => envelope.is_only_failure(),
+        _ => envelope.failure(false).is_some() && !pointer::find(reply, rows).is_some_and(has_rows),
+    }
+}
+
+fn has_rows(rows: &RawValue) -> bool {
+    let items = rows.get().strip_prefix('[').unwrap_or(rows.get());
+    rows.get() != "null" && !items.trim_start().starts_with(']')
 }
 
 fn joined(url: &Url, link: &str) -> Option<Url> {

@@ -1,14 +1,17 @@
-//! Finds the URL of each page from the one before it. It does no I/O.
+//! Finds the URL of each page from the one before it, and tells the last page from one that has failed. It does no I/O.
 
 use std::collections::HashSet;
 
 use heddle_model::{Paginate, PaginateKind};
+use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, LINK};
 use serde_json::value::RawValue;
 use url::{Url, form_urlencoded};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::joined;
+use super::envelope::Envelope;
+use super::{has_rows, joined, reply};
+use crate::context::Context;
 use crate::error::{Error, Result, excerpt};
 use crate::expand::percent_encoded;
 use crate::pointer;
@@ -18,18 +21,20 @@ const MAX_PAGES: usize = 1_000_000;
 pub(super) struct Page {
     /// After any redirects.
     pub url: Url,
+    pub status: StatusCode,
     pub headers: HeaderMap,
     pub is_html: bool,
-    pub body: Vec<u8>,
+    pub body: String,
 }
 
-impl Page {
-    fn at(&self, place: &str) -> Option<&RawValue> {
-        pointer::find(
-            serde_json::from_slice(self.body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&self.body)).ok()?,
-            place,
-        )
-    }
+/// What a page has.
+pub(super) struct Content<'a> {
+    /// Nothing unless it is one JSON value.
+    json: Option<&'a RawValue>,
+    rows: Option<&'a RawValue>,
+    envelope: Envelope<'a>,
+    /// Whether it has anything where its rows would be.
+    pub has_rows: bool,
 }
 
 pub(super) struct Pages {
@@ -43,6 +48,10 @@ pub(super) struct Pages {
     asked: HashSet<u64>,
     /// A hash of the last page's rows.
     last_rows: Option<u64>,
+    /// Whether the last page with rows had them as a list.
+    had_list: bool,
+    /// The [remarks](Envelope::remarks) of that page, which therefore tell of no trouble.
+    usual_remarks: Vec<String>,
 }
 
 impl Pages {
@@ -55,6 +64,8 @@ impl Pages {
             counter: paginate.start.map_or((paginate.kind == PaginateKind::Page).into(), u64::from),
             asked: HashSet::new(),
             last_rows: None,
+            had_list: false,
+            usual_remarks: Vec::new(),
         };
         if matches!(paginate.kind, PaginateKind::Page | PaginateKind::Offset) {
             pages.next = Some(pages.with_param(&pages.counter.to_string()));
@@ -72,30 +83,64 @@ impl Pages {
         self.asked.len()
     }
 
-    /// Whether a page has nothing where its rows would be. On the first page, a missing key is a mistake in `rows`.
-    pub fn is_blank(&self, page: &Page) -> bool {
-        match page.at(&self.rows_pointer) {
-            Some(rows) => rows.get() == "null",
-            None => page.body.trim_ascii().is_empty() || self.number() > 1 && page.at("").is_some(),
+    /// Fails on a page that has an error in the place of its rows, which must not be taken for the end of them.
+    pub fn open<'a>(&mut self, page: &'a Page, context: &Context) -> Result<Content<'a>> {
+        let (place, body) = (self.rows_pointer.as_str(), page.body.as_bytes());
+        if page.status != StatusCode::NO_CONTENT && page.body.trim().is_empty() {
+            return Err(reply::no_body(page.status));
         }
+        let json = serde_json::from_str::<&RawValue>(&page.body).ok();
+        let mut rows = json.and_then(|json| pointer::find(json, place));
+        // Where the pages are bare lists, an object is no row.
+        let is_stray = rows.take_if(|rows| place.is_empty() && self.had_list && rows.get().starts_with('{')).is_some();
+        let envelope = Envelope::of(json.map_or("", RawValue::get), place);
+        let has_failed = match rows {
+            Some(_) if place.is_empty() => envelope.is_only_failure(),
+            _ => envelope.failure(rows.is_some_and(has_rows)).is_some(),
+        };
+        if has_failed {
+            return Err(reply::failure(body, context));
+        }
+        let is_blank = match (json, rows) {
+            (None, _) => page.status == StatusCode::NO_CONTENT,
+            (_, Some(rows)) => rows.get() == "null",
+            // On the first page, a missing key is a mistake in `rows`, which the parser explains.
+            (_, None) => self.number() > 1,
+        };
+        if !is_blank {
+            self.had_list = rows.is_some_and(|rows| rows.get().starts_with('['));
+            self.usual_remarks = envelope.remarks().map(str::to_owned).collect();
+        } else if let Some(json) = json.filter(|_| !envelope.says_end()) {
+            let next = self.paginate.next.as_deref();
+            let is_known =
+                |remark: &str| Some(remark) == next || self.usual_remarks.iter().any(|usual| usual == remark);
+            let has_excuse = self.number() > 1 && !envelope.remarks().all(is_known);
+            let is_counted = matches!(self.paginate.kind, PaginateKind::Page | PaginateKind::Offset);
+            let is_odd = rows.is_none() && !json.get().starts_with(['{', '[']) || is_stray && !envelope.is_empty();
+            if has_excuse || is_odd || is_counted && envelope.more_flag().is_some() {
+                let said = reply::quoted(body, context);
+                return Err(Error::new(format!("the reply has no rows, and does not read as the end of them: {said}")));
+            }
+        }
+        Ok(Content { json, rows, envelope, has_rows: !is_blank })
     }
 
-    pub fn turn(&mut self, page: &Page, rows: u64) -> Result<()> {
+    pub fn turn(&mut self, page: &Page, content: &Content<'_>, rows: u64) -> Result<()> {
         let link = |link: &str| {
             joined(&page.url, link).ok_or_else(|| Error::new("the link to the next page is not an HTTP URL"))
         };
         self.next = match self.paginate.kind {
             PaginateKind::Link => next_link(&page.headers).as_deref().map(link).transpose()?,
-            PaginateKind::NextUrl => self.next_value(page)?.as_deref().map(link).transpose()?,
-            PaginateKind::Token => self.next_value(page)?.map(|token| self.with_param(&token)),
+            PaginateKind::NextUrl => self.next_value(page, content)?.as_deref().map(link).transpose()?,
+            PaginateKind::Token => self.next_value(page, content)?.map(|token| self.with_param(&token)),
             PaginateKind::Page | PaginateKind::Offset if rows == 0 => None,
             PaginateKind::Page | PaginateKind::Offset => {
-                self.check_rows_differ(page)?;
+                self.check_rows_differ(page, content)?;
                 self.counter += if self.paginate.kind == PaginateKind::Page { 1 } else { rows };
                 Some(self.with_param(&self.counter.to_string()))
             }
         };
-        let Some(next) = &self.next else { return Ok(()) };
+        let Some(next) = &self.next else { return self.check_is_last(page, content) };
         if !self.asked.insert(xxh3_64(next.as_str().as_bytes())) {
             let what = if self.paginate.kind == PaginateKind::Token { "token" } else { "URL" };
             return Err(Error::new(format!(
@@ -132,9 +177,38 @@ impl Pages {
         url
     }
 
-    fn next_value(&self, page: &Page) -> Result<Option<String>> {
+    /// Fails where the first page is also the last only because the way to the next is looked for in the wrong place.
+    fn check_is_last(&self, page: &Page, Content { json, envelope, .. }: &Content<'_>) -> Result<()> {
         let place = self.paginate.next.as_deref().unwrap_or_default();
-        match page.at(place).map_or("null", RawValue::get) {
+        let (problem, is_there) = match self.paginate.kind {
+            _ if self.number() > 1 => return Ok(()),
+            PaginateKind::Page | PaginateKind::Offset => return Ok(()),
+            PaginateKind::Link => {
+                ("the reply has no `Link` header to a next page".to_owned(), page.headers.contains_key(LINK))
+            }
+            PaginateKind::NextUrl | PaginateKind::Token => (
+                format!("`next` is {place}, where the reply has nothing"),
+                json.and_then(|json| pointer::find(json, place)).is_some(),
+            ),
+        };
+        let link = envelope.link(&page.url);
+        let signs = match envelope.more_flag() {
+            None if is_there || link.is_none() => return Ok(()),
+            flag => flag.into_iter().chain(link),
+        };
+        // Without the link's value, which may hold a secret that would not be recognised once it is cut short.
+        let signs: Vec<String> = signs
+            .map(|sign| format!("{} is {}", sign.pointer, if sign.json == "true" { "true" } else { "filled" }))
+            .collect();
+        Err(Error::new(format!("{problem}, but more rows are to come: {}; mend `paginate`", signs.join(", and "))))
+    }
+
+    fn next_value(&self, page: &Page, content: &Content<'_>) -> Result<Option<String>> {
+        let place = self.paginate.next.as_deref().unwrap_or_default();
+        if content.json.is_none() && page.status != StatusCode::NO_CONTENT {
+            return Err(Error::new(format!("`next` is {place}, but the reply is not one JSON value")));
+        }
+        match content.json.and_then(|json| pointer::find(json, place)).map_or("null", RawValue::get) {
             "null" | "false" | "\"\"" => Ok(None),
             json if json.starts_with(['{', '[', 't']) => {
                 Err(Error::new(format!("`next` is {place}, which leads to {} and not to text", excerpt(json))))
@@ -143,8 +217,8 @@ impl Pages {
         }
     }
 
-    fn check_rows_differ(&mut self, page: &Page) -> Result<()> {
-        let rows = xxh3_64(page.at(&self.rows_pointer).map_or(&page.body[..], |rows| rows.get().as_bytes()));
+    fn check_rows_differ(&mut self, page: &Page, content: &Content<'_>) -> Result<()> {
+        let rows = xxh3_64(content.rows.map_or(page.body.as_str(), RawValue::get).as_bytes());
         if self.last_rows.replace(rows) == Some(rows) {
             return Err(Error::new(format!(
                 "the API repeats the rows of the page before, so it seems to ignore `{}`; set `paginate.param`",

@@ -1,46 +1,60 @@
-//! Reads replies: their bodies within a limit, their refusals, and the pauses that they ask for.
+//! What a reply means: a refusal, a success that is none, or a pause that it asks for.
 
 use std::time::{Duration, SystemTime};
 
-use reqwest::Response;
 use reqwest::header::{DATE, HeaderMap, RETRY_AFTER};
+use reqwest::{Response, StatusCode};
 
+use super::body::Body;
 use crate::context::Context;
 use crate::error::{Cause, Error, Result};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(15 * 60);
 
-/// Reads until the body ends or is longer than `limit`. Returns it, and whether it has ended.
-pub(super) async fn start(response: &mut Response, limit: usize) -> Result<(Vec<u8>, bool)> {
-    let mut body = Vec::new();
-    while body.len() <= limit {
-        match response.chunk().await? {
-            Some(chunk) => body.extend_from_slice(&chunk),
-            None => return Ok((body, true)),
-        }
-    }
-    Ok((body, false))
-}
-
-pub(super) async fn whole(mut response: Response, limit: usize) -> Result<Vec<u8>> {
-    if response.content_length().is_none_or(|length| length <= limit as u64)
-        && let (body, true) = start(&mut response, limit).await?
-    {
-        return Ok(body);
-    }
-    Err(Error::new(format!("the reply is larger than the limit of {} MiB", limit >> 20)))
+/// A reply with a status of 2xx.
+pub(crate) struct Reply {
+    pub status: StatusCode,
+    pub body: Vec<u8>,
 }
 
 /// The status, and the start of the body, in which an API usually says why.
-pub(super) async fn refusal(mut response: Response, context: &Context) -> Error {
+pub(super) async fn refusal(response: Response, context: &Context) -> Error {
     const READ_BYTES: usize = 32 << 10;
+    let status = response.status();
+    let shown = quoted(&Body::of(response).glance(READ_BYTES).await, context);
+    let colon = if shown.is_empty() { "" } else { ": " };
+    Error::of(Cause::Http(status.as_u16()), format!("the reply was {status}{colon}{shown}"))
+}
+
+/// The start of what an API has said, for a message.
+pub(crate) fn quoted(body: &[u8], context: &Context) -> String {
+    const SCRUBBED_BYTES: usize = 32 << 10;
     const SHOWN_CHARS: usize = 300;
-    let (body, _) = start(&mut response, READ_BYTES).await.unwrap_or_default();
     // Scrubbed before it is cut, since half a secret would not be recognised.
-    let text = context.scrub(&String::from_utf8_lossy(&body));
+    let text = context.scrub(&String::from_utf8_lossy(&body[..body.len().min(SCRUBBED_BYTES)]));
     let shown: String = text.chars().take(SHOWN_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    let (status, colon) = (response.status(), if shown.trim().is_empty() { "" } else { ": " });
-    Error::of(Cause::Http(status.as_u16()), format!("the reply was {status}{colon}{}", shown.trim()))
+    shown.trim().to_owned()
+}
+
+/// For a 2xx whose body says otherwise.
+pub(super) fn failure(body: &[u8], context: &Context) -> Error {
+    Error::new(format!("the reply tells of a failure: {}", quoted(body, context)))
+}
+
+/// Fails on a 2xx that does not bring what a `GET` has asked for.
+pub(super) fn check_answers(status: StatusCode, is_page: bool) -> Result<()> {
+    let problem = match status {
+        StatusCode::ACCEPTED => "so the API has not got the answer yet",
+        StatusCode::PARTIAL_CONTENT if !is_page => "so it has only a part of the answer; an origin needs `paginate`",
+        StatusCode::MULTI_STATUS => "so a part of the answer may be missing",
+        _ => return Ok(()),
+    };
+    Err(Error::new(format!("the reply was {status}, {problem}")))
+}
+
+/// Only a 204 says that there is nothing. Any other reply without a body may have lost it on the way.
+pub(super) fn no_body(status: StatusCode) -> Error {
+    Error::new(format!("the reply was {status}, but it is empty"))
 }
 
 /// What `Retry-After` asks for, if that is a wait at all. A date is read by the server's own clock.
