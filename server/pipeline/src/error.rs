@@ -6,6 +6,8 @@ use rusqlite::ErrorCode;
 use rustix::io::Errno;
 use sqlx::mysql::MySqlDatabaseError;
 
+pub(crate) use crate::values::text::excerpt;
+
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why work failed. The message holds no secret once it has left the [`Runner`](crate::Runner).
@@ -204,17 +206,6 @@ impl From<reqwest::Error> for Error {
             _ => Self::of(Cause::Network, format!("the connection failed: {innermost}")),
         }
     }
-}
-
-/// A value as a message quotes it.
-pub(crate) fn excerpt(text: &str) -> String {
-    const MAX_CHARS: usize = 60;
-    let mut shown = String::new();
-    for c in text.chars().take(MAX_CHARS) {
-        if c.is_control() { shown.extend(c.escape_default()) } else { shown.push(c) }
-    }
-    let more = if text.chars().nth(MAX_CHARS).is_some() { "…" } else { "" };
-    format!("`{shown}{more}`")
 }
 
 /// The first few of some names, for a message.

@@ -5,15 +5,9 @@ use std::borrow::Cow;
 use heddle_model::Source;
 use heddle_model::environment::{Part, split};
 use heddle_model::secrets::user_info;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::error::{Error, Result};
-
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-
-pub(crate) fn percent_encoded(text: &str) -> String {
-    utf8_percent_encode(text, RESERVED).to_string()
-}
+pub(crate) use crate::values::text::percent_encoded;
 
 fn variable(name: &str) -> Result<String> {
     std::env::var(name).map_err(|_| Error::new(format!("the environment variable {name} is not set")))

@@ -9,15 +9,11 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::number::{Decimal, is_number};
-use super::{check_size, invalid};
+use super::{check_size, collection, invalid};
 use crate::rows::{self, Cell, Kind};
 use crate::values::number;
 
 const MAX_DEPTH: usize = 128;
-
-fn too_deep() -> String {
-    format!("the JSON is nested deeper than the limit of {MAX_DEPTH}")
-}
 
 /// Dates, times and bytes are text, spelled as in JSON.
 pub(crate) fn from_cell(rows::Value { kind, text }: rows::Value<'_>) -> Result<Value, String> {
@@ -40,15 +36,17 @@ pub(crate) fn from_json(text: &str) -> Result<Value, String> {
 fn parse(json: &RawValue, depth: usize) -> Result<Value, String> {
     let (text, failed) = (json.get(), |error: serde_json::Error| format!("it is not JSON: {error}"));
     match text.as_bytes().first() {
-        Some(b'[' | b'{') if depth == MAX_DEPTH => Err(too_deep()),
+        Some(b'[' | b'{') if depth == MAX_DEPTH => {
+            Err(format!("the JSON is nested deeper than the limit of {MAX_DEPTH}"))
+        }
         Some(b'[') => {
             let items: Vec<&RawValue> = serde_json::from_str(text).map_err(failed)?;
-            items.into_iter().map(|item| parse(item, depth + 1)).collect::<Result<Vec<_>, _>>().map(Value::from)
+            items.into_iter().map(|item| parse(item, depth + 1)).collect::<Result<Vec<_>, _>>().map(collection::list)
         }
         Some(b'{') => {
             let members = serde_json::Deserializer::from_str(text).deserialize_map(Members).map_err(failed)?;
             let members = members.into_iter().map(|(key, value)| Ok((key, parse(value, depth + 1)?)));
-            members.collect::<Result<Vec<_>, String>>().map(Value::from_pairs)
+            members.collect::<Result<Vec<_>, String>>().map(collection::map)
         }
         Some(b'"') => serde_json::from_str::<String>(text).map(Value::from).map_err(failed),
         Some(b't' | b'f') => Ok((text == "true").into()),
@@ -101,10 +99,10 @@ pub(super) fn text(value: &Value) -> Result<Cow<'_, str>, Error> {
 
 pub(super) fn to_json(value: &Value) -> Result<String, Error> {
     let mut json = String::new();
-    write_json(value, 0, &mut json).map(|()| json)
+    write_json(value, &mut json).map(|()| json)
 }
 
-fn write_json(value: &Value, depth: usize, out: &mut String) -> Result<(), Error> {
+fn write_json(value: &Value, out: &mut String) -> Result<(), Error> {
     let string = |text: &str, out: &mut String| _ = write!(out, "{}", serde_json::Value::from(text));
     match value.kind() {
         ValueKind::Undefined => return Err(ErrorKind::UndefinedError.into()),
@@ -116,7 +114,6 @@ fn write_json(value: &Value, depth: usize, out: &mut String) -> Result<(), Error
             word => string(&word, out),
         },
         _ if is_number(value) => _ = write!(out, "{value}"),
-        _ if depth > MAX_DEPTH + 1 => return Err(invalid(too_deep())),
         kind @ (ValueKind::Seq | ValueKind::Iterable | ValueKind::Map) => {
             out.push(if kind == ValueKind::Map { '{' } else { '[' });
             for (index, mut item) in value.try_iter()?.enumerate() {
@@ -126,7 +123,7 @@ fn write_json(value: &Value, depth: usize, out: &mut String) -> Result<(), Error
                     out.push(':');
                     item = value.get_item(&item)?;
                 }
-                write_json(&item, depth + 1, out)?;
+                write_json(&item, out)?;
             }
             out.push(if kind == ValueKind::Map { '}' } else { ']' });
         }

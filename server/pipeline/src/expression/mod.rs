@@ -1,60 +1,50 @@
 //! Expressions and templates, in Jinja's syntax.
 //!
-//! MiniJinja has no decimals and no NULL: it would round `price * 1.1`, and join a missing name as "None". So its
-//! compiled operators are replaced by calls to those in [`operators`].
+//! MiniJinja has no decimals and no NULL: it would round `price * 1.1`, and join a missing name as "None". So the
+//! source is parsed and run here, and MiniJinja lends its values, filters and tests through its public interface.
+//!
+//! Nothing here knows of pipelines or connectors. From the rest of the crate it takes only cells and text helpers.
 
 mod check;
+mod collection;
 mod depth;
+mod environment;
+mod evaluate;
 mod filters;
 mod json;
+mod lexer;
 mod number;
 mod operators;
+mod parser;
+mod predicates;
+mod render;
+mod syntax;
 mod template;
-
-use std::collections::BTreeMap;
-use std::sync::{Arc, LazyLock};
 
 pub use check::check;
 pub(crate) use json::{from_cell, from_json};
-use minijinja::machinery::{self, CodeGenerator, Instruction, Instructions};
-use minijinja::value::Object;
-use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior, Value};
+use minijinja::{ErrorKind, Value};
 pub(crate) use template::Escape;
 
+use self::environment::FUEL;
+use self::evaluate::Evaluator;
+use self::parser::Names;
+use self::syntax::{Expr, Statement, Variable};
 use crate::rows::{Cell, MAX_ROW_BYTES};
+use crate::values::text::{excerpt, percent_encoded};
 
-/// About one for each operation. A loop over a batch of many thousands of rows fits.
-const FUEL: u64 = 5_000_000;
 const MAX_SOURCE_BYTES: usize = 64 << 10;
 
-static FOR_JSON: LazyLock<Environment<'static>> = LazyLock::new(|| environment(Escape::Json));
-static FOR_PATHS: LazyLock<Environment<'static>> = LazyLock::new(|| environment(Escape::Path));
-
-fn environment(escape: Escape) -> Environment<'static> {
-    let mut environment = Environment::new();
-    environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    environment.set_fuel(Some(FUEL));
-    environment.set_formatter(move |out, _, value| escape.write(value, out));
-    operators::install(&mut environment);
-    filters::install(&mut environment);
-    environment
+enum Code {
+    Expression(Expr),
+    Template(Vec<Statement>, Escape),
 }
-
-self_cell::self_cell!(
-    struct Code {
-        owner: String,
-        #[covariant]
-        dependent: Instructions,
-    }
-);
 
 /// A compiled expression or template.
 pub(crate) struct Program {
     code: Code,
-    /// The variables that it reads.
-    names: Arc<[String]>,
-    /// Nothing for an expression.
-    escape: Option<Escape>,
+    names: Names,
+    is_sparse: bool,
 }
 
 pub(crate) enum Failure {
@@ -98,99 +88,62 @@ impl Program {
         if source.len() > MAX_SOURCE_BYTES {
             return Err(format!("it is longer than the limit of {} KiB", MAX_SOURCE_BYTES >> 10));
         }
-        let mut names = Vec::new();
-        let code = Code::try_new(source.to_owned(), |source| {
-            depth::check(source, escape.is_none())?;
-            let mut generator = CodeGenerator::new("", source);
-            if escape.is_some() {
-                generator.compile_stmt(&machinery::parse(source, "", Default::default())?);
-            } else {
-                generator.compile_expr(&machinery::parse_expr(source)?);
-                // Fails on an undefined result, unless that comes of an `if` without an `else`.
-                for check in [Instruction::DupTop, Instruction::Not, Instruction::DiscardTop] {
-                    generator.add(check);
-                }
-            }
-            let (mut instructions, _) = generator.finish();
-            for instruction in (0..).map_while(|at| instructions.get(at)) {
-                match instruction {
-                    Instruction::Lookup(name) if !names.iter().any(|known| known == name) => {
-                        names.push((*name).to_owned());
-                    }
-                    Instruction::ApplyFilter(name, ..) => filters::check_known("filter", name)?,
-                    Instruction::PerformTest(name, ..) => filters::check_known("test", name)?,
-                    _ => {}
-                }
-            }
-            operators::redirect(&mut instructions);
-            Ok(instructions)
-        });
-        Ok(Self { code: code.map_err(|error| explain(&error))?, names: names.into(), escape })
+        let parsed = match escape {
+            None => parser::expression(source).map(|(expr, names)| (Code::Expression(expr), names)),
+            Some(escape) => parser::template(source).map(|(body, names)| (Code::Template(body, escape), names)),
+        };
+        let (code, names) = parsed.map_err(|error| explain(&error))?;
+        Ok(Self { code, names, is_sparse: false })
     }
 
+    /// Those of its variables.
     pub fn names(&self) -> &[String] {
-        &self.names
+        &self.names.all
+    }
+
+    fn is_among(&self, variables: &[Variable], name: &str) -> bool {
+        variables.iter().any(|variable| self.names.all[*variable] == name)
     }
 
     /// Whether it gives a name a value itself, as a loop does.
     pub fn defines(&self, name: &str) -> bool {
-        let mut instructions = (0..).map_while(|at| self.code.borrow_dependent().get(at));
-        name == "loop" || instructions.any(|step| matches!(step, Instruction::StoreLocal(own) if *own == name))
+        self.is_among(&self.names.assigned, name)
     }
 
     /// The variable's name, if the expression is nothing more than that.
     pub fn bare_name(&self) -> Option<&str> {
-        self.names.first().map(String::as_str).filter(|name| *name == self.code.borrow_owner().trim())
+        if let Code::Expression(Expr::Variable(variable)) = self.code { Some(&self.names.all[variable]) } else { None }
     }
 
     /// Each method that runs it takes a value for each of [`Self::names`], which may be undefined.
     pub fn is_true(&self, values: Vec<Value>) -> Result<bool, Failure> {
-        Ok(self.run(values, &mut String::new())?.is_true())
+        Ok(self.value(values)?.is_true())
     }
 
     pub fn cell(&self, values: Vec<Value>) -> Result<Cell, Failure> {
-        Ok(json::to_cell(&self.run(values, &mut String::new())?)?)
+        Ok(json::to_cell(&self.value(values)?)?)
     }
 
     pub fn render(&self, values: Vec<Value>) -> Result<String, Failure> {
-        let mut marked = String::new();
-        self.run(values, &mut marked)?;
-        self.escape.unwrap_or(Escape::Json).finish(&marked).map_err(Failure::Other)
+        let Code::Template(body, escape) = &self.code else { return Ok(self.cell(values)?.text) };
+        let mut evaluator = Evaluator::new(values, *escape, self.is_sparse);
+        evaluator.block(body)?;
+        escape.finish(&evaluator.output.text).map_err(Failure::Other)
     }
 
-    fn run(&self, values: Vec<Value>, text: &mut String) -> Result<Value, minijinja::Error> {
-        let environment = if self.escape == Some(Escape::Path) { &FOR_PATHS } else { &FOR_JSON };
-        let variables = Value::from_object(Variables { names: self.names.clone(), values });
-        let (blocks, mut out) = (BTreeMap::new(), machinery::make_string_output(text));
-        let code = self.code.borrow_dependent();
-        Ok(machinery::eval(environment, code, variables, &blocks, &mut out, AutoEscape::None)?.0.unwrap_or_default())
+    fn value(&self, values: Vec<Value>) -> Result<Value, Failure> {
+        let Code::Expression(expr) = &self.code else { return self.render(values).map(Value::from) };
+        Ok(Evaluator::new(values, Escape::Json, self.is_sparse).defined(expr)?)
     }
 }
 
-/// Text that an expression builds is stopped before it fills the memory.
+/// What an expression builds is stopped before it fills the memory.
 fn check_size(bytes: usize) -> Result<(), minijinja::Error> {
     const MAX_BYTES: usize = 2 * MAX_ROW_BYTES;
     if bytes > MAX_BYTES {
         return Err(invalid(format!("the result is larger than the limit of {} MiB", MAX_BYTES >> 20)));
     }
     Ok(())
-}
-
-#[derive(Debug)]
-struct Variables {
-    names: Arc<[String]>,
-    values: Vec<Value>,
-}
-
-impl Object for Variables {
-    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.get_value_by_str(key.as_str()?)
-    }
-
-    fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
-        let value = self.values.get(self.names.iter().position(|name| name == key)?)?;
-        (!value.is_undefined()).then(|| value.clone())
-    }
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use bigdecimal::{BigDecimal, Zero};
 use minijinja::value::{DynObject, Object, ObjectRepr};
 use minijinja::{Error, Value};
 
-use super::invalid;
+use super::{excerpt, invalid};
 
 /// Both before and after the point.
 pub(super) const MAX_DIGITS: i64 = 2_000;
@@ -41,7 +41,7 @@ impl Object for Decimal {
     }
 }
 
-fn too_long() -> Error {
+pub(super) fn too_long() -> Error {
     invalid(format!("a number has more digits than the limit of {MAX_DIGITS}"))
 }
 
@@ -55,7 +55,7 @@ pub(super) fn parse(text: &str) -> Result<BigDecimal, Error> {
     if text.len() > 2 * MAX_DIGITS as usize {
         return Err(too_long());
     }
-    bounded(text.parse().map_err(|_| invalid(format!("{} is not a number", crate::error::excerpt(text))))?)
+    bounded(text.parse().map_err(|_| invalid(format!("{} is not a number", excerpt(text))))?)
 }
 
 pub(super) fn is_decimal(value: &Value) -> bool {
@@ -77,6 +77,20 @@ pub(super) fn exact(value: &Value) -> Result<BigDecimal, Error> {
 
 pub(super) fn computed(number: BigDecimal) -> Result<Value, Error> {
     Ok(Decimal::value(bounded(number)?.to_plain_string()))
+}
+
+pub(super) fn integer_if_whole(number: BigDecimal) -> Result<Value, Error> {
+    let text = bounded(number)?.to_plain_string();
+    Ok(text.parse::<i128>().map_or_else(|_| Decimal::value(text), Value::from))
+}
+
+/// A number as the source spells it. With a point or an exponent it is a decimal, with as few places as it needs.
+pub(super) fn literal(text: &str) -> Result<Value, Error> {
+    if text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return integer_if_whole(parse(text)?);
+    }
+    let number = parse(text)?.normalized();
+    computed(number.with_scale(number.fractional_digit_count().max(1)))
 }
 
 /// For what only floats can do. Other values stay as they are.

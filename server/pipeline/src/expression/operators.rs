@@ -1,139 +1,57 @@
 //! Operators that are exact on decimals and treat NULL much as SQL does.
 
 use std::cmp::Ordering;
-use std::sync::LazyLock;
+use std::sync::Arc;
 
-use bigdecimal::{BigDecimal, RoundingMode, Zero};
-use minijinja::machinery::{Instruction, Instructions};
-use minijinja::value::ValueKind;
-use minijinja::{Environment, Error, ErrorKind, Expression, Value, context};
+use bigdecimal::{BigDecimal, RoundingMode, ToPrimitive, Zero};
+use minijinja::value::{DynObject, Object, ObjectRepr, ValueKind};
+use minijinja::{Error, ErrorKind, State, Value};
 
-use super::number::{self, Decimal, MAX_DIGITS, approximate, exact, is_decimal, is_float, is_number};
-use super::{check_size, invalid, json};
+use super::collection::{checked_list, extent, is_collection, is_list, rebuilt};
+use super::environment::charge;
+use super::number::{self, MAX_DIGITS, approximate, exact, is_decimal, is_float, is_number};
+use super::{check_size, excerpt, invalid, json};
 
 /// A quotient that does not end is cut to this, which a floating-point column still holds.
 const QUOTIENT_DIGITS: i64 = 15;
-const ARITHMETIC: [&str; 7] = ["+", "-", "*", "/", "//", "%", "**"];
-/// With the names under which a chain such as `a < b < c` has them.
-const COMPARISONS: [(&str, &str); 8] = [
-    ("==", "Eq"),
-    ("!=", "Ne"),
-    ("<", "Lt"),
-    ("<=", "Lte"),
-    (">", "Gt"),
-    (">=", "Gte"),
-    ("is in", "In"),
-    ("not in", "NotIn"),
-];
-
-static PLAIN: LazyLock<Environment<'static>> = LazyLock::new(Environment::empty);
-static NATIVE: LazyLock<[Option<Expression<'static, 'static>>; 7]> =
-    LazyLock::new(|| ARITHMETIC.map(|symbol| PLAIN.compile_expression_owned(format!("a {symbol} b")).ok()));
-
-/// The functions have names that no variable can have.
-pub(super) fn install(environment: &mut Environment<'static>) {
-    for symbol in ARITHMETIC {
-        environment.add_function(symbol, move |a: &Value, b: &Value| arithmetic(symbol, a, b));
-    }
-    for (symbol, _) in COMPARISONS {
-        environment.add_function(symbol, move |a: &Value, b: &Value| compare(symbol, a, b));
-    }
-    environment.add_function("<chain>", |a: &Value, b: &Value, symbol: &str| {
-        Ok::<_, Error>(vec![compare(symbol, a, b)?.into(), b.clone()])
-    });
-    environment.add_function("<negate>", |a: &Value| arithmetic("-", &Value::from(0), a));
-    environment.add_function("~", |a: &Value, b: &Value| {
-        let (a, b) = (json::text(a)?, json::text(b)?);
-        check_size(a.len() + b.len()).map(|()| [a, b].concat())
-    });
-    environment.add_function("[]", |a: &Value, key: &Value| if a.is_none() { Ok(a.clone()) } else { a.get_item(key) });
-}
-
-/// Has compiled code call the functions above. What takes several instructions goes after the end, so no jump moves.
-pub(super) fn redirect(code: &mut Instructions<'_>) {
-    let call = |name, arguments| Instruction::CallFunction(name, Some(arguments));
-    let end = code.add(Instruction::Jump(u32::MAX));
-    for at in 0..end {
-        let mut replacement = match code.get(at) {
-            Some(Instruction::LoadConst(value)) if is_float(value) && exact(value).is_ok() => {
-                vec![Instruction::LoadConst(Decimal::value(value.to_string()))]
-            }
-            Some(Instruction::GetAttr(name)) => vec![Instruction::LoadConst((*name).into()), call("[]", 2)],
-            Some(Instruction::Neg) => vec![call("<negate>", 1)],
-            Some(Instruction::CompareAndPreserve(comparison)) => {
-                // Its type is private, so only its name tells which it is.
-                let name = format!("{comparison:?}");
-                let Some((symbol, _)) = COMPARISONS.iter().find(|(_, known)| *known == name) else { continue };
-                vec![Instruction::LoadConst((*symbol).into()), call("<chain>", 3), Instruction::UnpackList(2)]
-            }
-            other => match other.and_then(binary_symbol) {
-                Some(symbol) => vec![call(symbol, 2)],
-                None => continue,
-            },
-        };
-        if replacement.len() > 1 {
-            replacement.push(Instruction::Jump(at + 1));
-            let places: Vec<u32> = replacement.drain(..).map(|instruction| code.add(instruction)).collect();
-            replacement.push(Instruction::Jump(places[0]));
-        }
-        if let (Some(place), Some(instruction)) = (code.get_mut(at), replacement.pop()) {
-            *place = instruction;
-        }
-    }
-}
-
-fn binary_symbol(instruction: &Instruction<'_>) -> Option<&'static str> {
-    Some(match instruction {
-        Instruction::Add => "+",
-        Instruction::Sub => "-",
-        Instruction::Mul => "*",
-        Instruction::Div => "/",
-        Instruction::IntDiv => "//",
-        Instruction::Rem => "%",
-        Instruction::Pow => "**",
-        Instruction::Eq => "==",
-        Instruction::Ne => "!=",
-        Instruction::Lt => "<",
-        Instruction::Lte => "<=",
-        Instruction::Gt => ">",
-        Instruction::Gte => ">=",
-        Instruction::In => "is in",
-        Instruction::StringConcat => "~",
-        Instruction::GetItem => "[]",
-        _ => return None,
-    })
-}
-
-fn check_defined(a: &Value, b: &Value) -> Result<(), Error> {
-    if a.is_undefined() || b.is_undefined() { Err(ErrorKind::UndefinedError.into()) } else { Ok(()) }
-}
 
 fn mismatch(symbol: &str, a: &Value, b: &Value) -> Error {
     let describe = |value: &Value| match value.as_str() {
-        Some(text) => format!("the text {}", crate::error::excerpt(text)),
+        Some(text) => format!("the text {}", excerpt(text)),
         None if is_number(value) => "a number".to_owned(),
         None => format!("a {}", value.kind()),
     };
     invalid(format!("`{symbol}` cannot take {} and {}", describe(a), describe(b)))
 }
 
-pub(super) fn arithmetic(symbol: &str, a: &Value, b: &Value) -> Result<Value, Error> {
-    check_defined(a, b)?;
-    if a.is_none() || b.is_none() {
-        return Ok(Value::from(()));
+pub(super) fn arithmetic(state: &State, symbol: &str, a: &Value, b: &Value) -> Result<Value, Error> {
+    match symbol {
+        _ if a.is_none() || b.is_none() => Ok(().into()),
+        "+" if a.as_str().is_some() && b.as_str().is_some() => concat(state, a, b),
+        "+" if is_list(a) && is_list(b) => checked_list(state, a.try_iter()?.chain(b.try_iter()?).map(Ok)),
+        _ => {
+            let result = on_numbers(symbol, a, b)?;
+            // A digit takes far longer to compute than a byte to copy.
+            charge(state, 8 * (extent(a).bytes + extent(b).bytes + extent(&result).bytes)).map(|()| result)
+        }
     }
-    // Text that looks like a number would otherwise be repeated by `*`.
-    if is_number(a) != is_number(b) {
+}
+
+pub(super) fn on_numbers(symbol: &str, a: &Value, b: &Value) -> Result<Value, Error> {
+    if !is_number(a) || !is_number(b) {
         return Err(mismatch(symbol, a, b));
     }
-    if matches!(symbol, "/" | "//" | "%") && is_number(b) && !b.is_true() {
+    let is_negative = |value: &Value| f64::try_from(approximate(value)).is_ok_and(|value| value < 0.0);
+    if matches!(symbol, "/" | "//" | "%") && !b.is_true() || symbol == "**" && !a.is_true() && is_negative(b) {
         return Err(invalid("it divides by zero"));
     }
-    if let (true, Some(a), Some(b)) = (a.is_integer() && b.is_integer(), a.as_i64(), b.as_i64()) {
+    let are_integers = a.is_integer() && b.is_integer();
+    if let (true, Some(a), Some(b)) = (are_integers, a.as_i64(), b.as_i64()) {
         let result = match symbol {
             "+" => a.checked_add(b),
             "-" => a.checked_sub(b),
             "*" => a.checked_mul(b),
+            "//" if b > 0 => a.checked_div_euclid(b),
             "%" if b > 0 => a.checked_rem_euclid(b),
             _ => None,
         };
@@ -141,20 +59,34 @@ pub(super) fn arithmetic(symbol: &str, a: &Value, b: &Value) -> Result<Value, Er
             return Ok(result.into());
         }
     }
-    let is_exact = is_number(a) && !is_float(a) && !is_float(b);
-    if is_exact
-        && (is_decimal(a) || is_decimal(b) || symbol == "/")
-        && let Some(result) = on_decimals(symbol, &exact(a)?, &exact(b)?)
-    {
-        return number::computed(result);
+    if !is_float(a) && !is_float(b) {
+        match on_decimals(symbol, &exact(a)?, &exact(b)?) {
+            Some(result) if are_integers && symbol != "/" => return number::integer_if_whole(result),
+            Some(result) => return number::computed(result),
+            None if are_integers => return Err(number::too_long()),
+            None => {}
+        }
     }
-    check_size(a.as_str().map_or(0, str::len) + b.as_str().map_or(0, str::len))?;
-    let native = ARITHMETIC.iter().zip(NATIVE.iter()).find(|(known, _)| **known == symbol);
-    let native = native.and_then(|(_, native)| native.as_ref()).ok_or_else(|| mismatch(symbol, a, b))?;
-    native.eval(context! { a => approximate(a), b => approximate(b) })
+    Ok(on_floats(symbol, approximate(a).try_into()?, approximate(b).try_into()?).into())
 }
 
-/// Nothing for a power that only floats can give.
+fn on_floats(symbol: &str, a: f64, b: f64) -> f64 {
+    let floor_remainder = || match a % b {
+        rest if rest != 0.0 && (rest < 0.0) != (b < 0.0) => rest + b,
+        rest => rest + 0.0,
+    };
+    match symbol {
+        "+" => a + b,
+        "-" => a - b,
+        "*" => a * b,
+        "/" => a / b,
+        "%" => floor_remainder(),
+        "//" => ((a - floor_remainder()) / b).round(),
+        _ => a.powf(b),
+    }
+}
+
+/// Nothing for a power that is fractional or has too many digits.
 fn on_decimals(symbol: &str, a: &BigDecimal, b: &BigDecimal) -> Option<BigDecimal> {
     let floor_remainder = || match a % b {
         rest if !rest.is_zero() && rest.sign() != b.sign() => rest + b,
@@ -175,50 +107,162 @@ fn on_decimals(symbol: &str, a: &BigDecimal, b: &BigDecimal) -> Option<BigDecima
             quotient.with_scale_round(places, RoundingMode::HalfUp)
         }
         _ => {
-            let times = b.to_plain_string().parse::<u16>().ok()?;
-            (u64::from(times) * a.digits() <= MAX_DIGITS as u64).then(|| (0..times).fold(1.into(), |all, _| all * a))?
+            let exponent = b.is_integer().then(|| b.to_i16()).flatten()?;
+            let times = exponent.unsigned_abs();
+            let fits = u64::from(times) * a.digits() <= MAX_DIGITS as u64
+                && u64::from(times) * a.fractional_digit_count().unsigned_abs() <= MAX_DIGITS as u64;
+            let power = fits.then(|| (0..times).fold(BigDecimal::from(1), |all, _| all * a))?;
+            if exponent < 0 { on_decimals("/", &1.into(), &power)? } else { power }
         }
     })
 }
 
-/// Nothing if either is NULL or NaN.
-pub(super) fn order(symbol: &str, a: &Value, b: &Value) -> Result<Option<Ordering>, Error> {
-    Ok(match (a, b) {
-        _ if a.is_none() || b.is_none() => None,
-        _ if is_number(a) && is_number(b) && (is_float(a) || is_float(b)) => {
-            let float = |value| f64::try_from(approximate(value));
-            float(a)?.partial_cmp(&float(b)?)
+pub(super) fn concat(state: &State, a: &Value, b: &Value) -> Result<Value, Error> {
+    let (a, b) = (json::text(a)?, json::text(b)?);
+    check_size(a.len() + b.len())?;
+    charge(state, a.len() + b.len()).map(|()| [a, b].concat().into())
+}
+
+pub(super) fn repeat(state: &State, value: &Value, times: &Value) -> Result<Value, Error> {
+    if times.is_none() {
+        return Ok(times.clone());
+    }
+    let count = times.as_i64().filter(|_| times.is_integer()).ok_or_else(|| mismatch("*", value, times))?;
+    let count = usize::try_from(count).unwrap_or(0);
+    check_size(extent(value).bytes.saturating_mul(count))?;
+    match value.as_str() {
+        Some(text) => charge(state, text.len() * count).map(|()| text.repeat(count).into()),
+        None => {
+            let items = Vec::from_iter(value.try_iter()?);
+            checked_list(state, items.iter().cycle().take(items.len() * count).cloned().map(Ok))
         }
-        _ if is_number(a) && is_number(b) && (is_decimal(a) || is_decimal(b)) => Some(exact(a)?.cmp(&exact(b)?)),
-        _ if a.kind() == b.kind() => Some(a.cmp(b)),
-        _ => return Err(mismatch(symbol, a, b)),
-    })
-}
-
-fn equal(a: &Value, b: &Value) -> Result<bool, Error> {
-    Ok(if is_number(a) && is_number(b) { order("==", a, b)? == Some(Ordering::Equal) } else { a == b })
-}
-
-fn contains(all: &Value, item: &Value) -> Result<bool, Error> {
-    match all.as_str() {
-        Some(text) => Ok(!item.is_none() && text.contains(&*json::text(item)?)),
-        None if all.is_none() => Ok(false),
-        None if all.kind() == ValueKind::Map => Ok(!all.get_item(item)?.is_undefined()),
-        None => all.try_iter()?.try_fold(false, |found, one| Ok(found || equal(&one, item)?)),
     }
 }
 
-pub(super) fn compare(symbol: &str, a: &Value, b: &Value) -> Result<bool, Error> {
-    check_defined(a, b)?;
-    let holds = |test: fn(Ordering) -> bool| Ok(order(symbol, a, b)?.is_some_and(test));
+pub(super) fn item(state: &State, value: &Value, key: &Value) -> Result<Value, Error> {
+    charge(state, value.as_str().map_or(0, str::len) + extent(key).bytes)?;
+    if value.is_none() { Ok(value.clone()) } else { value.get_item(key) }
+}
+
+/// As in Python: a negative bound counts from the end, and a negative step goes backwards.
+pub(super) fn slice(state: &State, value: &Value, bounds: &[Value; 3]) -> Result<Value, Error> {
+    if value.is_none() {
+        return Ok(value.clone());
+    }
+    let [start, stop, step] = bounds.each_ref().map(|bound| match bound.as_i64() {
+        None if !bound.is_none() => Err(mismatch("[:]", value, bound)),
+        whole => Ok(whole),
+    });
+    let length = value.len().filter(|_| value.kind() != ValueKind::Map);
+    let length = length.ok_or_else(|| invalid("only text and lists can be sliced"))? as i64;
+    let step = Some(step?.unwrap_or(1)).filter(|step| *step != 0).ok_or_else(|| invalid("a slice has the step 0"))?;
+    // Both become distances from the end at which the slice starts.
+    let distance = |bound: i64| {
+        let index = if bound < 0 { bound + length } else { bound };
+        (if step < 0 { (length - 1).saturating_sub(index) } else { index }).clamp(0, length) as usize
+    };
+    let (from, to) = (start?.map_or(0, distance), stop?.map_or(length as usize, distance));
+    let stride = step.unsigned_abs() as usize;
+    let Some(text) = value.as_str() else {
+        let index = |distance| if step < 0 { length as usize - 1 - distance } else { distance };
+        return checked_list(state, (from..to).step_by(stride).map(|at| value.get_item_by_index(index(at))));
+    };
+    charge(state, text.len())?;
+    Ok(Value::from(match step < 0 {
+        true => text.chars().rev().take(to).skip(from).step_by(stride).collect::<String>(),
+        false => text.chars().take(to).skip(from).step_by(stride).collect(),
+    }))
+}
+
+/// Nothing if either is NaN.
+fn order_numbers(a: &Value, b: &Value) -> Result<Option<Ordering>, Error> {
+    Ok(if is_float(a) || is_float(b) {
+        f64::try_from(approximate(a))?.partial_cmp(&approximate(b).try_into()?)
+    } else if is_decimal(a) || is_decimal(b) {
+        Some(exact(a)?.cmp(&exact(b)?))
+    } else {
+        Some(a.cmp(b))
+    })
+}
+
+/// A number of any kind. MiniJinja orders values of one type only, so it would put all decimals after all integers.
+#[derive(Debug)]
+struct Comparable(Value);
+
+impl Object for Comparable {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        ObjectRepr::Plain
+    }
+
+    fn custom_cmp(self: &Arc<Self>, other: &DynObject) -> Option<Ordering> {
+        let other = &other.downcast_ref::<Self>()?.0;
+        let by_floats = || approximate(&self.0).cmp(&approximate(other));
+        Some(order_numbers(&self.0, other).ok().flatten().unwrap_or_else(by_floats))
+    }
+}
+
+/// The value with its numbers in a form that MiniJinja compares rightly. [`original`] undoes that.
+pub(super) fn comparable(state: &State, value: Value) -> Result<Value, Error> {
+    if is_collection(&value) {
+        return rebuilt(state, &value, &|item| comparable(state, item));
+    }
+    if is_number(&value) { charge(state, 0).map(|()| Value::from_object(Comparable(value))) } else { Ok(value) }
+}
+
+pub(super) fn original(state: &State, value: Value) -> Result<Value, Error> {
+    if is_collection(&value) {
+        return rebuilt(state, &value, &|item| original(state, item));
+    }
+    Ok(value.downcast_object_ref::<Comparable>().map(|number| number.0.clone()).unwrap_or(value))
+}
+
+/// Nothing if either is NULL or NaN.
+pub(super) fn order(state: &State, symbol: &str, a: &Value, b: &Value) -> Result<Option<Ordering>, Error> {
+    charge(state, extent(a).bytes.min(extent(b).bytes))?;
+    match (a, b) {
+        _ if a.is_none() || b.is_none() => Ok(None),
+        _ if is_number(a) && is_number(b) => order_numbers(a, b),
+        _ if a.kind() == b.kind() => Ok(Some(comparable(state, a.clone())?.cmp(&comparable(state, b.clone())?))),
+        _ => Err(mismatch(symbol, a, b)),
+    }
+}
+
+fn equal(state: &State, a: &Value, b: &Value) -> Result<bool, Error> {
+    Ok(match (a, b) {
+        _ if is_number(a) && is_number(b) => order_numbers(a, b)? == Some(Ordering::Equal),
+        _ if is_collection(a) && is_collection(b) => {
+            a.len() == b.len() && comparable(state, a.clone())? == comparable(state, b.clone())?
+        }
+        _ => a == b,
+    })
+}
+
+fn contains(state: &State, all: &Value, item: &Value) -> Result<bool, Error> {
+    if all.kind() == ValueKind::Map {
+        return Ok(!all.get_item(item)?.is_undefined());
+    }
+    charge(state, extent(all).bytes)?;
+    match all.as_str() {
+        Some(text) => Ok(!item.is_none() && text.contains(&*json::text(item)?)),
+        None if all.is_none() => Ok(false),
+        None => all.try_iter()?.try_fold(false, |found, one| Ok(found || equal(state, &one, item)?)),
+    }
+}
+
+pub(super) fn compare(state: &State, symbol: &str, a: &Value, b: &Value) -> Result<bool, Error> {
+    if a.is_undefined() || b.is_undefined() {
+        return Err(ErrorKind::UndefinedError.into());
+    }
+    let holds = |test: fn(Ordering) -> bool| Ok(order(state, symbol, a, b)?.is_some_and(test));
     match symbol {
-        "==" => equal(a, b),
-        "!=" => Ok(!equal(a, b)?),
         "<" => holds(Ordering::is_lt),
         "<=" => holds(Ordering::is_le),
         ">" => holds(Ordering::is_gt),
         ">=" => holds(Ordering::is_ge),
-        "is in" => contains(b, a),
-        _ => Ok(!contains(b, a)?),
+        "==" | "!=" => {
+            charge(state, extent(a).bytes.min(extent(b).bytes))?;
+            Ok(equal(state, a, b)? == (symbol == "=="))
+        }
+        _ => charge(state, extent(a).bytes).and_then(|()| Ok(contains(state, b, a)? == (symbol == "in"))),
     }
 }

@@ -1,13 +1,11 @@
 //! Writes a template's values so that they stay values.
 //!
-//! What is safe depends on the text around a value, which the formatter does not see. So it marks each value with a
+//! What is safe depends on the text around a value, which is not known when it is printed. So each value is marked with a
 //! character that none can hold once escaped, and a second pass puts them in place.
 
-use minijinja::{Error, Output, Value};
+use minijinja::{Error, Value};
 
-use super::json;
-use crate::error::excerpt;
-use crate::expand::percent_encoded;
+use super::{excerpt, json, percent_encoded};
 
 const MARK: char = '\u{1}';
 
@@ -19,15 +17,22 @@ pub(crate) enum Escape {
 }
 
 impl Escape {
-    pub(super) fn write(self, value: &Value, out: &mut Output) -> Result<(), Error> {
+    pub(super) fn marked(self, value: &Value) -> Result<String, Error> {
         let escaped = match self {
-            // Only an `if` without an `else` gets this far.
-            _ if value.is_undefined() => return Ok(()),
             _ if value.is_safe() => json::text(value)?.replace(MARK, ""),
             Self::Path => percent_encoded(&json::text(value)?),
             Self::Json => json::to_json(value)?,
         };
-        Ok(write!(out, "{MARK}{escaped}{MARK}")?)
+        Ok(format!("{MARK}{escaped}{MARK}"))
+    }
+
+    /// The output of a `set` or `filter` block as a value. The values in it are not escaped a second time.
+    pub(super) fn captured(self, marked: &str) -> Value {
+        match self {
+            _ if !marked.contains(MARK) => marked.into(),
+            Self::Path => Value::from_safe_string(marked.replace(MARK, "")),
+            Self::Json => Value::from_safe_string(place_json(marked)),
+        }
     }
 
     pub(super) fn finish(self, marked: &str) -> Result<String, String> {

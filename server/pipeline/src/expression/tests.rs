@@ -68,6 +68,168 @@ fn expressions_are_exact_and_know_null() {
     }
 }
 
+fn computed(source: &str) -> String {
+    let program = Program::expression(source).unwrap_or_else(|problem| panic!("{source} {problem}"));
+    shown(program.cell(values(&program)).map(|cell| cell.text))
+}
+
+fn rendered(source: &str) -> String {
+    let program = Program::template(source, Escape::Json).unwrap_or_else(|problem| panic!("{source} {problem}"));
+    shown(program.render(values(&program)))
+}
+
+#[test]
+fn constants_follow_the_rules_of_columns() {
+    for (source, expected) in [
+        ("100 * (1 + 0.14)", "114.00"),
+        ("price * (1 + 0.14)", "22.7886"),
+        ("0.1 + 0.2", "0.3"),
+        ("0.1 + 0.2 == 0.3", "true"),
+        ("price + 12345678901234567.89", "12345678901234587.88"),
+        ("'a' ~ none", "a"),
+        ("'a' ~ true ~ 1.50", "atrue1.5"),
+        ("none + 1", ""),
+        ("none < 1", "false"),
+        ("1 / 3", "0.333333333333333"),
+        ("2 ** -2", "0.25"),
+        ("2 ** 130", "1361129467683753853853498429727072845824"),
+        ("[-7 // 2, -7 % 2, 7 // -2, 7 % -2, 1e3, 1_000, 0x1f, 4 ** 0.5]", "[-4,1,-4,-1,1000.0,1000,31,2.0]"),
+        ("[0.1234567890123456789, {'a': 0.10}] | tojson", r#"[0.1234567890123456789,{"a":0.1}]"#),
+        ("price in [1, 19.99] and [1.0] == [1] and [price] < [20]", "true"),
+        ("'5' * 2", "`*` cannot take the text `5` and a number"),
+        ("'5' > 2", "`>` cannot take the text `5` and a number"),
+        ("1 / 0", "it divides by zero"),
+    ] {
+        assert_eq!(computed(source), expected, "{source}");
+    }
+}
+
+#[test]
+fn filters_and_tests_know_decimals_null_and_their_options() {
+    for (source, expected) in [
+        ("[20, price, 3, 2.5] | sort", "[2.5,3,19.99,20]"),
+        ("[1, 1.0, 2] | unique", "[1,2]"),
+        ("[{'a': 10}, {'a': 9.5}] | sort(attribute='a') | map(attribute='a')", "[9.5,10]"),
+        ("[{'a': 1}, {'a': 1.0}] | groupby('a') | map(attribute='list') | map('length')", "[2]"),
+        ("[20, price, 3] | select('greaterthan', 5) | reject('in', [20.0])", "[19.99]"),
+        ("['a', nothing] | map('upper')", r#"["A",null]"#),
+        ("[account, account] | sum(attribute='fee', start=1)", "1.20"),
+        ("([{'a': 1, 'b': 'x'}, {'a': 1.5, 'b': 'y'}] | max(attribute='a')).b", "y"),
+        ("[account, account] | join('/', attribute='tier')", "gold/gold"),
+        ("[price | round(1, 'floor'), price | round(precision=1), 2.5 | round]", "[19.9,20.0,3]"),
+        ("[name | int(0), 'ff' | int(base=16), nothing | float]", "[0,255,null]"),
+        ("price | round(digits=1)", "unknown keyword argument `digits`"),
+        ("[4.0 is even, 7.5 is divisibleby 2.5, price is number, zip is startingwith '0']", "[true,true,true,true]"),
+        (
+            "[zip[1:], zip[-1], zip[::-2], zip[3:0:-1], [1, 2, 3][:-1], nothing[:2]]",
+            r#"["0501","1","150","050",[1,2],null]"#,
+        ),
+        ("['-' * 3, [0] * 2, [1] + [2], 'a' + 'b' 'c', (1, 2).1]", r#"["---",[0,0],[1,2],"abc",2]"#),
+        (r"'\u00e9\ud83d\ude00\x41\101\'\d'", "é😀AA'\\d"),
+        ("zip ~ (' x' if false)", "00501"),
+        ("nothing or dict(account, a=1) | items | last", r#"["a",1]"#),
+        ("'%s-%s' | format(*[1, 2])", "1-2"),
+        ("missing is defined or account.missing is defined", "false"),
+        ("missing is not none", "undefined"),
+    ] {
+        assert_eq!(computed(source), expected, "{source}");
+    }
+}
+
+#[test]
+fn templates_have_jinjas_tags() {
+    for (source, expected) in [
+        ("{% if nothing %}a{% elif price > 1 %}b{% else %}c{% endif %}\n", "b"),
+        (
+            "{% for a in [1, 2, 3] if a > 1 %}{{ a }}/{{ loop.length }}{{ ',' | safe if not loop.last }}{% endfor %}",
+            "2/2,3/2",
+        ),
+        ("{% for a in nothing %}a{% else %}none{% endfor %}", "none"),
+        ("{% for key, value in account | items %}{{ key }}:{{ value }} {% endfor %}", r#""tier":"gold" "fee":0.10 "#),
+        ("{% for a in [1, 1, 2] %}{{ loop.cycle(7, 8) }}{{ 0 if loop.changed(a) }}{% endfor %}", "70870"),
+        ("{% for a in [1, [2, [3]]] recursive %}{{ loop.depth if a is number else loop(a) }}{% endfor %}", "123"),
+        (
+            "{% set a = 1 %}{% for b in [2] %}{% set a = b %}{% endfor %}{% with a = 3 %}{{ a }}{% endwith %}{{ a }}",
+            "31",
+        ),
+        (
+            "{% set n = namespace(sum=0) %}{% for a in [0.1, 0.2] %}{% set n.sum = n.sum + a %}{% endfor %}{{ n.sum }}",
+            "0.3",
+        ),
+        ("{% set a, b = 1, 2 %}{% set both %}[{{ a }}, {{ name }}]{% endset %}{{ both }}", r#"[1, "Ann \"A/B\""]"#),
+        ("{% filter upper %}[{{ account.tier }}]{% endfilter %}", r#"["GOLD"]"#),
+        (" a {{- 1 -}} b {#- c -#} {% raw %}{{ d }}{% endraw %} {{ {'a': {'b': 1}}}}", r#" a1b{{ d }} {"a":{"b":1}}"#),
+    ] {
+        assert_eq!(rendered(source), expected, "{source}");
+    }
+}
+
+#[test]
+fn no_value_grows_without_bound() {
+    let (deep, large, slow) = ("nested deeper than the limit", "larger than the limit", "more than the limit");
+    let grown = |start: &str, next: &str| {
+        let each = format!("{{% for i in range(99999) %}}{{% set ns.a = {next} %}}{{% endfor %}}");
+        format!("{{% set ns = namespace(a={start}) %}}{each}1")
+    };
+    let with_big = |rest: &str| format!("{{% set big = 'x' * 20000000 %}}{rest}");
+    for (source, expected) in [
+        (grown("[]", "[ns.a]"), deep),
+        (grown("[]", "{'a': ns.a}"), deep),
+        (grown("[]", "ns"), deep),
+        (grown("[]", "namespace(a=ns.a)"), deep),
+        (grown("[1]", "ns.a | batch(1)"), deep),
+        (grown("[1]", "ns.a | zip([1])"), deep),
+        (grown("'xxxx'", "[ns.a, ns.a]"), large),
+        (grown("'x'", "ns.a ~ ns.a"), large),
+        (grown("['x' * 9999]", "ns.a + ns.a"), large),
+        (grown("['x' * 9999]", "ns.a | chain(ns.a)"), large),
+        (grown("'x' * 9999", "ns.a | replace('x', ns.a)"), "the limit"),
+        (grown("3", "ns.a * ns.a"), "more digits than the limit"),
+        ("{% set a = [] %}".to_owned() + &"{% set a = [[[[a]]]] %}".repeat(2_000), deep),
+        ("{% for a in [1] recursive %}{{ loop([a]) }}{% endfor %}".to_owned(), "too deep"),
+        (format!("{{% for a in [1] recursive %}}{{{{ loop([a]){} }}}}{{% endfor %}}", "|trim".repeat(140)), "too deep"),
+        ("{{ 'a' | map(*(['map'] * 1000)) }}".to_owned(), "too many arguments"),
+        ("{{ 'x' * 99999999999 }}".to_owned(), large),
+        ("{{ '%999999999999s' | format(1) }}".to_owned(), ""),
+        ("{{ [1] | batch(999999999999, 0) }}".to_owned(), slow),
+        (with_big("{{ ('%(a)s' * 9999) | format(a=big) }}"), slow),
+        (with_big("{{ big | split('x') | length }}"), slow),
+        (with_big("{{ big | safe }}{{ big | safe }}"), large),
+        (with_big(&"{% set a = big ~ 1 %}".repeat(100)), slow),
+    ] {
+        let program = Program::template(&source, Escape::Json).unwrap();
+        let Err(Failure::Other(problem)) = program.render(values(&program)) else { panic!("{source} gave a result") };
+        assert!(problem.contains(expected), "{source}: {problem}");
+    }
+}
+
+#[test]
+fn a_loop_over_a_large_batch_fits() {
+    let each = "{% for row in rows %}{% if rows | length > 1 %}{{ {'id': row.id, 'sum': row.price * 1.1} }}{% endif %}{% endfor %}";
+    let program = Program::template(each, Escape::Json).unwrap();
+    let rows = from_json(&format!("[{}]", [r#"{"id": 1, "price": 2.5}"#; 50_000].join(","))).unwrap();
+    let values = program.names().iter().map(|name| if name == "rows" { rows.clone() } else { Value::UNDEFINED });
+    assert!(shown(program.render(values.collect())) == r#"{"id":1,"sum":2.75}"#.repeat(50_000));
+}
+
+#[test]
+fn no_jumble_of_tokens_panics() {
+    let words = "{{ }} {% %} {# #} - + * ** / // % ~ | . , : ( ) [ ] { } = == < ' \" \\ é 0 1. 0x 1e 9223372036854775807 \
+                 price name account nothing none if else for in is not set raw endraw endfor endif round sort odd";
+    let words = Vec::from_iter(words.split(' '));
+    for seed in 0..20_000 {
+        let mut luck = fastrand::Rng::with_seed(seed);
+        let source = String::from_iter(
+            (0..luck.usize(1..9)).flat_map(|_| [words[luck.usize(..words.len())], if luck.bool() { " " } else { "" }]),
+        );
+        for program in [Program::expression(&source), Program::template(&source, Escape::Path)].into_iter().flatten() {
+            if let Err(Failure::Other(problem)) = program.render(values(&program)) {
+                assert!(!problem.is_empty(), "{source}");
+            }
+        }
+    }
+}
+
 #[test]
 fn values_in_templates_stay_values() {
     let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
@@ -101,7 +263,9 @@ fn no_length_or_depth_overflows_the_stack() {
         let nested =
             [("(", ")"), ("[", "]"), ("f(1,", ")")].map(|(open, close)| open.repeat(size) + "a" + &close.repeat(size));
         for source in chains.iter().chain(&nested) {
-            assert!(Program::expression(source).is_ok() || size > 30, "{source}");
+            let ran =
+                Program::expression(source).map(|program| program.cell(vec![Value::from(1); program.names().len()]));
+            assert!(ran.is_ok() || size > 30, "{source}");
         }
         let blocks = "{% if a %}".repeat(size) + &"{% endif %}".repeat(size);
         for source in [blocks, format!("{{% if a %}}{}{{% endif %}}", "{% elif a %}".repeat(size))] {

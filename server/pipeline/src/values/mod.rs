@@ -4,6 +4,7 @@ mod convert;
 pub(crate) mod number;
 mod profile;
 pub(crate) mod temporal;
+pub(crate) mod text;
 
 pub(crate) use convert::{Capacity, Converter, noun};
 pub(crate) use profile::Profile;
