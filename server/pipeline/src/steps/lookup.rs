@@ -141,10 +141,11 @@ impl Lookup {
         if !found.get().starts_with('[') {
             return Ok(Cell::from_json(found));
         }
-        if pointer::find(found, "/1").is_some() {
-            self.warn_of_several(context);
+        let items: Vec<&RawValue> = serde_json::from_str(found.get()).unwrap_or_default();
+        if items.iter().any(|item| item.get() != items[0].get()) {
+            return Err(several_rows(&format!("narrow `path`, or take the first with `rows = \"{place}/0\"`")));
         }
-        Ok(pointer::find(found, "/0").map_or(Cell::NULL, Cell::from_json))
+        Ok(items.first().copied().map_or(Cell::NULL, Cell::from_json))
     }
 
     async fn query(&self, sql: &Sql, cells: &[Cell], context: &Context) -> Result<Cell> {
@@ -159,18 +160,31 @@ impl Lookup {
             Ok(found.map_err(Error::of_reading)?)
         };
         let found = self.retries.run(context, attempt).await?;
-        if found.spool.rows() > 1 {
-            self.warn_of_several(context);
+        let readers = Vec::from_iter(found.columns.iter().map(Incoming::shown));
+        let mut first = None;
+        for batch in found.spool.batches() {
+            for row in batch?.rows() {
+                let cells = readers.iter().map(|reader| reader.cell(row).map_err(|fault| fault.error));
+                let cells = cells.collect::<Result<Vec<_>>>()?;
+                if first.as_ref().is_some_and(|first| *first != cells) && !has_order(&sql.query) {
+                    return Err(several_rows("narrow the query, or add `order by` to say which comes first"));
+                }
+                first.get_or_insert(cells);
+            }
         }
-        let Some(batch) = found.spool.batches().next().transpose()? else { return Ok(Cell::NULL) };
-        let cells = found.columns.iter().map(|column| column.shown().cell(batch.row(0)).map_err(|fault| fault.error));
-        let cells = cells.collect::<Result<Vec<_>>>()?;
-        Ok(Cell { kind: Kind::Json, text: json_object(found.columns.iter().map(Incoming::name), &cells) })
+        let json = |cells: Vec<Cell>| json_object(found.columns.iter().map(Incoming::name), &cells);
+        Ok(first.map_or(Cell::NULL, |cells| Cell { kind: Kind::Json, text: json(cells) }))
     }
+}
 
-    fn warn_of_several(&self, context: &Context) {
-        context.warn(&format!("the lookup into `{}` found several rows for one, and took the first", self.into));
-    }
+fn has_order(query: &str) -> bool {
+    let words = Vec::from_iter(query.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()));
+    words.windows(2).any(|pair| pair[0].eq_ignore_ascii_case("order") && pair[1].eq_ignore_ascii_case("by"))
+}
+
+/// Which of them comes first is chance, so taking that would give some rows another's values.
+fn several_rows(advice: &str) -> Error {
+    Error::of(Cause::Row, format!("it found several rows that differ; {advice}"))
 }
 
 fn param(cell: &Cell, dialect: Dialect) -> Param {

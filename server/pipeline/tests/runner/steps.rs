@@ -121,6 +121,27 @@ async fn later_steps_use_what_an_api_answers() {
 }
 
 #[tokio::test]
+async fn a_lookup_does_not_pick_among_rows_that_differ() {
+    let mut bench = Bench::new();
+    let api = FarEnd::of(&mut bench).await;
+    api.answer(|_| r#"[{"tier": "gold"}, {"tier": "free"}]"#);
+    bench.sqlite("local.db", "create table tiers (tier); insert into tiers values ('free'), ('gold'), ('gold')");
+    let pipeline = |lookup| {
+        let steps = json!([{"lookup": with(lookup, json!({"into": "found"}))}, {"set": {"tier": "found.tier"}}]);
+        json!({"from": bench.csv("id\n1\n"), "steps": steps})
+    };
+    let sql = |rest: &str| json!({"source": "local", "query": format!("select tier from tiers {rest}")});
+    bench.refuse(pipeline(sql("")), &["several rows", "order by"]).await;
+    bench.refuse(pipeline(json!({"source": "api", "path": "/a"})), &["several rows", "\"/0\""]).await;
+    for lookup in
+        [sql("ORDER BY 1 desc"), sql("where tier > 'g'"), json!({"source": "api", "path": "/a", "rows": "/0"})]
+    {
+        bench.run(pipeline(lookup)).await;
+        assert_eq!(bench.sql("select tier from t").await, ["gold"]);
+    }
+}
+
+#[tokio::test]
 async fn a_preview_shows_each_step_and_writes_nothing() {
     let mut bench = Bench::new();
     let api = FarEnd::of(&mut bench).await;
