@@ -9,7 +9,7 @@ use super::listeners::{Broker, Port, VALUE_KEYS};
 use super::preview::Previewer;
 use super::source_kind;
 use crate::components::Card;
-use crate::form::{Choices, Draft, Editor, Entry, NameField, Pairs, Select, Text, choices};
+use crate::form::{Checkbox, Choices, Draft, Editor, Entry, NameField, Pairs, Select, Text, choices};
 use crate::live::Live;
 use crate::navigation::{NEW, object_href};
 use crate::pages::sources::source_choices;
@@ -205,6 +205,11 @@ pub fn Reading(draft: Draft, kind: Memo<Option<SourceKind>>) -> impl IntoView {
         </Show>
         <Show when=move || kind.get() == Some(SourceKind::Folder) && (is_workbook() || any_set(&["sheet"]))>
             <Text at=draft.at("from.sheet", "Sheet") entry=Entry::Verbatim hint="Blank means the only one that has rows."/>
+        </Show>
+        <Show when=move || kind.get() == Some(SourceKind::Folder) && (!draft.get("from.file").is_null() || any_set(&["allow_empty"]))>
+            <Checkbox
+                at=draft.at("from.allow_empty", "Allow Empty") hint="An empty file means no rows. Otherwise it fails the run."
+            />
         </Show>
         <Show when=is_json>
             <Text

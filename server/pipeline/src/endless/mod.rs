@@ -115,7 +115,7 @@ impl Runner {
         };
         let source = job.config.sources.get(&origin.source).filter(|source| source.kind == SourceKind::Folder);
         let source = source.ok_or_else(|| Error::new(format!("there is no folder source `{}`", origin.source)))?;
-        let (folder, name) = (self.environment.folder(source)?, Some(origin.source.clone()));
+        let (folder, name) = (self.environment.origin_folder(source, job)?, Some(origin.source.clone()));
         context.check_stop()?;
         on_thread(move || {
             let glob = Glob::new(folder, &pattern)?;

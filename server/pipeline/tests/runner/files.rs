@@ -1,9 +1,11 @@
 //! Files as people save them.
 
+use std::io::Write;
+
 use heddle_model::ColumnType;
 use serde_json::{Value, json};
 
-use crate::support::{Bench, with};
+use crate::support::{Bench, many_rows, until, with};
 
 /// The header and the rows.
 async fn read(bench: &Bench, from: Value) -> Vec<String> {
@@ -170,4 +172,94 @@ async fn a_header_row_and_a_delimiter_that_are_given_settle_what_would_be_guesse
     let bench = Bench::new();
     let from = with(bench.csv("a,b~c\nid~name, in full\n1~Bo, Jr\n"), json!({"header_row": 2, "delimiter": "~"}));
     assert_eq!(read(&bench, from).await, ["id|name, in full", "1|Bo, Jr"]);
+}
+
+/// Replaces the table `t`, which has the row 1 from an earlier run, and returns the pipeline.
+async fn replacing(bench: &Bench, name: &str, content: &str) -> Value {
+    let pipeline = json!({"from": bench.file(name, content), "to": {"source": "local"}});
+    bench.run(pipeline.clone()).await;
+    pipeline
+}
+
+#[tokio::test]
+async fn an_empty_file_keeps_the_old_rows_unless_that_is_allowed() {
+    let gzip_of_nothing = flate2::write::GzEncoder::new(Vec::new(), Default::default()).finish().unwrap();
+    for (name, content) in [("in.jsonl", "{\"id\": 1}\n"), ("in.csv", "id\n1\n"), ("in.json", "[{\"id\": 1}]")] {
+        let bench = Bench::new();
+        let mut pipeline = replacing(&bench, name, content).await;
+        for nothing in [&b"\xef\xbb\xbf\r\n"[..], &gzip_of_nothing, b""] {
+            bench.file(name, nothing);
+            bench.refuse(pipeline.clone(), &[name, "allow_empty"]).await;
+            assert_eq!(bench.sqlite("local.db", "select id from t"), ["1"]);
+        }
+        pipeline["from"]["allow_empty"] = json!(true);
+        bench.run(pipeline).await;
+        assert_eq!(bench.sqlite("local.db", "select count(*) from t"), ["0"]);
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_is_open_for_writing_is_not_read() {
+    let bench = Bench::new();
+    let pipeline = replacing(&bench, "in.csv", "id\n1\n").await;
+    let mut writer = std::fs::File::create(bench.path("files/in.csv")).unwrap();
+    writer.write_all(b"id\n2\n").unwrap();
+    bench.refuse(pipeline.clone(), &["in.csv", "open for writing"]).await;
+    assert_eq!(bench.sqlite("local.db", "select id from t"), ["1"]);
+
+    let running = bench.start(pipeline);
+    writer.write_all(b"3\n").unwrap();
+    drop(writer);
+    running.succeed().await;
+    assert_eq!(bench.sqlite("local.db", "select id from t"), ["2", "3"]);
+}
+
+#[tokio::test]
+async fn a_file_that_changes_while_it_is_read_changes_no_table() {
+    let bench = Bench::new();
+    let pipeline = replacing(&bench, "in.csv", "id,name\n1,a\n").await;
+    bench.csv(many_rows(300_000));
+    let running = bench.start(pipeline);
+    // The reader reports its rows under this lock, so it cannot end before the file has been cut.
+    let is_cut = || {
+        let progress = running.host.progress.lock().unwrap();
+        (progress.rows_read > 0).then(|| bench.csv("id,name\n")).is_some()
+    };
+    until(async || is_cut()).await;
+    let (_, error) = running.fail().await;
+    assert!(error.to_string().contains("changed while it was read"), "{error}");
+    assert_eq!(bench.sqlite("local.db", "select id from t"), ["1"]);
+}
+
+#[tokio::test]
+async fn half_an_append_that_a_crash_left_is_not_read() {
+    let bench = Bench::new();
+    let from = bench.csv("id\n1\n23");
+    let inode = std::os::unix::fs::MetadataExt::ino(&bench.path("files/in.csv").metadata().unwrap());
+    let journal = json!({"receipts": [], "begun": {"id": "a", "inode": inode, "start": 5, "end": 9}});
+    bench.file(".in.csv.heddle-journal", journal.to_string());
+    assert_eq!(read(&bench, from).await, ["id", "1"]);
+}
+
+#[tokio::test]
+async fn a_glob_leaves_out_the_pipelines_own_output() {
+    let mut bench = Bench::new();
+    bench.source("same", json!({"kind": "folder", "path": "files/../files"}));
+    bench.file("a.csv", "id\n1\n");
+    let (to, all) = (json!({"source": "same", "file": "./all.csv"}), bench.path("files/all.csv"));
+    for _ in 0..3 {
+        bench.run(json!({"from": {"source": "files", "file": "*.csv"}, "to": to})).await;
+        assert_eq!(std::fs::read_to_string(&all).unwrap(), "id\n1\n");
+    }
+    let from = json!({"source": "files", "file": "all.csv"});
+    bench.run(json!({"from": from, "to": to})).await;
+    bench.refuse(json!({"from": from, "to": with(to.clone(), json!({"mode": "append"}))}), &["double"]).await;
+
+    for key in ["tail", "directory"] {
+        std::fs::write(&all, "id\n9\n").unwrap();
+        let running = bench.start(json!({"from": {"source": "files", key: "*.csv"}, "to": to}));
+        running.until_rows(1, 0).await;
+        running.stop().await;
+        assert_eq!(std::fs::read_to_string(&all).unwrap(), "id\n9\n1\n");
+    }
 }

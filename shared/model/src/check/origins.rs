@@ -62,6 +62,9 @@ fn folder(report: &mut Report<'_>, object: &str, from: &Origin) {
     if from.settle.is_some() && from.directory.is_none() {
         report.error(object, "settle", "applies to a `directory` only");
     }
+    if from.allow_empty && from.is_endless() {
+        report.error(object, "allow_empty", "applies to a `file` only");
+    }
     let format = match (&from.file, &from.tail, &from.directory) {
         (_, None, None) => file(report, object, from.file.as_deref(), from.format),
         (None, Some(glob), None) => Some(tail(report, object, glob, from)),

@@ -71,6 +71,9 @@ pub struct Origin {
     /// The name under which a broker remembers what it has delivered: an MQTT client ID or a durable NATS consumer.
     #[serde(skip_serializing_if = "is_default")]
     pub consumer: Option<String>,
+    /// An empty `file` means no rows. Otherwise it is an error.
+    #[serde(skip_serializing_if = "is_default")]
+    pub allow_empty: bool,
     /// A workbook's sheet. Blank: the only one that has rows.
     #[serde(skip_serializing_if = "is_default")]
     pub sheet: Option<String>,

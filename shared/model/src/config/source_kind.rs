@@ -37,7 +37,7 @@ impl SourceKind {
                 schemes: &["https://", "http://"],
                 connection_keys: &["url", "headers", "auth", "ca_file"],
                 origin_keys: &["path", "rows", "paginate", "cursor", "look_back", "decimal", "date_order", "types"],
-                destination_keys: &["method", "path", "body", "batch_size", "columns"],
+                destination_keys: &["method", "path", "body", "batch_size", "results", "columns"],
             },
             Self::Folder => &Facts {
                 name: "folder",
@@ -49,6 +49,7 @@ impl SourceKind {
                     "tail",
                     "directory",
                     "settle",
+                    "allow_empty",
                     "sheet",
                     "format",
                     "rows",

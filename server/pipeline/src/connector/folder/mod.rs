@@ -1,16 +1,18 @@
 //! Reads and writes files, and never one outside the source's folder.
 
+mod complete;
 mod target;
 mod write;
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::{Component, Path, PathBuf};
 
 use flate2::bufread::MultiGzDecoder;
 use glob::{MatchOptions, Pattern};
 use heddle_model::{Format, Origin};
 
+use self::complete::{Complete, Version, closed_versions, unless_blank};
 use self::write::{has_receipt, write};
 use super::{Connector, Reading, Site, Work};
 use crate::Job;
@@ -34,28 +36,62 @@ pub(crate) async fn read(folder: Folder, source: &str, origin: &Origin, output: 
     let context = output.context.clone();
     let pattern = origin.file.clone().unwrap_or_default();
     let mut parser = Parser::new(origin, output)?;
-    for (name, path) in on_thread(move || folder.find(&pattern)).await? {
+    let find = move || {
+        let files = folder.find(&pattern)?;
+        let versions = closed_versions(files.iter().map(|(_, path)| path.as_path()));
+        Ok(files.into_iter().zip(versions))
+    };
+    for ((name, path), closed) in on_thread(find).await? {
         context.request(source).await?;
         parser = on_thread(move || {
             parser.output.start_file(&name)?;
-            parse_file(&mut parser, &name, &path).map(|()| parser).map_err(|error| error.within(name))
+            parse_complete(&mut parser, &name, &path, closed).map(|()| parser).map_err(|error| error.within(name))
         })
         .await?;
+    }
+    if parser.origin.allow_empty && parser.output.fields().is_empty() {
+        // As with a JSON array without items, that a column is missing says nothing.
+        parser.output.shape_mut().from_json = true;
+        return on_thread(move || parser.output.flush_blocking()).await;
     }
     Ok(())
 }
 
+fn format_of(parser: &Parser, name: &str) -> Result<Format> {
+    let format = parser.origin.format.or(Format::of_file(name));
+    format.ok_or_else(|| Error::new("its name does not tell its format; set `format`"))
+}
+
+/// Fails on a file that is empty, is being written, or changes meanwhile. It blocks.
+fn parse_complete(parser: &mut Parser, name: &str, path: &Path, closed: Option<Version>) -> Result<()> {
+    let (format, context) = (format_of(parser, name)?, parser.output.context.clone());
+    let file = Complete::open(path, closed, &context)?;
+    let parsed = match unless_blank(unpacked(file.content()?, context)?, format == Format::Lines)? {
+        None if parser.origin.allow_empty => Ok(()),
+        None => Err(Error::new(
+            "it is empty, as a failed export would leave it; if that means no rows, set `allow_empty = true`",
+        )),
+        Some(_) if format == Format::Xlsx => {
+            let mut workbook = file.content()?.into_inner();
+            workbook.rewind()?;
+            parser.parse_workbook(workbook)
+        }
+        Some(input) => parser.parse(format, input),
+    };
+    // A change is the likelier cause of whatever else went wrong.
+    file.check_unchanged().and(parsed)
+}
+
 /// It blocks.
 pub(crate) fn parse_file(parser: &mut Parser, name: &str, path: &Path) -> Result<()> {
-    match parser.origin.format.or(Format::of_file(name)) {
-        None => Err(Error::new("its name does not tell its format; set `format`")),
-        Some(Format::Xlsx) => parser.parse_workbook(File::open(path)?),
-        Some(format) => parser.parse(format, unpacked(File::open(path)?, parser.output.context.clone())?),
+    match format_of(parser, name)? {
+        Format::Xlsx => parser.parse_workbook(File::open(path)?),
+        format => parser.parse(format, unpacked(File::open(path)?, parser.output.context.clone())?),
     }
 }
 
 /// A file's bytes, through gzip if they start as its do.
-fn unpacked(file: File, context: Context) -> Result<Box<dyn Read>> {
+fn unpacked(file: impl Read + 'static, context: Context) -> Result<Box<dyn Read>> {
     let mut input = BufReader::new(file);
     Ok(match input.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(Gzip { input: MultiGzDecoder::new(input), context }),
@@ -63,12 +99,12 @@ fn unpacked(file: File, context: Context) -> Result<Box<dyn Read>> {
     })
 }
 
-struct Gzip {
-    input: MultiGzDecoder<BufReader<File>>,
+struct Gzip<R> {
+    input: MultiGzDecoder<BufReader<R>>,
     context: Context,
 }
 
-impl Read for Gzip {
+impl<R: Read> Read for Gzip<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // A small file may unpack to gigabytes without a row.
         self.context.check_stop().map_err(io::Error::other)?;
@@ -120,8 +156,8 @@ impl Folder {
     pub fn matches(&self, pattern: &str) -> Result<Vec<Result<(String, PathBuf)>>> {
         let root = self.root_for(pattern)?;
         // A name such as `sales [2026].csv` is also a glob, which would not match it.
-        let mut paths = vec![Ok(root.join(pattern))];
-        if !root.join(pattern).exists() {
+        let (mut paths, is_glob) = (vec![Ok(root.join(pattern))], !root.join(pattern).exists());
+        if is_glob {
             let whole = format!("{}/{pattern}", Pattern::escape(&root.to_string_lossy()));
             let matches = glob::glob_with(&whole, GLOB)
                 .map_err(|error| Error::new(format!("{pattern} is not a valid glob: {}", error.msg)))?;
@@ -132,6 +168,9 @@ impl Folder {
             let name = path.strip_prefix(&root).unwrap_or(&path).to_string_lossy().into_owned();
             let real = path.canonicalize().map_err(|error| Error::from(error).within(&name))?;
             self.admit(&root, &name, &real)?;
+            if is_glob && self.state.is_output(&real) {
+                return Ok(None);
+            }
             // Not a pipe or a device, a read of which could not be stopped.
             Ok(real.is_file().then_some((name, real)))
         };
@@ -158,7 +197,7 @@ impl Connector for Folders {
 
     fn read<'a>(&self, site: Site<'a>, Reading { job, .. }: Reading<'a>, output: Output) -> Work<'a, ()> {
         Box::pin(async move {
-            read(site.runner.environment.folder(site.source)?, site.name, &job.pipeline.from, output).await
+            read(site.runner.environment.origin_folder(site.source, job)?, site.name, &job.pipeline.from, output).await
         })
     }
 

@@ -58,6 +58,19 @@ fn hidden(path: &Path, suffix: &str) -> PathBuf {
     path.with_file_name(format!(".{}.heddle-{suffix}", path.file_name().unwrap_or_default().display()))
 }
 
+fn read_journal(path: &Path) -> Result<Journal> {
+    let path = hidden(path, "journal");
+    let Some(file) = if_there(options().open(&path))? else { return Ok(Journal::default()) };
+    serde_json::from_reader(io::BufReader::new(file.take(MAX_JOURNAL_BYTES)))
+        .map_err(|_| Error::new(format!("{} is damaged; delete it", path.display())))
+}
+
+/// How much of a file a reader may take: not an append that a crash has cut short, which the next write removes.
+pub(super) fn committed_length(path: &Path, file: &fs::Metadata) -> u64 {
+    let begun = read_journal(path).ok().and_then(|journal| journal.begun);
+    begun.filter(|append| append.inode == file.ino() && file.len() < append.end).map_or(u64::MAX, |append| append.start)
+}
+
 /// The file's path with its links resolved. Folders on the way are created.
 fn resolve(folder: &Folder, name: &str) -> Result<PathBuf> {
     let root = folder.root_for(name)?;
@@ -101,10 +114,7 @@ impl Target {
     }
 
     fn recover(&mut self) -> Result<()> {
-        let path = hidden(&self.path, "journal");
-        let Some(file) = if_there(options().open(&path))? else { return Ok(()) };
-        self.journal = serde_json::from_reader(io::BufReader::new(file.take(MAX_JOURNAL_BYTES)))
-            .map_err(|_| Error::new(format!("{} is damaged; delete it", path.display())))?;
+        self.journal = read_journal(&self.path)?;
         let Some(append) = self.journal.begun.take() else { return Ok(()) };
         if let Some(file) = if_there(options().write(true).open(&self.path))? {
             let now = file.metadata()?;
