@@ -7,14 +7,13 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use heddle_model::Origin;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
 
 use super::listing::{Entry, Glob, Stamp};
+use super::seen::{self, Print, Seen, version};
 use super::watch::Watched;
-use super::{Arrival, Offsets, ROUND_BYTES, Start, damaged_cursor};
+use super::{Arrival, Offsets, ROUND_BYTES, Start};
 use crate::connector::folder::parse_file;
 use crate::context::Context;
 use crate::error::{Cause, Error, Result};
@@ -22,19 +21,28 @@ use crate::format::Parser;
 use crate::rows::Output;
 use crate::thread::lock;
 
-const ROUND_FILES: usize = 100;
-/// So many files are remembered one by one.
-const MAX_REMEMBERED: usize = if cfg!(test) { 10 } else { 5_000 };
+const ROUND_FILES: usize = 1_000;
+/// The cursor lists each file that has been read, in 32 bytes, and is saved twice a round.
+const MAX_FILES: usize = if cfg!(test) { 30 } else { 250_000 };
 /// What programs call a file until they have written it.
 const UNFINISHED: [&str; 6] = [".tmp", ".part", ".partial", ".filepart", ".crdownload", "~"];
 
 #[derive(Default, Serialize, Deserialize)]
 struct State {
-    /// The [`version`] of each file that has been read, as base 64.
+    /// The files that have been read, as [`Seen`] encodes them.
+    #[serde(default)]
+    seen: String,
+    /// Those of the round that is under way.
+    #[serde(default)]
+    claimed: Vec<Print>,
+    /// Version 0.1.0 kept these three in their place: the [`version`] of the last files, as base 64,
+    #[serde(default, skip_serializing)]
     read: String,
-    /// Every file that was last changed up to this time has been read too.
-    floor: i64,
+    /// the versions of those in the round,
+    #[serde(default, skip_serializing)]
     claim: Vec<u64>,
+    /// and the time of change up to which all older files had been read. It is 0 once they are in `seen`.
+    floor: i64,
     count: u64,
     last: String,
 }
@@ -45,16 +53,12 @@ pub(super) struct Directory {
     /// Nothing in a preview.
     settle: Option<Duration>,
     state: State,
-    read: Vec<u64>,
+    seen: Seen,
+    has_changed: bool,
     /// Since when each file that is not yet complete has been as it is.
     settling: HashMap<u64, (Stamp, Instant)>,
     complete: VecDeque<Entry>,
     round: Option<Arc<Files>>,
-}
-
-/// A file that is written again is a new one.
-fn version(entry: &Entry) -> u64 {
-    xxh3_64(format!("{}\0{} {}", entry.name, entry.stamp.length, entry.stamp.modified).as_bytes())
 }
 
 /// The files that a process has open for writing, as far as Linux shows them to this user.
@@ -72,14 +76,18 @@ impl Directory {
         if matches!(start, Start::Set(_)) {
             return Err(Error::new("the cursor of a `directory` cannot be set; reset it to read all files again"));
         }
-        let state: State = start.state()?;
-        let bytes = BASE64_STANDARD.decode(&state.read).map_err(|_| damaged_cursor())?;
+        let mut state: State = start.state()?;
+        let versions = seen::words(&std::mem::take(&mut state.read))?.into_iter().map(Print::of_version);
+        let seen = Seen::new(versions.chain(Seen::decode(&state.seen)?));
+        state.claimed.extend(state.claim.drain(..).map(Print::of_version));
+        state.seen = seen.encode();
         Ok(Self {
             glob,
             origin: origin.clone(),
             settle: (!matches!(start, Start::Preview)).then(|| origin.settle().duration()),
             state,
-            read: bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word)).collect(),
+            seen,
+            has_changed: false,
             settling: HashMap::new(),
             complete: VecDeque::new(),
             round: None,
@@ -93,17 +101,22 @@ impl Directory {
             |name: &str| UNFINISHED.iter().any(|end| name.ends_with(end) && !self.glob.pattern.ends_with(end));
         entries.retain(|entry| entry.stamp.length > 0 && !is_unfinished(&entry.name));
         entries.sort_by_key(|entry| entry.stamp.changed);
+        // Two links to one file are one file.
+        let mut inodes = HashSet::new();
+        entries.retain(|entry| inodes.insert(entry.stamp.inode));
         Some(entries)
     }
 
-    fn scan(&mut self, context: &Context) {
-        let Some(mut entries) = self.list(context) else { return };
-        entries.retain(|entry| entry.stamp.changed > self.state.floor);
-        let known: HashSet<u64> = self.read.iter().copied().collect();
-        let (read, unread): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| known.contains(&version(entry)));
-        if self.read.len() > MAX_REMEMBERED {
-            self.forget_oldest(&read, unread.first());
+    fn scan(&mut self, context: &Context) -> Result<()> {
+        let Some(mut unread) = self.list(context) else { return Ok(()) };
+        if self.state.floor != 0 && !unread.is_empty() {
+            for entry in unread.iter().filter(|entry| entry.stamp.changed <= self.state.floor) {
+                self.seen.add(Print::of(entry, context)?);
+            }
+            (self.state.floor, self.has_changed) = (0, true);
         }
+        self.has_changed |= self.seen.forget_gone(&unread, MAX_FILES - MAX_FILES / 10);
+        unread.retain(|entry| !self.seen.has_untouched(entry));
         let (earlier, now) = (std::mem::take(&mut self.settling), Instant::now());
         let mut open = None;
         for entry in unread {
@@ -121,67 +134,81 @@ impl Directory {
                 None => self.complete.push_back(entry),
             }
         }
+        Ok(())
     }
 
-    /// Forgets the files that have gone, and lets the floor stand for the oldest of those that are there.
-    fn forget_oldest(&mut self, read: &[Entry], first_unread: Option<&Entry>) {
-        let oldest = &read[..read.len().saturating_sub(MAX_REMEMBERED * 4 / 5)];
-        // A file may yet come with the time of the newest, but not with that of one which had settled before it.
-        let newest = first_unread.into_iter().chain(read.last()).map(|entry| entry.stamp.changed).min();
-        let floor = oldest.iter().map(|entry| entry.stamp.changed).rfind(|changed| Some(*changed) < newest);
-        self.state.floor = floor.unwrap_or(self.state.floor);
-        self.read = read.iter().filter(|entry| entry.stamp.changed > self.state.floor).map(version).collect();
-    }
-
-    fn claim(&mut self, entries: Vec<Entry>) -> Arc<dyn Arrival> {
-        self.state.claim = entries.iter().map(version).collect();
-        let files = Arc::new(Files { origin: self.origin.clone(), entries, spoilt: Mutex::default() });
-        self.round.insert(files).clone()
+    fn claim(&mut self, files: Vec<(Entry, Print)>) -> Arc<dyn Arrival> {
+        let entries;
+        (entries, self.state.claimed) = files.into_iter().unzip();
+        let (origin, prints) = (self.origin.clone(), self.state.claimed.clone());
+        self.round.insert(Arc::new(Files { origin, entries, prints, spoilt: Mutex::default() })).clone()
     }
 }
 
 impl Watched for Directory {
     fn look(&mut self, context: &Context) -> Result<Arc<dyn Arrival>> {
         if self.complete.is_empty() {
-            self.scan(context);
+            self.scan(context)?;
         }
-        let (mut entries, mut bytes) = (Vec::new(), 0);
+        let (mut files, mut bytes) = (Vec::new(), 0);
         while let Some(entry) = self.complete.pop_front_if(|entry| {
-            entries.is_empty() || entries.len() < ROUND_FILES && bytes + entry.stamp.length <= ROUND_BYTES as u64
+            files.is_empty() || files.len() < ROUND_FILES && bytes + entry.stamp.length <= ROUND_BYTES as u64
         }) {
-            bytes += entry.stamp.length;
-            entries.push(entry);
+            let print = Print::of(&entry, context)?;
+            // What has changed since it was listed is left to the next look.
+            if entry.path.metadata().ok().map(|now| Stamp::of(&now)) != Some(entry.stamp) {
+                continue;
+            }
+            if self.seen.recognise(print) {
+                self.has_changed = true;
+            } else if self.seen.len() + files.len() >= MAX_FILES {
+                context.alert(&format!(
+                    "`directory` remembers {MAX_FILES} files at most; new ones wait until some that were read are removed"
+                ));
+                self.complete.clear();
+            } else {
+                bytes += entry.stamp.length;
+                files.push((entry, print));
+            }
         }
-        Ok(self.claim(entries))
+        if self.has_changed {
+            self.state.seen = self.seen.encode();
+        }
+        Ok(self.claim(files))
     }
 
     fn claimed(&mut self, context: &Context) -> Result<Arc<dyn Arrival>> {
-        let entries = self.list(context).ok_or_else(|| Error::new("the folder cannot be read"))?;
-        let mut there: HashMap<u64, Entry> = entries.into_iter().map(|entry| (version(&entry), entry)).collect();
-        let entries: Vec<Entry> = self.state.claim.iter().filter_map(|version| there.remove(version)).collect();
-        if entries.len() < self.state.claim.len() {
-            context.alert("a file has gone while its rows were being written, so some of them may be missing");
+        let there = self.list(context).ok_or_else(|| Error::new("the folder cannot be read"))?;
+        let by_version: HashMap<u64, &Entry> = there.iter().map(|entry| (version(entry), entry)).collect();
+        let mut files = Vec::new();
+        for print in &self.state.claimed {
+            let entry =
+                by_version.get(&print.version).copied().or_else(|| there.iter().find(|entry| print.may_be(entry)));
+            // It keeps its print, from which the keys of its rows are made, also if it has been renamed.
+            match entry {
+                Some(entry) if print.is(Print::of(entry, context)?) => files.push((entry.clone(), *print)),
+                _ => context.alert("a file has gone while its rows were being written, so some of them may be missing"),
+            }
         }
-        Ok(self.claim(entries))
+        Ok(self.claim(files))
     }
 
     fn advance(&mut self) {
-        self.state.claim.clear();
+        self.state.claimed.clear();
         let Some(files) = self.round.take() else { return };
         let spoilt = lock(&files.spoilt);
-        for (_, entry) in files.entries.iter().enumerate().filter(|(index, _)| !matches!(spoilt.get(index), Some(None)))
-        {
-            self.read.push(version(entry));
-            self.state.count += 1;
-            self.state.last.clone_from(&entry.name);
+        for (index, (entry, print)) in files.entries.iter().zip(&files.prints).enumerate() {
+            if !matches!(spoilt.get(&index), Some(None)) {
+                self.seen.add(*print);
+                self.state.count += 1;
+                self.state.last.clone_from(&entry.name);
+            }
         }
-        // Under a long backlog, a new look at the folder lets old files be forgotten.
-        if self.read.len() > 2 * MAX_REMEMBERED {
-            let settled = Instant::now().checked_sub(self.settle.unwrap_or_default()).unwrap_or_else(Instant::now);
-            self.settling.extend(self.complete.drain(..).map(|entry| (version(&entry), (entry.stamp, settled))));
-        }
-        self.state.read =
-            BASE64_STANDARD.encode(self.read.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<u8>>());
+        self.state.seen = self.seen.encode();
+    }
+
+    fn take_change(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed)
     }
 
     fn offsets(&self) -> Result<Offsets> {
@@ -197,6 +224,7 @@ impl Watched for Directory {
 struct Files {
     origin: Origin,
     entries: Vec<Entry>,
+    prints: Vec<Print>,
     /// By position, those that give no rows: with why they cannot be read, or with nothing if they have changed.
     spoilt: Mutex<HashMap<usize, Option<Error>>>,
 }
@@ -211,7 +239,7 @@ impl Arrival for Files {
         let mut parser = Parser::new(&self.origin, output)?;
         for (index, entry) in self.entries.iter().enumerate() {
             parser.output.start_file(&entry.name)?;
-            parser.output.identify(version(entry));
+            parser.output.identify(self.prints[index].version);
             let spoilt = lock(&self.spoilt).get(&index).cloned();
             match spoilt {
                 Some(None) => {}
@@ -245,26 +273,29 @@ mod tests {
     use crate::connector::folder::Folder;
     use crate::secrets::Secrets;
 
-    #[test]
-    fn its_memory_stays_small_and_no_file_comes_twice() {
-        let folder = tempfile::tempdir().unwrap();
+    /// Starts from the saved offsets, takes what there is, and returns how many files it has ever read.
+    fn restart(folder: &tempfile::TempDir, start: &mut Start) -> u64 {
         let origin = Origin { settle: Some(heddle_model::Span(0)), ..Origin::default() };
         let context = Context::new(None, Secrets::of([]), Default::default());
-        let (mut start, mut last_changed) = (Start::Beginning, 0);
-        for count in 1..=5 * MAX_REMEMBERED as u64 {
-            let path = folder.path().join(format!("{count}.csv"));
-            // The clock of a file system moves in steps.
-            while path.metadata().ok().is_none_or(|file| Stamp::of(&file).changed <= last_changed) {
-                fs::write(&path, "id\n1\n").unwrap();
-            }
-            last_changed = Stamp::of(&path.metadata().unwrap()).changed;
-            let glob = Glob::new(Folder { path: folder.path().into(), state: Default::default() }, "*.csv").unwrap();
-            let mut directory = Directory::new(glob, &origin, &start).unwrap();
-            directory.look(&context).unwrap();
-            directory.advance();
-            assert_eq!(directory.state.count, count);
-            assert!(directory.read.len() <= MAX_REMEMBERED + 1);
-            start = Start::Saved(directory.offsets().unwrap().details);
+        let glob = Glob::new(Folder { path: folder.path().into(), state: Default::default() }, "*.csv").unwrap();
+        let mut directory = Directory::new(glob, &origin, start).unwrap();
+        directory.look(&context).unwrap();
+        directory.advance();
+        assert!(directory.seen.len() <= MAX_FILES);
+        *start = Start::Saved(directory.offsets().unwrap().details);
+        directory.state.count
+    }
+
+    #[test]
+    fn its_memory_is_bounded_and_no_file_is_missed_or_comes_twice() {
+        let (folder, mut start) = (tempfile::tempdir().unwrap(), Start::Beginning);
+        let path = |number| folder.path().join(format!("{number}.csv"));
+        let most = MAX_FILES as u64;
+        for number in 1..=most + 2 {
+            fs::write(path(number), format!("id\n{number}\n")).unwrap();
+            assert_eq!(restart(&folder, &mut start), number.min(most));
         }
+        (1..=5).for_each(|number| fs::remove_file(path(number)).unwrap());
+        assert_eq!([restart(&folder, &mut start), restart(&folder, &mut start)], [most + 2; 2]);
     }
 }

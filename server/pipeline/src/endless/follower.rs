@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::listing::{Entry, Stamp};
 use crate::format::{Cutter, HEAD_BYTES, Spot, Stretch};
 
-const HASHED_BYTES: u64 = 1_024;
+pub(super) const HASHED_BYTES: u64 = 1_024;
 /// A file that has been rotated is finished once nothing has been done to it for so long.
 const FINISHED_AFTER: Duration = Duration::from_secs(30);
 
@@ -38,6 +38,10 @@ impl Mark {
         Ok(Self { spot, first: hash(0, length)?, last: hash(end - length, end)? })
     }
 
+    pub fn start() -> Self {
+        Self { spot: Spot::default(), first: xxh3_64(&[]), last: xxh3_64(&[]) }
+    }
+
     /// At an offset that a user has set.
     pub fn counted(mut file: &File, offset: u64) -> io::Result<Self> {
         file.rewind()?;
@@ -54,13 +58,19 @@ impl Mark {
         Self::at(file, self.spot).is_ok_and(|there| there == self)
     }
 
+    /// Whether its file begins with these bytes, as far as the mark tells.
+    pub fn starts_with(self, head: &[u8]) -> bool {
+        let length = self.spot.offset.min(HASHED_BYTES) as usize;
+        length > 0 && head.get(..length).is_some_and(|start| xxh3_64(start) == self.first)
+    }
+
     pub fn is_at(self, entry: &Entry) -> bool {
         entry.stamp.length >= self.spot.offset && File::open(&entry.path).is_ok_and(|file| self.is_in(&file))
     }
 
     /// The end of a copy that was made before the file had reached this mark.
-    fn end_of_earlier_copy(self, copy: &Entry) -> Option<Self> {
-        let end = Self::at(&File::open(&copy.path).ok()?, Spot { offset: copy.stamp.length, ..self.spot }).ok()?;
+    fn end_of_earlier_copy(self, copy: &File) -> Option<Self> {
+        let end = Self::at(copy, Spot { offset: copy.metadata().ok()?.len(), ..self.spot }).ok()?;
         (end.spot.offset < self.spot.offset && end.first == self.first).then_some(end)
     }
 }
@@ -74,6 +84,12 @@ pub(super) struct Follower {
     pub now: Option<String>,
     pub inode: (u64, i64),
     pub modified: i64,
+    /// When it was last seen.
+    #[serde(default)]
+    pub length: u64,
+    /// The inode of the gzipped file from which it is read. Its `file` is then an unpacked copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub archive: Option<(u64, i64)>,
     /// Its lines up to here are done with.
     pub mark: Mark,
     /// Those up to here are in the round that is under way.
@@ -92,15 +108,33 @@ pub(super) struct Follower {
 
 impl Follower {
     pub fn new(id: u64, name: &str, entry: &Entry, mark: Mark) -> Self {
-        let Stamp { inode, modified, .. } = entry.stamp;
+        let Stamp { inode, modified, length, .. } = entry.stamp;
         let (name, now, checked) = (name.to_owned(), Some(entry.name.clone()), Some(entry.stamp));
-        Self { id, name, now, inode, modified, mark, claim: None, file: None, checked, drained: None }
+        Self {
+            id,
+            name,
+            now,
+            inode,
+            modified,
+            length,
+            archive: None,
+            mark,
+            claim: None,
+            file: None,
+            checked,
+            drained: None,
+        }
     }
 
     /// Whether an entry with its inode still has what was read of it. One that cannot be opened for now is taken to.
     pub fn is_at(&self, entry: &Entry) -> bool {
         let reach = self.claim.unwrap_or(self.mark);
         self.checked == Some(entry.stamp) || File::open(&entry.path).ok().is_none_or(|file| reach.is_in(&file))
+    }
+
+    /// As a glob.
+    pub fn folder(&self) -> String {
+        glob::Pattern::escape(self.name.rsplit_once('/').map_or(".", |(folder, _)| folder))
     }
 
     /// Whether a rotation could have made a name from its own, as `app.1.log` from `app.log`.
@@ -125,10 +159,38 @@ impl Follower {
             return free[index].take();
         }
         let copies = candidates().filter(|(_, entry)| entry.name != self.name);
-        let mut shorter = copies.filter_map(|(index, copy)| Some((index, self.mark.end_of_earlier_copy(copy)?)));
+        let mut shorter = copies
+            .filter_map(|(index, copy)| Some((index, self.mark.end_of_earlier_copy(&File::open(&copy.path).ok()?)?)));
         let (index, mark) = with(self.mark).map(|index| (index, self.mark)).or_else(|| shorter.next())?;
         (self.mark, self.claim) = (mark, None);
         free[index].take()
+    }
+
+    /// Goes on in the unpacked copy of a gzipped file, if that has what was read so far.
+    pub fn move_to(&mut self, archive: &Entry, copy: File) -> io::Result<bool> {
+        if !self.claim.is_some_and(|claim| claim.is_in(&copy)) {
+            let mark =
+                Some(self.mark).filter(|mark| mark.is_in(&copy)).or_else(|| self.mark.end_of_earlier_copy(&copy));
+            let Some(mark) = mark else { return Ok(false) };
+            (self.mark, self.claim) = (mark, None);
+        }
+        let Stamp { inode, length, .. } = Stamp::of(&copy.metadata()?);
+        (self.inode, self.length, self.modified) = (inode, length, archive.stamp.modified);
+        (self.now, self.archive, self.file) = (None, Some(archive.stamp.inode), Some(copy));
+        Ok(true)
+    }
+
+    /// What is lost now that it cannot be found. Nothing if it was seen to be read to its end.
+    pub fn loss(&self) -> Option<String> {
+        let Spot { offset, lines, .. } = self.mark.spot;
+        let what = match self.length.saturating_sub(offset) {
+            // It was watched until it went, or had been rotated.
+            0 if self.checked.is_some() || self.is_rotated() => return None,
+            0 => format!("any lines that it got after line {lines} (byte {offset}) are lost"),
+            unread => format!("its lines after line {lines} (byte {offset}) are lost, {unread} bytes or more"),
+        };
+        let name = self.now.as_ref().unwrap_or(&self.name);
+        Some(format!("{name} was deleted, truncated or moved away, and no copy of it is in its folder; {what}"))
     }
 
     /// Whether, having left the folder, it has or may yet get lines that can be read through its handle.
@@ -145,7 +207,7 @@ impl Follower {
 
     /// Whether nothing more will be written to it.
     pub fn is_finished(&self, stamp: Stamp) -> bool {
-        self.is_rotated() && stamp.rest() >= FINISHED_AFTER
+        self.archive.is_some() || self.is_rotated() && stamp.rest() >= FINISHED_AFTER
     }
 
     pub fn has_news(&self, stamp: Stamp) -> bool {

@@ -1,8 +1,10 @@
 //! Origins that give rows until they are stopped. Each kind is an [`Inlet`], and the flow takes its rows in rounds.
 
+mod archive;
 mod directory;
 mod follower;
 mod listing;
+mod seen;
 mod system;
 mod tail;
 mod watch;
@@ -116,11 +118,13 @@ impl Runner {
         let source = job.config.sources.get(&origin.source).filter(|source| source.kind == SourceKind::Folder);
         let source = source.ok_or_else(|| Error::new(format!("there is no folder source `{}`", origin.source)))?;
         let (folder, name) = (self.environment.origin_folder(source, job)?, Some(origin.source.clone()));
+        let spool_folder = self.spool_folder();
         context.check_stop()?;
         on_thread(move || {
             let glob = Glob::new(folder, &pattern)?;
             Ok(match origin.tail {
-                Some(_) => Box::new(Watching::new(Tail::new(glob, &origin, &start)?, name, waits)) as Box<dyn Inlet>,
+                Some(_) => Box::new(Watching::new(Tail::new(glob, &origin, &start, spool_folder)?, name, waits))
+                    as Box<dyn Inlet>,
                 None => Box::new(Watching::new(Directory::new(glob, &origin, &start)?, name, waits)),
             })
         })

@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use glob::Pattern;
 use heddle_model::Origin;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::archive::{Archive, Search};
 use super::follower::{Follower, Mark};
 use super::listing::{Entry, Glob, Stamp};
 use super::watch::Watched;
@@ -35,11 +36,16 @@ struct State {
     count: u64,
     /// Rotated files that were last written up to this time are from before its start, or are done with.
     since: Option<i64>,
+    /// Whether `since` covers gzipped files, which version 0.1.0 did not look at.
+    #[serde(default)]
+    knows_archives: bool,
 }
 
 pub(super) struct Tail {
     glob: Glob,
     cutter: Cutter,
+    /// Where gzipped files are unpacked.
+    spool_folder: PathBuf,
     state: State,
     /// The offsets that a user has set, by name.
     set: BTreeMap<String, u64>,
@@ -69,11 +75,11 @@ fn parse_offsets(text: &str) -> Result<BTreeMap<String, u64>> {
 }
 
 impl Tail {
-    pub fn new(glob: Glob, origin: &Origin, start: &Start) -> Result<Self> {
+    pub fn new(glob: Glob, origin: &Origin, start: &Start, spool_folder: PathBuf) -> Result<Self> {
         let set = if let Start::Set(text) = start { parse_offsets(text)? } else { BTreeMap::new() };
         let mut state: State = start.state()?;
         state.files.retain(|follower| glob.matches(&follower.name));
-        Ok(Self { glob, cutter: Cutter::new(origin)?, state, set, has_changed: false, missing: None })
+        Ok(Self { glob, cutter: Cutter::new(origin)?, spool_folder, state, set, has_changed: false, missing: None })
     }
 
     /// The glob's files and their rotations, the oldest first, and each once however many names it has.
@@ -91,7 +97,8 @@ impl Tail {
     }
 
     fn original_name<'a>(&self, entry: &'a Entry) -> Option<&'a str> {
-        std::iter::once(entry.name.as_str()).chain(before_rotation(&entry.name)).find(|name| self.glob.matches(name))
+        let name = Archive::plain_name(&entry.name).unwrap_or(&entry.name);
+        std::iter::once(name).chain(before_rotation(name)).find(|name| self.glob.matches(name))
     }
 
     /// Finds where each followed file is now. Returns each one's entry, if it is in the folder, and the other entries.
@@ -101,9 +108,7 @@ impl Tail {
         let has_strayed = |follower: &&Follower| {
             follower.now.is_some() && known.get(&follower.inode).is_none_or(|index| !follower.is_at(&entries[*index]))
         };
-        let folder =
-            |follower: &Follower| Pattern::escape(follower.name.rsplit_once('/').map_or(".", |(folder, _)| folder));
-        let folders: BTreeSet<String> = self.state.files.iter().filter(has_strayed).map(folder).collect();
+        let folders: BTreeSet<String> = self.state.files.iter().filter(has_strayed).map(Follower::folder).collect();
         for folder in folders {
             for entry in self.glob.list(&format!("{folder}/*"), context).unwrap_or_default() {
                 if *known.entry(entry.stamp.inode).or_insert(entries.len()) == entries.len() {
@@ -120,11 +125,15 @@ impl Tail {
                 *place = follower.find_by_content(&mut free);
             }
             let now = place.as_ref().map(|entry| entry.name.clone());
-            self.has_changed |= follower.now != now;
-            follower.now = now;
+            // One that has no handle keeps its last name until it is known what has become of it.
+            if now.is_some() || follower.file.is_some() {
+                self.has_changed |= follower.now != now;
+                follower.now = now;
+            }
             if let Some(Entry { stamp, .. }) = place {
                 follower.file.take_if(|_| follower.inode != stamp.inode);
                 (follower.inode, follower.modified, follower.checked) = (stamp.inode, stamp.modified, Some(*stamp));
+                follower.length = stamp.length;
             }
         }
         (places, free.into_iter().flatten().collect())
@@ -137,20 +146,36 @@ impl Tail {
             self.missing.take().unwrap_or_else(|| context.trouble(&format!("no file matches {}", self.glob.pattern)))
         });
         let entries = entries?;
+        let (archives, entries): (Vec<_>, Vec<_>) = entries.into_iter().partition(Archive::is_one);
+        let mut archives = Archive::oldest_first(archives);
         if self.state.since.is_none() {
             let earlier = entries.iter().filter(|entry| !self.glob.matches(&entry.name));
+            let earlier = earlier.chain(archives.iter().map(|archive| &archive.entry));
             self.state.since = Some(earlier.map(|entry| entry.stamp.modified).max().unwrap_or(0));
             self.has_changed = true;
         }
         let since = self.state.since;
-        let (places, others) = self.locate(entries, context);
+        if takes_new && !self.state.knows_archives {
+            self.pass_over_read_archives(&mut archives);
+        }
+        let (places, mut others) = self.locate(entries, context);
+        others.retain(|entry| !Archive::is_one(entry));
         let mut files: Vec<_> = std::mem::take(&mut self.state.files).into_iter().zip(places).collect();
-        files.retain(|(follower, place)| {
-            let stays = place.is_some() || follower.is_still_open();
-            self.state.since = self.state.since.max(Some(follower.modified).filter(|_| !stays));
-            self.has_changed |= !stays;
-            stays
-        });
+        let mut taken: HashSet<_> = files.iter().filter_map(|(follower, _)| follower.archive).collect();
+        files.retain_mut(|(follower, place)| place.is_some() || self.stays(follower, &mut taken, context));
+        for archive in archives.iter().filter(|archive| takes_new && Some(archive.entry.stamp.modified) > since) {
+            let is_followed = files.iter().any(|(follower, _)| archive.is_copy_of(follower));
+            if files.len() < MAX_FILES
+                && !taken.contains(&archive.entry.stamp.inode)
+                && !is_followed
+                && !archive.has_original()
+            {
+                let follower = self.begin_archive(archive);
+                files.extend(
+                    follower.and_then(|mut new| self.stays(&mut new, &mut taken, context).then_some((new, None))),
+                );
+            }
+        }
         for entry in others.into_iter().filter(|entry| takes_new && entry.stamp.length > 0) {
             // A rotated file that was never seen under its first name came and went between two looks.
             let is_wanted = |name: &&str| *name == entry.name || Some(entry.stamp.modified) > since;
@@ -167,11 +192,58 @@ impl Tail {
             }
         }
         if takes_new {
-            files.sort_by_key(|(follower, _)| (follower.modified, !follower.is_rotated()));
+            files.sort_by_key(|(follower, _)| (follower.archive.is_none(), follower.modified, !follower.is_rotated()));
         }
         let places;
         (self.state.files, places) = files.into_iter().unzip();
         Some(places)
+    }
+
+    /// Version 0.1.0 has read what is in an archive, unless that is newer than a file which it still followed. `since`
+    /// says so only of those that have their file's time.
+    fn pass_over_read_archives(&mut self, archives: &mut Vec<Archive>) {
+        let State { since, knows_archives, files, .. } = &mut self.state;
+        let is_read = |archive: &mut Archive| {
+            let Entry { name, stamp, .. } = &archive.entry;
+            archive.has_own_time()
+                && !files.iter().any(|file| file.may_have_become(name) && file.modified <= stamp.modified)
+        };
+        *since = archives.extract_if(.., is_read).map(|archive| archive.entry.stamp.modified).max().max(*since);
+        (*knows_archives, self.has_changed) = (true, true);
+    }
+
+    /// Whether a file that is not in the folder as it was may have more to give, through its handle or from a gzipped
+    /// copy. `taken` has the inodes of the copies that are spoken for.
+    fn stays(&mut self, follower: &mut Follower, taken: &mut HashSet<(u64, i64)>, context: &Context) -> bool {
+        if follower.is_still_open() {
+            return true;
+        }
+        if follower.archive.is_none() || follower.file.is_none() {
+            match Archive::search(follower, &self.glob, taken, &self.spool_folder, context) {
+                Search::Found => {
+                    taken.extend(follower.archive);
+                    self.has_changed = true;
+                    return true;
+                }
+                Search::Later => return true,
+                Search::Gone => follower.loss().iter().for_each(|loss| context.alert(loss)),
+            }
+        }
+        (self.state.since, self.has_changed) = (self.state.since.max(Some(follower.modified)), true);
+        false
+    }
+
+    /// For a file that came, was rotated and was packed between two looks.
+    fn begin_archive(&mut self, Archive { entry }: &Archive) -> Option<Follower> {
+        let name = self.original_name(entry)?;
+        let follower = Follower::new(self.next_id(name, entry), name, entry, Mark::start());
+        Some(Follower { now: None, archive: Some(entry.stamp.inode), ..follower })
+    }
+
+    fn next_id(&mut self, name: &str, entry: &Entry) -> u64 {
+        let id = xxh3_64(format!("{name}\0{:?}{}", entry.stamp.inode, self.state.count).as_bytes());
+        (self.state.count, self.has_changed) = (self.state.count + 1, true);
+        id
     }
 
     /// Nothing for a file that is not to be followed, or not yet.
@@ -200,10 +272,7 @@ impl Tail {
             }
         }
         let mark = Mark::counted(&file, self.set.remove(&entry.name).unwrap_or(0))?;
-        let id = xxh3_64(format!("{name}\0{:?}{}", entry.stamp.inode, self.state.count).as_bytes());
-        self.state.count += 1;
-        self.has_changed = true;
-        Ok(Some(Follower::new(id, name, entry, mark)))
+        Ok(Some(Follower::new(self.next_id(name, entry), name, entry, mark)))
     }
 
     /// Asks each file for its part of a round.

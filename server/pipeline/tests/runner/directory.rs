@@ -1,10 +1,16 @@
 //! Watched folders, and the readings of the machine.
 
+use std::fs;
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
+use std::time::SystemTime;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use heddle_pipeline::{Cursor, Job};
 use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64;
 
-use crate::support::{Bench, many_rows};
+use crate::support::{Bench, many_rows, until};
 
 fn watch(glob: &str) -> Value {
     json!({"from": {"source": "files", "directory": glob, "settle": "50ms"}, "steps": [{"set": {"file": "meta.file"}}]})
@@ -50,6 +56,70 @@ async fn a_broken_file_gives_no_rows_blocks_no_other_and_is_read_once_it_is_mend
     running.until_rows(3_002, 1).await;
     running.stop().await;
     assert_eq!(bench.sql("select count(*), count(distinct id) from t").await, ["3002|3002"]);
+}
+
+#[tokio::test]
+async fn after_thousands_of_files_each_is_still_read_once() {
+    let bench = Bench::new();
+    let job = bench.job(watch("**/*.csv"));
+    fs::create_dir(bench.path("older")).unwrap();
+    fs::write(bench.path("older/a.csv"), "id\n0\n").unwrap();
+    (1..=5_100).for_each(|id| _ = bench.file(&format!("{id}.csv"), format!("id\n{id}\n")));
+    let running = bench.start_job(job.clone(), Default::default());
+    running.until_rows(5_100, 0).await;
+    let host = running.stop().await;
+
+    fs::rename(bench.path("older"), bench.path("files/older")).unwrap();
+    for (touched, renamed) in [("1", "2"), ("5099", "5100")] {
+        fs::File::open(bench.path(&format!("files/{touched}.csv"))).unwrap().set_modified(SystemTime::now()).unwrap();
+        bench.rename(&format!("{renamed}.csv"), &format!("was {renamed}.csv"));
+    }
+    fs::hard_link(bench.path("files/3.csv"), bench.path("files/link.csv")).unwrap();
+    // A new drop with the same bytes, and a file that is written again.
+    bench.file("4.csv.part", "id\n4\n");
+    bench.rename("4.csv.part", "4.csv");
+    bench.file("5.csv", "id\n-5\n");
+    let running = bench.start_job(job, host);
+    running.until_rows(5_103, 0).await;
+    bench.file("last.csv", "id\n9999\n");
+    running.until_rows(5_104, 0).await;
+    running.stop().await;
+    assert_eq!(bench.sql("select id from t where rowid > 5100 order by id").await, ["-5", "0", "4", "9999"]);
+}
+
+#[tokio::test]
+async fn it_goes_on_from_the_offsets_of_version_0_1() {
+    let bench = Bench::new();
+    let changed = |name: &str| {
+        let file = bench.path("files").join(name).metadata().unwrap();
+        file.ctime() * 1_000_000_000 + file.ctime_nsec()
+    };
+    let version = |name: &str| {
+        let file = bench.path("files").join(name).metadata().unwrap();
+        xxh3_64(format!("{name}\0{} {}", file.len(), file.mtime() * 1_000_000_000 + file.mtime_nsec()).as_bytes())
+    };
+    bench.file("forgotten.csv", "id\n1\n");
+    // The clock of a file system moves in steps.
+    until(async || bench.file("listed.csv", "id\n2\n").is_object() && changed("listed.csv") > changed("forgotten.csv"))
+        .await;
+    bench.file("claimed.csv", "id\n3\n");
+    bench.file("new.csv", "id\n4\n");
+    let read = BASE64_STANDARD.encode(version("listed.csv").to_le_bytes());
+    let offsets = json!({"read": read, "floor": changed("forgotten.csv"), "claim": [version("claimed.csv")], "count": 2, "last": "listed.csv"});
+    let memo =
+        json!({"number": 2, "offsets": offsets, "begun": {"load_id": "a#1", "last_number": 3, "position": null}});
+    let cursor = Cursor { column: "directory".to_owned(), value: String::new(), memo: Some(memo.to_string()) };
+    let running = bench.start_job(Job { cursor: Some(cursor), ..bench.job(watch("*.csv")) }, Default::default());
+    running.until_rows(2, 0).await;
+    for (id, name) in (5..).zip(["forgotten.csv", "listed.csv", "claimed.csv"]) {
+        bench.file(&format!("{id}.csv"), format!("id\n{id}\n"));
+        running.until_rows(id - 2, 0).await;
+        bench.rename(name, &format!("moved {name}"));
+    }
+    bench.file("8.csv", "id\n8\n");
+    running.until_rows(6, 0).await;
+    running.stop().await;
+    assert_eq!(bench.sql("select id from t order by id").await, ["3", "4", "5", "6", "7", "8"]);
 }
 
 #[tokio::test]

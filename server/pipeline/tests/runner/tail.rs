@@ -1,12 +1,15 @@
 //! Files that are followed line by line.
 
 use std::fs;
+use std::io::Write;
 use std::ops::RangeInclusive;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use heddle_pipeline::{Cursor, Job};
 use serde_json::{Value, json};
 
-use crate::support::{Bench, until, with};
+use crate::support::{Bench, Recorder, until, with};
 
 fn tail(glob: &str) -> Value {
     json!({"source": "files", "tail": glob})
@@ -14,6 +17,25 @@ fn tail(glob: &str) -> Value {
 
 pub fn lines(numbers: RangeInclusive<u32>) -> String {
     numbers.map(|number| format!("line {number}\n")).collect()
+}
+
+/// The program of that name gives the copy the file's time; libraries do not.
+fn gzip(bench: &Bench, name: &str, keeps_time: bool) {
+    let path = bench.path("files").join(name);
+    let mut packed = GzEncoder::new(fs::File::create(path.with_added_extension("gz")).unwrap(), Compression::fast());
+    packed.write_all(&fs::read(&path).unwrap()).unwrap();
+    let packed = packed.finish().unwrap();
+    if keeps_time {
+        packed.set_modified(path.metadata().unwrap().modified().unwrap()).unwrap();
+    }
+    fs::remove_file(path).unwrap();
+}
+
+/// Adds lines to `app.log`, as if so many seconds ago.
+fn write(bench: &Bench, numbers: RangeInclusive<u32>, age: u64) {
+    bench.append("app.log", lines(numbers));
+    let time = std::time::SystemTime::now() - std::time::Duration::from_secs(age);
+    fs::File::open(bench.path("files/app.log")).unwrap().set_modified(time).unwrap();
 }
 
 fn table(bench: &Bench) -> String {
@@ -44,7 +66,16 @@ async fn a_half_written_line_waits_for_its_end_and_earlier_rows_stay() {
 #[tokio::test]
 async fn every_line_arrives_once_through_rotations_whether_it_runs_or_is_down() {
     type Rotation = fn(&Bench);
-    let rotations: [Rotation; 4] = [
+    let rotations: [Rotation; 6] = [
+        |bench| {
+            bench.rename("app.log", "app.log.1");
+            gzip(bench, "app.log.1", true);
+        },
+        |bench| {
+            fs::copy(bench.path("files/app.log"), bench.path("files/app.log-20260131")).unwrap();
+            bench.file("app.log", "");
+            gzip(bench, "app.log-20260131", false);
+        },
         |bench| bench.rename("app.log", "app.log.1"),
         |bench| bench.rename("app.log", "app-2026-01-31.old"),
         |bench| bench.rename("app.log", "unrelated"),
@@ -99,11 +130,7 @@ async fn a_file_that_was_truncated_and_refilled_past_the_offset_is_read_from_its
 async fn a_file_that_came_and_went_while_it_was_down_is_read_and_older_rotations_are_not() {
     let bench = Bench::new();
     let job = bench.job(json!({"from": tail("app.log")}));
-    let write = |numbers, age| {
-        bench.append("app.log", lines(numbers));
-        let time = std::time::SystemTime::now() - std::time::Duration::from_secs(age);
-        fs::File::open(bench.path("files/app.log")).unwrap().set_modified(time).unwrap();
-    };
+    let write = |numbers, age| write(&bench, numbers, age);
     write(90..=99, 40);
     bench.rename("app.log", "app.log.9");
     write(1..=2, 30);
@@ -188,4 +215,77 @@ async fn a_user_can_set_the_offset_and_a_preview_waits_for_nothing() {
     until(async || running.host.offsets() == "app.log:28").await;
     running.stop().await;
     assert_eq!(table(&bench), lines(3..=4));
+}
+
+#[tokio::test]
+async fn generations_that_were_gzipped_while_it_was_down_are_read_once_and_in_order() {
+    for (glob, is_from_the_release) in [("app.log", false), ("app.log*", false), ("*.log", true)] {
+        let bench = Bench::new();
+        let job = bench.job(json!({"from": tail(glob)}));
+        let rotate = |name| {
+            bench.rename("app.log", name);
+            gzip(&bench, name, true);
+        };
+        write(&bench, 90..=99, 60);
+        rotate("app.log.9");
+        write(&bench, 1..=2, 50);
+        let running = bench.start_job(job.clone(), Default::default());
+        running.until_rows(2, 0).await;
+        let mut saved = running.stop().await.saved();
+        if is_from_the_release {
+            let cursor = saved.cursor.as_mut().unwrap();
+            let mut memo: Value = serde_json::from_str(cursor.memo.as_ref().unwrap()).unwrap();
+            memo["offsets"].as_object_mut().unwrap().remove("knows_archives").unwrap();
+            memo["offsets"]["files"][0].as_object_mut().unwrap().remove("length").unwrap();
+            memo["offsets"]["since"] = json!(0);
+            cursor.memo = Some(memo.to_string());
+            // It has read this one, and a library has packed it since.
+            bench.file("other.log.1", lines(80..=89));
+            gzip(&bench, "other.log.1", false);
+            let packed = fs::File::open(bench.path("files/other.log.1.gz")).unwrap();
+            packed.set_modified(packed.metadata().unwrap().created().unwrap()).unwrap();
+            bench.rename("app.log.9.gz", "elsewhere");
+        }
+        // More than one round.
+        write(&bench, 3..=20_010, 40);
+        rotate("app.log.3");
+        write(&bench, 20_011..=20_012, 30);
+        rotate("app.log.2");
+        write(&bench, 20_013..=20_014, 20);
+        bench.rename("app.log", "app.log.1");
+        write(&bench, 20_015..=20_016, 10);
+
+        // It dies after the first of them.
+        let host = Recorder::after(saved);
+        *host.half_saves_left.lock().unwrap() = Some(5);
+        let (host, _) = bench.start_job(job.clone(), host).fail().await;
+        let running = bench.start_job(job.clone(), Recorder::after(host.saved()));
+        running.until_rows(20_016, 0).await;
+        let host = running.stop().await;
+        gzip(&bench, "app.log.1", false);
+        write(&bench, 20_017..=20_017, 0);
+        let running = bench.start_job(job, host);
+        running.until_rows(20_017, 0).await;
+        write(&bench, 20_018..=20_018, 0);
+        running.until_rows(20_018, 0).await;
+        assert_eq!(*running.stop().await.warnings.lock().unwrap(), [""; 0], "{glob}");
+        assert!(table(&bench) == lines(1..=20_018), "{glob}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_that_has_gone_while_it_was_down_is_named_with_what_is_lost() {
+    let bench = Bench::new();
+    let job = bench.job(json!({"from": tail("app.log")}));
+    write(&bench, 1..=2, 0);
+    let running = bench.start_job(job.clone(), Default::default());
+    running.until_rows(2, 0).await;
+    let host = running.stop().await;
+    write(&bench, 3..=4, 0);
+    fs::remove_file(bench.path("files/app.log")).unwrap();
+    write(&bench, 5..=5, 0);
+    let running = bench.start_job(job, host);
+    running.until_rows(3, 0).await;
+    let host = running.stop().await;
+    assert!(host.has_warned("app.log was deleted") && host.has_warned("after line 2 (byte 14) are lost"));
 }
