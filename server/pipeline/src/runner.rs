@@ -97,7 +97,11 @@ impl Runner {
         stop: CancellationToken,
     ) -> Result<Preview, Error> {
         let context = job_context(&job, host, stop);
-        Box::pin(self.preview_flow(job, rows, &context)).await.map_err(|error| context.scrubbed(error))
+        let mut preview =
+            Box::pin(self.preview_flow(job, rows, &context)).await.map_err(|error| context.scrubbed(error))?;
+        let requests = preview.requests.iter_mut().flat_map(|requests| &mut requests.rows);
+        requests.flatten().flatten().for_each(|text| *text = context.scrub(text));
+        Ok(preview)
     }
 
     /// Says what answered, such as "PostgreSQL 15.4 answered".
@@ -210,5 +214,5 @@ impl Runner {
 
 pub(crate) fn job_context(job: &Job, host: Arc<dyn Host>, stop: CancellationToken) -> Context {
     let sources: Vec<&str> = job.pipeline.row_sources().chain([job.pipeline.from.source.as_str()]).collect();
-    Context::new(Some(host), Secrets::of_named(&job.config, &sources), stop)
+    Context::new(Some(host), Secrets::of_named(&job.config, &sources).with_those_of(&job.pipeline), stop)
 }

@@ -5,7 +5,7 @@ use std::sync::{PoisonError, RwLock};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use heddle_model::secrets::{Hiding, MARKER};
-use heddle_model::{Config, Source};
+use heddle_model::{Config, Pipeline, Source};
 use percent_encoding::percent_decode_str;
 
 use crate::expand;
@@ -37,6 +37,11 @@ impl Secrets {
             found.extend(secrets(source, &expanded).into_iter().chain(in_query));
         }
         Self { configured: Vec::new(), segments, tokens: RwLock::default() }.with(found)
+    }
+
+    /// Adds those in a pipeline's paths.
+    pub fn with_those_of(self, pipeline: &Pipeline) -> Self {
+        self.with(pipeline.secrets())
     }
 
     fn with(mut self, secrets: Vec<impl AsRef<str>>) -> Self {

@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::scope::{Formula, Record, Slot, Subject, Variables, json_object};
 use crate::collect::Incoming;
 use crate::connector::Database;
-use crate::connector::http::{Api, Request};
+use crate::connector::http::Api;
 use crate::context::Context;
 use crate::error::{Cause, Error, Result};
 use crate::expression::Escape;
@@ -127,14 +127,8 @@ impl Lookup {
     }
 
     async fn get(&self, api: &Api, path: &str, place: &str, context: &Context) -> Result<Cell> {
-        let body = match api.call(&Request::get(api.url(path)), true, &self.retries, context).await {
-            Err(error) if error.cause == Cause::Http(404) => return Ok(Cell::NULL),
-            Ok(body) if body.trim_ascii().is_empty() => return Ok(Cell::NULL),
-            body => body?,
-        };
-        let reply: &RawValue =
-            serde_json::from_slice(&body).map_err(|error| Error::new(format!("the reply is not JSON: {error}")))?;
-        let Some(found) = pointer::find(reply, place) else {
+        let Some(reply) = api.look_up(path, place, &self.retries, context).await? else { return Ok(Cell::NULL) };
+        let Some(found) = pointer::find(&reply, place) else {
             context.warn(&format!("a reply has nothing at {place}, so the lookup left `{}` NULL", self.into));
             return Ok(Cell::NULL);
         };

@@ -174,8 +174,7 @@ impl ApiWriter {
             idempotency_key: Some(self.keys.of(&[self.method.as_str(), &path, &body], identities)),
             body: (!body.is_empty()).then(|| body.into()),
         };
-        let reply =
-            self.api.exchange(&request, self.keeps_reply || self.results.is_some(), &self.retries, context).await?;
+        let reply = self.api.call(&request, self.keeps_reply || self.results.is_some(), &self.retries, context).await?;
         let faults = match &self.results {
             Some(results) => results.read(&reply, rows, context).map_err(|error| error.within(request.place()))?,
             None if self.keeps_reply => Vec::new(),

@@ -95,6 +95,8 @@ async fn a_single_reply_or_a_lookup_that_has_failed_changes_nothing() {
     ] {
         api.answer(move |_| (status(code), body));
         bench.refuse(json!({"from": {"source": "api", "rows": pointer}}), &[said]).await;
+        let lookup = json!({"source": "api", "path": "/{{ id }}", "rows": pointer, "into": "found"});
+        bench.refuse(json!({"from": rows, "steps": [{"lookup": lookup}]}), &[said]).await;
     }
     assert_eq!(bench.sql("select id from t").await, ["1", "2"]);
 

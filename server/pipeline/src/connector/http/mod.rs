@@ -103,7 +103,7 @@ impl Api {
     }
 
     /// Makes a request for a row. Unless the reply is wanted, it has only the start of its body.
-    pub async fn exchange(
+    pub async fn call(
         &self,
         request: &Request,
         wants_reply: bool,
@@ -119,20 +119,30 @@ impl Api {
         context.until_stopped(retries.run(context, attempt)).await.map_err(|error| error.within(request.place()))
     }
 
-    /// Makes a lookup's request, and returns the reply's body. That is empty only if the API says that it has nothing.
-    pub async fn call(
+    /// Makes a lookup's request, and returns the JSON of its reply. Nothing if the API says that it has nothing.
+    pub async fn look_up(
         &self,
-        request: &Request,
-        wants_reply: bool,
+        path: &str,
+        place: &str,
         retries: &Retries,
         context: &Context,
-    ) -> Result<Vec<u8>> {
-        let Reply { status, body } = self.exchange(request, wants_reply, retries, context).await?;
-        reply::check_answers(status, false).map_err(|error| error.within(request.place()))?;
-        if body.trim_ascii().is_empty() && status != StatusCode::NO_CONTENT {
-            return Err(reply::no_body(status).within(request.place()));
-        }
-        Ok(body)
+    ) -> Result<Option<Box<RawValue>>> {
+        let request = Request::get(self.url(path));
+        let Reply { status, body } = match self.call(&request, true, retries, context).await {
+            Err(error) if error.cause == Cause::Http(404) => return Ok(None),
+            Ok(reply) if reply.status == StatusCode::NO_CONTENT => return Ok(None),
+            reply => reply?,
+        };
+        let read = || {
+            reply::check_answers(status, false)?;
+            if body.trim_ascii().is_empty() {
+                return Err(reply::no_body(status));
+            }
+            let json: Box<RawValue> =
+                serde_json::from_slice(&body).map_err(|error| Error::new(format!("the reply is not JSON: {error}")))?;
+            if is_failure_for_rows(&json, place) { Err(reply::failure(&body, context)) } else { Ok(Some(json)) }
+        };
+        read().map_err(|error| error.within(request.place()))
     }
 
     /// Whether bodies are JSON, as they are unless the source's headers say otherwise.
