@@ -6,10 +6,9 @@ use std::sync::Arc;
 use heddle_model::{Config, Source, SourceKind, WAREHOUSE};
 use url::Url;
 
-use crate::connector::{Database, mysql, postgres, sqlite, tls};
+use crate::connector::{Database, mysql, postgres, sqlite};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::sql::Dialect;
 use crate::warehouse::Reader;
 use crate::{Runner, expand};
 
@@ -46,18 +45,19 @@ impl Runner {
     }
 
     pub(crate) fn database_of(&self, source: &Source) -> Result<Database> {
-        let url = |dialect| tls::settle(expand::url(source)?, dialect, &self.environment);
         match source.kind {
             SourceKind::Postgres => {
-                let url = url(Dialect::Postgres)?;
+                let url = expand::url(source)?;
                 if self.store.as_ref().is_some_and(|store| login(store) == login(&url)) {
                     return Err(Error::new(
                         "that is the login to Heddle's own store; give the source another database or user",
                     ));
                 }
-                Ok(Database::Postgres(postgres::Server::new(url, self.postgres.clone())))
+                Ok(Database::Postgres(postgres::Server::new(url, &self.environment, self.postgres.clone())?))
             }
-            SourceKind::Mysql => Ok(Database::Mysql(mysql::Server::new(url(Dialect::Mysql)?, self.mysql.clone()))),
+            SourceKind::Mysql => {
+                mysql::Server::new(expand::url(source)?, &self.environment, self.mysql.clone()).map(Database::Mysql)
+            }
             SourceKind::Sqlite => Ok(self.sqlite_file(self.environment.source_path(source)?, false)),
             kind => Err(Error::new(format!("a {} source has no tables", kind.name()))),
         }

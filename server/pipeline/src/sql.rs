@@ -19,6 +19,10 @@ impl Dialect {
         }
     }
 
+    pub fn select_all(self, table: &str) -> String {
+        format!("SELECT * FROM {}", self.table(table))
+    }
+
     /// The text of an instant in UTC as a column takes it. MySQL's hold no offset.
     pub fn instant(self, text: &str) -> &str {
         text.strip_suffix("+00:00").filter(|_| self == Self::Mysql).unwrap_or(text)
@@ -57,5 +61,14 @@ pub(crate) struct Query {
 impl Query {
     pub fn read_only(sql: impl Into<String>, bindings: Bindings) -> Self {
         Self { sql: sql.into(), bindings, read_only: true, inner: None }
+    }
+
+    /// The table, if the query is [`Dialect::select_all`] or is wrapped around that, as for an origin that names a table.
+    pub fn table(&self, dialect: Dialect) -> Option<String> {
+        let sql = self.inner.as_ref().unwrap_or(&self.sql);
+        let mark = if dialect == Dialect::Mysql { "`" } else { "\"" };
+        let name = sql.strip_prefix("SELECT * FROM ")?.strip_prefix(mark)?.strip_suffix(mark)?;
+        let table = name.replacen(&format!("{mark}.{mark}"), ".", 1).replace(&mark.repeat(2), mark);
+        (dialect.select_all(&table) == *sql).then_some(table)
     }
 }

@@ -24,3 +24,14 @@ pub(crate) async fn on_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// For a database's work while it waits for Heddle itself: it keeps waking, so that its connection is not taken to have
+/// gone silent.
+pub(crate) async fn with_heartbeat<T>(wait: impl Future<Output = T>) -> T {
+    let mut wait = std::pin::pin!(wait);
+    loop {
+        if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(500), &mut wait).await {
+            return outcome;
+        }
+    }
+}

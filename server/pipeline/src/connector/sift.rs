@@ -8,11 +8,14 @@ use std::ops::Range;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::table::{Encoded, Feed, Load, RowChange};
-use crate::thread::on_thread;
+use crate::thread::{on_thread, with_heartbeat};
 
 pub(super) const SAVE: &str = "SAVEPOINT heddle_rows";
 pub(super) const UNDO: &str = "ROLLBACK TO SAVEPOINT heddle_rows";
 const SAVE_AGAIN: &str = "RELEASE SAVEPOINT heddle_rows; SAVEPOINT heddle_rows";
+
+pub(super) const ROUTED: &str =
+    "the table's triggers or rules wrote to other tables in place of some rows, which count as written";
 
 pub(super) enum Failure {
     /// Some row is to blame, and the others may well be taken.
@@ -21,6 +24,15 @@ pub(super) enum Failure {
         problem: String,
     },
     Load(Error),
+}
+
+impl Failure {
+    /// The database reported no error, but it has not taken every row either.
+    pub fn skipped() -> Self {
+        let problem = "the database skipped the row without an error: a trigger, a rule, a policy or ON CONFLICT IGNORE \
+                       of the table left it out";
+        Self::Row { column: None, problem: problem.to_owned() }
+    }
 }
 
 impl From<Error> for Failure {
@@ -41,7 +53,7 @@ pub(super) async fn write(sink: &mut impl Sink, mut feed: Feed, load: &Load, con
     let written = write_batches(sink, &mut feed, load, context).await;
     let encoded = feed.finish().await;
     let change = written.and_then(|change| encoded.map(|_| change))?;
-    context.save_rejected().await.map(|()| change)
+    with_heartbeat(context.save_rejected()).await.map(|()| change)
 }
 
 async fn write_batches(sink: &mut impl Sink, feed: &mut Feed, load: &Load, context: &Context) -> Result<RowChange> {
@@ -62,7 +74,8 @@ async fn write_batches(sink: &mut impl Sink, feed: &mut Feed, load: &Load, conte
                     window = (count / 2).max(1);
                     if count == 1 {
                         let (batch, context) = (batch.clone(), context.clone());
-                        on_thread(move || batch.reject(next, column.as_deref(), &problem, &context)).await?;
+                        let reject = move || batch.reject(next, column.as_deref(), &problem, &context);
+                        with_heartbeat(on_thread(reject)).await?;
                         next += 1;
                     }
                 }

@@ -1,5 +1,7 @@
 //! The TLS parameters of a database's URL, which may be spelled as either database's own clients do.
 
+use std::path::PathBuf;
+
 use url::Url;
 
 use crate::Environment;
@@ -15,14 +17,41 @@ const MODES: [[&str; 2]; 6] = [
     ["verify-ca", "verify_ca"],
     ["verify-full", "verify_identity"],
 ];
+const REQUIRE: [&str; 2] = MODES[3];
 const VERIFY_CA: [&str; 2] = MODES[4];
 const VERIFY_FULL: [&str; 2] = MODES[5];
+/// What PostgreSQL's clients read where the URL says nothing.
+const VARIABLES: [(&str, &str); 4] =
+    [("sslmode", "PGSSLMODE"), ("sslrootcert", "PGSSLROOTCERT"), ("sslcert", "PGSSLCERT"), ("sslkey", "PGSSLKEY")];
 
-/// Spells them as the driver wants. It would ignore any other spelling, and connect without checking the server.
-pub(crate) fn settle(mut url: Url, dialect: Dialect, environment: &Environment) -> Result<Url> {
+/// A private authority, which takes the place of the system's.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Authority {
+    pub file: PathBuf,
+    pub checks_name: bool,
+    /// The client's own certificate and key.
+    pub identity: Option<(PathBuf, PathBuf)>,
+}
+
+pub(super) struct Settled {
+    /// Spelled as the driver wants. It would ignore any other spelling, and connect without checking the server.
+    pub pairs: Vec<(String, String)>,
+    /// The parameters that are not about TLS.
+    pub others: Vec<(String, String)>,
+    pub authority: Option<Authority>,
+}
+
+pub(super) fn settle(url: &Url, dialect: Dialect, environment: &Environment) -> Result<Settled> {
     let plain = |text: &str| text.to_ascii_lowercase().replace(['-', '_'], "");
-    let (mut pairs, mut mode, mut has_authority) = (Vec::new(), None, false);
-    for (key, value) in url.query_pairs() {
+    let (mut others, mut mode, mut names_roots) = (Vec::new(), None, false);
+    let (mut roots, mut certificate, mut private_key) = (None, None, None);
+    let is_in_url = |name: &str| url.query_pairs().any(|(key, _)| plain(&key).replace("sslca", "sslrootcert") == name);
+    let inherited = VARIABLES
+        .into_iter()
+        .filter(|(key, _)| dialect == Dialect::Postgres && !is_in_url(key))
+        .filter_map(|(key, name)| Some((key.to_owned(), std::env::var(name).ok().filter(|text| !text.is_empty())?)));
+    for (key, value) in inherited.chain(url.query_pairs().into_owned()) {
+        let is_inherited = !is_in_url(&plain(&key).replace("sslca", "sslrootcert"));
         let file = match plain(&key).as_str() {
             "sslmode" => {
                 let found = MODES.into_iter().find(|names| names.iter().any(|name| plain(name) == plain(&value)));
@@ -31,35 +60,46 @@ pub(crate) fn settle(mut url: Url, dialect: Dialect, environment: &Environment) 
                 continue;
             }
             "sslrootcert" if value == "system" => {
-                has_authority = true;
+                names_roots = true;
                 continue;
             }
-            "sslrootcert" | "sslca" => "ssl-ca",
-            "sslcert" => "ssl-cert",
-            "sslkey" => "ssl-key",
+            "sslrootcert" | "sslca" => &mut roots,
+            "sslcert" => &mut certificate,
+            "sslkey" => &mut private_key,
             other if other.contains("ssl") || other == "tls" => {
                 let known = "`sslmode`, `sslrootcert`, `sslcert` and `sslkey`";
                 return Err(Error::new(format!("the URL has the parameter {}; TLS is set by {known}", excerpt(&key))));
             }
             _ => {
-                pairs.push((key.into_owned(), value.into_owned()));
+                others.push((key, value));
                 continue;
             }
         };
-        let path = environment.path(&value)?;
-        if !path.is_file() {
+        let path = if is_inherited { PathBuf::from(value) } else { environment.path(&value)? };
+        if path.is_file() {
+            *file = Some(path);
+        } else if !is_inherited {
             return Err(Error::new(format!("there is no file {}, which `{key}` names", path.display())));
         }
-        has_authority |= file == "ssl-ca";
-        pairs.push((file.to_owned(), path.to_string_lossy().into_owned()));
     }
-    // Whoever names an authority expects it to be checked.
     let mode = match mode {
-        None if has_authority => Some(VERIFY_FULL),
-        Some(["require", _]) if has_authority => Some(VERIFY_CA),
+        // Whoever names an authority expects it to be checked.
+        None if names_roots || is_in_url("sslrootcert") => Some(VERIFY_FULL),
+        Some(REQUIRE) if roots.is_some() => Some(VERIFY_CA),
+        // Anyone can get a public authority's certificate for some name, so without the name it proves nothing.
+        Some(REQUIRE) if names_roots => Some(VERIFY_FULL),
+        Some(VERIFY_CA) if roots.is_none() => Some(VERIFY_FULL),
         mode => mode,
     };
-    pairs.extend(mode.map(|names| ("sslmode".to_owned(), names[usize::from(dialect == Dialect::Mysql)].to_owned())));
-    url.query_pairs_mut().clear().extend_pairs(pairs);
-    Ok(url)
+    let files = [("ssl-ca", &roots), ("ssl-cert", &certificate), ("ssl-key", &private_key)].into_iter();
+    let pairs = files
+        .filter_map(|(key, file)| Some((key.to_owned(), file.as_ref()?.to_string_lossy().into_owned())))
+        .chain(mode.map(|names| ("sslmode".to_owned(), names[usize::from(dialect == Dialect::Mysql)].to_owned())))
+        .collect();
+    let authority = roots.filter(|_| matches!(mode, Some(VERIFY_CA | VERIFY_FULL))).map(|file| Authority {
+        file,
+        checks_name: mode == Some(VERIFY_FULL),
+        identity: certificate.zip(private_key),
+    });
+    Ok(Settled { pairs, others, authority })
 }

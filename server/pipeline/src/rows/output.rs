@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use super::{Batch, Fault, Kind, MAX_COLUMNS, Place, Value};
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::thread::with_heartbeat;
 use crate::values::Notation;
 
 const BATCHES_AHEAD: usize = 2;
@@ -163,6 +164,21 @@ impl Output {
     ) -> Result<()> {
         self.batch.abandon_row();
         self.flush_blocking()?;
+        self.keep_as_failed(shown, line, fault)
+    }
+
+    pub async fn reject(&mut self, shown: &[(String, String)], fault: &Fault) -> Result<()> {
+        self.batch.abandon_row();
+        self.flush().await?;
+        self.keep_as_failed(shown.iter().map(|(name, text)| (&name[..], &text[..])), None, fault)
+    }
+
+    fn keep_as_failed<'a>(
+        &mut self,
+        shown: impl IntoIterator<Item = (&'a str, &'a str)>,
+        line: Option<u64>,
+        fault: &Fault,
+    ) -> Result<()> {
         let (names, texts): (Vec<_>, Vec<_>) = shown.into_iter().unzip();
         let line = line.and_then(|line| line.try_into().ok()).unwrap_or(0);
         let place = Place { number: self.next_row_number(), occurrence: 0, file: self.batch.file(), line };
@@ -178,7 +194,7 @@ impl Output {
     /// Every origin ends with a flush, which delivers the columns even when there are no rows.
     pub async fn flush(&mut self) -> Result<()> {
         let chunk = self.take()?;
-        self.sender.send(chunk).await.map_err(|_| Error::stopped())
+        with_heartbeat(self.sender.send(chunk)).await.map_err(|_| Error::stopped())
     }
 
     pub fn flush_blocking(&mut self) -> Result<()> {

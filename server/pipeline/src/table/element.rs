@@ -1,11 +1,14 @@
 //! What each type of element asks of its rows, and how it writes them.
 
+use std::collections::HashMap;
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+
 use heddle_model::{ColumnType, ElementType, WAREHOUSE, WriteMode};
 
 use super::{Action, Load, Write};
 use crate::Job;
 use crate::collect::{Collected, Incoming};
-use crate::error::{Error, Result, excerpt};
+use crate::error::{Error, Result, excerpt, listed};
 use crate::params::utc;
 use crate::values::temporal::timestamptz;
 
@@ -14,9 +17,10 @@ pub(crate) const VALUE: &str = "value";
 pub(crate) const DIMENSION: &str = "dimension";
 pub(crate) const SNAPSHOT_TIME: &str = "snapshot_time";
 const MAX_PERIODS: u64 = 200_000;
+const KEYS_IN_MEMORY: u64 = 800_000;
 
 impl Load {
-    /// Blocks while it checks a calendar.
+    /// Blocks while it checks a calendar or a metric.
     pub fn new(job: &Job, mut rows: Collected) -> Result<Self> {
         let pipeline = &job.pipeline;
         rows.request_types(&pipeline.from.types)?;
@@ -31,7 +35,7 @@ impl Load {
         let write = match pipeline.element {
             ElementType::Dataset => dataset(pipeline.mode(), &pipeline.to.key, &mut rows)?,
             ElementType::Calendar => periods(&mut rows).map(|_| Write::Replace)?,
-            ElementType::Metric => metric(&mut rows)?,
+            ElementType::Metric => metric(&mut rows, pipeline.is_endless())?,
             ElementType::Report => report(timestamptz(utc(job.scheduled_time)), pipeline.keep(), &mut rows)?,
         };
         Ok(Self {
@@ -91,12 +95,54 @@ fn expect(rows: &mut Collected, name: &str, kind: ColumnType, needed_by: Option<
     Ok(index)
 }
 
-fn metric(rows: &mut Collected) -> Result<Write> {
+fn metric(rows: &mut Collected, is_endless: bool) -> Result<Write> {
+    let has_dimension = rows.position(DIMENSION).is_some();
     let time = expect(rows, TIME, ColumnType::Timestamptz, Some("a metric"))?;
     expect(rows, VALUE, ColumnType::Decimal, Some("a metric"))?;
     let dimension = expect(rows, DIMENSION, ColumnType::Text, None)?;
     rows.columns[time].required = true;
+    // In a stream, a later measurement corrects an earlier one, whether or not they are loaded together.
+    if !is_endless && let Some((place, at)) = first_clash(rows, time, dimension)? {
+        let others = rows.columns.iter().map(Incoming::name).filter(|name| ![TIME, VALUE, DIMENSION].contains(name));
+        let (shared, advice) = match has_dimension {
+            true => (" and the dimension", format!("put what tells them apart into `{DIMENSION}`")),
+            false => ("", format!("name the column that tells them apart `{DIMENSION}`")),
+        };
+        return Err(Error::new(format!(
+            "{place} has the time {at}{shared} of another row, and a metric would keep only one of them; \
+             {advice} (the other columns are: {}), or sum them up at the origin",
+            listed(others)
+        )));
+    }
     Ok(Write::Keyed { key: vec![time, dimension], action: Action::Upsert })
+}
+
+/// The place and the time of a row that has the key of an earlier one, but other values.
+fn first_clash(rows: &Collected, time: usize, dimension: usize) -> Result<Option<(String, String)>> {
+    let (mut times, mut dimensions) = (rows.columns[time].reader(None), rows.columns[dimension].reader(None));
+    let hasher = RandomState::new();
+    // Each pass looks at a share of the keys, which bounds the memory.
+    let passes = rows.spool.rows().div_ceil(KEYS_IN_MEMORY);
+    for pass in (0..passes).filter(|_| rows.spool.rows() > 1) {
+        let mut seen = HashMap::new();
+        for batch in rows.spool.batches() {
+            for row in batch?.rows() {
+                // The load rejects such a row.
+                let (Ok(at), Ok(dimension)) = (times.convert(row), dimensions.convert(row)) else { continue };
+                let key = [0u8, 1].map(|half| hasher.hash_one((half, at.text, dimension.non_null())));
+                if key[0] % passes != pass {
+                    continue;
+                }
+                let mut content = hasher.build_hasher();
+                let others = rows.columns.iter().enumerate().filter(|(index, _)| *index != time);
+                others.for_each(|(_, column)| column.value(row).non_null().hash(&mut content));
+                if *seen.entry(key).or_insert(content.finish()) != content.finish() {
+                    return Ok(Some((row.place(), at.text.to_owned())));
+                }
+            }
+        }
+    }
+    Ok(None)
 }
 
 fn report(time: String, keep: u32, rows: &mut Collected) -> Result<Write> {

@@ -11,7 +11,7 @@ use crate::collect::ColumnReader;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::rows::{Batch, Row, Value};
-use crate::thread::on_thread;
+use crate::thread::{on_thread, with_heartbeat};
 
 const BATCHES_AHEAD: usize = 2;
 
@@ -115,11 +115,11 @@ impl Feed {
 
     /// Nothing at the end, or after an error, which [`Self::finish`] then returns.
     pub async fn next(&mut self) -> Option<Encoded> {
-        self.batches.recv().await
+        with_heartbeat(self.batches.recv()).await
     }
 
     pub async fn finish(self) -> Result<usize> {
         drop(self.batches);
-        self.thread.await.map_err(|_| Error::stopped())?
+        with_heartbeat(self.thread).await.map_err(|_| Error::stopped())?
     }
 }

@@ -17,7 +17,7 @@ const POSTGRES_NAME_BYTES: usize = 63;
 const MYSQL_NAME_CHARS: usize = 64;
 const WAY_OUT: &str = "to accept the change, drop the table or write to another";
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct TableColumn {
     pub name: String,
     /// Its type in the database's words.
@@ -25,6 +25,10 @@ pub(crate) struct TableColumn {
     /// Nothing for a column that takes each value as it is.
     pub kind: Option<ColumnType>,
     pub capacity: Capacity,
+    /// It cannot hold NULL, and the database may store something else in its place instead of refusing it.
+    pub replaces_null: bool,
+    /// Where only the server can tell: a condition on the text `value` that holds if the column would round or cut it.
+    pub loss_check: Option<String>,
 }
 
 impl TableColumn {
@@ -51,6 +55,23 @@ pub(crate) struct Existing {
     pub record: Option<Record>,
     /// False if changing a column's type would harm something that a user added.
     pub may_retype: bool,
+    pub hooks: Hooks,
+}
+
+impl Existing {
+    pub fn new(columns: Vec<TableColumn>, record: Option<Record>) -> Self {
+        Self { columns, record, may_retype: true, hooks: Hooks::default() }
+    }
+}
+
+/// The statements on a PostgreSQL table in which a trigger, a rule or a policy may skip rows without an error.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hooks {
+    pub on_insert: bool,
+    pub on_update: bool,
+    pub on_delete: bool,
+    /// `COPY` cannot write it: it is a view, or has row-level security.
+    pub bars_copy: bool,
 }
 
 pub(crate) struct Plan {
@@ -66,6 +87,7 @@ pub(crate) struct Plan {
     pub readers: Vec<ColumnReader>,
     pub state: State,
     pub warnings: Vec<String>,
+    pub hooks: Hooks,
     rows_before: Option<u64>,
 }
 
@@ -84,6 +106,7 @@ impl Plan {
             readers: Vec::new(),
             state: record.map(|record| record.state.clone()).unwrap_or_default(),
             warnings: Vec::new(),
+            hooks: existing.map(|table| table.hooks).unwrap_or_default(),
             rows_before: if existing.is_none() { Some(0) } else { record.map(|record| record.row_count) },
         };
         if plan.creates {
@@ -140,7 +163,12 @@ impl Plan {
             }
         };
         let column = &self.columns[index];
-        let mut reader = incoming.reader(column.kind);
+        // MySQL's boolean is a `tinyint(1)`, which holds other numbers too.
+        let is_tinyint = dialect == Dialect::Mysql && column.kind == Some(ColumnType::Boolean);
+        let takes_integers =
+            is_tinyint && incoming.kind == Some(ColumnType::Integer) && self.state.own_columns.is_none();
+        let mut reader = incoming.reader(if takes_integers { incoming.kind } else { column.kind });
+        reader.column.required |= column.replaces_null;
         reader.converter.capacity = column.capacity;
         reader.converter.keeps_spelling = dialect == Dialect::Sqlite && !reader.converter.requested;
         if reader.converter.to == ColumnType::Text {
@@ -171,6 +199,12 @@ impl Plan {
             _ if was_untyped => Some(now),
             // By chance this run's values fit a hint that earlier ones did not.
             (ColumnType::Integer | ColumnType::Text, _) if incoming.field.typing == Typing::Hinted(now) => None,
+            // Or earlier ones fitted it by chance: a `tinyint(1)` had only 0 and 1, or a `time` was within a day.
+            (ColumnType::Boolean, ColumnType::Integer) | (ColumnType::Time, ColumnType::Text)
+                if incoming.field.typing == Typing::Hinted(was) =>
+            {
+                Some(now)
+            }
             // An endless job cannot start over with a new table, and text holds whatever was there.
             (_, ColumnType::Text) if is_stated && load.is_round && was != ColumnType::Bytes => Some(now),
             _ if is_stated && !load.is_round => {

@@ -247,7 +247,17 @@ impl Converter {
             return Err("ends in a space, which a CHAR column drops".into());
         }
         let is_checked = self.capacity.single_precision && value.kind == Kind::Float && !self.requested;
-        if is_checked && number::exact_float::<f32>(value.text).is_none() {
+        // MySQL's `float(10,6)` shows all of its places, which may be more digits than the float needs.
+        let is_shown_again = |places: i64| {
+            let single = value.text.parse::<f32>().ok().zip(usize::try_from(places).ok());
+            single.is_some_and(|(single, places)| {
+                format!("{single:.places$}").parse().ok() == value.text.parse::<f64>().ok()
+            })
+        };
+        if is_checked
+            && number::exact_float::<f32>(value.text).is_none()
+            && !self.capacity.max_scale.is_some_and(is_shown_again)
+        {
             return Err("has more digits than a single-precision column holds".into());
         }
         Ok(value)

@@ -21,12 +21,29 @@ macro_rules! on_all {
         mod on_postgres {
             $(#[tokio::test] async fn $test() { super::$test(super::Bench::with_postgres().await.storing_in("pg")).await })*
         }
-        mod on_mysql {
+        mod on_mariadb {
             $(#[tokio::test] async fn $test() { super::$test(super::Bench::new().and_mysql().await.storing_in("my")).await })*
+        }
+        mod on_mysql8 {
+            $(#[tokio::test] async fn $test() { super::$test(super::Bench::new().and_mysql8().await.storing_in("my")).await })*
         }
     };
 }
 pub(crate) use on_all;
+
+/// Runs an `async fn(Bench)` with MariaDB as the source `my`, and with MySQL. Its bench may start as another.
+macro_rules! on_both_mysqls {
+    ($($test:ident),* $(,)?) => { crate::databases::on_both_mysqls!(super::Bench::new() => $($test),*); };
+    ($bench:expr => $($test:ident),* $(,)?) => {
+        mod with_mariadb {
+            $(#[tokio::test] async fn $test() { super::$test($bench.and_mysql().await).await })*
+        }
+        mod with_mysql8 {
+            $(#[tokio::test] async fn $test() { super::$test($bench.and_mysql8().await).await })*
+        }
+    };
+}
+pub(crate) use on_both_mysqls;
 
 pub struct Bench(support::Bench);
 
@@ -57,9 +74,18 @@ impl Bench {
         Self(support::Bench::with_postgres().await)
     }
 
-    /// Adds the source `my`, a database of its own.
-    pub async fn and_mysql(mut self) -> Self {
-        let (server, name) = (setting("HEDDLE_TEST_MYSQL"), format!("pipeline_{:x}", fastrand::u64(..)));
+    /// Adds the source `my`, a database of its own in MariaDB.
+    pub async fn and_mysql(self) -> Self {
+        self.and_database_in("HEDDLE_TEST_MYSQL").await
+    }
+
+    /// The same in MySQL.
+    pub async fn and_mysql8(self) -> Self {
+        self.and_database_in("HEDDLE_TEST_MYSQL8").await
+    }
+
+    async fn and_database_in(mut self, variable: &str) -> Self {
+        let (server, name) = (setting(variable), format!("pipeline_{:x}", fastrand::u64(..)));
         let mut connection = MySqlConnection::connect(&server).await.unwrap();
         connection.execute(AssertSqlSafe(format!("CREATE DATABASE {name}"))).await.unwrap();
         self.source("my", json!({"kind": "mysql", "url": format!("{}/{name}", server.rsplit_once('/').unwrap().0)}));
@@ -73,6 +99,37 @@ impl Bench {
 
     pub fn url(&self, source: &str) -> String {
         self.config.sources[source].url.clone().unwrap()
+    }
+
+    /// Adds the source `limited`: the database of `source`, with a new user of that database's name, which it returns.
+    pub async fn add_user(&mut self, source: &str) -> String {
+        let url = self.url(source);
+        let (place, user) = (url.rsplit_once('@').unwrap().1, url.rsplit_once('/').unwrap().1);
+        let kind = if source == "pg" { "postgres" } else { "mysql" };
+        match source {
+            "pg" => self.postgres(&format!("create user {user} password 'limited-test'")).await,
+            _ => self.mysql(&format!("create user {user} identified by 'limited-test'")).await,
+        };
+        self.source("limited", json!({"kind": kind, "url": format!("{kind}://{user}:limited-test@{place}")}));
+        user.to_owned()
+    }
+
+    /// Adds parameters to a source's URL, under the name `other`.
+    pub fn with_parameters(&mut self, source: &str, parameters: &str) {
+        let other =
+            json!({"kind": self.config.sources[source].kind, "url": format!("{}?{parameters}", self.url(source))});
+        self.source("other", other);
+    }
+
+    /// What an origin gives, as lines of JSON.
+    pub async fn exported(&self, from: Value) -> Vec<String> {
+        self.run(json!({"from": from, "to": {"source": "files", "file": "exported.jsonl", "mode": "replace"}})).await;
+        self.text("exported.jsonl").lines().map(str::to_owned).collect()
+    }
+
+    /// The numbers of the rows that a pipeline keeps as failed.
+    pub async fn failed_numbers(&self, pipeline: Value) -> Vec<u64> {
+        self.kept_rows(pipeline).await.iter().map(|row| row.number).collect()
     }
 
     /// Each row as its values with `|` between them, and without the zeros that fill up Heddle's decimals.

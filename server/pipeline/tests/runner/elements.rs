@@ -5,7 +5,12 @@ use serde_json::json;
 
 use crate::databases::{Bench, on_all};
 
-on_all!(a_calendar_refuses_overlaps, a_metric_goes_on_from_its_last_time, a_report_keeps_its_last_snapshots);
+on_all!(
+    a_calendar_refuses_overlaps,
+    a_metric_goes_on_from_its_last_time,
+    a_metric_loses_no_row_to_another_of_its_time,
+    a_report_keeps_its_last_snapshots
+);
 
 async fn a_calendar_refuses_overlaps(bench: Bench) {
     let calendar = |rows: &str| json!({"element": "calendar", "from": bench.csv(format!("Name,Start,End\n{rows}"))});
@@ -31,6 +36,18 @@ async fn a_metric_goes_on_from_its_last_time(bench: Bench) {
     }
     bench.run(json!({"element": "metric", "from": bench.csv("time,value\n2026-01-01T11:00:00+01:00,7\n")})).await;
     assert_eq!(bench.sql("select value, dimension from t order by time, value").await, ["2|a", "7|NULL", "3.5|NULL"]);
+}
+
+async fn a_metric_loses_no_row_to_another_of_its_time(bench: Bench) {
+    let metric = |csv: &str| json!({"element": "metric", "from": bench.csv(csv)});
+    bench.run(metric("time,value\n2026-01-01,1\n2026-01-01,1\n2026-01-02,1\n")).await;
+    let hosts = "time,value,host\n2026-01-03T00:00:00Z,1,a\n2026-01-03T01:00:00+01:00,1,b\n";
+    bench.refuse(metric(hosts), &["row 2", "2026-01-03 00:00:00", "`dimension`", "`host`"]).await;
+    let disks = "time,value,dimension,disk\n2026-01-03,1,a,sda\n2026-01-03,2,a,sdb\n";
+    bench.refuse(metric(disks), &["row 2", "and the dimension", "`disk`"]).await;
+    assert_eq!(bench.sql("select count(*) from t").await, ["2"]);
+    bench.run(metric(&hosts.replace("host", "dimension"))).await;
+    assert_eq!(bench.sql("select count(*) from t").await, ["4"]);
 }
 
 async fn a_report_keeps_its_last_snapshots(bench: Bench) {

@@ -7,6 +7,7 @@ mod cursors;
 mod databases;
 mod directory;
 mod elements;
+mod exact;
 mod exports;
 mod failures;
 mod far_end;

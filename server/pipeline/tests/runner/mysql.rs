@@ -4,8 +4,22 @@ use heddle_model::{Condition, Time};
 use serde_json::{Value, json};
 use sqlx::{Connection, Executor, MySqlConnection};
 
-use crate::databases::Bench;
+use crate::databases::{Bench, on_both_mysqls};
 use crate::support::{until, with};
+
+on_both_mysqls!(
+    values_are_bound_by_name,
+    its_own_types_arrive_exactly,
+    it_serves_cursors_lookups_and_write_steps,
+    an_incremental_copy_keeps_its_types_whatever_each_run_holds,
+    zero_dates_become_null_with_one_warning,
+    what_mysql_cannot_hold_names_its_row_and_column,
+    a_stop_ends_the_query_at_the_server,
+    readers_see_the_old_rows_until_a_replace_commits,
+    a_load_that_could_not_be_undone_is_refused,
+    a_bad_query_says_why_and_a_preview_changes_nothing,
+    a_user_with_an_awkward_password_and_few_rights_can_append,
+);
 
 fn query(sql: &str) -> Value {
     json!({"from": {"source": "my", "query": sql}})
@@ -23,9 +37,7 @@ async fn sessions(bench: &Bench, statement: &str) -> usize {
     bench.mysql(&sql).await.len()
 }
 
-#[tokio::test]
-async fn values_are_bound_by_name() {
-    let bench = Bench::new().and_mysql().await;
+async fn values_are_bound_by_name(bench: Bench) {
     let sql = r#"select :scheduled_time - interval 1 day as a, :text as b, :n + 1 as c, :price * 3 as d, ":n" as `:e`,
                  1 || 0 as f, timestampdiff(minute, now(), utc_timestamp()) as g -- :nothing"#;
     let params = json!({"text": "'; drop 😀", "n": 9_007_199_254_740_992i64, "price": 0.1});
@@ -39,9 +51,7 @@ async fn values_are_bound_by_name() {
     assert!(answer.ends_with(" answered"), "{answer}");
 }
 
-#[tokio::test]
-async fn its_own_types_arrive_exactly() {
-    let bench = Bench::new().and_mysql().await;
+async fn its_own_types_arrive_exactly(bench: Bench) {
     let create = "create table a (u bigint unsigned, m mediumint, f float, b bit(10), y year, t time(2), flag bool, \
                   z decimal(6, 2) zerofill, e enum('x'), s set('p', 'q'), j json, at timestamp(6) null, l varchar(3), \
                   c varchar(3) collate utf8mb4_bin, x varbinary(3)); create table b like a; \
@@ -63,9 +73,7 @@ async fn its_own_types_arrive_exactly() {
     assert!(export("a").await.contains(r#""t":"-838:59:59","flag":7,"#));
 }
 
-#[tokio::test]
-async fn it_serves_cursors_lookups_and_write_steps() {
-    let bench = Bench::new().and_mysql().await;
+async fn it_serves_cursors_lookups_and_write_steps(bench: Bench) {
     let create = "create table a (id int, at timestamp(6) null); set time_zone = '+00:00'; \
                   insert into a values (1, '2026-01-01 00:00:00.000001'), (2, '2026-01-01 00:00:00.000002')";
     bench.mysql(create).await;
@@ -79,9 +87,7 @@ async fn it_serves_cursors_lookups_and_write_steps() {
     assert_eq!(bench.mysql("select * from b").await, ["2|20"]);
 }
 
-#[tokio::test]
-async fn an_incremental_copy_keeps_its_types_whatever_each_run_holds() {
-    let bench = Bench::new().and_mysql().await;
+async fn an_incremental_copy_keeps_its_types_whatever_each_run_holds(bench: Bench) {
     let create = "create table a (id int, flag bool, j json, at timestamp null); set time_zone = '+00:00'; \
                   insert into a values (1, 7, '[1]', '2026-01-01')";
     bench.mysql(create).await;
@@ -95,9 +101,7 @@ async fn an_incremental_copy_keeps_its_types_whatever_each_run_holds() {
     assert_eq!(bench.sql("select flag from t order by id").await, ["7", "1"]);
 }
 
-#[tokio::test]
-async fn zero_dates_become_null_with_one_warning() {
-    let bench = Bench::new().and_mysql().await;
+async fn zero_dates_become_null_with_one_warning(bench: Bench) {
     bench
         .mysql(&format!(
             "set sql_mode = ''; create table a (d date); insert into a select '0000-00-00' {}",
@@ -111,9 +115,7 @@ async fn zero_dates_become_null_with_one_warning() {
     assert_eq!(bench.sql("select count(*), count(d) from t").await, ["100002|1"]);
 }
 
-#[tokio::test]
-async fn what_mysql_cannot_hold_names_its_row_and_column() {
-    let bench = Bench::new().and_mysql().await;
+async fn what_mysql_cannot_hold_names_its_row_and_column(bench: Bench) {
     let create = "create table t (n decimal(5, 2), i smallint, u bigint unsigned, f float, g double(5, 1), at datetime, \
                   ts timestamp null, v varchar(2), c char(2), tt tinytext, e enum('x'), y year, x binary(2)) character set latin1";
     bench.mysql(create).await;
@@ -143,18 +145,14 @@ async fn what_mysql_cannot_hold_names_its_row_and_column() {
     assert_eq!(bench.mysql("select count(*) from t").await, ["0"]);
 }
 
-#[tokio::test]
-async fn a_stop_ends_the_query_at_the_server() {
-    let bench = Bench::new().and_mysql().await;
+async fn a_stop_ends_the_query_at_the_server(bench: Bench) {
     let running = bench.start(query("select sleep(600)"));
     until(async || sessions(&bench, "select sleep").await == 1).await;
     running.stop().await;
     assert_eq!(sessions(&bench, "select sleep").await, 0);
 }
 
-#[tokio::test]
-async fn readers_see_the_old_rows_until_a_replace_commits() {
-    let bench = Bench::new().and_mysql().await;
+async fn readers_see_the_old_rows_until_a_replace_commits(bench: Bench) {
     bench.mysql("create table t (n int primary key); insert into t values (1), (2)").await;
     let mut other = MySqlConnection::connect(&bench.url("my")).await.unwrap();
     other.execute("begin; select * from t where n = 2 for update").await.unwrap();
@@ -165,9 +163,7 @@ async fn readers_see_the_old_rows_until_a_replace_commits() {
     assert_eq!(bench.mysql("select n from t order by n").await, ["1", "2"]);
 }
 
-#[tokio::test]
-async fn a_load_that_could_not_be_undone_is_refused() {
-    let bench = Bench::new().and_mysql().await;
+async fn a_load_that_could_not_be_undone_is_refused(bench: Bench) {
     let create = "create table t (n int primary key); create table plain (n int) engine = MyISAM; \
                   create table child (n int, foreign key (n) references t (n) on delete cascade)";
     bench.mysql(create).await;
@@ -179,9 +175,7 @@ async fn a_load_that_could_not_be_undone_is_refused() {
     assert_eq!(bench.mysql("show tables").await, ["_heddle_loads", "_heddle_tables", "child", "plain", "t"]);
 }
 
-#[tokio::test]
-async fn a_bad_query_says_why_and_a_preview_changes_nothing() {
-    let bench = Bench::new().and_mysql().await;
+async fn a_bad_query_says_why_and_a_preview_changes_nothing(bench: Bench) {
     bench.mysql("create table a (n int); insert into a values (1)").await;
     bench.mysql("create function wipe() returns int deterministic begin delete from a; return 1; end").await;
     bench.refuse(query("select * from b"), &["doesn't exist"]).await;
@@ -193,9 +187,7 @@ async fn a_bad_query_says_why_and_a_preview_changes_nothing() {
     assert_eq!(bench.mysql("select n from a").await, ["1"]);
 }
 
-#[tokio::test]
-async fn a_user_with_an_awkward_password_and_few_rights_can_append() {
-    let mut bench = Bench::new().and_mysql().await;
+async fn a_user_with_an_awkward_password_and_few_rights_can_append(mut bench: Bench) {
     let url = bench.url("my");
     let (place, user) = (url.rsplit_once('@').unwrap().1, url.rsplit_once('/').unwrap().1);
     bench

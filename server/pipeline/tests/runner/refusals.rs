@@ -3,7 +3,7 @@
 use heddle_model::FailedRow;
 use serde_json::json;
 
-use crate::databases::{Bench, on_all};
+use crate::databases::{Bench, on_all, on_both_mysqls};
 
 on_all!(each_bad_row_is_kept_once, a_replace_without_a_good_row_keeps_the_old_ones);
 
@@ -44,9 +44,9 @@ async fn a_replace_without_a_good_row_keeps_the_old_ones(bench: Bench) {
     assert_eq!(bench.sql("select n from t").await, ["1"]);
 }
 
-#[tokio::test]
-async fn servers_keep_the_rows_that_break_a_foreign_key() {
-    let bench = Bench::with_postgres().await.and_mysql().await;
+on_both_mysqls!(super::Bench::with_postgres().await => servers_keep_the_rows_that_break_a_foreign_key);
+
+async fn servers_keep_the_rows_that_break_a_foreign_key(bench: Bench) {
     let create = "create table parent (id int primary key); insert into parent values (1), (2); \
                   create table t (id int, foreign key (id) references parent (id)";
     bench.postgres(&format!("{create} deferrable initially deferred)")).await;

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
-use crate::databases::Bench;
+use crate::databases::{Bench, on_both_mysqls};
 use crate::support::with;
 
 const ROWS: usize = 300;
@@ -85,10 +85,11 @@ fn plain(number: &str) -> String {
     }
 }
 
-#[tokio::test]
-async fn every_type_survives_every_pair_of_stores() {
+on_both_mysqls!(super::Bench::with_postgres().await => every_type_survives_every_pair_of_stores);
+
+async fn every_type_survives_every_pair_of_stores(bench: Bench) {
     let seed = std::env::var("HEDDLE_TEST_SEED").map_or(3, |seed| seed.parse().unwrap());
-    let (bench, mut random) = (Bench::with_postgres().await.and_mysql().await, Rng::with_seed(seed));
+    let mut random = Rng::with_seed(seed);
     let mut row = |id| {
         let members = TYPES.map(|kind| format!("\"a_{kind}\":{}", generate(kind, &mut random)));
         format!("{{\"id\":{id},{}}}\n", members.join(","))

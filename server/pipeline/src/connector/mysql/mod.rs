@@ -1,6 +1,7 @@
 //! MySQL and MariaDB as an origin and a destination. Values cross in the binary protocol, since its text rounds floats.
 
 mod backend;
+mod describe;
 mod load;
 mod metadata;
 mod read;
@@ -30,7 +31,7 @@ pub(crate) const RECORD_HAS_TABLE: &str = "CAST(lower(if(name LIKE '%.%', name, 
 impl Server {
     pub async fn load(&self, load: Arc<Load>, context: &Context) -> Result<u64> {
         let mut session = self.begin(Purpose::Load, context).await?;
-        match context.until_stopped(load::load(&mut session.connection, load, context)).await {
+        match session.watch.run(load::load(&mut session.connection, load, context)).await {
             Ok((rows, commit)) => session.end_with(Ok(rows), commit).await,
             Err(error) => session.end(Err(error)).await,
         }

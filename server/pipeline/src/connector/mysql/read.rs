@@ -1,86 +1,161 @@
 //! Runs a query and streams its rows.
 
-use std::collections::HashMap;
 use std::fmt::Write;
 
 use futures_util::TryStreamExt;
-use heddle_model::ColumnType;
 use jiff::civil::{Date, Time};
-use sqlx::mysql::{MySqlArguments, MySqlColumn};
-use sqlx::{
-    Arguments, AssertSqlSafe, Column, Decode, Executor, MySql, MySqlConnection, Row, SqlSafeStr, Statement, Type,
-    TypeInfo,
-};
+use sqlx::mysql::{MySqlArguments, MySqlColumn, MySqlRow, MySqlStatement};
+use sqlx::{Arguments, AssertSqlSafe, Column, Decode, Executor, MySql, MySqlConnection, Row, SqlSafeStr, Statement};
 
-use super::schema;
+use super::describe::{Wire, computed_bits, declared, describe, select_with_invisible};
 use super::types::DECIMAL_PLACES;
 use crate::connector::placeholders::{self, Piece};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result, excerpt};
 use crate::params::{Bindings, Param};
-use crate::rows::{Field, Kind, Output, Typing, Value};
-use crate::sql::{Dialect, Query};
+use crate::rows::{Field, Kind, MAX_ROW_BYTES, Output, Oversized, Typing, Value};
+use crate::sql::{Dialect, Query, joined};
 use crate::values::{number, temporal, write_bytes};
 
-/// How the server sends a column's values.
-#[derive(Clone, Copy, PartialEq)]
-enum Wire {
-    Signed,
-    Unsigned,
-    /// It may not fit a signed integer.
-    UnsignedBig,
-    Bits,
-    Float,
-    Decimal,
-    Moment(Kind),
-    Duration,
-    Text(Kind),
-    Bytes,
-}
+/// A `group_concat` was cut, or a value that is too large to send became NULL. Both are only warnings.
+const LOST_VALUE: [u32; 2] = [1260, 1301];
 
 pub(super) async fn read(connection: &mut MySqlConnection, query: &Query, mut output: Output) -> Result<()> {
-    let (sql, arguments) = bind(&query.sql, &query.bindings)?;
+    let (mut sql, arguments) = bind(&query.sql, &query.bindings)?;
+    let mut inner = query.inner.as_ref().map(|inner| bind(inner, &query.bindings)).transpose()?.map(|(sql, _)| sql);
+    if let Some(table) = &query.table(Dialect::Mysql)
+        && let Some(select) = select_with_invisible(connection, table).await?
+    {
+        let star = Dialect::Mysql.select_all(table);
+        (sql, inner) = (sql.replace(&star, &select), inner.map(|inner| inner.replace(&star, &select)));
+    }
     // This also refuses several statements in one.
-    let statement = connection.prepare(AssertSqlSafe(sql.clone()).into_sql_str()).await?;
+    let statement = prepare(connection, &sql).await?;
     if statement.columns().is_empty() {
         return Err(Error::new("the query must return rows"));
     }
-    let unwrapped = match &query.inner {
-        Some(inner) => Some(connection.prepare(AssertSqlSafe(bind(inner, &query.bindings)?.0).into_sql_str()).await?),
+    let unwrapped = match &inner {
+        Some(inner) => Some(prepare(connection, inner).await?),
         None => None,
     };
-    let declared = declared_types(connection, unwrapped.as_ref().unwrap_or(&statement).columns()).await?;
-    let mut rows = sqlx::query_with(AssertSqlSafe(sql), arguments).fetch(connection);
+    let origins = unwrapped.as_ref().unwrap_or(&statement).columns();
+    let (declared, bits) = (declared(connection, origins).await?, computed_bits(connection, origins).await?);
+    if !bits.is_empty() {
+        sql = with_bits_as_numbers(connection, &sql, statement.columns(), &bits).await?;
+    }
+    let mut rows = sqlx::query_with(AssertSqlSafe(sql), arguments).fetch(&mut *connection);
     let mut next = rows.try_next().await?;
     // The type of an expression may depend on the values that are bound in it.
     let columns = next.as_ref().map_or(statement.columns(), Row::columns);
     let mut wires = Vec::new();
     for (index, column) in columns.iter().enumerate() {
-        let (wire, typing) = describe(column, declared.get(index).copied().flatten());
+        let (wire, typing) = match bits.contains(&index) {
+            true => (Wire::CastBits, Typing::Inferred),
+            false => describe(column, declared.get(index).and_then(Option::as_ref)),
+        };
         output.add_field(Field::new(column.name(), typing))?;
         wires.push(wire);
     }
     let (mut buffer, mut zero_dates) = (String::new(), 0u64);
     while let Some(row) = next {
-        for (index, wire) in wires.iter().enumerate() {
-            let Ok(bytes) = <&[u8] as Decode<MySql>>::decode(row.try_get_raw(index)?) else {
-                output.push(Value::NULL)?;
-                continue;
-            };
-            let value = decode(*wire, bytes, &mut buffer).ok_or_else(|| {
-                let (row, column) = (output.next_row_number(), &output.fields()[index].name);
-                Error::new(format!("row {row}, column `{column}`: the value cannot be read; cast it to binary"))
-            })?;
-            zero_dates += u64::from(value.is_null());
-            output.push(value)?;
+        match push_row(&row, &wires, &mut buffer, &mut zero_dates, &mut output)? {
+            None => output.end_row().await?,
+            Some(oversized) => oversized.reject(&mut output).await?,
         }
-        output.end_row().await?;
+        drop(row);
         next = rows.try_next().await?;
+    }
+    drop(rows);
+    // A lookup runs for each row, and is spared the round trip.
+    if !query.read_only {
+        check_warnings(connection).await?;
     }
     if zero_dates > 0 {
         let count = if zero_dates == 1 { "1 date was".to_owned() } else { format!("{zero_dates} dates were") };
         output.context.warn(&format!("{count} read as NULL, being 0000-00-00 or another day that does not exist"));
     }
     output.flush().await
+}
+
+async fn prepare(connection: &mut MySqlConnection, sql: &str) -> Result<MySqlStatement> {
+    Ok(connection.prepare(AssertSqlSafe(sql.to_owned()).into_sql_str()).await?)
+}
+
+/// Wraps a query in one that casts these columns.
+async fn with_bits_as_numbers(
+    connection: &mut MySqlConnection,
+    sql: &str,
+    columns: &[MySqlColumn],
+    bits: &[usize],
+) -> Result<String> {
+    let sql = sql.trim_end_matches(|c: char| c == ';' || c.is_whitespace());
+    let cast = |column: &MySqlColumn| match Dialect::Mysql.quoted(column.name()) {
+        name if bits.contains(&column.ordinal()) => format!("CAST({name} AS unsigned) AS {name}"),
+        name => name,
+    };
+    let select = joined(columns.iter().map(cast), ", ");
+    // Without a limit, the inner query would lose its order. One that has its own takes no second.
+    let limits = ["LIMIT 18446744073709551615", ""];
+    for limit in limits.into_iter().skip(usize::from(sql.starts_with('(') && sql.ends_with(')'))) {
+        let wrapped = format!("SELECT {select} FROM ({sql}\n{limit}) AS heddle_bits");
+        match prepare(connection, &wrapped).await {
+            Err(Error { cause: Cause::Mysql(_), .. }) => {}
+            prepared => return prepared.map(|_| wrapped),
+        }
+    }
+    let name = bits.first().and_then(|index| columns.get(*index)).map_or("", Column::name);
+    Err(Error::new(format!(
+        "the column {} is a computed `bit`, which cannot be read; cast it to unsigned",
+        excerpt(name)
+    )))
+}
+
+/// Returns the row if it is too large.
+#[inline]
+fn push_row(
+    row: &MySqlRow,
+    wires: &[Wire],
+    buffer: &mut String,
+    zero_dates: &mut u64,
+    output: &mut Output,
+) -> Result<Option<Oversized>> {
+    for (index, wire) in wires.iter().enumerate() {
+        let value = match <&[u8] as Decode<MySql>>::decode(row.try_get_raw(index)?) {
+            Err(_) => Value::NULL,
+            Ok(bytes) if bytes.len() > MAX_ROW_BYTES => return Ok(Some(oversized(row, wires, output))),
+            Ok(bytes) => {
+                let value = decode(*wire, bytes, buffer).ok_or_else(|| {
+                    let (row, column) = (output.next_row_number(), &output.fields()[index].name);
+                    Error::new(format!("row {row}, column `{column}`: the value cannot be read; cast it to binary"))
+                })?;
+                *zero_dates += u64::from(value.is_null());
+                value
+            }
+        };
+        if output.push(value).is_err() {
+            return Ok(Some(oversized(row, wires, output)));
+        }
+    }
+    Ok(None)
+}
+
+fn oversized(row: &MySqlRow, wires: &[Wire], output: &Output) -> Oversized {
+    let values = wires.iter().enumerate().map(|(index, wire)| {
+        let bytes = row.try_get_raw(index).ok().and_then(|raw| <&[u8] as Decode<MySql>>::decode(raw).ok());
+        let start = bytes.map(|bytes| bytes.get(..Oversized::SHOWN_BYTES).unwrap_or(bytes));
+        let text = start.and_then(|start| Some(decode(*wire, start, &mut String::new())?.text.to_owned()));
+        (bytes.map_or(0, <[u8]>::len), text.unwrap_or_default())
+    });
+    Oversized::new(values, output)
+}
+
+async fn check_warnings(connection: &mut MySqlConnection) -> Result<()> {
+    for note in connection.fetch_all("SHOW WARNINGS").await? {
+        if LOST_VALUE.contains(&note.try_get_unchecked(1)?) {
+            let message: String = note.try_get_unchecked(2)?;
+            return Err(Error::new(format!("the server did not send a value whole: {message}")));
+        }
+    }
+    Ok(())
 }
 
 fn bind(query: &str, bindings: &Bindings) -> Result<(String, MySqlArguments)> {
@@ -110,51 +185,6 @@ fn bind(query: &str, bindings: &Bindings) -> Result<(String, MySqlArguments)> {
     Ok((sql, arguments))
 }
 
-/// A result does not tell JSON from text in MariaDB, or an instant from a timestamp; the column's table does.
-async fn declared_types(connection: &mut MySqlConnection, columns: &[MySqlColumn]) -> Result<Vec<Option<ColumnType>>> {
-    let (mut tables, mut types) = (HashMap::new(), Vec::new());
-    for column in columns {
-        let is_unclear = matches!(column.type_info().name(), "DATETIME" | "TEXT" | "BLOB" | "LONGTEXT" | "LONGBLOB");
-        let Some(origin) = column.origin().table_column().filter(|_| is_unclear).cloned() else {
-            types.push(None);
-            continue;
-        };
-        if !tables.contains_key(&origin.table) {
-            tables.insert(origin.table.clone(), schema::columns(connection, &origin.table).await?);
-        }
-        types.push(tables[&origin.table].iter().find(|known| *known.name == *origin.name).and_then(|known| known.kind));
-    }
-    Ok(types)
-}
-
-fn describe(column: &MySqlColumn, declared: Option<ColumnType>) -> (Wire, Typing) {
-    use ColumnType as Type;
-    let moment = |kind: Type| (Wire::Moment(kind.into()), Typing::Fixed(kind));
-    match column.type_info().name() {
-        // `tinyint(1)` holds other numbers too, and `time` spans of days.
-        "BOOLEAN" => (Wire::Signed, Typing::Hinted(Type::Boolean)),
-        "TIME" => (Wire::Duration, Typing::Hinted(Type::Time)),
-        "BIGINT UNSIGNED" => (Wire::UnsignedBig, Typing::Fixed(Type::Decimal)),
-        "BIT" => (Wire::Bits, Typing::Inferred),
-        "NULL" => (Wire::Bytes, Typing::Inferred),
-        name if name.ends_with("UNSIGNED") || name == "YEAR" => (Wire::Unsigned, Typing::Fixed(Type::Integer)),
-        name if name.ends_with("INT") => (Wire::Signed, Typing::Fixed(Type::Integer)),
-        "FLOAT" | "DOUBLE" => (Wire::Float, Typing::Fixed(Type::Float)),
-        "DECIMAL" => (Wire::Decimal, Typing::Fixed(Type::Decimal)),
-        "DATE" => moment(Type::Date),
-        "DATETIME" if declared != Some(Type::Timestamptz) => moment(Type::Timestamp),
-        "DATETIME" | "TIMESTAMP" => moment(Type::Timestamptz),
-        "JSON" => (Wire::Text(Kind::Json), Typing::Fixed(Type::Json)),
-        _ if declared == Some(Type::Json) => (Wire::Text(Kind::Json), Typing::Hinted(Type::Json)),
-        name if name == "SET" || is_text(column) => (Wire::Text(Kind::Text), Typing::Fixed(Type::Text)),
-        _ => (Wire::Bytes, Typing::Fixed(Type::Bytes)),
-    }
-}
-
-fn is_text(column: &MySqlColumn) -> bool {
-    <str as Type<MySql>>::compatible(column.type_info())
-}
-
 fn little_endian(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
@@ -182,16 +212,24 @@ fn decode<'a>(wire: Wire, bytes: &'a [u8], buffer: &'a mut String) -> Option<Val
             write!(buffer, "{}", bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte))).ok()?;
             number::plain_kind(buffer)?
         }
-        Wire::Float => {
-            match bytes.try_into() {
-                Ok(single) => write!(buffer, "{:?}", f32::from_le_bytes(single)).ok()?,
-                Err(_) => number::write_float(f64::from_le_bytes(bytes.try_into().ok()?), buffer),
+        Wire::CastBits => {
+            write!(buffer, "{}", little_endian(bytes)).ok()?;
+            number::plain_kind(buffer)?
+        }
+        Wire::Float(places) => {
+            match (bytes.try_into().map(f32::from_le_bytes), places) {
+                // As the server shows it.
+                (Ok(single), Some(places)) => number::write_float(format!("{single:.places$}").parse().ok()?, buffer),
+                (Ok(single), None) => write!(buffer, "{single:?}").ok()?,
+                (Err(_), _) => number::write_float(f64::from_le_bytes(bytes.try_into().ok()?), buffer),
             }
             Kind::Float
         }
         Wire::Decimal => return Some(Value::new(Kind::Decimal, unpadded(str::from_utf8(bytes).ok()?))),
         Wire::Moment(kind) => {
-            let Ok(date) = Date::new(part(1, 2) as i16, part(3, 1) as i8, part(4, 1) as i8) else {
+            let date = Date::new(part(1, 2) as i16, part(3, 1) as i8, part(4, 1) as i8);
+            // The calendar has no year 0.
+            let Some(date) = date.ok().filter(|date| date.year() > 0) else {
                 return Some(Value::NULL);
             };
             match kind {

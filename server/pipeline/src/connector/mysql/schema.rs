@@ -12,7 +12,7 @@ use crate::sql::{Dialect, joined, quoted};
 use crate::table::{Existing, Load, Plan, TABLES, TableColumn};
 
 /// Binds what [`split`] gives.
-const IS_TABLE: &str = "table_schema = coalesce(?, database()) AND table_name = ?";
+pub(super) const IS_TABLE: &str = "table_schema = coalesce(?, database()) AND table_name = ?";
 /// How much of a long value an index holds.
 const PREFIX_CHARS: usize = 100;
 
@@ -49,12 +49,18 @@ pub(super) async fn columns(connection: &mut MySqlConnection, table: &str) -> Re
         "SELECT CAST(column_name AS char), CAST(column_type AS char), CAST(if(version() LIKE '%MariaDB%' \
          AND column_type = 'longtext' AND collation_name = 'utf8mb4_bin' /*M! AND column_name IN \
          (SELECT constraint_name FROM information_schema.check_constraints WHERE constraint_schema = c.table_schema \
-         AND table_name = c.table_name AND check_clause LIKE 'json_valid(%') */, '{HOLDS_JSON}', column_comment) AS char) \
+         AND table_name = c.table_name AND check_clause LIKE 'json_valid(%') */, '{HOLDS_JSON}', column_comment) AS char), \
+         CAST(is_nullable AS char) \
          FROM information_schema.columns AS c WHERE {IS_TABLE} ORDER BY ordinal_position"
     );
-    let found: Vec<(String, String, String)> =
+    let found: Vec<(String, String, String, String)> =
         sqlx::query_as(AssertSqlSafe(sql)).bind(database).bind(name).fetch_all(connection).await?;
-    Ok(found.iter().map(|(name, declaration, comment)| column(name, declaration, comment)).collect())
+    let columns = found.iter().map(|(name, declaration, comment, is_nullable)| TableColumn {
+        // Even a strict server may store the current time.
+        replaces_null: declaration.starts_with("timestamp") && is_nullable == "NO",
+        ..column(name, declaration, comment)
+    });
+    Ok(columns.collect())
 }
 
 pub(super) async fn inspect(
@@ -77,7 +83,7 @@ pub(super) async fn inspect(
         Some(_) => {}
     }
     let record = if has_metadata { metadata::record(connection, table).await? } else { None };
-    Ok(Some(Existing { columns: columns(connection, table).await?, record, may_retype: true }))
+    Ok(Some(Existing::new(columns(connection, table).await?, record)))
 }
 
 /// Refuses a replace that would delete or change the rows of another table.

@@ -58,7 +58,13 @@ pub(super) fn column(name: &str, declaration: &str, comment: &str) -> TableColum
     };
     let max_chars = size(0).filter(|_| base.ends_with("char")).and_then(|size| size.try_into().ok());
     let capacity = Capacity { max_scale, max_chars, single_precision: base == "float", trims_spaces: base == "char" };
-    TableColumn { name: name.to_owned(), declaration: declaration.to_owned(), kind: Some(kind), capacity }
+    TableColumn {
+        name: name.to_owned(),
+        declaration: declaration.to_owned(),
+        kind: Some(kind),
+        capacity,
+        ..TableColumn::default()
+    }
 }
 
 fn is_spatial(base: &str) -> bool {

@@ -81,7 +81,7 @@ impl Table<'_> {
                 return Err(refusal(&message, plan));
             }
         }
-        Ok(inserted)
+        if inserted < rows as u64 { Err(Failure::skipped()) } else { Ok(inserted) }
     }
 }
 
@@ -102,8 +102,9 @@ impl Sink for Table<'_> {
         }
         let Some(statements) = &self.merge else { return Ok(change) };
         let mut change = RowChange::default();
-        for (sql, count) in statements {
-            *count(&mut change) += self.connection.run(sql.clone()).await.map_err(|error| failure(error, self.plan))?;
+        for Statement { sql, effect, .. } in statements {
+            *effect.count_in(&mut change) +=
+                self.connection.run(sql.clone()).await.map_err(|error| failure(error, self.plan))?;
         }
         self.connection.run(format!("DELETE FROM {STAGE}")).await.map_err(Error::from)?;
         Ok(change)
@@ -173,6 +174,13 @@ impl Encoding for Tagged {
             }
             // The server would take a number for a position in the list, and any letter case for the list's.
             Kind::Text if declaration.starts_with("enum(") && !lists(declaration, text) => return Err(unfit()),
+            Kind::Text
+                if declaration.starts_with("set(")
+                    && !text.is_empty()
+                    && !text.split(',').all(|one| lists(declaration, one)) =>
+            {
+                return Err(unfit());
+            }
             // MySQL's own type; MariaDB's is text.
             Kind::Json if declaration == "json" && !numbers_fit_64_bits(text) => {
                 return Err(format!("{} has a number that MySQL's json would round", excerpt(text)));

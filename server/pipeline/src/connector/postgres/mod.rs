@@ -4,9 +4,11 @@ mod backend;
 mod binary;
 mod load;
 mod metadata;
+mod money;
 mod passage;
 mod read;
 mod schema;
+mod skips;
 mod text;
 mod turns;
 mod types;
@@ -30,7 +32,7 @@ pub(crate) type Server = session::Server<PgConnection>;
 impl Server {
     pub async fn load(&self, load: Arc<Load>, context: &Context) -> Result<u64> {
         let mut session = self.begin(Purpose::Load, context).await?;
-        let loaded = context.until_stopped(load::load(&mut session.connection, load, None, context)).await;
+        let loaded = session.watch.run(load::load(&mut session.connection, load, None, context)).await;
         session.end(loaded).await
     }
 }

@@ -58,7 +58,8 @@ impl<'a> Passage<'a> {
     async fn open(origin: &'a mut PgConnection, table: &str) -> Result<Self> {
         let table = Dialect::Postgres.table(table);
         let size = sqlx::query_scalar(
-            "SELECT pg_relation_size(oid) FROM pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'm')",
+            "SELECT pg_relation_size(oid) FROM pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'm') \
+             AND NOT row_security_active(oid)",
         );
         if size.bind(&table).fetch_optional(&mut *origin).await?.is_none_or(|bytes: i64| bytes < SMALLEST_TABLE_BYTES) {
             return Err(unsuitable());
@@ -80,6 +81,9 @@ impl<'a> Passage<'a> {
         plan: &Plan,
         context: &Context,
     ) -> Result<RowChange> {
+        if plan.hooks.on_insert || plan.hooks.bars_copy {
+            return Err(unsuitable());
+        }
         let sent = self.columns.iter().zip(plan.target_columns()).map(|((field, from), target)| {
             cast(from, target).map(|to| format!("{}::{to}", quoted(&field.name))).ok_or_else(unsuitable)
         });
@@ -113,7 +117,7 @@ impl<'a> Passage<'a> {
             if bytes.len() < SENT_BYTES {
                 let inserted = copy.finish().await?;
                 // An empty origin is worth a warning.
-                return if taken > 0 {
+                return if taken > 0 && inserted == taken {
                     Ok(RowChange { taken, inserted, ..RowChange::default() })
                 } else {
                     Err(unsuitable())
@@ -137,14 +141,15 @@ impl Server {
         let table = job.pipeline.from.table.as_deref().unwrap_or_default();
         let mut to = None;
         let pass = async {
-            let passage = Passage::open(&mut from.connection, table).await?;
+            let passage = from.watch.run(Passage::open(&mut from.connection, table)).await?;
             let load = Load::new(job, rows(passage.columns.iter().map(|(field, _)| field.clone()).collect()))?;
-            let session = to.insert(self.begin(Purpose::Load, context).await?);
-            load::load(&mut session.connection, Arc::new(Load { is_passed: true, ..load }), Some(passage), context)
-                .await
+            let (load, session) =
+                (Arc::new(Load { is_passed: true, ..load }), self.begin(Purpose::Load, context).await?);
+            let session = to.insert(session);
+            session.watch.run(load::load(&mut session.connection, load, Some(passage), context)).await
         };
         // Whichever end has failed, the other may be in the middle of its `COPY`, and must be ended from outside.
-        let passed = context.until_stopped(pass).await.map_err(|error| match error.cause {
+        let passed = pass.await.map_err(|error| match error.cause {
             Cause::NothingTaken => error,
             _ => Error::new(error.message),
         });

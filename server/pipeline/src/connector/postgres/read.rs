@@ -8,15 +8,17 @@ use sqlx::postgres::types::Oid;
 use sqlx::postgres::{PgRow, PgStatement};
 use sqlx::{AssertSqlSafe, Column, Either, Executor, PgConnection, Row, SqlSafeStr, Statement, TypeInfo, ValueRef};
 
+use super::money::Money;
 use super::types;
 use crate::connector::placeholders::{self, Piece};
 use crate::error::{Cause, Error, Result};
 use crate::params::Param;
-use crate::rows::{Kind, Output, Value};
+use crate::rows::{Kind, Output, Oversized, Value};
 use crate::sql::{Dialect, Query};
 
 const FETCH_ROWS: usize = 10_000;
 const INDETERMINATE_TYPE: &str = "42P18";
+const DENIED: &str = "42501";
 
 pub(super) async fn read(connection: &mut PgConnection, query: &Query, mut output: Output) -> Result<()> {
     let mut bound = Bound::new(query)?;
@@ -28,8 +30,17 @@ pub(super) async fn read(connection: &mut PgConnection, query: &Query, mut outpu
     for column in statement.columns() {
         output.add_field(types::field(column.name(), column.type_info().name()))?;
     }
+    let is_money: Vec<bool> = statement.columns().iter().map(|column| column.type_info().name() == "MONEY").collect();
+    let money = if is_money.contains(&true) { Some(Money::of(connection).await?) } else { None };
+    let kinds = output.fields().iter().map(|field| field.typing.stated().map_or(Kind::Text, Kind::from));
+    let columns: Vec<_> =
+        kinds.zip(is_money).map(|(kind, is_money)| (kind, money.as_ref().filter(|_| is_money))).collect();
+    let guarded = match query.table(Dialect::Postgres) {
+        Some(table) if has_row_security(connection, &table).await? => Some(table),
+        _ => None,
+    };
     if bound.values.is_empty() {
-        stream(connection, query.sql.clone(), &mut output).await?;
+        stream(connection, query.sql.clone(), &columns, &mut output).await?;
     } else {
         bound.adopt_types(connection, &statement).await?;
         let declare = sqlx::query(AssertSqlSafe(format!("DECLARE heddle NO SCROLL CURSOR FOR {}", bound.sql())));
@@ -40,9 +51,27 @@ pub(super) async fn read(connection: &mut PgConnection, query: &Query, mut outpu
             .execute(&mut *connection)
             .await?;
         let count = FETCH_ROWS.min(output.max_batch_rows());
-        while stream(connection, format!("FETCH {count} FROM heddle"), &mut output).await? == count {}
+        while stream(connection, format!("FETCH {count} FROM heddle"), &columns, &mut output).await? == count {}
+    }
+    if let Some(table) = guarded {
+        output.context.warn(&format!(
+            "`{table}` has row-level security, so only the rows that its policies show to this user were read; \
+             a user with BYPASSRLS reads all"
+        ));
     }
     output.flush().await
+}
+
+/// With `row_security` off, the server refuses a query to which a policy applies, also through a view.
+async fn has_row_security(connection: &mut PgConnection, table: &str) -> Result<bool> {
+    let (undo, select) = ("ROLLBACK TO heddle_policies", Dialect::Postgres.select_all(table));
+    let probe = format!("SAVEPOINT heddle_policies; SET LOCAL row_security = off; {select} LIMIT 0; {undo}");
+    match connection.execute(AssertSqlSafe(probe)).await.map_err(Error::from) {
+        Err(error) if error.cause == Cause::Postgres(DENIED.to_owned()) => {
+            Ok(connection.execute(undo).await.map(|_| true)?)
+        }
+        probed => probed.map(|_| false),
+    }
 }
 
 /// A query's values, one for each `:name`. Each is sent as text and cast, as if it were a literal.
@@ -123,29 +152,47 @@ impl<'a> Bound<'a> {
 }
 
 /// Returns how many rows there were.
-async fn stream(connection: &mut PgConnection, sql: String, output: &mut Output) -> Result<usize> {
-    let kinds: Vec<Kind> =
-        output.fields().iter().map(|field| field.typing.stated().map_or(Kind::Text, Kind::from)).collect();
+async fn stream(
+    connection: &mut PgConnection,
+    sql: String,
+    columns: &[(Kind, Option<&Money>)],
+    output: &mut Output,
+) -> Result<usize> {
     let mut rows = connection.fetch(AssertSqlSafe(sql));
     let mut buffer = String::new();
     let mut count = 0;
-    while let Some(row) = rows.try_next().await? {
-        for (index, kind) in kinds.iter().enumerate() {
-            output.push(value(&row, index, *kind, &mut buffer)?)?;
+    'rows: while let Some(row) = rows.try_next().await? {
+        count += 1;
+        for (index, column) in columns.iter().enumerate() {
+            if output.push(value(&row, index, *column, &mut buffer)?).is_err() {
+                let bytes = |index| row.try_get_raw(index).ok().and_then(|raw| raw.as_bytes().ok()).unwrap_or_default();
+                let oversized = Oversized::new((0..columns.len()).map(bytes).map(|bytes| (bytes.len(), bytes)), output);
+                oversized.reject(output).await?;
+                continue 'rows;
+            }
         }
         output.end_row().await?;
-        count += 1;
     }
     Ok(count)
 }
 
 #[inline]
-fn value<'a>(row: &'a PgRow, index: usize, kind: Kind, buffer: &'a mut String) -> Result<Value<'a>> {
+fn value<'a>(
+    row: &'a PgRow,
+    index: usize,
+    (kind, money): (Kind, Option<&Money>),
+    buffer: &'a mut String,
+) -> Result<Value<'a>> {
     let raw = row.try_get_raw(index)?;
     if raw.is_null() {
         return Ok(Value::NULL);
     }
     let text = raw.as_str().map_err(sqlx::Error::Decode)?;
+    if let Some(money) = money {
+        buffer.clear();
+        money.read(text, buffer);
+        return Ok(Value::new(kind, buffer));
+    }
     Ok(match kind {
         Kind::Boolean => Value::boolean(text == "t"),
         Kind::Timestamptz if text.ends_with("+00") => {

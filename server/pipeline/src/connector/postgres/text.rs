@@ -1,19 +1,38 @@
 //! Rows in `COPY`'s text format, in which the server takes every type.
 
+use sqlx::PgConnection;
+
+use super::money::Money;
 use crate::rows::Value;
-use crate::table::Encoding;
+use crate::table::{Encoding, Plan};
 
 pub(super) const NUL_PROBLEM: &str = "the text has the character U+0000, which PostgreSQL cannot hold";
 const NULL: &str = "\\N";
 /// A character, and the letter that stands for it after a backslash.
 const ESCAPES: [(u8, u8); 4] = [(b'\\', b'\\'), (b'\t', b't'), (b'\n', b'n'), (b'\r', b'r')];
 
-pub(super) struct CopyText;
+#[derive(Clone)]
+pub(super) struct CopyText {
+    /// With the positions of the columns that hold it.
+    money: Option<(Money, Vec<usize>)>,
+}
+
+impl CopyText {
+    pub async fn of(plan: &Plan, connection: &mut PgConnection) -> crate::error::Result<Self> {
+        let is_money = |index: &usize| plan.columns[plan.targets[*index]].declaration.trim_end_matches("[]") == "money";
+        let columns: Vec<usize> = (0..plan.targets.len()).filter(is_money).collect();
+        Ok(Self { money: if columns.is_empty() { None } else { Some((Money::of(connection).await?, columns)) } })
+    }
+}
 
 impl Encoding for CopyText {
     #[inline]
-    fn value(&self, _: usize, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), String> {
-        match value.non_null().map(str::as_bytes) {
+    fn value(&self, column: usize, value: Value<'_>, out: &mut Vec<u8>) -> Result<(), String> {
+        let amount = match (&self.money, value.non_null()) {
+            (Some((money, columns)), Some(text)) if columns.contains(&column) => Some(money.write(text)?),
+            _ => None,
+        };
+        match amount.as_deref().or(value.non_null()).map(str::as_bytes) {
             None => out.extend_from_slice(NULL.as_bytes()),
             Some(text) if !text.iter().any(|byte| *byte < b' ' || *byte == b'\\') => out.extend_from_slice(text),
             Some(text) if text.contains(&0) => {

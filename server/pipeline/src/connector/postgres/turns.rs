@@ -43,15 +43,20 @@ pub(super) async fn take_turn(connection: &mut PgConnection, table: &str) -> Res
 
 /// The session that has the turn and how far it has come, if it is this user's and waits for its client.
 async fn waiting_holder(connection: &mut PgConnection, table: &str) -> Result<Option<(i32, String)>> {
-    let copied = match connection.server_version_num() >= Some(SHOWS_COPIES) {
-        true => "(SELECT bytes_processed FROM pg_stat_progress_copy WHERE pid = held.pid)",
-        false => "CASE WHEN state = 'active' THEN clock_timestamp() END",
-    };
+    let progress = progress_sql(connection, "held.pid");
     let sql = format!(
-        "SELECT pid, concat(state_change, {copied}) FROM pg_locks held JOIN pg_stat_activity USING (pid) \
+        "SELECT pid, {progress} FROM pg_locks held JOIN pg_stat_activity USING (pid) \
          WHERE locktype = 'advisory' AND granted AND (classid::int4, objid::int4) = ({LOCK}) AND objsubid = 2 \
          AND datname = current_database() AND usename = current_user AND wait_event = 'ClientRead'"
     );
     connection.execute("SELECT pg_stat_clear_snapshot()").await?;
     Ok(sqlx::query_as(AssertSqlSafe(sql)).bind(table).fetch_optional(connection).await?)
+}
+
+/// Text from a row of `pg_stat_activity` that changes whenever its session hears from its client.
+pub(super) fn progress_sql(connection: &PgConnection, pid: &str) -> String {
+    match connection.server_version_num() >= Some(SHOWS_COPIES) {
+        true => format!("concat(state_change, (SELECT bytes_processed FROM pg_stat_progress_copy WHERE pid = {pid}))"),
+        false => "concat(state_change, CASE WHEN state = 'active' THEN clock_timestamp() END)".to_owned(),
+    }
 }

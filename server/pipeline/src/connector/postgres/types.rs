@@ -56,6 +56,10 @@ fn column_type(type_name: &str) -> ColumnType {
 
 pub(super) fn field(name: &str, type_name: &str) -> Field {
     let type_name = type_name.to_ascii_lowercase();
+    if type_name == "money" {
+        // Only a hint, so that a column which has its older amounts as text takes the numbers too.
+        return Field::new(name, Typing::Hinted(ColumnType::Decimal));
+    }
     let kind = column_type(&type_name);
     let says_more = matches!(kind, ColumnType::Text | ColumnType::Json) && type_name != "varchar";
     let is_kept = says_more && is_portable(&type_name);
@@ -97,5 +101,23 @@ pub(super) fn column(name: &str, type_name: &str, modifier: i32) -> TableColumn 
     };
     let max_chars = usize::try_from(modifier - MODIFIER_OFFSET).ok().filter(|_| type_name == "varchar");
     let capacity = Capacity { max_scale, max_chars, single_precision: type_name == "float4", trims_spaces: false };
-    TableColumn { name: name.to_owned(), declaration: type_name.to_owned(), kind: Some(kind), capacity }
+    // `money` takes numbers, and text such as `$1,200.50`.
+    let kind = Some(kind).filter(|_| type_name != "money");
+    TableColumn { name: name.to_owned(), declaration: type_name.to_owned(), kind, capacity, ..TableColumn::default() }
+}
+
+/// For the types that Heddle leaves to the server to read, and which that rounds or cuts without a word: a condition
+/// that holds if `value` does not survive the type. `exact` is the element's type in SQL, with its modifier.
+pub(super) fn loss_check(type_name: &str, modifier: i32, exact: &str, is_array: bool) -> Option<String> {
+    let loose = match (type_name, modifier >= 0, is_array) {
+        ("name" | "char", ..) | ("varchar", true, true) => "text",
+        ("interval" | "timetz", true, _) | ("numeric" | "time" | "timestamp" | "timestamptz", true, true) => type_name,
+        ("float4", _, true) => "float8",
+        ("date", _, true) => "timestamp",
+        _ => return None,
+    };
+    let array = if is_array { "[]" } else { "" };
+    // In `interval day`, a bare number is days.
+    let unless = if type_name == "interval" { r" AND value !~ '^-?\d+$'" } else { "" };
+    Some(format!("value::{exact}{array}::text::{loose}{array} <> value::{loose}{array}{unless}"))
 }

@@ -2,10 +2,10 @@
 
 use rusqlite::{CachedStatement, Connection, ErrorCode};
 
-use super::schema::ensure_index;
+use super::schema::{ensure_index, may_skip_rows};
 use super::types::{coerces_text, stored};
 use crate::collect::ColumnReader;
-use crate::connector::sift::Failure;
+use crate::connector::sift::{Failure, ROUTED};
 use crate::context::Context;
 use crate::error::{Error, Result, excerpt};
 use crate::rows::{Batch, Row};
@@ -22,6 +22,10 @@ pub(super) struct Inserter<'a> {
     change: Option<(CachedStatement<'a>, Action)>,
     /// For a row that changed nothing.
     insert: Option<CachedStatement<'a>>,
+    /// That insert leaves out a row whose key is there.
+    inserts_only_missing: bool,
+    /// For a table that may skip rows: nothing if it lacks the key, or else whether it has the row's values already.
+    probe: Option<CachedStatement<'a>>,
     /// Inserts so many rows at once.
     many: Option<(CachedStatement<'a>, usize)>,
     /// For each column: its values, and whether SQLite would turn text there into a number.
@@ -34,10 +38,14 @@ impl<'a> Inserter<'a> {
         let (table, all) = (quoted(name), 0..plan.targets.len());
         let places = joined(all.clone().map(|index| format!("?{}", index + 1)), ", ");
         let into = format!("INSERT INTO {table} ({})", plan.target_list());
-        let (mut change, mut insert) = (None, Some(format!("{into} VALUES ({places})")));
+        let (mut change, mut insert, mut probe) = (None, Some(format!("{into} VALUES ({places})")), None);
         if let (Write::Keyed { key, action }, Some(columns)) = (write, plan.lookup_columns(write)) {
             let same_key = joined(key.iter().map(|index| compare(*index, "IS")), " AND ");
             ensure_index(connection, name, &columns, &same_key)?;
+            if may_skip_rows(connection, name)? {
+                let same = format!("({}) IS ({places})", plan.target_list());
+                probe = Some(connection.prepare_cached(&format!("SELECT min({same}) FROM {table} WHERE {same_key}"))?);
+            }
             // Setting a key to itself would rewrite its index.
             let only_keys = all.clone().all(|index| key.contains(&index));
             let changed = all.filter(|index| only_keys || !key.contains(index));
@@ -55,7 +63,9 @@ impl<'a> Inserter<'a> {
         let insert = insert.map(|sql| connection.prepare_cached(&sql));
         let coerces = plan.target_columns().map(|column| coerces_text(&column.declaration));
         let columns = plan.readers.iter().cloned().zip(coerces).collect();
-        Ok(Self { connection, plan, change: change.transpose()?, insert: insert.transpose()?, many: None, columns })
+        let inserts_only_missing = matches!(write, Write::Keyed { action: Action::InsertMissing, .. });
+        let (change, insert) = (change.transpose()?, insert.transpose()?);
+        Ok(Self { connection, plan, change, insert, inserts_only_missing, probe, many: None, columns })
     }
 
     /// A stage has no constraints or triggers, so it refuses no row that could be bound.
@@ -91,7 +101,7 @@ impl<'a> Inserter<'a> {
     fn write_each<'r>(&mut self, rows: impl Iterator<Item = Row<'r>>, context: &Context) -> Result<RowChange> {
         let mut change = RowChange::default();
         for row in rows {
-            match self.write_row(row, &mut change) {
+            match self.write_row(row, &mut change, context) {
                 Ok(()) => change.taken += 1,
                 Err(Failure::Load(error)) => return Err(error),
                 // The table's `ON CONFLICT ROLLBACK` or a trigger has undone the earlier rows too.
@@ -104,15 +114,44 @@ impl<'a> Inserter<'a> {
         Ok(change)
     }
 
-    fn write_row(&mut self, row: Row<'_>, change: &mut RowChange) -> Result<(), Failure> {
-        let mut changed = 0;
+    fn write_row(&mut self, row: Row<'_>, change: &mut RowChange, context: &Context) -> Result<(), Failure> {
+        let before = self.connection.total_changes();
         if let Some((statement, action)) = &mut self.change {
-            changed = execute(statement, &mut self.columns, self.plan, row)?;
-            *(if *action == Action::Delete { &mut change.deleted } else { &mut change.updated }) += changed;
+            let (changed, deletes) =
+                (execute(statement, &mut self.columns, self.plan, row)?, *action == Action::Delete);
+            *(if deletes { &mut change.deleted } else { &mut change.updated }) += changed;
+            if changed > 0 {
+                return Ok(());
+            }
+            match self.find(row)? {
+                // A trigger may well skip an update that would change nothing.
+                Some(true) if !deletes => return Ok(()),
+                Some(_) => return self.check_routed(before, context),
+                None => {}
+            }
         }
-        if let Some(insert) = self.insert.as_mut().filter(|_| changed == 0) {
-            change.inserted += execute(insert, &mut self.columns, self.plan, row)?;
+        let Some(insert) = &mut self.insert else { return Ok(()) };
+        let inserted = execute(insert, &mut self.columns, self.plan, row)?;
+        change.inserted += inserted;
+        if inserted > 0 || self.inserts_only_missing && (self.probe.is_none() || self.find(row)?.is_some()) {
+            return Ok(());
         }
+        self.check_routed(before, context)
+    }
+
+    fn find(&mut self, row: Row<'_>) -> Result<Option<bool>, Failure> {
+        let Some(probe) = &mut self.probe else { return Ok(None) };
+        bind(probe, 0, &mut self.columns, self.plan, row)?;
+        let found = probe.raw_query().next().and_then(|found| found.map_or(Ok(None), |found| found.get(0)));
+        Ok(found.map_err(Error::from)?)
+    }
+
+    /// A row that the table has skipped is lost, unless a trigger has written something in its place.
+    fn check_routed(&self, changes_before: u64, context: &Context) -> Result<(), Failure> {
+        if self.connection.total_changes() == changes_before {
+            return Err(Failure::skipped());
+        }
+        context.warn(ROUTED);
         Ok(())
     }
 }

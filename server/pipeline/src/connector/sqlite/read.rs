@@ -6,17 +6,20 @@ use std::time::Duration;
 
 use rusqlite::limits::Limit;
 use rusqlite::types::{Value as Owned, ValueRef};
-use rusqlite::{Connection, OpenFlags, Statement};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Row, Rows, Statement};
 
 use super::types::column_type;
 use crate::context::Context;
 use crate::error::{Cause, Error, Result};
 use crate::params::{Bindings, Param};
-use crate::rows::{Field, Kind, Output, Typing, Value};
-use crate::sql::Query;
+use crate::rows::{Field, Kind, MAX_ROW_BYTES, Output, Oversized, Typing, Value};
+use crate::sql::{Query, joined};
 use crate::values::{number, temporal, write_bytes};
 
 const STEPS_BETWEEN_STOP_CHECKS: i32 = 10_000;
+/// SQLite fails a statement instead of loading a longer value. A query may still take a part of one that is too large
+/// for a row.
+const MAX_VALUE_BYTES: i32 = 64 << 20;
 const LOCK_POLL: Duration = Duration::from_millis(10);
 const LOCK_POLLS: i32 = 6_000;
 
@@ -35,6 +38,7 @@ fn open(path: &Path, may_be_missing: bool, context: &Context) -> Result<Connecti
     };
     // Without this, `ATTACH` and `VACUUM INTO` would reach other files.
     connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
+    connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)?;
     let stop = context.stop.clone();
     connection.progress_handler(STEPS_BETWEEN_STOP_CHECKS, Some(move || stop.is_cancelled()))?;
     let stop = context.stop.clone();
@@ -46,6 +50,8 @@ fn open(path: &Path, may_be_missing: bool, context: &Context) -> Result<Connecti
 }
 
 fn read_rows(connection: &Connection, query: &Query, output: &mut Output) -> Result<()> {
+    // The query may have to run again, on the same rows.
+    connection.execute_batch("BEGIN")?;
     let mut statement = connection.prepare(&query.sql)?;
     if statement.column_count() == 0 || !statement.readonly() {
         return Err(Error::new("the query must return rows and change nothing"));
@@ -55,19 +61,91 @@ fn read_rows(connection: &Connection, query: &Query, output: &mut Output) -> Res
         let typing = column.decl_type().and_then(column_type).map_or(Typing::Inferred, Typing::Hinted);
         output.add_field(Field::new(column.name(), typing))?;
     }
-    let mut rows = statement.raw_query();
-    let mut buffer = String::new();
-    while let Some(row) = rows.next()? {
-        for index in 0..output.fields().len() {
-            let value = value(row.get_ref(index)?, &mut buffer).ok_or_else(|| {
+    let pushed = push_rows(&mut statement.raw_query(), output);
+    match pushed {
+        Err(error) if error.cause == Cause::Sqlite(ErrorCode::TooBig) => {
+            let number = output.next_row_number();
+            read_past_large_values(connection, query, &mut statement, output).map_err(|error| match error.cause {
+                Cause::Sqlite(ErrorCode::TooBig) => Error::new(format!(
+                    "row {number} or a later one has a value of more than {} MiB; leave it out of the query by its \
+                     `octet_length`",
+                    MAX_VALUE_BYTES >> 20
+                )),
+                _ => error,
+            })?;
+        }
+        pushed => pushed?,
+    }
+    output.flush_blocking()
+}
+
+/// Goes on where a value was too large to be loaded, with a query that gives only the size of such a value. That fails
+/// too if the query sorts the value or computes with it.
+fn read_past_large_values(
+    connection: &Connection,
+    query: &Query,
+    original: &mut Statement<'_>,
+    output: &mut Output,
+) -> Result<()> {
+    let too_big = || Error::of(Cause::Sqlite(ErrorCode::TooBig), "");
+    let each = |spell: fn(usize) -> String| joined((0..output.fields().len()).map(spell), ", ");
+    let values = each(|index| format!("iif(octet_length(c{index}) > {MAX_ROW_BYTES}, NULL, c{index})"));
+    let (names, sizes) = (each(|index| format!("c{index}")), each(|index| format!("octet_length(c{index})")));
+    let sql = query.sql.trim_end_matches(|c: char| c == ';' || c.is_whitespace());
+    let sql = format!("WITH heddle_sized ({names}) AS ({sql}\n) SELECT {values}, {sizes} FROM heddle_sized");
+    let mut guarded = connection.prepare(&sql).map_err(|_| too_big())?;
+    bind(&mut guarded, &query.bindings)?;
+    let (mut before, mut rows) = (original.raw_query(), guarded.raw_query());
+    // The rows that have been read are skipped, which is right only if both queries give them in the same order.
+    for _ in 1..output.next_row_number() {
+        let (Some(before), Some(row)) = (before.next()?, rows.next()?) else { return Err(too_big()) };
+        let is_same = |index| before.get_ref(index) == row.get_ref(index) || size(row, index, output) > MAX_ROW_BYTES;
+        if !(0..output.fields().len()).all(is_same) {
+            return Err(too_big());
+        }
+    }
+    push_rows(&mut rows, output)
+}
+
+/// The rows may have the sizes of their values after the values.
+fn push_rows(rows: &mut Rows<'_>, output: &mut Output) -> Result<()> {
+    let (mut buffer, width) = (String::new(), output.fields().len());
+    'rows: while let Some(row) = rows.next()? {
+        let has_sizes = row.as_ref().column_count() > width;
+        for index in 0..width {
+            let stored = row.get_ref(index)?;
+            let is_too_large = has_sizes && size(row, index, output) > MAX_ROW_BYTES
+                || matches!(stored, ValueRef::Blob(bytes) if bytes.len() > MAX_ROW_BYTES);
+            let not_text = |output: &Output| {
                 let (row, column) = (output.next_row_number(), &output.fields()[index].name);
                 Error::of(Cause::Row, format!("row {row}, column `{column}`: the text is not UTF-8; cast it to a blob"))
-            })?;
-            output.push(value)?;
+            };
+            if is_too_large || output.push(value(stored, &mut buffer).ok_or_else(|| not_text(output))?).is_err() {
+                oversized(row, output).reject_blocking(output)?;
+                continue 'rows;
+            }
         }
         output.end_row_blocking(None)?;
     }
-    output.flush_blocking()
+    Ok(())
+}
+
+fn size(row: &Row<'_>, index: usize, output: &Output) -> usize {
+    let stated = row.get::<_, i64>(output.fields().len() + index).ok().and_then(|size| size.try_into().ok());
+    stated.or_else(|| Some(row.get_ref(index).ok()?.as_bytes().ok()?.len())).unwrap_or(0)
+}
+
+fn oversized(row: &Row<'_>, output: &Output) -> Oversized {
+    let values = (0..output.fields().len()).map(|index| {
+        let mut buffer = String::new();
+        let text = match row.get_ref(index).unwrap_or(ValueRef::Null) {
+            ValueRef::Text(bytes) => bytes.iter().take(Oversized::SHOWN_BYTES).copied().collect(),
+            ValueRef::Blob(_) => Vec::new(),
+            small => value(small, &mut buffer).map_or(Vec::new(), |value| value.text.into()),
+        };
+        (size(row, index, output), text)
+    });
+    Oversized::new(values, output)
 }
 
 fn bind(statement: &mut Statement<'_>, bindings: &Bindings) -> Result<()> {

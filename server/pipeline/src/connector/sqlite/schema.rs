@@ -27,7 +27,12 @@ pub(super) fn identifier(table: &str) -> String {
 pub(super) fn inspect(connection: &Connection, table: &str) -> Result<Option<Existing>> {
     let mut columns = Vec::new();
     connection.pragma(None::<&str>, "table_info", table, |row| {
-        columns.push(column(&row.get::<_, String>("name")?, &row.get::<_, String>("type")?));
+        // With `ON CONFLICT REPLACE` it would get its default.
+        let replaces_null = row.get::<_, bool>("notnull")?
+            && row.get::<_, i64>("pk")? == 0
+            && row.get::<_, Option<String>>("dflt_value")?.is_some();
+        let column = column(&row.get::<_, String>("name")?, &row.get::<_, String>("type")?);
+        columns.push(TableColumn { replaces_null, ..column });
         Ok(())
     })?;
     if columns.is_empty() {
@@ -36,7 +41,7 @@ pub(super) fn inspect(connection: &Connection, table: &str) -> Result<Option<Exi
     if !has_table(connection, table)? {
         return Err(Error::new("it is a view, which cannot be written"));
     }
-    Ok(Some(Existing { columns, record: metadata::record(connection, table)?, may_retype: true }))
+    Ok(Some(Existing::new(columns, metadata::record(connection, table)?)))
 }
 
 /// Whether a table's definition says no more than Heddle's would, so that a rebuild loses nothing.
@@ -44,6 +49,12 @@ pub(super) fn is_plain(connection: &Connection, table: &str, existing: &Existing
     let sql = "SELECT sql FROM sqlite_schema WHERE name = ?1 COLLATE NOCASE AND type = 'table'";
     let definition: String = connection.query_row(sql, [table], |row| row.get(0))?;
     Ok(definition.ends_with(&TableColumn::definitions(&existing.columns)))
+}
+
+/// Whether a statement may leave out rows without an error, by `ON CONFLICT IGNORE` or a trigger's `RAISE(IGNORE)`.
+pub(super) fn may_skip_rows(connection: &Connection, table: &str) -> Result<bool> {
+    let sql = "SELECT 1 FROM sqlite_schema WHERE tbl_name = ?1 COLLATE NOCASE AND sql LIKE '%ignore%'";
+    Ok(connection.prepare_cached(sql)?.exists([table])?)
 }
 
 pub(super) fn drop_table(connection: &Connection, table: &str) -> Result<()> {

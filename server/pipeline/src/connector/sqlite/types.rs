@@ -5,7 +5,7 @@ use rusqlite::types::{ToSqlOutput, Value as Owned, ValueRef};
 
 use crate::rows::{Kind, Value};
 use crate::table::TableColumn;
-use crate::values::{Capacity, number, read_bytes};
+use crate::values::{number, read_bytes};
 
 /// `BLOB` in a type's name keeps SQLite from turning a long number's text into a rounded float, and `TEXT` does the
 /// same for JSON.
@@ -30,7 +30,7 @@ pub(crate) fn new_column(name: &str, kind: ColumnType) -> TableColumn {
 
 pub(super) fn column(name: &str, declaration: &str) -> TableColumn {
     let (name, kind) = (name.to_owned(), column_type(declaration));
-    TableColumn { name, declaration: declaration.to_owned(), kind, capacity: Capacity::default() }
+    TableColumn { name, declaration: declaration.to_owned(), kind, ..TableColumn::default() }
 }
 
 fn contains_any(declaration: &str, words: &[&str]) -> bool {

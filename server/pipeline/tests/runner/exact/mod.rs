@@ -1,0 +1,8 @@
+//! What a database gives and takes is what the other side has, or else the run fails.
+
+mod counts;
+mod mysql;
+mod postgres;
+mod silence;
+mod sizes;
+mod urls;
