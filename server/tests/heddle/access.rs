@@ -1,5 +1,7 @@
 //! Roles, scoped tokens and the audit log.
 
+mod secrets;
+
 use std::collections::BTreeSet;
 
 use futures_util::StreamExt;

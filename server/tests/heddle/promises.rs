@@ -2,6 +2,8 @@
 //!
 //! `tests/releases` has a folder for each release, which is never edited. `HEDDLE_PIN=1` writes that of this version.
 
+mod step_identity;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -281,3 +281,21 @@ async fn a_body_that_trickles_after_its_status_holds_nothing_up() {
     };
     assert_eq!(tokio::join!(ends(200), ends(400)), ([1, 1, 0, 0], [1, 0, 1, 0]));
 }
+
+#[test]
+fn mistakes_in_results_are_reported_at_their_keys() {
+    let to = |results| json!({"source": "api", "results": results});
+    let pipeline = |more| with(json!({"from": {"source": "api"}}), more);
+    let pipelines = json!({
+        "a": pipeline(json!({"to": to(json!({"rows": "results", "error": "message"}))})),
+        "b": pipeline(json!({"to": to(json!({"failed": "status =="}))})),
+        "c": pipeline(json!({"steps": [{"write": to(json!({}))}]})),
+        "d": pipeline(json!({"to": to(json!({"rows": "/results", "match": "id", "failed": "not ok"}))})),
+    });
+    let tables = json!({"sources": {"api": {"kind": "http", "url": "http://127.0.0.1"}}, "pipelines": pipelines});
+    let checked = heddle_model::Checked::read(&tables).validated();
+    let problems = checked.problems.into_iter().chain(heddle_pipeline::check(&checked.config));
+    let keys = crate::far_end::sorted(problems.filter(|problem| problem.is_error()).map(|problem| problem.key));
+    let expected = ["a.to.results.failed", "a.to.results.rows", "b.to.results.failed", "c.steps.0.write.results"];
+    assert_eq!(keys, expected.map(|key| format!("pipelines.{key}")));
+}

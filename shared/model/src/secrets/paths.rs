@@ -249,7 +249,7 @@ mod tests {
             (
                 "https://api/rest/v1beta1/2026-01-31",
                 "https://api/rest/v1beta1/2026-01-31",
-                "https://api/rest/v1beta1/********",
+                "https://api/rest/********/********",
             ),
             ("https://u:p@hooks/services/T01/aB3dE9xQ", "https://u:********@hooks/services/T01/********", ""),
             ("https://api/bot123:AAF-x_9/send", "https://api/********/send", ""),
