@@ -79,6 +79,26 @@ test("failed events are read, replayed and discarded", async ({ app, server, api
   expect(api.asked.slice(3)).toEqual(["/3"]);
 });
 
+test("a replay asks before it overwrites a newer event", async ({ app, server, api }) => {
+  await server.seed({ ...intake(api), "pipelines/forward": { partition_by: ["key"], to: { source: "crm", path: "/{{ id }}" } } });
+  for (const path of ["/1", "/3"]) api.replies.set(path, null);
+  api.open();
+  await app.goto("gateways/intake");
+  await expect(runStatus(app)).toContainText("Running");
+  await server.api("POST", "gateways/intake/events", [{ id: 1, key: "a" }, { id: 2, key: "a" }, { id: 3, key: "b" }]);
+  await expect(rows(app, "Failed events")).toHaveText([/404/, /404/]);
+  await expect(figure(app, "Processed").locator("strong")).toHaveText("1");
+
+  api.replies.clear();
+  await button(app, "Replay all").click();
+  await expect(card(app, "Failed events")).toContainText("Event 1 would overwrite event 2");
+  await button(app, "Replay only the others").click();
+  await expect(rows(app, "Failed events")).toHaveText([/"id": ?1/]);
+  await button(app, "Replay event 1").click();
+  await button(app, "Replay and overwrite").click();
+  await expect.poll(() => api.asked.slice(3)).toEqual(["/3", "/1"]);
+});
+
 test("a pipeline for events and its gateway are made, and the command given sends an event", async ({ app, server }) => {
   await app.goto("pipelines/~new");
   await fill(app, { Name: "store" });

@@ -25,7 +25,7 @@ pub async fn failed_events(gateway: String, filter: Filter) -> Reply<Page<Failed
     get(&with_query(&route(&gateway, "failed"), &filter)).await
 }
 
-/// `verb` is `replay` or `discard`. Without an ID it applies to all failed events.
-pub async fn settle_events(gateway: String, verb: &'static str, id: Option<u64>) -> Reply<EventCount> {
-    post(&route(&gateway, verb), &ChosenEvents { ids: id.map(|id| vec![id]) }).await
+/// `verb` is `replay` or `discard`.
+pub async fn settle_events(gateway: String, verb: &'static str, chosen: ChosenEvents) -> Reply<EventCount> {
+    post(&route(&gateway, verb), &chosen).await
 }

@@ -224,7 +224,9 @@ impl Editor {
         let name = self.name.get();
         let consequence = match self.kind {
             Kind::Sources => "Its stored secrets are deleted with it. The data at the source is not touched.",
-            Kind::Gateways => "It stops, and its queued and failed events are deleted with it.",
+            Kind::Gateways => {
+                "It stops. Its queued events are not processed; a later gateway of this name finds them among its failed events."
+            }
             Kind::Collectors => "Its token ends, and it is disconnected. Jobs lose the instances that it runs.",
             Kind::CiTypes => "Its stored CIs stay, but no bulk can create or identify one any more.",
             Kind::Notifiers => "What it has not delivered yet is dropped.",

@@ -152,6 +152,7 @@ async fn apply_config(api: State, caller: Caller, body: Body) -> Result<Json<App
         true => tokio::task::block_in_place(|| apply(&api.runtime.catalog()))?.1,
         false => api.runtime.edit(&api.vault, &caller.user, apply).await?.1,
     };
+    api.gateways.follow_catalog().await?;
     Ok(Json(applied))
 }
 
@@ -240,5 +241,6 @@ async fn delete(api: &Api, caller: &Session, kind: Kind, name: &str, headers: &H
         require_for_change(caller, &catalog.config, &config).map(|()| (catalog.with(config), ()))
     };
     api.runtime.edit(&api.vault, &caller.user, edit).await?;
+    api.gateways.follow_catalog().await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -30,6 +30,11 @@ impl ApiError {
         Self::not_found(format!("There is no {} `{name}`", kind.noun()))
     }
 
+    /// Names the keys of a request by which its sender can answer.
+    pub fn with_errors(self, errors: Vec<Problem>) -> Self {
+        Self { errors, ..self }
+    }
+
     pub fn conflict(detail: impl ToString) -> Self {
         Self::new(StatusCode::CONFLICT, detail)
     }

@@ -7,8 +7,8 @@ use axum::Json;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use heddle_model::{
-    ChosenEvents, EventCount, FailedEvent, GatewayKind, GatewaySample, GatewayStatus, IssuedToken, Kind, Page, Scope,
-    StartGateway,
+    ChosenEvents, EventCount, FailedEvent, GatewayKind, GatewaySample, GatewayStatus, IssuedToken, Kind, Page, Problem,
+    Scope, StartGateway,
 };
 use heddle_pipeline::{Event, MAX_REQUEST_BYTES};
 use utoipa_axum::router::OpenApiRouter;
@@ -17,7 +17,7 @@ use utoipa_axum::routes;
 use super::door::bearer;
 use super::extract::{Body, Paging, Path};
 use super::{Api, ApiError, Result, Shared, State};
-use crate::gateway::{Gateway, Refusal};
+use crate::gateway::{Gateway, Objection, Refusal};
 use crate::vault::{digest, random_token};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -44,6 +44,18 @@ pub fn own_routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new().routes(routes!(post_events))
 }
 
+impl From<Objection> for ApiError {
+    fn from(objection: Objection) -> Self {
+        match objection {
+            Objection::Conflict(why) => Self::conflict(why),
+            Objection::NotStored => Self::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "The order was followed, but the store takes no writes, so a restart of the server would undo it",
+            ),
+        }
+    }
+}
+
 async fn find(api: &Api, name: &str) -> Result<Arc<Gateway>> {
     api.gateways.get(name).await?.ok_or_else(|| ApiError::no_such(Kind::Gateways, name))
 }
@@ -68,16 +80,16 @@ async fn gateway_history(api: State, Path(name): Path<String>) -> Result<Json<Pa
     request_body = Option<StartGateway>, responses((status = 200, body = GatewayStatus)))]
 async fn start_gateway(api: State, Path(name): Path<String>, body: Body) -> Result<Json<GatewayStatus>> {
     let (gateway, StartGateway { events }) = (find(&api, &name).await?, body.read()?);
-    gateway.start(events.map(|events| events.get().into())).await.map_err(ApiError::conflict)?;
+    gateway.start(events.map(|events| events.get().into())).await?;
     Ok(Json(gateway.status()))
 }
 
-/// New events are refused at once, active ones finish, and queued ones stay.
+/// New events are refused at once, active ones finish, and queued ones stay. It stays stopped when the server restarts.
 #[utoipa::path(post, path = "/gateways/{name}/stop", tag = "gateways", params(("name" = String, Path)),
     responses((status = 200, body = GatewayStatus)))]
 async fn stop_gateway(api: State, Path(name): Path<String>) -> Result<Json<GatewayStatus>> {
     let gateway = find(&api, &name).await?;
-    gateway.stop().await;
+    gateway.stop().await?;
     Ok(Json(gateway.status()))
 }
 
@@ -89,23 +101,26 @@ async fn failed_events(api: State, Path(name): Path<String>, paging: Paging) -> 
     Ok(Json(api.store.failed_events(&name, paging.offset, paging.limit).await?))
 }
 
-async fn resolve(api: &Api, name: &str, body: Body, replays: bool) -> Result<Json<EventCount>> {
-    let (gateway, ChosenEvents { ids }) = (find(api, name).await?, body.read()?);
-    Ok(Json(EventCount { events: gateway.resolve(ids, replays).await? }))
-}
-
-/// Puts failed events back in the queue, with their old numbers and idempotency keys.
+/// Puts failed events back in the queue, with their old numbers and idempotency keys. If one could overwrite a newer
+/// event, none is replayed and the answer is 409, unless `force` or `skip_overtaken` is set.
 #[utoipa::path(post, path = "/gateways/{name}/replay", tag = "gateways", params(("name" = String, Path)),
     request_body = Option<ChosenEvents>, responses((status = 200, body = EventCount)))]
 async fn replay_events(api: State, Path(name): Path<String>, body: Body) -> Result<Json<EventCount>> {
-    resolve(&api, &name, body, true).await
+    let ask = |why| {
+        let choices =
+            "Set `force` to replay all the same, or `skip_overtaken` to replay only the others; or discard it.";
+        ApiError::conflict(format!("{why} {choices}")).with_errors(vec![Problem::error("force", why)])
+    };
+    let gateway = find(&api, &name).await?;
+    Ok(Json(EventCount { events: gateway.replay(body.read()?).await?.map_err(ask)? }))
 }
 
 /// Deletes failed events for good.
 #[utoipa::path(post, path = "/gateways/{name}/discard", tag = "gateways", params(("name" = String, Path)),
     request_body = Option<ChosenEvents>, responses((status = 200, body = EventCount)))]
 async fn discard_events(api: State, Path(name): Path<String>, body: Body) -> Result<Json<EventCount>> {
-    resolve(&api, &name, body, false).await
+    let (gateway, ChosenEvents { ids, .. }) = (find(&api, &name).await?, body.read()?);
+    Ok(Json(EventCount { events: gateway.discard(ids).await? }))
 }
 
 /// A token that lets a sender post this gateway's events, and do nothing else. It revokes the one before.

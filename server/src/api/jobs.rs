@@ -18,6 +18,7 @@ pub fn routes() -> OpenApiRouter<Shared> {
         .routes(routes!(stop_job))
         .routes(routes!(balance_job))
         .routes(routes!(synchronize_job))
+        .routes(routes!(move_job))
         .routes(routes!(job_offsets, reset_job_offsets))
 }
 
@@ -66,11 +67,18 @@ async fn balance_job(api: State, Path(name): Path<String>) -> Result<Json<JobSta
     give(&api, name, JobOrder::Balance).await
 }
 
-/// Brings the instances in line with the job, its pipeline and the collectors' labels.
+/// Brings the instances in line with the job, its pipeline, its sources and the collectors' labels.
 #[utoipa::path(post, path = "/jobs/{name}/synchronize", tag = "jobs", params(("name" = String, Path)),
     responses((status = 200, body = JobStatus)))]
 async fn synchronize_job(api: State, Path(name): Path<String>) -> Result<Json<JobStatus>> {
     give(&api, name, JobOrder::Synchronize).await
+}
+
+/// Starts the instances that wait for a collector in `stranded_on` elsewhere, without their offsets. With none, 409.
+#[utoipa::path(post, path = "/jobs/{name}/move", tag = "jobs", params(("name" = String, Path)),
+    responses((status = 200, body = JobStatus)))]
+async fn move_job(api: State, Path(name): Path<String>) -> Result<Json<JobStatus>> {
+    give(&api, name, JobOrder::Move).await
 }
 
 #[utoipa::path(get, path = "/jobs/{name}/offsets", tag = "jobs", params(("name" = String, Path), Paging),
@@ -87,5 +95,5 @@ async fn reset_job_offsets(api: State, Path(name): Path<String>) -> Result<Statu
         return Err(ApiError::conflict("Stop the job first, since its instances would save offsets of their own"));
     }
     api.store.reset_cursors(&pipeline_of(&api, &name)?, &name).await?;
-    Ok(StatusCode::NO_CONTENT)
+    give(&api, name, JobOrder::ForgetOffsets).await.map(|_| StatusCode::NO_CONTENT)
 }

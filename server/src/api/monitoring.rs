@@ -7,13 +7,17 @@ use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use heddle_model::{Color, Frame, GatewayStatus, Kind};
 
-use super::{ApiError, Result, State};
+use super::{Api, ApiError, Result, State};
 use crate::runtime::Tally;
 
+fn is_store_well(api: &Api) -> bool {
+    api.gateways.is_store_well() && api.runtime.board.borrow().store_error.is_none()
+}
+
 pub async fn health(api: State) -> Result<&'static str> {
-    match api.runtime.board.borrow().store_error {
-        Some(_) => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "The store takes no writes; the log says why")),
-        None => Ok("ok\n"),
+    match is_store_well(&api) {
+        true => Ok("ok\n"),
+        false => Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "The store takes no writes; the log says why")),
     }
 }
 
@@ -81,8 +85,11 @@ impl Metrics {
         each("gateway_events_failed", "Events that are kept as failed", |one| one.failed);
         each("gateway_events_accepted_total", "Events that were stored", |one| one.accepted);
         each("gateway_events_processed_total", "Events that reached their destination", |one| one.processed);
+        each("gateway_events_filtered_total", "Events that a filter dropped", |one| one.filtered);
         each("gateway_events_rejected_total", "Events that were refused", |one| one.rejected);
-        each("gateway_error", "1 while a gateway has failed or cannot listen", |one| one.error.is_some().into());
+        each("gateway_error", "1 while a gateway has failed, cannot listen or waits out an outage", |one| {
+            one.error.is_some().into()
+        });
         self.one("pool_threads", "Event Gateway Threads", frame.pool.as_ref().map_or(0, |pool| pool.threads));
     }
 
@@ -104,12 +111,13 @@ impl Metrics {
 }
 
 pub async fn metrics(api: State) -> impl IntoResponse {
+    let is_store_well = is_store_well(&api);
     let (board, mut metrics) = (api.runtime.board.borrow(), Metrics::default());
     let frame = board.frame(0);
     metrics.threads_and_waits(&frame);
     metrics.gateways(&frame);
     metrics.totals(&board.tallies);
     metrics.one("datain_bulks_queued", "Bulks that DataIn has yet to apply", api.topology.queue().borrow().bulks);
-    metrics.one("store_error", "1 while the store takes no writes", board.store_error.is_some());
+    metrics.one("store_error", "1 while the store takes no writes", !is_store_well);
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], metrics.0)
 }

@@ -22,6 +22,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand};
 use heddle_engine::Target;
 use heddle_model::check::did_you_mean;
 use heddle_model::{Config, Kind, Params, Problem, Run, RunStatus, Threads, counted};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::logging::note;
 use crate::config_file::ConfigFile;
@@ -60,7 +61,7 @@ enum Command {
     Run(run::RunFile),
     /// Start a run on a server
     Start(remote::Start),
-    /// Start, stop, synchronize or balance a job on a server
+    /// Start, stop, synchronize, balance or move a job on a server
     Job(remote::OrderJob),
     /// Show what a server is doing
     Status(remote::Status),
@@ -104,6 +105,7 @@ type Result<T = ()> = std::result::Result<T, Failure>;
 pub fn main() -> ExitCode {
     let Cli { command, log_format } = Cli::parse();
     logging::start(log_format);
+    raise_file_limit();
     let done = tokio::runtime::Runtime::new().map_err(Failure::from).and_then(|runtime| {
         let done = runtime.block_on(dispatch(command));
         runtime.shutdown_background();
@@ -116,6 +118,21 @@ pub fn main() -> ExitCode {
     };
     logging::last_words(&progress::printable(&format!("{error:#}")));
     ExitCode::from(code)
+}
+
+/// Each connection is an open file, and the usual soft limit of 1,024 is only there for programs that use `select`.
+fn raise_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    // macOS refuses more than the second, whatever its hard limit says.
+    for wanted in [1 << 16, 10_240] {
+        let current = Some(limit.maximum.map_or(wanted, |hard| hard.min(wanted)));
+        if limit.current.is_none()
+            || current <= limit.current
+            || setrlimit(Resource::Nofile, Rlimit { current, ..limit }).is_ok()
+        {
+            return;
+        }
+    }
 }
 
 async fn dispatch(command: Command) -> Result {

@@ -61,7 +61,7 @@ pub async fn start(arguments: Start) -> Result {
 #[derive(Args)]
 pub struct OrderJob {
     /// What the job is to do
-    #[arg(value_parser = ["start", "stop", "synchronize", "balance"])]
+    #[arg(value_parser = ["start", "stop", "synchronize", "balance", "move"])]
     order: String,
     /// The job's name
     name: String,

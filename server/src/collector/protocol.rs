@@ -81,6 +81,9 @@ pub struct WorkReport {
     /// The sources to which it has lately sent requests, or wanted to.
     #[serde(default)]
     pub sending: Vec<String>,
+    /// What holds it up, such as a destination that is down.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -21,9 +21,11 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Hub;
 use super::calls::{MAX_PARCEL_BYTES, answer, brief};
 use super::hub::Refusal;
-use super::protocol::{self, Answer, Call, Down, Hello, Limits, MAX_MESSAGE_BYTES, Order, PartHeader, Up, VERSION};
+use super::protocol::{
+    self, Answer, Call, Down, Hello, Limits, MAX_MESSAGE_BYTES, Order, PartHeader, Up, VERSION, WorkReport,
+};
 use crate::catalog::Catalog;
-use crate::runtime::{Assigned, News, Orders, RemoteWork, Runtime};
+use crate::runtime::{Assigned, News, Orders, RemoteWork, Runtime, shortened};
 use crate::vault::Vault;
 
 const HELLO_PATIENCE: Duration = Duration::from_secs(10);
@@ -156,9 +158,11 @@ impl Session<'_> {
                 self.hub.heard(&self.name);
                 let rows = work.iter().filter_map(|one| Some((one.epoch, one.rows?))).collect();
                 let running = work.iter().map(|one| one.epoch).collect();
+                let trouble = |one: &WorkReport| Some((one.epoch.element.run, shortened(one.trouble.clone()?)));
+                let troubles = work.iter().filter_map(trouble).collect();
                 let sending =
                     work.into_iter().flat_map(|one| one.sending.into_iter().map(move |source| (one.epoch, source)));
-                let report = Report { reading, running, sending: sending.collect() };
+                let report = Report { reading, running, sending: sending.collect(), troubles };
                 // Waiting for the engine keeps a flood of reports out of its inbox.
                 let reported = |taken| News::Reported { collector: self.name.clone(), stamp, report, rows, taken };
                 self.runtime.ask(reported).await.map_err(|_| None)?;

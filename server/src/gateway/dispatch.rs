@@ -1,7 +1,7 @@
 //! Takes a gateway's events from its queue, and gives each turn a thread. It asks for one thread at a time, so the
 //! engine decides anew among the gateways for each.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,10 +11,10 @@ use heddle_pipeline::{Loan, round_id};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::Gateway;
 use super::line::{Line, ORDERED};
 use super::plan::{Batching, Plan};
 use super::turn::{Ended, Turn};
+use super::{Commons, Gateway};
 use crate::store::Queued;
 use crate::vault::random_token;
 
@@ -42,8 +42,16 @@ struct Dispatcher<'a> {
 
 /// Returns once it is stopped and its turns have ended.
 pub(super) async fn run(gateway: &Arc<Gateway>, stop: &CancellationToken) {
+    let Commons { runtime, store, .. } = &*gateway.commons;
+    while !stop.is_cancelled() {
+        let Some(plan) = Plan::new(&gateway.queue.name, &runtime.catalog(), &store.id) else { return stop.cancel() };
+        dispatch(gateway, plan, &stop.child_token()).await;
+    }
+}
+
+/// A turn that waits out an outage also fires `stop`, after an edit. The queue is then read again from its start.
+async fn dispatch(gateway: &Arc<Gateway>, plan: Plan, stop: &CancellationToken) {
     let (runtime, name) = (&gateway.commons.runtime, &gateway.queue.name);
-    let Some(plan) = Plan::new(name, &runtime.catalog(), &gateway.commons.store.id) else { return stop.cancel() };
     let (line, interrupted, turns, replays) = Default::default();
     let (plan, stream) = (Arc::new(plan), (random_token(), 0));
     let mut own =
@@ -71,7 +79,11 @@ pub(super) async fn run(gateway: &Arc<Gateway>, stop: &CancellationToken) {
             Some(joined) = own.turns.join_next() => own.end(joined.ok()),
             Some(thread) = futures_util::future::OptionFuture::from(asked.as_mut()) => {
                 asked = None;
-                own.begin(thread, stop.clone());
+                let _gate = gateway.active.gate.lock().await;
+                // Replayed events go first, and an outage may have begun since the thread was asked for.
+                if own.replays == gateway.queue.counts().replays && own.wants_thread() {
+                    own.begin(thread, stop.clone());
+                }
             }
             _ = changed.changed() => {}
         }
@@ -80,6 +92,7 @@ pub(super) async fn run(gateway: &Arc<Gateway>, stop: &CancellationToken) {
     while let Some(joined) = own.turns.join_next().await {
         own.end(joined.ok());
     }
+    gateway.active.clear();
 }
 
 impl Dispatcher<'_> {
@@ -118,7 +131,9 @@ impl Dispatcher<'_> {
         let (commons, queue) = (&self.gateway.commons, &self.gateway.queue);
         if self.interrupted.is_none() {
             let mut batches: Vec<Vec<Queued>> = Vec::new();
-            for queued in commons.store.claimed_events(&queue.name).await? {
+            let mut claimed = commons.store.claimed_events(&queue.name).await?;
+            self.find_keys(&mut claimed).await;
+            for queued in claimed {
                 match batches.iter_mut().find(|batch| batch[0].turn == queued.turn) {
                     Some(batch) => batch.push(queued),
                     None => batches.push(vec![queued]),
@@ -131,31 +146,35 @@ impl Dispatcher<'_> {
             let (unread, ready) = (last.saturating_sub(self.line.read_to) as usize, self.line.ready(self.batch()));
             let is_wanted = unread > 0 && ready < self.batch() && ready + unread >= self.least();
             let Some((most, bytes)) = self.line.room().filter(|_| is_wanted) else { return Ok(()) };
-            let page = commons.store.queued_events(&queue.name, self.line.read_to, most, bytes).await?;
+            let mut page = commons.store.queued_events(&queue.name, self.line.read_to, most, bytes).await?;
             if page.is_empty() {
                 self.line.read_to = last;
             }
-            let keys = self.keys(&page).await;
+            // Where keys cannot be told, it is safe for all events to keep their order.
+            let is_ordered = !self.find_keys(&mut page).await || self.plan.job.pipeline.ordered;
             for queued in page {
-                self.line.push(keys.as_ref().map_or(Some(ORDERED), |keys| keys.get(&queued.id).copied()), queued);
+                self.line.push(if is_ordered { Some(ORDERED) } else { queued.key }, queued);
             }
         }
     }
 
-    /// Nothing if all events keep their order, which is also safe where their keys cannot be told.
-    async fn keys(&self, page: &[Queued]) -> Option<BTreeMap<u64, u64>> {
+    /// Gives each event its key, where one is needed. Returns whether that has worked.
+    async fn find_keys(&self, page: &mut [Queued]) -> bool {
         let job = &self.plan.job;
-        if job.pipeline.ordered || job.pipeline.partition().is_empty() || page.is_empty() {
-            return (!job.pipeline.ordered).then(BTreeMap::new);
+        if job.pipeline.ordered && !self.plan.overwrites || job.pipeline.partition().is_empty() || page.is_empty() {
+            return true;
         }
         let events = page.iter().map(|queued| (queued.id, queued.event.clone())).collect();
-        self.gateway.commons.runtime.runner.partitions(job.clone(), events).await.ok()
+        let Ok(keys) = self.gateway.commons.runtime.runner.partitions(job.clone(), events).await else { return false };
+        page.iter_mut().for_each(|queued| queued.key = keys.get(&queued.id).copied());
+        true
     }
 
     fn wants_thread(&self) -> bool {
         // Turns give their threads back before they are on record, and must not pile up behind a slow store.
         let most = 2 * self.plan.job.config.settings.gateway_threads() as usize;
         match self.is_recovering {
+            _ if self.gateway.outage.is_on() => false,
             true => self.turns.is_empty(),
             false => self.turns.len() < most && self.line.ready(self.least()) == self.least(),
         }
@@ -171,8 +190,9 @@ impl Dispatcher<'_> {
         };
         self.stream.1 += 1;
         let claim = (self.plan.batching != Batching::None).then(|| round_id(&self.stream.0, self.stream.1));
-        let (turn, replays) = (Turn::new(self.gateway.clone(), self.plan.clone(), thread, stop), self.replays);
-        let work = async move { (turn.run(events, claim).await, keys, replays) };
+        self.gateway.active.begin(&events);
+        let (turn, replays) = (Turn::new(self.gateway.clone(), self.plan.clone(), events, thread, stop), self.replays);
+        let work = async move { (turn.run(claim).await, keys, replays) };
         // Templates, and the steps after a request, would otherwise compute on the threads that answer the API.
         match self.plan.is_cpu_bound {
             true => self.turns.spawn_blocking(|| tokio::runtime::Handle::current().block_on(work)),
@@ -181,23 +201,23 @@ impl Dispatcher<'_> {
     }
 
     fn end(&mut self, joined: Option<(Ended, Vec<u64>, u64)>) {
-        let Some((Ended { ids, took, failure }, keys, replays)) = joined else {
+        let Some((Ended { ids, took, has_failures }, keys, replays)) = joined else {
             return self.gateway.fail("Heddle met an internal error; its log has the details".to_owned());
         };
         self.line.release(&keys, &ids);
+        self.gateway.active.end(&ids);
         self.is_recovering = self.interrupted.as_ref().is_some_and(|batches| !batches.is_empty());
         if took > 2 * QUICK_TURN {
             self.batch = self.batch.min(ids.len().div_ceil(2));
         } else if took < QUICK_TURN {
             self.batch = self.batch.max(2 * ids.len()).min(MAX_BATCH);
         }
-        let Some(failure) = failure else { return };
+        if !has_failures {
+            return;
+        }
         // A replay of its failed events was passed over while they still counted as its own.
         if replays != self.gateway.queue.counts().replays {
             self.line.rewind();
-        }
-        if self.plan.halts {
-            self.gateway.fail(format!("an event has failed, and `on_error` is `halt`: {failure}"));
         }
         self.gateway.check_failed_events();
     }

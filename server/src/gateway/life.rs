@@ -5,34 +5,42 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use heddle_model::{
     Config, GatewayKind, GatewaySample, GatewayState, GatewayStatus, Kind, Origin, Source, Startup, Time,
 };
-use heddle_pipeline::{Condition, Event, Intake, Subscription};
+use heddle_pipeline::{Condition, Event, Intake, Subscription, Troubles};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::outage::Outage;
 use super::queue::Queue;
+use super::replay::Active;
 use super::{Commons, dispatch};
 use crate::runtime::shortened;
-use crate::store::Entry;
+use crate::store::{Entry, Hold};
 use crate::{lock, now};
 
 /// Between two automatic gateways, after the first has started or has had its patience.
 const STAGGER: Duration = Duration::from_millis(250);
 const START_PATIENCE: Duration = Duration::from_secs(2);
 const SAMPLES_KEPT: usize = 300;
-const IDS_PER_ENTRY: usize = 1_000;
 /// A gateway whose events all fail stops here, before they fill the disk.
 const MAX_FAILED_EVENTS: u64 = 250_000;
 
 pub enum Refusal {
     NotRunning(GatewayState),
     Full,
+    NotStored,
+}
+
+/// Why an order to start or stop has not had its whole effect.
+pub enum Objection {
+    Conflict(&'static str),
+    /// It has been followed, but a restart of the server would undo it.
     NotStored,
 }
 
@@ -44,6 +52,12 @@ struct Life {
     failure: Option<String>,
     /// Why it cannot listen at present.
     trouble: Option<String>,
+    /// What its broker has lost. That stays until a user starts it again.
+    loss: Option<String>,
+    /// As the store has it, or is about to.
+    hold: Option<Hold>,
+    /// It has been deleted, and its queue is yet to be [abandoned](Entry::Abandon).
+    was_deleted: bool,
     address: Option<String>,
     events_left: Option<u64>,
     /// Nothing while it is not in the configuration.
@@ -73,6 +87,9 @@ struct History {
 pub struct Gateway {
     pub(super) queue: Arc<Queue>,
     pub(super) commons: Arc<Commons>,
+    pub(super) outage: Outage,
+    pub(super) troubles: Troubles,
+    pub(super) active: Active,
     life: watch::Sender<Life>,
     history: Mutex<History>,
     /// Its digest, as of a version of the catalog. Each request needs it.
@@ -80,13 +97,26 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub(super) fn new(queue: Arc<Queue>, commons: Arc<Commons>) -> Arc<Self> {
-        let (life, history, token) = Default::default();
-        Arc::new(Self { queue, commons, life, history, token })
+    pub(super) fn new(queue: Arc<Queue>, hold: Option<Hold>, commons: Arc<Commons>) -> Arc<Self> {
+        let mut life = Life { hold: hold.clone(), ..Life::default() };
+        if let Some(Hold::Halted(why)) = hold {
+            (life.state, life.failure) = (GatewayState::Failed, Some(why));
+        }
+        let (outage, troubles, active, history, token) = Default::default();
+        Arc::new(Self { queue, commons, outage, troubles, active, life: watch::Sender::new(life), history, token })
     }
 
     pub(super) fn is_under_way(&self) -> bool {
         self.life.borrow().is_under_way()
+    }
+
+    /// Keeps what a deleted gateway has left in the queue from a later one of its name. No turn may be under way.
+    pub(super) async fn abandon_queue_if_deleted(&self) -> Result<(), String> {
+        if self.life.borrow().was_deleted {
+            self.queue.submit(Entry::Abandon).await?;
+            self.life.send_modify(|life| (life.was_deleted, life.hold, life.failure) = (false, None, None));
+        }
+        Ok(())
     }
 
     pub fn kind(&self) -> GatewayKind {
@@ -105,9 +135,12 @@ impl Gateway {
             queued: counts.queued(),
             active: counts.active,
             processed: counts.totals.processed,
+            filtered: counts.totals.filtered,
             failed: counts.totals.failed,
             rejected: counts.rejected,
-            error: life.failure.clone().or(life.trouble.clone()),
+            error: (life.failure.clone().or(life.trouble.clone()))
+                .or(self.troubles.oldest().map(shortened))
+                .or(life.loss.clone()),
             waiting: None,
             events_left: life.events_left,
             address: life.address.clone(),
@@ -138,7 +171,15 @@ impl Gateway {
             let listener = own.map(|own| (own.kind, own.from.clone(), config.sources.get(&own.from.source).cloned()));
             let has_moved = listener.is_some_and(|new| std::mem::replace(&mut life.listener, new.clone()) != new);
             let is_automatic = life.startup == Some(Startup::Automatic);
-            let is_due = is_automatic && (before != life.startup || has_moved && life.state == GatewayState::Failed);
+            if own.is_none() && before.is_some() {
+                (life.was_deleted, life.hold) = (true, None);
+            } else if is_automatic && before.is_some() && before != life.startup && life.hold == Some(Hold::Stopped) {
+                // A user who makes it automatic wants it to run.
+                drop(self.hold(life, None));
+            }
+            let is_due = is_automatic
+                && life.hold.is_none()
+                && (before != life.startup || has_moved && life.state == GatewayState::Failed);
             match life.state() {
                 _ if matches!(life.startup, None | Some(Startup::Disabled)) => {
                     life.starts_again = false;
@@ -155,26 +196,43 @@ impl Gateway {
         });
     }
 
-    /// A gateway that is running only takes the new number of events.
-    pub async fn start(self: &Arc<Self>, events: Option<u64>) -> Result<(), &'static str> {
-        let mut answer = Ok(());
-        self.life.send_modify(|life| {
-            match life.state() {
-                _ if life.startup == Some(Startup::Disabled) => {
-                    return answer = Err("The gateway is disabled; change its `startup` first");
-                }
-                GatewayState::Stopping => return answer = Err("The gateway is stopping; start it once it has stopped"),
-                GatewayState::Stopped | GatewayState::Failed => self.begin(life, false),
-                GatewayState::Starting | GatewayState::Running => {}
-            }
-            life.events_left = events;
-        });
-        self.until_started().await;
-        answer
+    /// The answer comes once the store has it.
+    fn hold(&self, life: &mut Life, hold: Option<Hold>) -> BoxFuture<'static, Result<(), Objection>> {
+        life.hold.clone_from(&hold);
+        self.queue.submit(Entry::Hold(hold)).map(|stored| stored.map(drop).map_err(|_| Objection::NotStored)).boxed()
     }
 
-    pub async fn stop(&self) {
+    /// A gateway that is running only takes the new number of events.
+    pub async fn start(self: &Arc<Self>, events: Option<u64>) -> Result<(), Objection> {
+        let mut answer = Ok(None);
         self.life.send_modify(|life| {
+            answer = match life.state() {
+                _ if life.startup == Some(Startup::Disabled) => {
+                    Err(Objection::Conflict("The gateway is disabled; change its `startup` first"))
+                }
+                GatewayState::Stopping => {
+                    Err(Objection::Conflict("The gateway is stopping; start it once it has stopped"))
+                }
+                state => {
+                    // One that is to stop by itself must not run on after a restart of the server.
+                    let stored = self.hold(life, events.map(|_| Hold::Stopped));
+                    (life.events_left, life.loss) = (events, None);
+                    if matches!(state, GatewayState::Stopped | GatewayState::Failed) {
+                        self.begin(life, false);
+                    }
+                    Ok(Some(stored))
+                }
+            };
+        });
+        let stored = OptionFuture::from(answer?).await;
+        self.until_started().await;
+        stored.unwrap_or(Ok(()))
+    }
+
+    pub async fn stop(&self) -> Result<(), Objection> {
+        let mut stored = None;
+        self.life.send_modify(|life| {
+            stored = Some(self.hold(life, Some(Hold::Stopped)));
             life.starts_again = false;
             life.stop.cancel();
             if life.state == GatewayState::Failed {
@@ -183,6 +241,13 @@ impl Gateway {
         });
         // So that the answer for an idle one says that it has stopped.
         _ = timeout(Duration::from_millis(100), self.life.subscribe().wait_for(|life| !life.is_under_way())).await;
+        OptionFuture::from(stored).await.unwrap_or(Ok(()))
+    }
+
+    /// Fails it on an event, which the store has with the hold.
+    pub(super) fn halt(&self, why: String) {
+        self.life.send_modify(|life| life.hold = Some(Hold::Halted(why.clone())));
+        self.fail(why);
     }
 
     pub(super) fn fail(&self, why: String) {
@@ -238,21 +303,6 @@ impl Gateway {
         self.queue.reject(events);
     }
 
-    /// Puts failed events back in their old places in the queue, or else drops them. Blank `ids` mean all.
-    pub async fn resolve(&self, ids: Option<Vec<u64>>, replays: bool) -> Result<u64> {
-        let ids = match ids {
-            Some(ids) => ids,
-            None => self.commons.store.failed_event_ids(&self.queue.name).await?,
-        };
-        let mut count = 0;
-        for ids in ids.chunks(IDS_PER_ENTRY).map(<[u64]>::to_vec) {
-            let entered =
-                self.queue.enter_if_room(if replays { Entry::Replay(ids) } else { Entry::Discard(ids) }).await;
-            count += entered.unwrap_or(Ok(0)).map_err(|error| anyhow!(error))?;
-        }
-        Ok(count)
-    }
-
     pub async fn has_token(&self, digest: &str) -> Result<bool> {
         let (mut token, version) = (self.token.lock().await, self.commons.runtime.board.borrow().catalog.version);
         if token.as_ref().is_none_or(|(read_at, _)| *read_at != version) {
@@ -280,10 +330,15 @@ impl Gateway {
                 sleep(STAGGER).await;
                 drop(turn);
             });
+            if let Err(error) = self.abandon_queue_if_deleted().await {
+                self.fail(format!("cannot set aside the events of an earlier gateway of this name: {error}"));
+            }
             let work = async { tokio::join!(pass_turn, self.listen(&stop), dispatch::run(&self, &stop)) };
             if !stop.is_cancelled() && AssertUnwindSafe(work).catch_unwind().await.is_err() {
                 self.fail("Heddle met an internal error; its log has the details".to_owned());
             }
+            // If this fails, the next start tries again.
+            _ = self.abandon_queue_if_deleted().await;
             self.life.send_modify(|life| {
                 life.state = if life.failure.is_some() { GatewayState::Failed } else { GatewayState::Stopped };
                 (life.trouble, life.address) = (None, None);
@@ -291,7 +346,8 @@ impl Gateway {
                     Some(why) => tracing::warn!("The gateway {} has failed: {why}", self.queue.name),
                     None => tracing::info!("The gateway {} has stopped", self.queue.name),
                 }
-                match std::mem::take(&mut life.starts_again) && life.events_left != Some(0) {
+                let has_halted = matches!(life.hold, Some(Hold::Halted(_)));
+                match std::mem::take(&mut life.starts_again) && !has_halted && life.events_left != Some(0) {
                     true => self.begin(life, false),
                     false => life.events_left = None,
                 }
@@ -341,6 +397,10 @@ impl Intake for Door {
             }
             match condition {
                 Condition::Listening(address) => (life.address, life.trouble) = (address, None),
+                Condition::Lost(what) => {
+                    tracing::warn!("Gateway {name}: {what}");
+                    life.loss = Some(shortened(what));
+                }
                 Condition::Down(why) => {
                     if life.trouble.replace(shortened(why.clone())).is_none() {
                         tracing::warn!("The gateway {name} cannot listen, and keeps trying: {why}");

@@ -4,25 +4,27 @@
 mod dispatch;
 mod life;
 mod line;
+mod outage;
 mod plan;
 mod queue;
+mod replay;
 mod turn;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use heddle_engine::CpuLoad;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::time::MissedTickBehavior;
 
-pub use self::life::{Gateway, Refusal};
+pub use self::life::{Gateway, Objection, Refusal};
 use self::queue::{Clerk, Queue};
 use crate::collector::agent::meter::Meter;
-use crate::lock;
 use crate::runtime::Runtime;
-use crate::store::Store;
+use crate::store::{Entry, Store};
+use crate::{lock, now};
 
 /// Statuses go to the live feed at each tick, the CPU is read at every second one, and history at every fourth.
 const TICK: Duration = Duration::from_millis(250);
@@ -59,6 +61,11 @@ struct Known {
 impl Gateways {
     /// The automatic ones begin to start.
     pub async fn start(runtime: Runtime, store: Store) -> Result<Arc<Self>> {
+        let catalog = runtime.catalog();
+        for name in store.unsettled_gateways().await?.iter().filter(|name| !catalog.config.gateways.contains_key(*name))
+        {
+            store.enter(&[(name, &Entry::Abandon)], now()).await?;
+        }
         let (clerk, (known, following, starting)) = (Clerk::start(store.clone()), Default::default());
         let gateways =
             Arc::new(Self { commons: Arc::new(Commons { runtime, store, starting }), clerk, known, following });
@@ -73,7 +80,13 @@ impl Gateways {
         Ok(lock(&self.known).configured.get(name).cloned())
     }
 
-    async fn follow_catalog(&self) -> Result<()> {
+    /// False from a commit that has failed until the store takes writes again.
+    pub fn is_store_well(&self) -> bool {
+        self.clerk.is_store_well()
+    }
+
+    /// To be called after an edit that may delete a gateway, which must be noticed before another takes its name.
+    pub async fn follow_catalog(&self) -> Result<()> {
         let is_current = || lock(&self.known).version == Some(self.commons.runtime.board.borrow().catalog.version);
         if is_current() {
             return Ok(());
@@ -87,17 +100,24 @@ impl Gateways {
                 Some(gateway) => gateway,
                 None => {
                     let queue = Queue::new(name, self.commons.store.event_totals(name).await?, self.clerk.clone());
-                    Gateway::new(queue, self.commons.clone())
+                    Gateway::new(queue, self.commons.store.hold(name).await?, self.commons.clone())
                 }
             };
             configured.insert(name.clone(), gateway);
         }
-        let known = &mut *lock(&self.known);
-        known.leaving.append(&mut known.configured);
-        known.leaving.retain(|name, _| !configured.contains_key(name));
-        known.leaving.values().chain(configured.values()).for_each(|gateway| gateway.follow(&catalog.config));
-        known.leaving.retain(|_, gateway| gateway.is_under_way());
-        (known.configured, known.version) = (configured, Some(catalog.version));
+        let stopped: Vec<Arc<Gateway>> = {
+            let known = &mut *lock(&self.known);
+            known.leaving.append(&mut known.configured);
+            known.leaving.retain(|name, _| !configured.contains_key(name));
+            known.leaving.values().chain(configured.values()).for_each(|gateway| gateway.follow(&catalog.config));
+            known.configured = configured;
+            known.leaving.values().filter(|gateway| !gateway.is_under_way()).cloned().collect()
+        };
+        for gateway in stopped {
+            gateway.abandon_queue_if_deleted().await.map_err(|error| anyhow!(error))?;
+            lock(&self.known).leaving.remove(&gateway.queue.name);
+        }
+        lock(&self.known).version = Some(catalog.version);
         Ok(())
     }
 

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 
-use heddle_model::{OnError, SourceKind, Workload};
+use heddle_model::{Config, Destination, Method, OnError, Pipeline, SourceKind, Workload, WriteMode};
 use heddle_pipeline::Job;
 
 use crate::catalog::Catalog;
 use crate::lock;
+use crate::vault::digest;
 
 const MAX_WARNINGS: usize = 50;
 
@@ -30,6 +31,10 @@ pub(super) struct Plan {
     pub batching: Batching,
     pub halts: bool,
     pub is_cpu_bound: bool,
+    /// Whether an event may take the place of an earlier one at a destination.
+    pub overwrites: bool,
+    /// Stands for what an event's key is made from. Keys from before an edit of that cannot be compared with new ones.
+    key_basis: String,
     warnings: Mutex<HashSet<String>>,
 }
 
@@ -52,6 +57,7 @@ impl Plan {
             None if halts || is_api || sources.len() > 1 => Batching::None,
             None => Batching::ByTime,
         };
+        let (overwrites, key_basis) = (overwrites(&pipeline, config), key_basis(&pipeline));
         let job = Job {
             key_base: format!("{store_id}-{name}"),
             ..Job::of_events(&gateway.pipeline, pipeline, config.clone())
@@ -63,8 +69,27 @@ impl Plan {
             batching,
             halts,
             is_cpu_bound: gateway.workload == Workload::Cpu,
+            overwrites,
+            key_basis,
             warnings: Mutex::default(),
         })
+    }
+
+    /// Whether an event would now go another way.
+    pub fn is_outdated(&self, name: &str, catalog: &Catalog) -> bool {
+        let differs = |new: Self| {
+            new.job.pipeline != self.job.pipeline || !new.job.config.connects_alike(&self.job.config, &new.job.pipeline)
+        };
+        catalog.version != self.version && Self::new(name, catalog, "").is_some_and(differs)
+    }
+
+    /// An event's key as the store keeps it.
+    pub fn stored_key(&self, key: u64) -> String {
+        format!("{}{key:x}", self.key_basis)
+    }
+
+    pub fn could_have_made(&self, stored_key: &str) -> bool {
+        stored_key.starts_with(&self.key_basis)
     }
 
     /// Each event would give the same one.
@@ -74,4 +99,24 @@ impl Plan {
             tracing::warn!("Gateway {gateway}: {message}");
         }
     }
+}
+
+fn overwrites(pipeline: &Pipeline, config: &Config) -> bool {
+    let overwrites = |to: &Destination| match config.source_kind(to.source()) {
+        // Only the API knows what a POST does. Events that must keep their order by a key are taken to be updates.
+        Some(SourceKind::Http) => {
+            to.method.is_some_and(|method| method != Method::Post) || !pipeline.partition_by.is_empty()
+        }
+        _ => to.is_topology() || to.incremental_mode().needs_key() && to.incremental_mode() != WriteMode::InsertMissing,
+    };
+    pipeline.steps.iter().flat_map(|step| &step.write).chain([&pipeline.to]).any(overwrites)
+}
+
+fn key_basis(pipeline: &Pipeline) -> String {
+    let names = pipeline.partition();
+    let is_key = |column: &String| names.iter().any(|name| name.eq_ignore_ascii_case(column));
+    let is_computed = pipeline.steps.iter().flat_map(|step| &step.set).any(|columns| columns.keys().any(is_key));
+    let types = Vec::from_iter(pipeline.from.types.iter().filter(|(column, _)| is_key(column)));
+    let basis = serde_json::json!([names, types, is_computed.then_some(&pipeline.steps)]);
+    digest(&basis.to_string()).chars().take(12).collect()
 }

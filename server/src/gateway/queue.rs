@@ -1,20 +1,25 @@
 //! A gateway's durable queue, and the one task that commits for all of them. What comes during one commit makes the next.
 
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use heddle_pipeline::MAX_REQUEST_BYTES;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::store::{Entry, Store, Totals};
+use crate::store::{Entry, Finished, Store, Totals};
 use crate::{lock, now};
 
 const MAX_ENTRIES_PER_COMMIT: usize = 1_000;
 /// The engine's commits wait for the same connection.
 const MAX_EVENTS_PER_COMMIT: usize = 2_000;
 const LONGEST_GATHERING: Duration = Duration::from_millis(5);
+const GONE: &str = "the server is shutting down";
 const RETRY: Duration = Duration::from_secs(1);
+/// After a commit has failed, the store is well again once it takes so much, or as much as that commit had.
+const PROBE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Counts {
@@ -61,9 +66,16 @@ struct Order {
 fn size(entry: &Entry) -> usize {
     match entry {
         Entry::Accept(events, _) => events.len(),
-        Entry::Fail(failures) => failures.len(),
-        Entry::Claim(ids, _) | Entry::Finish(ids) | Entry::Replay(ids) | Entry::Discard(ids) => ids.len(),
+        Entry::Fail(failures, _) => failures.len(),
+        Entry::Claim(ids, _) | Entry::Finish(Finished { ids, .. }) | Entry::Replay(ids) | Entry::Discard(ids) => {
+            ids.len()
+        }
+        Entry::Hold(_) | Entry::Abandon => 0,
     }
+}
+
+fn bytes(entry: &Entry) -> usize {
+    if let Entry::Accept(events, _) = entry { events.iter().map(|event| event.body.len()).sum() } else { 0 }
 }
 
 impl Queue {
@@ -101,12 +113,17 @@ impl Queue {
         Some(answer.map_err(|(_, error)| error))
     }
 
+    /// Tries once. Entries are made in the order of these calls, whether or not their answers are awaited.
+    pub fn submit(self: &Arc<Self>, entry: Entry) -> impl Future<Output = Answer> + use<> {
+        let answer = self.order(entry, false);
+        async move { answer.ok_or(GONE)?.await.map_err(|_| GONE)?.map_err(|(_, error)| error) }
+    }
+
     /// Tries until it succeeds, or until `patience` ends.
     pub async fn enter(self: &Arc<Self>, mut entry: Entry, patience: &CancellationToken) -> Answer {
         loop {
-            let gone = || "the server is shutting down".to_owned();
             let error;
-            (entry, error) = match self.order(entry, false).ok_or_else(gone)?.await.map_err(|_| gone())? {
+            (entry, error) = match self.order(entry, false).ok_or(GONE)?.await.map_err(|_| GONE)? {
                 Ok(count) => return Ok(count),
                 Err(failure) => failure,
             };
@@ -127,22 +144,32 @@ impl Queue {
             counts.incoming += events.len() as u64;
         }
         let (answer, answered) = oneshot::channel();
-        self.clerk.0.send(Order { queue: self.clone(), entry, is_request, answer }).ok().map(|()| answered)
+        self.clerk.orders.send(Order { queue: self.clone(), entry, is_request, answer }).ok().map(|()| answered)
     }
 
     /// `met` is nothing if the commit has failed.
     fn book(&self, entry: &Entry, met: Option<u64>) {
         let (counts, size) = (&mut *lock(&self.counts), size(entry) as u64);
         counts.incoming -= if matches!(entry, Entry::Accept(..)) { size } else { 0 };
-        let (Some(met), Totals { accepted, processed, stored, failed }) = (met, &mut counts.totals) else { return };
+        let (Some(met), Totals { accepted, processed, filtered, stored, failed, last_processed }) =
+            (met, &mut counts.totals)
+        else {
+            return;
+        };
         match entry {
             Entry::Accept(events, _) => {
                 let flawed = events.iter().filter(|event| event.flaw.is_some()).count() as u64;
                 (*accepted, *stored, *failed) = (*accepted + size, *stored + size - flawed, *failed + flawed);
             }
-            Entry::Claim(..) => {}
-            Entry::Finish(_) => (*stored, *processed) = (stored.saturating_sub(size), *processed + size),
-            Entry::Fail(_) => (*stored, *failed) = (stored.saturating_sub(size), *failed + size),
+            Entry::Claim(..) | Entry::Hold(_) => {}
+            Entry::Finish(finished) => {
+                *stored = stored.saturating_sub(size);
+                *processed += size.saturating_sub(finished.filtered);
+                *filtered += finished.filtered;
+                *last_processed = finished.last_processed().max(*last_processed);
+            }
+            Entry::Fail(..) => (*stored, *failed) = (stored.saturating_sub(size), *failed + size),
+            Entry::Abandon => (*stored, *failed) = (stored.saturating_sub(met), *failed + met),
             Entry::Replay(_) => {
                 (*stored, *failed) = (*stored + met, failed.saturating_sub(met));
                 counts.replays += 1;
@@ -154,13 +181,32 @@ impl Queue {
 
 /// Each sender waits for its answer, or has room in a queue, so few orders pile up.
 #[derive(Clone)]
-pub(super) struct Clerk(mpsc::UnboundedSender<Order>);
+pub(super) struct Clerk {
+    orders: mpsc::UnboundedSender<Order>,
+    /// How many bytes the store must take in order to be well again; 0 while it is.
+    unstored: Arc<AtomicUsize>,
+}
 
 impl Clerk {
     pub fn start(store: Store) -> Self {
-        let (orders, inbox) = mpsc::unbounded_channel();
-        tokio::spawn(commit_in_groups(store, inbox));
-        Self(orders)
+        let ((orders, inbox), unstored) = (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
+        tokio::spawn(commit_in_groups(store, inbox, unstored.clone()));
+        Self { orders, unstored }
+    }
+
+    pub fn is_store_well(&self) -> bool {
+        self.unstored.load(SeqCst) == 0
+    }
+}
+
+/// No commit may come to show it, since a load balancer sends nothing to a server that is unwell.
+async fn await_recovery(store: Store, unstored: Arc<AtomicUsize>) {
+    loop {
+        tokio::time::sleep(RETRY).await;
+        if store.try_writing(unstored.load(SeqCst)).await.is_ok() {
+            unstored.store(0, SeqCst);
+            return tracing::info!("The store takes events again");
+        }
     }
 }
 
@@ -188,7 +234,7 @@ async fn gather(inbox: &mut mpsc::UnboundedReceiver<Order>, expected: Expected) 
     Some(group)
 }
 
-async fn commit_in_groups(store: Store, mut inbox: mpsc::UnboundedReceiver<Order>) {
+async fn commit_in_groups(store: Store, mut inbox: mpsc::UnboundedReceiver<Order>, unstored: Arc<AtomicUsize>) {
     let (mut last_error, mut expected) = (None, Expected { requests: 0, until: Instant::now() });
     while let Some(group) = gather(&mut inbox, expected).await {
         let began = Instant::now();
@@ -198,6 +244,12 @@ async fn commit_in_groups(store: Store, mut inbox: mpsc::UnboundedReceiver<Order
             && last_error.as_ref() != Some(error)
         {
             tracing::error!("Cannot write the gateways' queues: {error}");
+        }
+        if entered.is_err() {
+            let bytes: usize = group.iter().map(|order| bytes(&order.entry)).sum();
+            if unstored.fetch_max(bytes.clamp(PROBE_BYTES, MAX_REQUEST_BYTES), SeqCst) == 0 {
+                tokio::spawn(await_recovery(store.clone(), unstored.clone()));
+            }
         }
         last_error = entered.as_ref().err().cloned();
         // A lone sender never waits, and the others no longer than a commit takes.

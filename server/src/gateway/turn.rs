@@ -1,14 +1,15 @@
 //! One event, or one batch of them, on one thread of the pool.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use heddle_model::{Fared, Level, Span, Threads};
-use heddle_pipeline::{Checkpoint, Host, Job, KeptRow, Loan, Progress};
+use heddle_pipeline::{Checkpoint, Host, Job, KeptRow, Loan, Progress, Troubles};
 use tokio_util::sync::CancellationToken;
 
 use super::Gateway;
@@ -16,13 +17,15 @@ use super::plan::Plan;
 use super::queue::Queue;
 use crate::lock;
 use crate::runtime::{shortened, within};
-use crate::store::{Entry, Queued};
+use crate::store::{Entry, Failure, Finished, Queued};
+
+/// Between two attempts that the server's own lack of disk space or of open files has ended.
+const PAUSE_FOR_ROOM: Duration = Duration::from_secs(1);
 
 pub(super) struct Ended {
     pub ids: Vec<u64>,
     pub took: Duration,
-    /// Why the first failed, if any did.
-    pub failure: Option<String>,
+    pub has_failures: bool,
 }
 
 /// It counts as active for as long as it is held.
@@ -44,13 +47,17 @@ impl Drop for Thread {
 pub(super) struct Turn {
     gateway: Arc<Gateway>,
     plan: Arc<Plan>,
+    /// In the order of their IDs.
+    events: Vec<Queued>,
     thread: Mutex<Option<Thread>>,
     limits: Arc<dyn Host>,
-    /// The gateway's.
+    /// The dispatcher's.
     stop: CancellationToken,
     interrupt: CancellationToken,
     /// Those that are on record as failed.
-    failed: Mutex<BTreeMap<u64, String>>,
+    failed: Mutex<BTreeSet<u64>>,
+    /// How many events a filter has dropped in the last attempt.
+    filtered: AtomicU64,
 }
 
 enum Setback {
@@ -62,15 +69,23 @@ enum Setback {
 }
 
 impl Turn {
-    pub fn new(gateway: Arc<Gateway>, plan: Arc<Plan>, thread: Box<dyn Loan>, stop: CancellationToken) -> Arc<Self> {
+    pub fn new(
+        gateway: Arc<Gateway>,
+        plan: Arc<Plan>,
+        events: Vec<Queued>,
+        thread: Box<dyn Loan>,
+        stop: CancellationToken,
+    ) -> Arc<Self> {
         let runtime = &gateway.commons.runtime;
         let (limits, interrupt) = (runtime.limits_for_events(plan.sources[0].clone()), runtime.until_interrupted());
         let thread = Mutex::new(Some(Thread::new(&gateway.queue, thread)));
-        Arc::new(Self { gateway, plan, thread, limits, stop, interrupt, failed: Mutex::default() })
+        let (failed, filtered) = Default::default();
+        Arc::new(Self { gateway, plan, events, thread, limits, stop, interrupt, failed, filtered })
     }
 
     /// `claim` is the load ID of a batch. It goes on record first, so that a crash adds no row twice.
-    pub async fn run(self: Arc<Self>, events: Vec<Queued>, claim: Option<String>) -> Ended {
+    pub async fn run(self: Arc<Self>, claim: Option<String>) -> Ended {
+        let events = &self.events;
         let (ids, queue): (Vec<u64>, _) = (events.iter().map(|queued| queued.id).collect(), &self.gateway.queue);
         let earlier = events.first().and_then(|queued| queued.turn.clone());
         let is_on_record = match claim.clone().filter(|_| earlier.is_none()) {
@@ -79,16 +94,43 @@ impl Turn {
         };
         let (began, mut done) = (Instant::now(), Vec::new());
         if is_on_record {
-            match self.attempt(&events, earlier.or(claim)).await {
-                Err(Setback::Refused(_)) if events.len() > 1 => self.singly(&events).await,
-                outcome => done = self.conclude(&events, outcome).await,
+            match self.attempt(events, earlier.or(claim)).await {
+                Err(Setback::Refused(_)) if events.len() > 1 => self.singly(events).await,
+                outcome => done = self.conclude(events, outcome).await,
             }
         }
         let took = began.elapsed();
         self.tell_pool(Fared::Done(events.len() as u32));
         lock(&self.thread).take();
         self.finish(done).await;
-        Ended { ids, took, failure: lock(&self.failed).values().next().cloned() }
+        if self.gateway.outage.leave(self.id()) && !self.interrupt.is_cancelled() {
+            tracing::info!("The gateway {} goes on", queue.name);
+        }
+        Ended { ids, took, has_failures: !lock(&self.failed).is_empty() }
+    }
+
+    fn id(&self) -> u64 {
+        self.events.first().map_or(0, |first| first.id)
+    }
+
+    /// An event's key as the store keeps it.
+    fn key(&self, id: u64) -> Option<String> {
+        let place = self.events.binary_search_by_key(&id, |queued| queued.id).ok()?;
+        self.events[place].key.map(|key| self.plan.stored_key(key))
+    }
+
+    /// Gives its thread back for as long as `wait` takes. A stop meanwhile returns its events to the queue.
+    async fn without_thread(&self, wait: impl Future<Output = ()>, sources: Vec<String>) {
+        let (runtime, queue) = (&self.gateway.commons.runtime, &self.gateway.queue);
+        lock(&self.thread).take();
+        let next_thread = async {
+            wait.await;
+            runtime.event_thread(queue.name.clone(), sources).await
+        };
+        match self.stop.run_until_cancelled(next_thread).await.filter(|_| !self.stop.is_cancelled()) {
+            Some(thread) => *lock(&self.thread) = Some(Thread::new(queue, thread)),
+            None => self.interrupt.cancel(),
+        }
     }
 
     fn tell_pool(&self, fared: Fared) {
@@ -99,7 +141,7 @@ impl Turn {
 
     async fn singly(self: &Arc<Self>, events: &[Queued]) {
         for event in events.chunks(1) {
-            if !lock(&self.failed).contains_key(&event[0].id) {
+            if !lock(&self.failed).contains(&event[0].id) {
                 // In the place of the batch's, under which a crash would have it written again.
                 let claim = Entry::Claim(vec![event[0].id], self.own_load_id(&event[0]));
                 if self.gateway.queue.enter(claim, &self.interrupt).await.is_err() {
@@ -120,9 +162,23 @@ impl Turn {
         let load_id = claim.unwrap_or_else(|| self.own_load_id(first));
         let job = Job { load_id, scheduled_time: first.received_at, ..job.clone() };
         let (timeout, stop) = (job.pipeline.timeout, self.interrupt.child_token());
-        let events = events.iter().map(|queued| (queued.id, queued.event.clone())).collect();
-        let mut outcome = None;
-        let work = self.gateway.commons.runtime.runner.handle(job, events, self.clone(), stop.clone());
+        let (mut outcome, own_stop) = (None, stop.clone());
+        let work = async {
+            let mut trouble = None;
+            loop {
+                self.filtered.store(0, Relaxed);
+                let events = events.iter().map(|queued| (queued.id, queued.event.clone())).collect();
+                let runner = &self.gateway.commons.runtime.runner;
+                // The runner waits for its sources by itself, so this is the server's own lack.
+                match runner.handle(job.clone(), events, self.clone(), own_stop.clone()).await {
+                    Err(error) if error.is_outage() && !own_stop.is_cancelled() => {
+                        trouble.get_or_insert_with(|| self.gateway.troubles.raise(&error.to_string()));
+                        own_stop.run_until_cancelled(self.back_off(PAUSE_FOR_ROOM)).await;
+                    }
+                    ended => return ended,
+                }
+            }
+        };
         let work = AssertUnwindSafe(work).catch_unwind().map(|ended| outcome = ended.ok());
         // What has been done although its time ran out counts as done.
         within(timeout.map_or(Duration::MAX, Span::duration), stop, work).await;
@@ -141,7 +197,7 @@ impl Turn {
     /// Keeps the events that a setback has failed, or else returns those that are done.
     async fn conclude(&self, events: &[Queued], outcome: Result<(), Setback>) -> Vec<u64> {
         let rest: Vec<u64> =
-            events.iter().map(|queued| queued.id).filter(|id| !lock(&self.failed).contains_key(id)).collect();
+            events.iter().map(|queued| queued.id).filter(|id| !lock(&self.failed).contains(id)).collect();
         match outcome {
             Ok(()) => return rest,
             Err(Setback::Interrupted) => {}
@@ -153,19 +209,33 @@ impl Turn {
     }
 
     async fn finish(&self, ids: Vec<u64>) {
-        if !ids.is_empty() {
-            _ = self.gateway.queue.enter(Entry::Finish(ids), &self.interrupt).await;
+        if ids.is_empty() {
+            return;
         }
+        let (queue, filtered) = (&self.gateway.queue, self.filtered.load(Relaxed).min(ids.len() as u64));
+        let may_overtake = queue.counts().totals.failed > 0 && filtered < ids.len() as u64;
+        let keys = ids.iter().filter(|_| may_overtake).filter_map(|id| Some((self.key(*id)?, *id))).collect();
+        _ = queue.enter(Entry::Finish(Finished { ids, filtered, keys }), &self.interrupt).await;
     }
 
     async fn keep(&self, failures: Vec<(u64, String)>) -> Result<(), String> {
-        let fresh = failures.into_iter().filter(|(id, _)| !lock(&self.failed).contains_key(id));
+        let fresh = failures.into_iter().filter(|(id, _)| !lock(&self.failed).contains(id));
         let failures: BTreeMap<u64, String> = fresh.map(|(id, why)| (id, shortened(why))).collect();
-        if !failures.is_empty() {
-            self.gateway.queue.enter(Entry::Fail(failures.clone().into_iter().collect()), &self.interrupt).await?;
-            lock(&self.failed).extend(failures);
-        }
+        let Some(first) = failures.values().next() else { return Ok(()) };
+        let halt =
+            self.plan.halts.then(|| shortened(format!("an event has failed, and `on_error` is `halt`: {first}")));
+        let kept = failures.iter().map(|(id, error)| Failure { id: *id, key: self.key(*id), error: error.clone() });
+        self.gateway.queue.enter(Entry::Fail(kept.collect(), halt.clone()), &self.interrupt).await?;
+        lock(&self.failed).extend(failures.into_keys());
+        halt.into_iter().for_each(|why| self.gateway.halt(why));
         Ok(())
+    }
+}
+
+/// Also after a panic, or the gateway would wait for it for ever.
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.gateway.outage.leave(self.id());
     }
 }
 
@@ -182,21 +252,35 @@ impl Host for Turn {
     /// A pause may last for minutes, during which other gateways have the thread, and a stop waits for none.
     fn request<'a>(&'a self, source: &'a str) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            let (runtime, queue) = (&self.gateway.commons.runtime, &self.gateway.queue);
+            let runtime = &self.gateway.commons.runtime;
             if !runtime.is_paused(source) {
                 return self.limits.request(source).await;
             }
-            lock(&self.thread).take();
             let sources = [source.to_owned()].into_iter().chain(self.plan.sources.clone()).collect();
-            let Some(thread) = self.stop.run_until_cancelled(runtime.event_thread(queue.name.clone(), sources)).await
-            else {
-                return self.interrupt.cancel();
-            };
-            *lock(&self.thread) = Some(Thread::new(queue, thread));
-            if runtime.is_paused(source) {
+            self.without_thread(async {}, sources).await;
+            if runtime.is_paused(source) && !self.interrupt.is_cancelled() {
                 self.request(source).await;
             }
         })
+    }
+
+    fn troubles(&self) -> Option<&Troubles> {
+        Some(&self.gateway.troubles)
+    }
+
+    fn back_off(&self, length: Duration) -> BoxFuture<'_, ()> {
+        let Gateway { outage, troubles, queue, commons, .. } = &*self.gateway;
+        if outage.join(self.id()) {
+            tracing::warn!("The gateway {} waits: {}", queue.name, shortened(troubles.oldest().unwrap_or_default()));
+        }
+        let wait = async move {
+            outage.wait(self.id(), length).await;
+            // The edit may be what mends the outage, such as a new URL.
+            if self.plan.is_outdated(&queue.name, &commons.runtime.catalog()) {
+                self.stop.cancel();
+            }
+        };
+        Box::pin(self.without_thread(wait, self.plan.sources.clone()))
     }
 
     fn pause(&self, source: &str, length: Duration) {
@@ -219,14 +303,17 @@ impl Host for Turn {
         self.limits.forward(parcel)
     }
 
-    fn progress(&self, _: Progress) {}
+    fn progress(&self, progress: Progress) {
+        self.filtered.store(progress.rows_filtered, Relaxed);
+    }
 
     fn setback(&self, fared: Fared) {
         self.tell_pool(fared);
     }
 
     fn log(&self, level: Level, message: String) {
-        if level != Level::Info {
+        // `back_off` tells of an outage, once for all turns.
+        if level != Level::Info && !self.gateway.outage.is_on() {
             self.plan.warn_once(&self.gateway.queue.name, shortened(message));
         }
     }

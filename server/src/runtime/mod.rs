@@ -164,8 +164,10 @@ impl Runtime {
         store: Store,
         runner: Runner,
     ) -> Result<(Self, tokio::task::JoinHandle<()>)> {
+        let stored = catalog.config.clone();
         let (catalog, rows) = first_edit.map_or((catalog, None), |(edited, rows)| (edited, Some(rows)));
-        let (engine, board, log_places) = recovery::recover(&role, Arc::new(catalog), &store).await?;
+        let (mut engine, board, log_places) = recovery::recover(&role, Arc::new(catalog), &store).await?;
+        engine.outdate_instances(&stored);
         let ((inbox, commands), (batches, decided)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let (board, committed) = (watch::Sender::new(board), watch::Sender::new(0));
         let mut workshop = Workshop {

@@ -26,7 +26,7 @@ use sqlx::{AnyConnection, AnyPool, Connection};
 
 pub use alerts::AlertChanges;
 pub use audit::AuditFilter;
-pub use events::{Entry, Queued, Totals};
+pub use events::{Entry, Failure, Finished, Hold, Queued, Replayable, Totals};
 pub use lease::{Candidate, Lease, Standing};
 pub use objects::ObjectRows;
 pub use parts::{PARTS, check_age};

@@ -14,7 +14,10 @@ pub struct Part {
     migrations: &'static [&'static str],
 }
 
-pub(super) const MAIN: Part = Part { name: "heddle", migrations: &[include_str!("../../migrations/heddle/0001.sql")] };
+pub(super) const MAIN: Part = Part {
+    name: "heddle",
+    migrations: &[include_str!("../../migrations/heddle/0001.sql"), include_str!("../../migrations/heddle/0003.sql")],
+};
 pub(super) const GRAPH: Part =
     Part { name: "topology", migrations: &[include_str!("../../migrations/topology/0001.sql")] };
 pub(super) const BULKS: Part = Part { name: "datain", migrations: &[include_str!("../../migrations/datain/0001.sql")] };

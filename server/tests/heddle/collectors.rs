@@ -191,6 +191,7 @@ async fn cut_off_a_collector_works_on_but_pauses_what_may_move() {
     server.apply(tables).await;
     let proxy = Proxy::to(&server).await;
     let collector = Collector::prepare(&proxy.url, "a", &[]).online(&server).await;
+    collector.append("app.log", "");
     for job in ["j", "moves"] {
         server.order(job, "start").await;
         server.job(job, "active green on a").await;
@@ -312,6 +313,7 @@ async fn a_failover_job_that_was_cut_off_doubles_no_row_in_a_table() {
     server.apply(tables).await;
     let proxy = Proxy::to(&server).await;
     let collector = Collector::prepare(&proxy.url, "a", &[]).online(&server).await;
+    collector.append("app.log", "");
     let first = server.order("j", "start").await.instances[0].run;
     server.job("j", "active green on a").await;
 

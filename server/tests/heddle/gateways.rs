@@ -22,7 +22,7 @@ on_both_stores!(
 );
 
 /// HTTP gateways, each with a source and a pipeline of its own name. Event 7 of `a` goes to `/a/7`.
-fn sending(api: &FarEnd, threads: u32, names: &[&str]) -> Value {
+pub fn sending(api: &FarEnd, threads: u32, names: &[&str]) -> Value {
     let mut tables = json!({"settings": {"gateway_threads": threads}});
     for name in names {
         tables["sources"][name] = api.source(name, json!({}));
@@ -33,11 +33,11 @@ fn sending(api: &FarEnd, threads: u32, names: &[&str]) -> Value {
 }
 
 /// The gateway `g`, whose events go to the warehouse table `p`.
-fn storing() -> Value {
+pub fn storing() -> Value {
     json!({"pipelines": {"p": {}}, "gateways": {"g": {"kind": "http", "pipeline": "p"}}})
 }
 
-async fn serving(store: StoreKind, tables: Value) -> Server {
+pub async fn serving(store: StoreKind, tables: Value) -> Server {
     let server = Server::prepare(store, &[]).await.started().await;
     server.apply(tables).await;
     server
@@ -179,7 +179,9 @@ async fn a_failed_event_is_kept_blocks_nothing_and_is_replayed_with_its_key(stor
     let (keys, mended) = (refused.clone(), is_mended.clone());
     let api = Inbox::start(move |delivery| {
         let refuses = delivery.row["n"].as_u64().unwrap() % 2 == 0 && !mended.load(SeqCst);
-        refuses.then(|| (keys.lock().unwrap().push(delivery.key.clone()), StatusCode::BAD_GATEWAY.into_response()).1)
+        refuses.then(|| {
+            (keys.lock().unwrap().push(delivery.key.clone()), StatusCode::INTERNAL_SERVER_ERROR.into_response()).1
+        })
     })
     .await;
     let mut tables = storing();
@@ -193,7 +195,7 @@ async fn a_failed_event_is_kept_blocks_nothing_and_is_replayed_with_its_key(stor
     server.restart().await;
     let failed: Page<FailedEvent> = server.get("/gateways/g/failed").await;
     assert_eq!((failed.total, failed.items[0].id, &*failed.items[0].body), (2, 2, r#"{"n":2}"#));
-    assert!(failed.items[0].error.contains("502") && failed.items[0].error.contains("after 3 attempts"), "{failed:?}");
+    assert!(failed.items[0].error.contains("500") && failed.items[0].error.contains("after 3 attempts"), "{failed:?}");
 
     is_mended.store(true, SeqCst);
     assert_eq!(server.post::<EventCount>("/gateways/g/replay", json!({"ids": [2, 2, 3, 77]})).await.events, 1);
@@ -356,10 +358,10 @@ async fn a_gateways_token_posts_its_events_and_does_nothing_else() {
     }
     let second = issue().await;
     assert_eq!([post("/gateways/g/events", &first).await, post("/gateways/g/events", &second).await], [401, 202]);
+    server.drained("g", 2, 0).await;
     server.call(Method::DELETE, "/gateways/g", Value::Null).await;
     server.put("/gateways/g", tables["gateways"]["g"].clone()).await;
     assert_eq!(post("/gateways/g/events", &second).await, 401);
-    server.drained("g", 2, 0).await;
     server.finish().await;
 }
 

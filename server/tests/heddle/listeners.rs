@@ -48,7 +48,7 @@ fn gateway(kind: &str, from: Value, queue_limit: u32) -> Value {
     })
 }
 
-async fn subscribed(broker: &Broker, queue_limit: u32, edit: impl FnOnce(&mut Value)) -> Server {
+pub async fn subscribed(broker: &Broker, queue_limit: u32, edit: impl FnOnce(&mut Value)) -> Server {
     let (server, mut tables) = (Server::start().await, gateway(broker.name(), broker.origin(), queue_limit));
     tables["sources"]["broker"] = broker.source();
     edit(&mut tables);
@@ -57,7 +57,7 @@ async fn subscribed(broker: &Broker, queue_limit: u32, edit: impl FnOnce(&mut Va
     server
 }
 
-fn messages(numbers: RangeInclusive<u64>) -> Vec<String> {
+pub fn messages(numbers: RangeInclusive<u64>) -> Vec<String> {
     lines(numbers).lines().map(str::to_owned).collect()
 }
 
@@ -169,7 +169,7 @@ async fn a_login_works_over_tls_and_its_password_shows_nowhere(kind: BrokerKind)
 }
 
 /// Starts the job `j`, and returns the line of its log that has some words.
-async fn job_logs(server: &Server, words: &str) -> String {
+pub async fn job_logs(server: &Server, words: &str) -> String {
     server.order("j", "start").await;
     let run = server.job("j", "active green on edge").await.instances[0].run;
     let probe = async || {
@@ -179,7 +179,7 @@ async fn job_logs(server: &Server, words: &str) -> String {
     until(words, probe).await
 }
 
-async fn stop_job(server: &Server) {
+pub async fn stop_job(server: &Server) {
     server.order("j", "stop").await;
     server.job("j", "inactive green").await;
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod alerts;
+mod brokers;
 mod collection;
 mod collector_door;
 mod collectors;
@@ -9,12 +10,15 @@ mod command_line;
 mod configuration;
 mod door;
 mod failover;
+mod gateway_states;
 mod gateways;
+mod job_offsets;
 mod kills;
 mod listeners;
 mod live;
 mod manual;
 mod monitoring;
+mod outages;
 mod promises;
 mod recovery;
 mod reruns;

@@ -109,9 +109,7 @@ async fn a_full_disk_gives_errors_and_work_resumes_when_there_is_room() {
     traffic.flows().await;
     until("the server to be well", async || (server.health().await == 200).then_some(())).await;
     let acknowledged = traffic.stop().await;
-    // An event that has used up its retries meanwhile is kept as failed.
-    server.gateway("intake", |status| status.queued + status.active == 0).await;
-    server.post::<serde_json::Value>("/gateways/intake/replay", json!({})).await;
+    assert_eq!(server.gateway("intake", |status| status.queued + status.active == 0).await.failed, 0);
     // SQLite follows links, and so cannot be led to the server's view of the folder.
     let copies = async || {
         let binary =

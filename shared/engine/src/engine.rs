@@ -113,7 +113,8 @@ impl Engine {
         }
         self.fleet.configure(&config, now);
         self.configure_jobs(&config);
-        self.config = config;
+        let before = std::mem::replace(&mut self.config, config);
+        self.outdate_instances(&before);
         self.histories.retain(|trigger, _| self.config.triggers.contains_key(trigger));
         self.configure_auto(now);
         self.configure_errands();

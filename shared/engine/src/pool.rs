@@ -60,7 +60,7 @@ impl Throughput {
         if size.is_some() && busy != self.busy {
             *self = Self { busy, ..Self::default() };
         }
-        let done = gateways.values().map(|status| status.processed + status.failed).sum();
+        let done = gateways.values().map(|status| status.processed + status.filtered + status.failed).sum();
         let last = std::mem::replace(&mut self.last, size.map(|size| (now, size, done)));
         if let Some((then, before, earlier)) = last.filter(|(then, before, _)| Some(*before) == size && *then < now) {
             let readings = self.readings.entry(before).or_default();

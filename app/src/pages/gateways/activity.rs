@@ -33,7 +33,10 @@ pub fn Activity(editor: Editor, status: Memo<GatewayStatus>) -> impl IntoView {
             />
             <Stat
                 label="Processed" figure=move || count(status.read().processed)
-                detail=move || format!("of {} accepted", count(status.read().accepted))
+                detail=move || status.with(|status| match status.filtered {
+                    0 => format!("of {} accepted", count(status.accepted)),
+                    filtered => format!("of {} accepted, and {} filtered", count(status.accepted), count(filtered)),
+                })
             />
             <Stat
                 label="Failed" figure=move || count(status.read().failed)

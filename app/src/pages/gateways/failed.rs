@@ -1,6 +1,6 @@
 //! The events that failed for good: reading, replaying and discarding them.
 
-use heddle_model::{EventCount, FailedEvent, GatewayStatus};
+use heddle_model::{ChosenEvents, EventCount, FailedEvent, GatewayStatus};
 use leptos::prelude::*;
 
 use crate::api;
@@ -20,17 +20,43 @@ pub fn FailedEvents(name: Memo<String>, status: Memo<GatewayStatus>) -> impl Int
         changed.track();
         api::failed_events(name.get(), query.paging(PAGE_ROWS))
     });
+    // A replay that could overwrite newer events: which were chosen, and why the server asks.
+    let doubt = RwSignal::new(None::<(ChosenEvents, String)>);
     // The last failed event takes this card with it, so the notice does not wait for a live view.
-    let settle = move |verb: &'static str, done: &'static str, id: Option<u64>| {
-        let request = api::settle_events(name.get(), verb, id);
+    let settle = move |verb: &'static str, done: &'static str, chosen: ChosenEvents| {
+        doubt.set(None);
+        let request = api::settle_events(name.get(), verb, chosen.clone());
         let told = async move {
             request.await.map(|EventCount { events }| prompts.tell(format!("{done} {}.", counted(events, "event"))))
         };
-        task.attempt(told, move |()| page.refresh());
+        task.run(told, move |reply| match reply {
+            Ok(()) => page.refresh(),
+            Err(problem) => match problem.errors.iter().find(|error| error.key == "force") {
+                Some(why) => doubt.set(Some((chosen, why.message.clone()))),
+                None => prompts.complain(&problem),
+            },
+        });
     };
-    let replay = move |id| settle("replay", "Queued again:", id);
+    let one_or_all = |id: Option<u64>| ChosenEvents { ids: id.map(|id| vec![id]), ..ChosenEvents::default() };
+    let replay = move |id| settle("replay", "Queued again:", one_or_all(id));
+    let choices = move |(chosen, why): (ChosenEvents, String)| {
+        let (is_one, chosen) = (chosen.ids.is_some(), StoredValue::new(chosen));
+        let answer = move |force: bool| {
+            settle("replay", "Queued again:", ChosenEvents { force, skip_overtaken: !force, ..chosen.get_value() })
+        };
+        view! {
+            <div class="note warn" role="alert">
+                <p>{why}" Nothing was replayed."</p>
+                <div class="toolbar">
+                    <button type="button" hidden=is_one on:click=move |_| answer(false)>"Replay only the others"</button>
+                    <button type="button" class="danger" on:click=move |_| answer(true)>"Replay and overwrite"</button>
+                    <button type="button" on:click=move |_| doubt.set(None)>"Cancel"</button>
+                </div>
+            </div>
+        }
+    };
     let chosen = StoredValue::new(None::<u64>);
-    let on_yes = Callback::new(move |()| settle("discard", "Discarded", chosen.get_value()));
+    let on_yes = Callback::new(move |()| settle("discard", "Discarded", one_or_all(chosen.get_value())));
     let discard = move |id: Option<u64>| {
         chosen.set_value(id);
         let what = id.map_or_else(|| format!("all failed events of {}", name.get()), |id| format!("event {id}"));
@@ -86,6 +112,7 @@ pub fn FailedEvents(name: Memo<String>, status: Memo<GatewayStatus>) -> impl Int
                 </button>
                 <button type="button" data-for="operator" on:click=move |_| discard(None)>"Discard all"</button>
             </div>
+            {move || doubt.get().map(choices)}
             {table}
             <Pager query total page_rows=PAGE_ROWS/>
         </Card>

@@ -48,7 +48,7 @@ pub fn InstanceList(status: Memo<JobStatus>) -> impl IntoView {
     view! {
         <Card title="Instances">
             <Show when=is_outdated>
-                <p class="note warn">"The pipeline has changed. "<strong>"Synchronize"</strong>" restarts the outdated instances."</p>
+                <p class="note warn">"The job, its pipeline or one of its sources has changed. "<strong>"Synchronize"</strong>" restarts the outdated instances."</p>
             </Show>
             <List label="Instances" rows columns none="No instance is placed." page_rows=10/>
         </Card>

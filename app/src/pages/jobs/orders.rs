@@ -1,10 +1,10 @@
-//! Start, Stop, Balance and Synchronize.
+//! Start, Stop, Balance, Synchronize and Move.
 
 use heddle_model::JobPhase;
 use leptos::prelude::*;
 
 use crate::api;
-use crate::components::{Prompts, Task};
+use crate::components::{Prompts, Question, Task};
 use crate::form::Editor;
 use crate::live::Live;
 
@@ -50,8 +50,24 @@ pub fn Orders(editor: Editor) -> impl IntoView {
         });
     };
     let has_failover = move || editor.draft.get("failover") == true;
+    let on_yes = Callback::new(move |()| give("move", "Moving.", "No other collector can take it yet."));
+    let ask_to_move = move |_| {
+        prompts.ask(Question {
+            title: format!("Move {} without its offsets?", name.get()),
+            consequence: "It reads the other collector's files. Where these are the same files, their rows are sent twice; \
+                          tick Shared on the folder instead. What it has not read on its old collector stays there.",
+            yes: "Move it",
+            no: "Keep waiting",
+            on_yes,
+        });
+    };
     view! {
         <Show when=move || is_wanted(live, &name.read())>
+            <Show when=move || !live.job(&name.read()).stranded_on.is_empty()>
+                <button type="button" data-for="operator" title="Start on another collector, without the offsets" on:click=ask_to_move>
+                    "Move"
+                </button>
+            </Show>
             <Show when=has_failover>
                 <button
                     type="button" data-for="operator" title="Move instances to collectors that run at least two pipelines fewer"
@@ -59,7 +75,7 @@ pub fn Orders(editor: Editor) -> impl IntoView {
                 >"Balance"</button>
             </Show>
             <button
-                type="button" data-for="operator" title="Bring the instances in line with the job, its pipeline and the collectors' labels"
+                type="button" data-for="operator" title="Bring the instances in line with the job, its pipeline, its sources and the collectors' labels"
                 on:click=move |_| give("synchronize", "Synchronizing.", "Synchronized: no instance was changed.")
             >"Synchronize"</button>
         </Show>

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::login::{self, Login};
 use super::usage::{Holders, Users};
 use crate::components::{Card, Missing};
-use crate::form::{Draft, Editor, EditorFrame, Entry, NameField, Pairs, Select, Test, Text, set_key};
+use crate::form::{Checkbox, Draft, Editor, EditorFrame, Entry, NameField, Pairs, Select, Test, Text, set_key};
 use crate::live::Live;
 use crate::pages::tuning::{Decisions, EffectOnTriggers, is_auto};
 
@@ -107,6 +107,12 @@ fn Connection(editor: Editor) -> impl IntoView {
         <NameField editor/>
         <Select at=draft.at("kind", "Kind") choices=kinds/>
         {move || kind.get().map(|kind| address(draft, kind))}
+        <Show when=is(SourceKind::Folder)>
+            <Checkbox
+                at=draft.at("shared", "Shared")
+                hint="It is the same folder on every collector, such as a network drive, so a job's offsets move with it."
+            />
+        </Show>
         <Show when=is(SourceKind::Http)>
             <Login draft=draft.inside("auth")/>
             <Pairs

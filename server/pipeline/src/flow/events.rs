@@ -95,7 +95,7 @@ impl Host for Catcher {
 impl Runner {
     /// Takes events, in the rising order of their numbers, through a pipeline that has no origin. Those that fail go to
     /// [`Host::save`] under their numbers, before a load of the others commits. After an error a table or a file has
-    /// none of them. The caller holds their one thread, so [`Host::borrow_thread`] must answer at once.
+    /// none of them. A source that is down is waited for. The caller holds their one thread, so [`Host::borrow_thread`] must answer at once.
     pub async fn handle(
         &self,
         job: Job,
@@ -103,8 +103,10 @@ impl Runner {
         host: Arc<dyn Host>,
         stop: CancellationToken,
     ) -> Result<(), Error> {
-        let (context, round) =
-            (job_context(&job, host.clone(), stop), Round::of(Arc::new(Events { events, are_numbered: true })));
+        let (context, round) = (
+            job_context(&job, host.clone(), stop).patient(),
+            Round::of(Arc::new(Events { events, are_numbered: true })),
+        );
         match Box::pin(self.attempt(job, Some(&round), host, &context)).await {
             Err(error) if !error.is_final() => Err(context.scrubbed(error)),
             _ => Ok(()),

@@ -64,7 +64,7 @@ impl Runner {
         loop {
             let began = Instant::now();
             let session = match source.kind {
-                SourceKind::Mqtt => Box::pin(mqtt::session(&broker, name, from, post)).await,
+                SourceKind::Mqtt => Box::pin(mqtt::session(&broker, name, from, &mut state, post)).await,
                 _ => Box::pin(nats::session(&broker, name, from, &mut state, post)).await,
             };
             context.check_stop()?;

@@ -1,14 +1,16 @@
 //! From the bytes of a request, a line or a message to events.
 
 use heddle_model::{Format, MAX_EVENT_BYTES};
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 /// Of an HTTP request, which may hold many events.
 pub const MAX_REQUEST_BYTES: usize = 16 << 20;
 /// So much is kept of what is no event.
 const SHOWN_BYTES: usize = 4 << 10;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     /// A JSON object, unless there is a `flaw`. No text here has a NUL.
     pub body: String,
@@ -16,6 +18,8 @@ pub struct Event {
     pub place: String,
     /// Why it cannot be read, and is to be kept as failed.
     pub flaw: Option<String>,
+    /// What it is known by if its sender sends it again. Nothing if that never happens.
+    pub repeat_id: Option<u64>,
 }
 
 /// Why a request is refused.
@@ -64,7 +68,7 @@ fn without_nul(text: &str) -> String {
 
 impl Event {
     pub(super) fn new(body: String, place: &str) -> Self {
-        Self { body, place: without_nul(place), flaw: None }
+        Self { body, place: without_nul(place), flaw: None, repeat_id: None }
     }
 
     pub(super) fn flawed(bytes: &[u8], place: &str, flaw: &str) -> Self {
@@ -74,6 +78,14 @@ impl Event {
 
     pub(super) fn too_large(start: &[u8], place: &str) -> Self {
         Self::flawed(start, place, &format!("it is larger than the limit of {} MiB", MAX_EVENT_BYTES >> 20))
+    }
+
+    /// Gives each event of a message a `repeat_id`, from its content and from what its sender knows the message by.
+    pub(super) fn repeatable(mut events: Vec<Self>, message_id: u64) -> Vec<Self> {
+        events
+            .iter_mut()
+            .for_each(|event| event.repeat_id = Some(xxh3_64_with_seed(event.body.as_bytes(), message_id)));
+        events
     }
 
     /// All of a request's events, or none.

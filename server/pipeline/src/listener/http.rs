@@ -72,7 +72,7 @@ impl Door {
         let _room = room.map_err(|_| (429, "Too many events wait to be written".to_owned()))?;
         let events = Event::of_request(&body, MAX_EVENTS).map_err(|why| (why.status(), why.to_string()))?;
         let count = events.len();
-        self.post.store(events, None).await.map_err(|error| (503, error.message))?;
+        self.post.store(Event::repeatable(events, 0), None).await.map_err(|error| (503, error.message))?;
         Ok((StatusCode::ACCEPTED, axum::Json(serde_json::json!({"events": count}))).into_response())
     }
 }

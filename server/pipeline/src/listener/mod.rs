@@ -41,6 +41,8 @@ pub enum Condition {
     Listening(Option<String>),
     /// It cannot listen for now, and goes on trying.
     Down(String),
+    /// Events are gone for good, and it goes on with later ones.
+    Lost(String),
 }
 
 /// What to listen to.

@@ -3,21 +3,45 @@
 use heddle_model::Origin;
 use rumqttc::{
     AckMode, AsyncClient, EventLoop, ManualAck, MqttOptions, Outgoing, Packet, QoS, SubscribeReasonCode, Transport,
+    matches,
 };
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::time::timeout;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::broker::{ANSWER_TIMEOUT, Broker};
 use super::{BATCH_BYTES, BATCH_EVENTS, Condition, Event, Post};
-use crate::error::Result;
+use crate::error::{Result, excerpt};
 
 const NO_TOPIC: &str = "heddle/no-topic";
 const KEEP_ALIVE_SECONDS: u16 = 30;
 /// The protocol's own limit. A message that the client refused would come again for ever, and block those behind it.
 const MAX_PACKET_BYTES: usize = 256 << 20;
 
-/// With its share of what may wait in memory.
-struct Message<'a>(Vec<Event>, Option<ManualAck>, #[expect(dead_code)] Option<SemaphorePermit<'a>>);
+/// The listener's state: what the broker is known to keep for it.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Session {
+    /// The broker's address, and the client's name there.
+    client: String,
+    topic: String,
+}
+
+#[derive(Default)]
+struct Message<'a> {
+    events: Vec<Event>,
+    ack: Option<ManualAck>,
+    state: Option<String>,
+    /// Its share of what may wait in memory.
+    _share: Option<SemaphorePermit<'a>>,
+}
+
+/// Whether a message is for a subscription. A session also has those that it has queued for earlier ones.
+fn is_for(filter: &str, topic: &str) -> bool {
+    let filter = filter.strip_prefix("$share/").and_then(|rest| Some(rest.split_once('/')?.1)).unwrap_or(filter);
+    // What another `$` means is up to the broker, and RabbitMQ gives each dot back as a slash.
+    filter.starts_with('$') || matches(topic, filter) || matches(topic, &filter.replace('.', "/"))
+}
 
 fn connect(broker: &Broker, id: &str, is_kept: bool) -> Result<(AsyncClient, EventLoop)> {
     let mut options = MqttOptions::new(id, (broker.host.as_str(), broker.port));
@@ -53,31 +77,76 @@ pub(super) async fn test(broker: &Broker) -> Result<String> {
 }
 
 /// One connection, until it is lost or stopped.
-pub(super) async fn session(broker: &Broker, name: &str, from: &Origin, post: &Post) -> Result<()> {
+pub(super) async fn session(
+    broker: &Broker,
+    name: &str,
+    from: &Origin,
+    state: &mut Option<String>,
+    post: &Post,
+) -> Result<()> {
     let (client, mut connection) = connect(broker, name, true)?;
     let topic = from.topic.as_deref().unwrap_or_default();
     client.subscribe(topic, QoS::AtLeastOnce).await.map_err(|error| broker.error(error))?;
+    let wanted = Session { client: format!("{}:{}/{name}", broker.host, broker.port), topic: topic.to_owned() };
+    let known = state.as_deref().and_then(|state| serde_json::from_str::<Session>(state).ok());
+    let known = known.filter(|known| known.client == wanted.client);
+    let old_topic = known.as_ref().map(|known| known.topic.as_str()).filter(|old| *old != topic);
+    if let Some(old) = old_topic {
+        client.unsubscribe(old).await.map_err(|error| broker.error(error))?;
+    }
     let (memory, (sender, mut messages)) = (Semaphore::new(BATCH_BYTES), mpsc::channel(BATCH_EVENTS));
     // What is read and not yet stored when the connection is lost comes again over the next.
     let line = Post { context: post.context.child(), ..post.clone() };
 
     let read = async {
+        let (mut is_unsubscribing, mut has_dropped_any) = (old_topic.is_some(), false);
+        let note_session = async || {
+            let message = Message { state: serde_json::to_string(&wanted).ok(), ..Message::default() };
+            line.context.stop.run_until_cancelled(sender.send(message)).await;
+        };
+        let report_loss = |what: &str| post.intake.report(Condition::Lost(broker.error(what).message));
         loop {
             match connection.poll().await.map_err(|error| broker.error(error))? {
+                rumqttc::Event::Incoming(Packet::ConnAck(answer)) if known.is_some() && !answer.session_present => {
+                    report_loss(&format!(
+                        "it has lost the session {name}, and with it all messages that were not yet taken"
+                    ));
+                }
                 rumqttc::Event::Incoming(Packet::SubAck(answer)) => {
                     if answer.return_codes.contains(&SubscribeReasonCode::Failure) {
                         return Err(broker.error(format!("it refuses the topic {topic}")));
                     }
                     post.intake.report(Condition::Listening(None));
+                    if known.is_none() {
+                        note_session().await;
+                    }
                 }
-                // A retained message is not news: it comes with each new connection.
+                rumqttc::Event::Incoming(Packet::UnsubAck(_)) if is_unsubscribing => {
+                    is_unsubscribing = false;
+                    note_session().await;
+                }
                 rumqttc::Event::Incoming(Packet::Publish(message)) => {
-                    let payload = if message.retain { &[] } else { &message.payload[..] };
-                    let events = Event::of_message(payload, &String::from_utf8_lossy(&message.topic), from.format);
+                    let place = String::from_utf8_lossy(&message.topic);
+                    let is_wanted = is_for(topic, &place);
+                    let is_expected = is_wanted || old_topic.is_some_and(|old| is_for(old, &place));
+                    if !is_expected && !std::mem::replace(&mut has_dropped_any, true) {
+                        report_loss(&format!(
+                            "its messages on {} are dropped, since `topic` does not match them; if the session has \
+                             an old subscription, a new `consumer` ends that",
+                            excerpt(&place)
+                        ));
+                    }
+                    // A retained message is not news: it comes with each new connection.
+                    let payload = if is_wanted && !message.retain { &message.payload[..] } else { &[] };
+                    let (mut events, ack) =
+                        (Event::of_message(payload, &place, from.format), client.prepare_ack(&message));
+                    if ack.is_some() {
+                        events = Event::repeatable(events, xxh3_64_with_seed(&message.topic, message.pkid.into()));
+                    }
                     let bytes: usize = events.iter().map(|event| size_of::<Event>() + event.body.len()).sum();
                     let pass_on = async {
                         let share = memory.acquire_many(bytes.min(BATCH_BYTES) as u32).await.ok();
-                        sender.send(Message(events, client.prepare_ack(&message), share)).await
+                        sender.send(Message { events, ack, state: None, _share: share }).await
                     };
                     line.context.stop.run_until_cancelled(pass_on).await;
                 }
@@ -91,13 +160,15 @@ pub(super) async fn session(broker: &Broker, name: &str, from: &Origin, post: &P
         loop {
             let first = line.context.until_stopped(async { Ok(messages.recv().await) }).await?;
             let (room, mut next) = (line.room().await?, first);
-            let (mut events, mut acks) = (Vec::new(), Vec::new());
-            while let Some(Message(own, ack, _)) = next {
-                events.extend(own);
-                acks.extend(ack);
+            let (mut events, mut acks, mut new_state) = (Vec::new(), Vec::new(), None);
+            while let Some(message) = next {
+                events.extend(message.events);
+                acks.extend(message.ack);
+                new_state = message.state.or(new_state);
                 next = (events.len().max(acks.len()) < room).then(|| messages.try_recv().ok()).flatten();
             }
-            line.store(events, None).await?;
+            line.store(events, new_state.clone()).await?;
+            *state = new_state.or(state.take());
             acks.into_iter().try_for_each(|ack| client.try_manual_ack(ack)).map_err(|error| broker.error(error))?;
         }
     };

@@ -5,11 +5,14 @@
 
 use std::time::Duration;
 
-use async_nats::jetstream::consumer::{AckPolicy, PullConsumer, pull};
+use async_nats::jetstream::consumer::{AckPolicy, Config, PullConsumer, pull};
+use async_nats::jetstream::stream::Stream;
 use async_nats::{Client, ConnectOptions, Message, StatusCode, Subscriber};
 use futures_util::StreamExt;
 use heddle_model::Origin;
+use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::broker::{ANSWER_TIMEOUT, Broker};
 use super::{BATCH_BYTES, Condition, Event, Post};
@@ -19,7 +22,61 @@ use crate::error::Result;
 const ACK_WAIT: Duration = Duration::from_secs(5);
 /// A stop waits for the open request, since a message that is on its way would otherwise lose its place.
 const REQUEST_LIFE: Duration = Duration::from_millis(500);
+/// A consumer that another has made may have any `ack_wait`.
+const SHORTEST_HOLD: Duration = Duration::from_millis(100);
 const BATCH_MESSAGES: usize = 250;
+
+/// The listener's state.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct State {
+    /// The broker's address, the stream and the consumer.
+    consumer: String,
+    /// When the stream was made, in milliseconds. A new one of the same name numbers its messages from 1 again.
+    created: i64,
+    subject: String,
+    /// The subjects that acknowledge the last batch, with spaces between them.
+    acks: String,
+}
+
+impl State {
+    /// Release 0.1.0 stored the acknowledgements alone.
+    fn parse(text: &str) -> Self {
+        serde_json::from_str(text).unwrap_or_else(|_| Self { acks: text.to_owned(), ..Self::default() })
+    }
+
+    fn text(&self) -> Option<String> {
+        serde_json::to_string(self).ok()
+    }
+
+    /// Whether its acknowledgements are for the stream that was made at this time.
+    fn is_of_stream(&self, created: i64) -> bool {
+        let published = || Some(position(self.acks.split(' ').next()?)?.1 / 1_000_000);
+        if self.consumer.is_empty() { published() >= Some(created) } else { self.created == created }
+    }
+}
+
+/// A message's number in its stream and its time in nanoseconds, from the subject that acknowledges it:
+/// `$JS.ACK.[DOMAIN.ACCOUNT.]STREAM.CONSUMER.DELIVERIES.NUMBER.CONSUMER_NUMBER.TIME.PENDING`.
+fn position(ack: &str) -> Option<(u64, i64)> {
+    let parts = Vec::from_iter(ack.split('.'));
+    let number = if parts.len() == 9 { 5 } else { 7 };
+    Some((parts.get(number)?.parse().ok()?, parts.get(number + 2)?.parse().ok()?))
+}
+
+fn created(stream: &Stream) -> i64 {
+    (stream.cached_info().created.unix_timestamp_nanos() / 1_000_000) as i64
+}
+
+/// Each has a `repeat_id` that no other event of the stream has.
+fn events(message: &Message, from: &Origin) -> Vec<Event> {
+    let mut events = Event::of_message(&message.payload, &message.subject, from.format);
+    if let Some((number, time)) = message.reply.as_deref().and_then(position) {
+        for (item, event) in (0u64..).zip(&mut events) {
+            event.repeat_id = Some(xxh3_64([number, time as u64, item].map(u64::to_le_bytes).as_flattened()));
+        }
+    }
+    events
+}
 
 async fn connect(broker: &Broker) -> Result<Client> {
     let mut options =
@@ -52,19 +109,41 @@ pub(super) async fn session(
     state: &mut Option<String>,
     post: &Post,
 ) -> Result<()> {
+    let known = State::parse(state.as_deref().unwrap_or_default());
     let open = async {
         let client = connect(broker).await?;
-        // An error here is for a consumer that is gone.
-        _ = acknowledge(broker, &client, state.as_deref().unwrap_or_default()).await;
-        let consumer = consumer(broker, &client, name, from).await?;
-        post.intake.report(Condition::Listening(None));
-        // What a crash left unacknowledged is to come again before anything newer.
-        if consumer.cached_info().num_ack_pending > 0 {
-            sleep(consumer.cached_info().config.ack_wait.min(ACK_WAIT) + REQUEST_LIFE).await;
+        let stream = stream(broker, &client, from).await?;
+        let own = State {
+            consumer: format!("{}:{}/{}/{name}", broker.host, broker.port, stream.cached_info().config.name),
+            created: created(&stream),
+            subject: from.subject.clone().unwrap_or_default(),
+            acks: String::new(),
+        };
+        let is_known = known.consumer == own.consumer;
+        // Another's consumer keeps its filter, unless that is the `subject` which has since been edited.
+        let may_edit = from.consumer.is_none() || is_known && known.subject != own.subject;
+        let mut consumer = consumer(broker, &stream, name, &own.subject, may_edit).await?;
+        if known.is_of_stream(own.created) && consumer.cached_info().num_ack_pending > 0 {
+            // An error here is for a consumer that is gone.
+            _ = acknowledge(broker, &client, &known.acks).await;
+            consumer.info().await.map_err(|error| broker.error(error))?;
+        } else if is_known && known.created != own.created {
+            let what = "the stream was made anew, and any messages of the old one that were not yet taken are lost";
+            post.intake.report(Condition::Lost(broker.error(what).message));
         }
-        Ok((client, consumer))
+        Ok((client, consumer, own))
     };
-    let (client, consumer) = post.context.until_stopped(open).await?;
+    let (client, consumer, mut own) = post.context.until_stopped(open).await?;
+    if (State { acks: String::new(), ..known }) != own {
+        post.store(Vec::new(), own.text()).await?;
+        *state = own.text();
+    }
+    post.intake.report(Condition::Listening(None));
+    let ack_wait = consumer.cached_info().config.ack_wait.min(ACK_WAIT);
+    // What a crash left unacknowledged is to come again before anything newer.
+    if consumer.cached_info().num_ack_pending > 0 {
+        post.context.stop.run_until_cancelled(sleep(ack_wait + REQUEST_LIFE)).await;
+    }
     let address = client.new_inbox();
     let inbox = client.subscribe(address.clone()).await.map_err(|error| broker.error(error))?;
     let mut puller = Puller { broker, consumer, address, inbox };
@@ -75,26 +154,42 @@ pub(super) async fn session(
         let messages = puller.pull(most, is_idle).await?;
         is_idle = messages.is_empty();
         if !is_idle {
-            let events = |message: &Message| Event::of_message(&message.payload, &message.subject, from.format);
-            let events = messages.iter().flat_map(events).collect();
+            let events = messages.iter().flat_map(|message| events(message, from)).collect();
             let acks: Vec<&str> = messages.iter().filter_map(|message| message.reply.as_deref()).collect();
-            let acks = acks.join(" ");
-            post.store(events, Some(acks.clone())).await?;
-            acknowledge(broker, &client, state.insert(acks)).await?;
+            own.acks = acks.join(" ");
+            let (mut storing, mut is_held) = (std::pin::pin!(post.store(events, own.text())), true);
+            // A job stores them only once they are written. The broker must not give them to another reader meanwhile.
+            while timeout((ack_wait / 3).max(SHORTEST_HOLD), &mut storing).await.ok().transpose()?.is_none() {
+                let stream = stream(broker, &client, from).await;
+                is_held = stream.is_ok_and(|stream| created(&stream) == own.created);
+                for ack in acks.iter().filter(|_| is_held) {
+                    _ = client.publish((*ack).to_owned(), "+WPI".into()).await;
+                }
+            }
+            *state = own.text();
+            if !is_held {
+                return Err(broker.error("the stream went away while its messages were being written"));
+            }
+            acknowledge(broker, &client, &own.acks).await?;
         }
     }
 }
 
-async fn consumer(broker: &Broker, client: &Client, name: &str, from: &Origin) -> Result<PullConsumer> {
-    let (stream_name, subject) = (from.stream.as_deref().unwrap_or_default(), from.subject.clone().unwrap_or_default());
-    let within = |error: &dyn std::fmt::Display| broker.error(format!("stream {stream_name}: {error}"));
-    let stream =
-        async_nats::jetstream::new(client.clone()).get_stream(stream_name).await.map_err(|error| within(&error))?;
+async fn stream(broker: &Broker, client: &Client, from: &Origin) -> Result<Stream> {
+    let name = from.stream.as_deref().unwrap_or_default();
+    let found = async_nats::jetstream::new(client.clone()).get_stream(name).await;
+    found.map_err(|error| broker.error(format!("stream {name}: {error}")))
+}
+
+/// With `may_edit`, one that exists gets the subject as its filter.
+async fn consumer(broker: &Broker, stream: &Stream, name: &str, subject: &str, may_edit: bool) -> Result<PullConsumer> {
+    let within =
+        |error: &dyn std::fmt::Display| broker.error(format!("stream {}: {error}", stream.cached_info().config.name));
     let config = pull::Config {
         durable_name: Some(name.to_owned()),
         ack_policy: AckPolicy::Explicit,
         ack_wait: ACK_WAIT,
-        filter_subject: subject.clone(),
+        filter_subject: subject.to_owned(),
         ..pull::Config::default()
     };
     let consumer: PullConsumer = stream.get_or_create_consumer(name, config).await.map_err(|error| within(&error))?;
@@ -102,10 +197,15 @@ async fn consumer(broker: &Broker, client: &Client, name: &str, from: &Origin) -
     if found.ack_policy == AckPolicy::None {
         return Err(within(&format!("the consumer {name} takes no acknowledgements, so events could be lost")));
     }
-    if from.subject.is_some() && found.filter_subject != subject {
-        return Err(within(&format!(
-            "the consumer {name} is for other subjects; delete it, or set another `consumer`"
-        )));
+    let is_for_others = |why: &dyn std::fmt::Display| {
+        within(&format!("the consumer {name} is for other subjects{why}; delete it, or set another `consumer`"))
+    };
+    if found.filter_subject != subject && may_edit {
+        // To create one that exists is to edit it, and it keeps its place in the stream.
+        let edited = stream.create_consumer(Config { filter_subject: subject.to_owned(), ..found.clone() }).await;
+        edited.map_err(|error| is_for_others(&format!(", and cannot be edited: {error}")))?;
+    } else if found.filter_subject != subject && !subject.is_empty() {
+        return Err(is_for_others(&""));
     }
     Ok(consumer)
 }

@@ -1,13 +1,14 @@
 //! Lines over TCP. Nothing acknowledges them, so all that a full queue can do is stop reading.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use heddle_model::{Format, MAX_EVENT_BYTES, Origin};
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc};
 use tokio::task::{JoinSet, unconstrained};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -23,6 +24,13 @@ const LONG_LINE_SILENCE: Duration = Duration::from_secs(30);
 const READS_AHEAD: usize = 16;
 /// After a stop, what has arrived already is still taken, for so long and while there is room.
 const LAST_LINES: Duration = Duration::from_millis(500);
+
+/// One for each connection of all listeners. The rest of the process's open files are left to the store, the API and
+/// the destinations, without which no line could be kept.
+static OPEN_FILES: LazyLock<Semaphore> = LazyLock::new(|| {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 20) as usize;
+    Semaphore::new(limit - (limit / 4).max(256).min(limit / 2))
+});
 
 #[derive(Clone)]
 struct Reader {
@@ -43,22 +51,43 @@ pub(super) async fn listen(address: &str, from: &Origin, post: &Post) -> Result<
         let _stop_with_it = stop.drop_guard();
         store(read, post).await
     };
-    tokio::join!(accept(listener, reader), store).1
+    tokio::join!(accept(listener, reader, post), store).1
 }
 
-async fn accept(listener: TcpListener, reader: Reader) {
-    let mut connections = JoinSet::new();
+/// The next connection, once a file may be opened for it. Until then its sender waits in the kernel's backlog.
+async fn next_sender(listener: &TcpListener, post: &Post) -> Option<(TcpStream, SemaphorePermit<'static>)> {
+    let mut permit = std::pin::pin!(OPEN_FILES.acquire());
+    let permit = match timeout(Duration::from_secs(1), &mut permit).await {
+        Ok(permit) => permit,
+        Err(_) => {
+            let why = "new senders wait, since the limit on open files is reached; raise it with `ulimit -Hn`";
+            post.intake.report(Condition::Down(why.to_owned()));
+            let permit = permit.await;
+            post.intake.report(Condition::Listening(listener.local_addr().ok().map(|address| address.to_string())));
+            permit
+        }
+    };
     loop {
-        tokio::select! {
-            () = reader.stop.cancelled() => break,
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => match accepted {
-                Ok((stream, _)) => _ = connections.spawn(reader.clone().read(stream)),
-                // Such as too many open files, which passes.
-                Err(_) => sleep(Duration::from_millis(100)).await,
-            },
+        match listener.accept().await {
+            Ok((stream, _)) => return Some((stream, permit.ok()?)),
+            // Such as a lack of memory, which passes.
+            Err(_) => sleep(Duration::from_millis(100)).await,
         }
     }
+}
+
+async fn accept(listener: TcpListener, reader: Reader, post: &Post) {
+    let mut connections = JoinSet::new();
+    let accept_all = async {
+        while let Some((stream, permit)) = next_sender(&listener, post).await {
+            connections.spawn(reader.clone().read(stream).map(move |_| drop(permit)));
+            while connections.try_join_next().is_some() {}
+            if connections.len() >= MAX_CONNECTIONS {
+                connections.join_next().await;
+            }
+        }
+    };
+    reader.stop.run_until_cancelled(accept_all).await;
     drop(listener);
     _ = timeout(LAST_LINES, connections.join_all()).await;
 }

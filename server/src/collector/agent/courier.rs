@@ -17,6 +17,7 @@ impl Work {
     /// Returns when the server has the work's end, or with why it rejects an item.
     pub(super) async fn deliver(&self) -> Result<Option<String>> {
         let (outbox, mut last_problem) = (&self.agent.outbox, String::new());
+        let mut trouble = None;
         loop {
             outbox.next(self.epoch).await?;
             let line = self.agent.line().await;
@@ -27,6 +28,7 @@ impl Work {
                 && matches!(self.job.get(), Some(Ok(job)) if job.pipeline.from.is_listener());
             match self.send(&item, &line).await? {
                 Some(Answer::Done) => {
+                    trouble.take().inspect(|_| last_problem.clear());
                     outbox.remove(item.id)?;
                     if item.cargo == Cargo::End {
                         return Ok(None);
@@ -36,7 +38,9 @@ impl Work {
                     return Ok(Some(message));
                 }
                 Some(Answer::Later { message } | Answer::Rejected { message }) if message != last_problem => {
-                    self.log(Level::Warning, format!("the collector keeps what the server cannot take yet: {message}"));
+                    let why = format!("the collector keeps what the server cannot take yet: {message}");
+                    trouble = Some(self.troubles.raise(&why));
+                    self.log(Level::Warning, why);
                     last_problem = message;
                 }
                 Some(_) => tokio::time::sleep(RETRY).await,

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use futures_util::future::BoxFuture;
 use heddle_engine::RESERVED_AFTER;
 use heddle_model::{Fared, Level, SourceKind};
-use heddle_pipeline::{Checkpoint, Host, KeptRow, Loan, Progress};
+use heddle_pipeline::{Checkpoint, Host, KeptRow, Loan, Progress, Troubles};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Agent;
@@ -175,6 +175,10 @@ impl Host for Work {
 
     fn progress(&self, progress: Progress) {
         *lock(&self.rows) = Some(row_counts(progress));
+    }
+
+    fn troubles(&self) -> Option<&Troubles> {
+        Some(&self.troubles)
     }
 
     fn row_limit(&self) -> usize {

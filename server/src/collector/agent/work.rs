@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use heddle_engine::{Assignment, Epoch, Outcome, RowCounts, SATURATED_PERCENT};
 use heddle_model::{Decision, Threads};
-use heddle_pipeline::Job;
+use heddle_pipeline::{Job, Troubles};
 use serde::Deserialize;
 use tokio::sync::SetOnce;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -22,6 +22,7 @@ use crate::runtime::{RowTuner, attempt};
 
 /// For so long after a request, work counts as having rows to send.
 const SENDING_MEMORY: Duration = Duration::from_secs(10);
+const MAX_TROUBLE_CHARS: usize = 500;
 const DISK_RETRY: Duration = Duration::from_secs(5);
 
 pub(super) struct Work {
@@ -33,6 +34,7 @@ pub(super) struct Work {
     /// Set if its row threads are `auto`.
     pub tuner: OnceLock<RowTuner>,
     pub rows: Mutex<Option<RowCounts>>,
+    pub troubles: Troubles,
     /// By source.
     pub requests: Mutex<BTreeMap<String, Requests>>,
     /// The server no longer knows it, so nothing more is to be said of it.
@@ -62,6 +64,7 @@ impl Work {
             loans,
             tuner,
             rows,
+            troubles: Troubles::default(),
             requests,
             abandoned,
             halted,
@@ -121,7 +124,9 @@ impl Work {
         let requests = lock(&self.requests);
         let lately = requests.iter().filter(|(_, requests)| requests.last.elapsed() < SENDING_MEMORY);
         let sending = lately.map(|(source, _)| source.clone()).collect();
-        self.job.get().map(|_| WorkReport { epoch: self.epoch, rows: *lock(&self.rows), sending })
+        // Cut short, since one report has those of all work.
+        let trouble = self.troubles.oldest().map(|why| why.chars().take(MAX_TROUBLE_CHARS).collect());
+        self.job.get().map(|_| WorkReport { epoch: self.epoch, rows: *lock(&self.rows), sending, trouble })
     }
 
     async fn see_through(self: Arc<Self>) {

@@ -2,6 +2,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
+use async_nats::jetstream::stream::{Config, RetentionPolicy, Stream};
 use rumqttc::{AsyncClient, Event, MqttOptions, Packet, PublishOptions, QoS};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -38,12 +39,7 @@ impl Broker {
             assert!(attempt < 5, "the broker did not start: {}", broker.log());
         }
         if kind == BrokerKind::Nats && password.is_none() {
-            let stream = async_nats::jetstream::stream::Config {
-                name: "S".into(),
-                subjects: vec!["e.>".into()],
-                ..Default::default()
-            };
-            broker.jetstream().await.create_stream(stream).await.unwrap();
+            broker.make_stream(RetentionPolicy::Limits).await;
         }
         broker
     }
@@ -100,6 +96,21 @@ impl Broker {
         until("the broker to start", probe).await
     }
 
+    /// Mosquitto then knows no session.
+    pub async fn restart_empty(&mut self) {
+        self.stop();
+        fs::remove_file(self.folder.path().join("mosquitto.db")).unwrap();
+        assert!(self.restart().await);
+    }
+
+    /// Makes the stream `S`, in the place of any that is there.
+    pub async fn make_stream(&self, retention: RetentionPolicy) -> Stream {
+        let jetstream = self.jetstream().await;
+        _ = jetstream.delete_stream("S").await;
+        let config = Config { name: "S".into(), subjects: vec!["e.>".into()], retention, ..Config::default() };
+        jetstream.create_stream(config).await.unwrap()
+    }
+
     pub fn stop(&mut self) {
         if let Some(mut process) = self.process.take() {
             kill_process(Pid::from_child(&process), Signal::TERM).unwrap();
@@ -127,15 +138,19 @@ impl Broker {
         async_nats::jetstream::new(async_nats::connect(format!("127.0.0.1:{}", self.port)).await.unwrap())
     }
 
-    /// To `e.one`. It returns once the broker has them all.
     pub async fn publish(&self, messages: impl IntoIterator<Item = String>) {
+        self.publish_to("e.one", messages).await;
+    }
+
+    /// Returns once the broker has them all.
+    pub async fn publish_to(&self, topic: &'static str, messages: impl IntoIterator<Item = String>) {
         let messages = Vec::from_iter(messages);
         if self.kind == BrokerKind::Nats {
             let stream = self.jetstream().await;
             for part in messages.chunks(500) {
                 let mut answers = Vec::new();
                 for message in part {
-                    answers.push(stream.publish("e.one", message.clone().into()).await.unwrap());
+                    answers.push(stream.publish(topic, message.clone().into()).await.unwrap());
                 }
                 for answer in answers {
                     answer.await.unwrap();
@@ -148,7 +163,7 @@ impl Broker {
         let (client, mut connection) = AsyncClient::builder(options).capacity(messages.len()).build();
         let mut left = messages.len();
         for message in messages {
-            client.try_publish("e.one", message.into_bytes(), PublishOptions::new(QoS::AtLeastOnce)).unwrap();
+            client.try_publish(topic, message.into_bytes(), PublishOptions::new(QoS::AtLeastOnce)).unwrap();
         }
         while left > 0 {
             left -= usize::from(matches!(connection.poll().await.unwrap(), Event::Incoming(Packet::PubAck(_))));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use heddle_model::{Config, Reading, Stop, Time};
+use heddle_model::{Config, Reading, RunId, Stop, Time};
 use serde::{Deserialize, Serialize};
 
 use super::shares::Shares;
@@ -37,6 +37,8 @@ pub struct Report {
     pub running: BTreeSet<Epoch>,
     /// Which of them have rows to send, and to which source.
     pub sending: Vec<(Epoch, String)>,
+    /// What holds some of them up, by run.
+    pub troubles: BTreeMap<RunId, String>,
 }
 
 #[derive(Default)]

@@ -7,6 +7,7 @@ use heddle_model::{Config, Instances, Job, JobStatus, OfJob, Pipeline, Repeats, 
 use serde::{Deserialize, Serialize};
 
 use super::Candidates;
+use super::homes::Homes;
 use crate::{Engine, NewRun, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +18,10 @@ pub enum JobOrder {
     Balance,
     /// Brings the instances in line with the job, its pipeline and the collectors' labels.
     Synchronize,
+    /// Lets instances that wait for the collector with their offsets start on another.
+    Move,
+    /// Its offsets have been deleted, so no collector has them.
+    ForgetOffsets,
 }
 
 /// What is remembered of a job across restarts.
@@ -31,6 +36,7 @@ pub struct JobState {
     pub(super) instances: BTreeMap<u32, Instance>,
     /// Instances that were stopped on their way, by number. The next of that number goes on from there.
     unfinished: BTreeMap<u32, (Instance, Repeats)>,
+    pub(super) homes: Option<Homes>,
     pub(super) queued_since: Option<Time>,
     /// Why an instance failed.
     pub(super) error: Option<String>,
@@ -44,6 +50,12 @@ pub(super) struct Instance {
     pub pipeline: Pipeline,
     pub leased: bool,
     pub fate: Fate,
+    /// It reads a folder that is `shared`.
+    #[serde(default)]
+    pub shared: bool,
+    /// One of its sources, the warehouse, or which pipeline its job names has changed since it started.
+    #[serde(default)]
+    pub has_old_sources: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,10 +71,17 @@ impl Instance {
     pub fn is_under_way(&self) -> bool {
         matches!(self.fate, Fate::Stays | Fate::Leaves(_))
     }
+
+    /// Whether it would run in another way if it started now.
+    pub fn is_outdated(&self, job: &Job, config: &Config) -> bool {
+        self.has_old_sources
+            || self.leased != job.failover
+            || config.pipelines.get(&job.pipeline) != Some(&self.pipeline)
+    }
 }
 
 impl JobState {
-    fn is_on(&self, collector: &str) -> bool {
+    pub(super) fn is_on(&self, collector: &str) -> bool {
         let is_bound_there =
             |instance: &Instance| matches!(&instance.fate, Fate::Leaves(Some(next)) if next == collector);
         self.instances.values().any(|instance| instance.collector == collector || is_bound_there(instance))
@@ -125,23 +144,29 @@ impl Engine {
         self.now = now;
         let job = self.config.jobs.get(name).cloned().ok_or("There is no such job")?;
         let state = self.jobs.states.entry(name.to_owned()).or_default();
-        match (order, &state.wanted) {
+        match (order, &state.wanted.clone()) {
             (JobOrder::Start, Some(_)) => {}
             (JobOrder::Start, None) if state.instances.values().any(Instance::is_under_way) => {
                 return Err("The job is still stopping");
             }
             (JobOrder::Start, None) => {
-                *state = JobState::default();
+                *state = JobState { homes: state.homes.take(), ..JobState::default() };
                 self.want(name, job);
             }
             (JobOrder::Stop, _) => self.stop_job(name),
+            (JobOrder::ForgetOffsets, _) => state.homes = None,
             (_, None) => return Err("The job is not active"),
             (JobOrder::Balance, Some(wanted)) if !wanted.failover => {
                 return Err("Only a job with `failover` can be balanced");
             }
+            (JobOrder::Balance, Some(_)) if self.homes(&self.jobs.states[name]).is_some() => {
+                return Err("The job's offsets hold only where it runs; they can move if its folder is `shared`");
+            }
             (JobOrder::Balance, Some(_)) => self.balance(name),
             (JobOrder::Synchronize, Some(_)) => self.synchronize(name, job),
+            (JobOrder::Move, Some(_)) => self.leave_lost_homes(name)?,
         }
+        self.jobs.states.get_mut(name).into_iter().for_each(JobState::update_homes);
         Ok(())
     }
 
@@ -212,7 +237,7 @@ impl Engine {
                 continue;
             }
             room -= 1;
-            if config.pipelines.get(&job.pipeline) != Some(&instance.pipeline) || instance.leased != job.failover {
+            if instance.is_outdated(&job, &config) {
                 self.dismiss(
                     name,
                     number,
@@ -273,10 +298,22 @@ impl Engine {
         true
     }
 
+    /// Marks the instances that an edit from `before` to the present configuration has left with old sources. What
+    /// they have cannot be stored with them and compared, since it holds secrets.
+    pub fn outdate_instances(&mut self, before: &Config) {
+        for (name, state) in &mut self.jobs.states {
+            let [old, new] = [before, &self.config].map(|config| config.jobs.get(name).map(|job| &job.pipeline));
+            for instance in state.instances.values_mut() {
+                instance.has_old_sources |= old != new || !before.connects_alike(&self.config, &instance.pipeline);
+            }
+        }
+    }
+
     pub(crate) fn configure_jobs(&mut self, config: &Config) {
         let deleted: Vec<String> =
             self.jobs.states.keys().filter(|name| !config.jobs.contains_key(*name)).cloned().collect();
         deleted.iter().for_each(|name| self.stop_job(name));
+        self.jobs.states.values_mut().for_each(JobState::update_homes);
         for name in config.jobs.keys() {
             self.jobs
                 .states
@@ -297,6 +334,9 @@ impl Engine {
         candidates
             .0
             .retain(|one| !state.is_on(one.name) && (state.targets.is_empty() || state.targets.contains(&**one.name)));
+        if let Some(homes) = self.homes(state) {
+            candidates.0.retain(|one| homes.iter().any(|home| **home == **one.name));
+        }
         candidates
     }
 
@@ -348,19 +388,30 @@ impl Engine {
         let number =
             number.into_iter().chain(0..).find(|number| !state.instances.contains_key(number)).unwrap_or_default();
         let of = OfJob { name: name.to_owned(), instance: number, collector: collector.to_owned() };
+        let shared = self.config.sources.get(&pipeline.from.source).is_some_and(|source| source.shared);
         // What was read from one machine's files says nothing about another's.
         let goes_on = |(before, _): &&(Instance, Repeats)| {
             before.pipeline == pipeline
+                && !before.has_old_sources
                 && !pipeline.is_endless()
-                && (before.collector == collector || !self.config.is_local(&pipeline.from.source))
+                && (before.collector == collector || shared || !self.config.is_local(&pipeline.from.source))
         };
         let repeats = state.unfinished.get(&number).filter(goes_on).map(|(_, repeats)| *repeats);
         let run = self.create_run(NewRun { job: Some(of), repeats, ..Target::Pipeline(job.pipeline).into() });
         let Some(state) = self.jobs.states.get_mut(name) else { return };
         state.instances.insert(
             number,
-            Instance { collector: collector.to_owned(), run, pipeline, leased: job.failover, fate: Fate::Stays },
+            Instance {
+                collector: collector.to_owned(),
+                run,
+                pipeline,
+                leased: job.failover,
+                fate: Fate::Stays,
+                shared,
+                has_old_sources: false,
+            },
         );
+        state.update_homes();
         if job.instances == Instances::All {
             state.targets.insert(collector.to_owned());
         }

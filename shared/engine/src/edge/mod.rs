@@ -4,6 +4,7 @@
 //! as a run of its pipeline that is tied to one collector; an element with `labels` gets one as it starts.
 
 mod fleet;
+mod homes;
 mod jobs;
 mod placement;
 mod shares;

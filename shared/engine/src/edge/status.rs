@@ -2,6 +2,7 @@
 
 use heddle_model::{CollectorStatus, Color, InstanceState, InstanceStatus, JobPhase, JobStatus};
 
+use super::homes;
 use super::jobs::{Fate, Instance, JobState};
 use super::placement::Candidate;
 use crate::ledger::Limit;
@@ -25,7 +26,8 @@ impl Engine {
             changes.job_states.push((name.clone(), None));
             changes.jobs.push((name, None));
         }
-        let statuses: Vec<JobStatus> = self.jobs.states.values().map(|state| self.job_status(state)).collect();
+        let statuses: Vec<JobStatus> =
+            self.jobs.states.iter().map(|(name, state)| self.job_status(name, state)).collect();
         for ((name, state), status) in self.jobs.states.iter().zip(statuses) {
             let (old_state, old_status) = self.jobs.reported.get(name).map(|(state, status)| (state, status)).unzip();
             let (must_store, must_show) = (old_state != Some(state), old_status != Some(&status));
@@ -52,14 +54,14 @@ impl Engine {
         })
     }
 
-    fn job_status(&self, state: &JobState) -> JobStatus {
+    fn job_status(&self, name: &str, state: &JobState) -> JobStatus {
+        let job = self.config.jobs.get(name).filter(|_| state.wanted.is_some());
         let instance_status = |(number, instance): (&u32, &Instance)| InstanceStatus {
             collector: instance.collector.clone(),
             number: *number,
             run: instance.run,
             state: self.instance_state(instance),
-            outdated: (state.wanted.as_ref())
-                .is_some_and(|job| self.config.pipelines.get(&job.pipeline) != Some(&instance.pipeline)),
+            outdated: job.is_some_and(|job| instance.is_outdated(job, &self.config)),
         };
         let instances: Vec<InstanceStatus> = state.instances.iter().map(instance_status).collect();
         let with = |wanted: InstanceState| instances.iter().find(|instance| instance.state == wanted);
@@ -81,9 +83,18 @@ impl Engine {
             None if state.instances.values().any(Instance::is_under_way) => JobPhase::Deactivating,
             None => JobPhase::Inactive,
         };
-        let warning = no_room.or(unreachable).or_else(|| state.error.clone());
+        let stranded_on = self.lost_homes(state);
+        let question = (!stranded_on.is_empty()).then(|| homes::question(&stranded_on));
+        let trouble = || state.instances.values().find_map(|instance| self.trouble(instance));
+        let warning = question.or(no_room).or(unreachable).or_else(|| state.error.clone()).or_else(trouble);
         let color = if warning.is_some() { Color::Red } else { Color::Green };
-        JobStatus { status, color, warning, instances, queued_since: state.queued_since, reasons }
+        JobStatus { status, color, warning, instances, queued_since: state.queued_since, reasons, stranded_on }
+    }
+
+    /// What its collector says holds an instance up.
+    fn trouble(&self, Instance { collector, run, fate, .. }: &Instance) -> Option<String> {
+        let report = self.fleet.agents.get(collector.as_str())?.report.as_ref().filter(|_| *fate == Fate::Stays)?;
+        report.troubles.get(run).map(|why| format!("On {collector}: {why}"))
     }
 
     fn instance_state(&self, instance: &Instance) -> InstanceState {

@@ -108,7 +108,7 @@ impl Plant {
             engine.introduce(name, machine.labels.clone(), format!("http://heddle/collectors/{name}"));
             let running = machine.working.keys().copied().collect();
             let sending = machine.working.keys().flat_map(|epoch| Some((*epoch, machine.sends_to.clone()?))).collect();
-            let report = Report { reading: machine.reading, running, sending };
+            let report = Report { reading: machine.reading, running, sending, ..Report::default() };
             heard.extend(engine.reported(name, report, now).then_some(name.clone()));
         }
         self.world.settle();

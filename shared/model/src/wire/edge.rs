@@ -52,6 +52,9 @@ pub struct JobStatus {
     pub queued_since: Option<Time>,
     /// While it is queued: why each matching collector does not take it.
     pub reasons: Vec<CollectorReason>,
+    /// The collectors that have its offsets and cannot take it. It waits for them, or for the order `move`.
+    #[serde(default)]
+    pub stranded_on: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,7 +87,7 @@ pub struct InstanceStatus {
     #[cfg_attr(feature = "openapi", schema(value_type = i64))]
     pub run: RunId,
     pub state: InstanceState,
-    /// Its pipeline has changed since it started; Synchronize restarts it.
+    /// Its pipeline, one of its sources, the warehouse or the job's `failover` has changed since it started; Synchronize restarts it.
     pub outdated: bool,
 }
 

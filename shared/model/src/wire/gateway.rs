@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Positive, Time, Waiting};
 
-/// The counters outlast restarts. `accepted` is the sum of the four after it, and of the events that were discarded.
+/// The counters outlast restarts. `accepted` is the sum of the five after it, and of the events that were discarded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct GatewayStatus {
@@ -14,11 +14,14 @@ pub struct GatewayStatus {
     /// The threads that it holds. Of a batch that one works on, all events but one count as queued.
     pub active: u64,
     pub processed: u64,
+    /// Those that a `filter` step has dropped.
+    #[serde(default)]
+    pub filtered: u64,
     /// Those that are kept, until they are replayed or discarded.
     pub failed: u64,
     /// Events that were refused since the server started: malformed, or for a gateway that was full or not running.
     pub rejected: u64,
-    /// Why it has failed; or, while it runs, why it cannot listen at present.
+    /// Why it has failed; or, while it runs, why it cannot listen, which source it waits for, or what its broker has lost.
     pub error: Option<String>,
     /// Why its next event has no thread.
     pub waiting: Option<Waiting>,
@@ -112,6 +115,12 @@ pub struct ChosenEvents {
     /// Blank: all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ids: Option<Vec<u64>>,
+    /// Replays also those that could overwrite a newer event.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub force: bool,
+    /// Leaves those failed, and replays the others.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skip_overtaken: bool,
 }
 
 /// How many events were accepted, replayed or discarded.
