@@ -81,6 +81,14 @@ impl Graph {
         Ok((cis, scopes))
     }
 
+    /// The committed CIs that have these keys.
+    pub async fn holders(&self, probes: &[Probe<'_>]) -> Result<Vec<CiNumber>> {
+        let transaction = self.store.readers.begin().await?;
+        let mut reader =
+            GraphWriter { transaction, dialect: self.dialect, last_ci: 0, last_bulk: 0, rules: CiTypes::default() };
+        Ok(reader.matches(probes).await?.into_iter().map(|(_, ci, _)| ci).collect())
+    }
+
     /// Moves SQLite's log into its file now, which a later commit would otherwise have to wait for.
     pub async fn checkpoint(&self) -> Result<()> {
         if matches!(self.dialect, Dialect::Sqlite) {

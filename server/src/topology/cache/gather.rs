@@ -1,6 +1,6 @@
 //! Takes rows' changes in: who they are about goes to the packer, and what they say to the spill.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -13,7 +13,7 @@ use super::spill::Spill;
 use crate::store::topology::{CiNumber, Graph};
 use crate::topology::check::{Checked, End, Naming, Unreadable, check};
 use crate::topology::keys::{Key, keys};
-use crate::topology::reconcile::without_blanks;
+use crate::topology::reconcile::{EVERYWHERE, without_blanks};
 
 const IDS_PER_READ: usize = 2_000;
 
@@ -26,6 +26,9 @@ pub struct Cache {
     pub bytes: u64,
     relationship_types: HashMap<String, u32>,
     has_keys: bool,
+    /// By type and by the position of their most trusted set, the keys of the names that are within no other CI.
+    /// Those of the first set are not needed, so its list is empty.
+    best_keys: BTreeMap<String, BTreeMap<usize, Vec<Box<str>>>>,
     strays: u64,
 }
 
@@ -79,6 +82,7 @@ impl Cache {
             bytes: 0,
             relationship_types: HashMap::new(),
             has_keys: false,
+            best_keys: BTreeMap::new(),
             strays: 0,
         }
     }
@@ -167,6 +171,10 @@ impl Cache {
                 if is_new {
                     self.packer.describe(name, *depth as u8, within, set_keys(keys));
                     self.has_keys = true;
+                    if let (None, Some(kind), Some(best)) = (within, &row.changes.cis[place].kind, keys.first()) {
+                        let of_set = self.best_keys.entry(kind.clone()).or_default().entry(best.set).or_default();
+                        of_set.extend((best.set > 0).then(|| best.text.as_str().into()));
+                    }
                 }
                 name
             }
@@ -198,6 +206,18 @@ impl Cache {
         let escort = self.keep_link(ends, row.number, &escort)?;
         self.packer.escort(name, escort);
         Ok(name)
+    }
+
+    /// Names the stored CIs that a change finds by a lower set, and that another may rename by a higher one. Only their
+    /// stored keys show that those two belong in one bulk.
+    pub async fn name_holders(&mut self, graph: &Graph) -> Result<()> {
+        for by_set in std::mem::take(&mut self.best_keys).into_values() {
+            for keys in by_set.values().skip(1).flat_map(|keys| keys.chunks(IDS_PER_READ)) {
+                let probes = Vec::from_iter(keys.iter().map(|key| (EVERYWHERE, &**key, 0)));
+                graph.holders(&probes).await?.into_iter().for_each(|id| _ = self.name_of_id(id));
+            }
+        }
+        Ok(())
     }
 
     /// Tells the packer the stored keys of the CIs that were named by ID, so that changes which name them by their

@@ -82,6 +82,9 @@ impl Enrichment {
 
     fn send(&mut self) -> Result<()> {
         let mut cache = std::mem::replace(&mut self.cache, Cache::new(self.topology.data_dir.clone()));
+        if cache.packer.size() as u64 > u64::from(self.config.settings.chunk_size()) || cache.bytes > CHUNK_BYTES {
+            self.wait_for(cache.name_holders(self.topology.graph()))?;
+        }
         self.wait_for(cache.describe_ids(self.topology.graph(), &self.config.ci_types))?;
         let limits = BulkLimits {
             chunk_size: self.config.settings.chunk_size() as usize,

@@ -16,14 +16,23 @@ use crate::topology::wording::{Fault, ci_name, quoted};
 /// A key with more CIs than this is ambiguous unless the bulk renames most of them, so they are not read ahead.
 const MAX_READ_AHEAD_PER_KEY: usize = 8;
 const CIS_NAMED: usize = 3;
+/// How often a bulk's creates are gone through at most. Two passes nearly always agree.
+const MAX_PASSES: usize = 8;
 
 /// An item that is identified by its attributes.
 #[derive(Clone, Copy)]
-struct Asker<'a> {
-    place: usize,
-    scope: CiNumber,
-    keys: &'a [Key],
-    rules: &'a CiType,
+pub(super) struct Asker<'a> {
+    pub place: usize,
+    pub scope: CiNumber,
+    pub keys: &'a [Key],
+    pub rules: &'a CiType,
+}
+
+impl Asker<'_> {
+    /// The position of its most trusted set.
+    pub fn rank(&self) -> usize {
+        self.keys.first().map_or(0, |key| key.set)
+    }
 }
 
 impl<'a> Reconciler<'a> {
@@ -46,20 +55,15 @@ impl<'a> Reconciler<'a> {
             }
         }
         let last_stored = writer.last_ci;
-        for mut places in depths.into_values() {
-            places.sort_by_key(|place| self.bulk.cis[*place].action != ChangeAction::Create);
+        for places in depths.into_values() {
             let askers: Vec<Asker<'a>> =
                 places.into_iter().filter_map(|place| self.asker(place, last_stored)).collect();
             self.load_matches(writer, &askers).await?;
-            let mut rest = askers.as_slice();
-            while let Some((place, unread)) = self.answer_all(rest) {
-                self.load(writer, vec![unread]).await?;
-                anyhow::ensure!(
-                    self.nodes.contains_key(&unread),
-                    "a key leads to {}, which is not stored",
-                    ci_id(unread)
-                );
-                rest = &rest[place..];
+            let (creates, others): (Vec<_>, Vec<_>) =
+                askers.into_iter().partition(|asker| self.bulk.cis[asker.place].action == ChangeAction::Create);
+            self.create_all(writer, creates).await?;
+            for asker in &others {
+                self.found[asker.place] = self.answer(writer, asker).await?;
             }
         }
         (0..checked.cis.len()).for_each(|place| self.settle(place));
@@ -155,33 +159,85 @@ impl<'a> Reconciler<'a> {
         self.load(writer, likely).await
     }
 
-    /// Stops at an asker whose CI has yet to be read, and returns its place and that CI.
-    fn answer_all(&mut self, askers: &[Asker<'a>]) -> Option<(usize, CiNumber)> {
-        for (at, asker) in askers.iter().enumerate() {
-            let (place, definer) = (asker.place, self.checked.definers[asker.place]);
-            let is_create = self.bulk.cis[place].action == ChangeAction::Create;
-            let matched = self.matching(asker);
-            let is_other_ci = |id: Option<CiNumber>| {
-                definer != place && !matches!(self.found[definer], Found::Ci(own) if Some(own) == id)
-            };
-            self.found[place] = match matched {
-                Ok(Some(id)) if !self.nodes.contains_key(&id) => return Some((at, id)),
-                Ok(id) if is_create && is_other_ci(id) => Found::Bad(ref_conflict(definer)),
-                Ok(Some(id)) if is_create => self.merge_into(id, asker),
-                Ok(None) if is_create => self.create(asker),
-                Ok(Some(id)) => Found::Ci(id),
-                Ok(None) => self.not_found(place, "matches no stored CI"),
-                Err(fault) => Found::Bad(fault),
-            };
+    /// Goes by rank, so that no item is matched by a key that a more trusted item goes on to change.
+    ///
+    /// An item may still change what an earlier one would find, as by settling what was ambiguous. So passes are
+    /// repeated until two agree, which leaves nothing for the same bulk to create when it comes again.
+    async fn create_all(&mut self, writer: &mut GraphWriter, mut creates: Vec<Asker<'a>>) -> Result<()> {
+        let (bulk, checked, first_new) = (self.bulk, self.checked, self.last_ci);
+        let kind = |asker: &Asker<'a>| bulk.cis[asker.place].kind.as_deref();
+        // One that repeats a `ref` is compared with the first that has it, and so must not come before that.
+        creates.sort_by_key(|asker| match &checked.cis[checked.definers[asker.place]] {
+            Naming::Keys { keys, .. } => asker.rank().max(keys.first().map_or(0, |key| key.set)),
+            _ => asker.rank(),
+        });
+        let lowest_ranks = creates.iter().fold(BTreeMap::new(), |mut ranks, asker| {
+            ranks.entry(kind(asker)).and_modify(|rank| *rank = asker.rank().max(*rank)).or_insert(asker.rank());
+            ranks
+        });
+        let outranks_some = |asker: &Asker<'a>| asker.rank() < lowest_ranks[&kind(asker)];
+        let mut last_pass = Vec::new();
+        for _ in 0..MAX_PASSES {
+            let mut pass = Vec::with_capacity(creates.len());
+            for asker in &creates {
+                let found = self.answer(writer, asker).await?;
+                let id = if let Found::Ci(id) = found { Some(id) } else { None };
+                if let Some(id) = id.filter(|_| outranks_some(asker)) {
+                    self.claims.add(id, asker, &bulk.cis[asker.place].attributes);
+                }
+                // What an earlier pass has merged stays merged.
+                if id.is_some() || !matches!(self.found[asker.place], Found::Ci(_)) {
+                    self.found[asker.place] = found;
+                }
+                pass.push(id);
+            }
+            self.claims = Default::default();
+            if pass == last_pass || pass.iter().all(Option::is_some) && !creates.iter().any(outranks_some) {
+                break;
+            }
+            last_pass = pass;
         }
-        None
+        let applied = creates.iter().filter(|asker| matches!(self.found[asker.place], Found::Ci(_))).count() as u64;
+        let created = applied.min(self.last_ci.abs_diff(first_new));
+        self.counts.cis_created += created;
+        self.counts.cis_merged += applied - created;
+        Ok(())
+    }
+
+    async fn answer(&mut self, writer: &mut GraphWriter, asker: &Asker<'a>) -> Result<Found> {
+        let (place, definer) = (asker.place, self.checked.definers[asker.place]);
+        let matched = self.matching(asker);
+        if let Ok(Some(id)) = matched
+            && !self.nodes.contains_key(&id)
+        {
+            self.load(writer, vec![id]).await?;
+            anyhow::ensure!(self.nodes.contains_key(&id), "a key leads to {}, which is not stored", ci_id(id));
+        }
+        let is_create = self.bulk.cis[place].action == ChangeAction::Create;
+        let is_other_ci = |id: Option<CiNumber>| {
+            definer != place && !matches!(self.found[definer], Found::Ci(own) if Some(own) == id)
+        };
+        Ok(match matched {
+            Ok(id) if is_create && is_other_ci(id) => Found::Bad(ref_conflict(definer)),
+            Ok(Some(id)) if is_create => self.merge_into(id, asker),
+            Ok(None) if is_create => self.create(asker),
+            Ok(Some(id)) => Found::Ci(id),
+            Ok(None) => self.not_found(place, "matches no stored CI"),
+            Err(fault) => Found::Bad(fault),
+        })
     }
 
     /// The highest set that matches anything decides.
     fn matching(&self, asker: &Asker<'a>) -> Result<Option<CiNumber>, Fault> {
         for key in asker.keys {
-            let holders = &self.holders[self.asked[&(asker.scope, key.text.as_str())]];
-            match unvetoed(holders, key.higher).as_slice() {
+            let mut matches = unvetoed(&self.holders[self.asked[&(asker.scope, key.text.as_str())]], key.higher);
+            // Only its most trusted key, which nothing can veto, also finds the CIs that this bulk has given it.
+            if key.higher == 0 {
+                matches.extend(self.claims.holders(asker.scope, &key.text).take(CIS_NAMED + 1));
+                matches.sort_unstable();
+                matches.dedup();
+            }
+            match matches.as_slice() {
                 [] => {}
                 [only] => return Ok(Some(*only)),
                 several => {
@@ -212,13 +268,13 @@ impl<'a> Reconciler<'a> {
             self.holders[self.asked[&(asker.scope, key.text.as_str())]].insert((key.higher, self.last_ci));
         }
         self.nodes.insert(self.last_ci, node);
-        self.counts.cis_created += 1;
         Found::Ci(self.last_ci)
     }
 
     fn merge_into(&mut self, id: CiNumber, asker: &Asker<'a>) -> Found {
         let Some(node) = self.nodes.get_mut(&id) else { return Found::Gone };
-        let given = without_blanks(&self.bulk.cis[asker.place].attributes, Some(asker.rules));
+        let allowed = self.claims.allowed(id, asker, &self.bulk.cis[asker.place].attributes);
+        let given = without_blanks(&allowed, Some(asker.rules));
         match merge(&mut node.attributes, &given) {
             Err(fault) => return Found::Bad(fault),
             Ok(false) => {}
@@ -238,7 +294,6 @@ impl<'a> Reconciler<'a> {
                 }
             }
         }
-        self.counts.cis_merged += 1;
         Found::Ci(id)
     }
 

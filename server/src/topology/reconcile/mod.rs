@@ -1,6 +1,7 @@
 //! Applies a bulk. The part of the graph that it touches is read in a few statements, the six phases run in memory,
 //! and what differs at the end is written in a few more.
 
+mod claims;
 mod edits;
 mod identify;
 mod phases;
@@ -13,6 +14,7 @@ use heddle_model::{Attributes, Bulk, BulkCounts, CiType, CiTypes};
 
 pub use phases::without_blanks;
 
+use self::claims::Claims;
 use super::check::Checked;
 use super::keys::{Key, keys};
 use super::wording::Fault;
@@ -67,6 +69,7 @@ pub struct Reconciler<'a> {
     asked: HashMap<(CiNumber, &'a str), usize>,
     /// The CIs that have a key, after their higher sets.
     holders: Vec<BTreeSet<(u8, CiNumber)>>,
+    claims: Claims<'a>,
     /// By CI item.
     pub found: Vec<Found>,
     /// By relationship item.
@@ -91,6 +94,7 @@ impl<'a> Reconciler<'a> {
             edges: BTreeMap::new(),
             asked: HashMap::new(),
             holders: Vec::new(),
+            claims: Claims::default(),
             found: vec![Found::Pending; bulk.cis.len()],
             bad_relationships: Vec::new(),
             counts: BulkCounts::default(),

@@ -40,7 +40,8 @@ impl Graph {
     pub fn apply(&mut self, bulk: &Bulk, ids: &BTreeMap<String, String>) -> BTreeSet<String> {
         let types = serde_json::from_value(ci_types()).unwrap();
         let found = vec![Found::Bad; bulk.cis.len()];
-        let mut turn = Turn { before: self, graph: self.clone(), bulk, types: &types, ids, found, born_in: Vec::new() };
+        let (graph, born_in, given) = (self.clone(), Vec::new(), Vec::new());
+        let mut turn = Turn { before: self, graph, bulk, types: &types, ids, found, born_in, given };
         turn.create_and_identify();
         turn.update_and_delete();
         let mut failed = turn.change_relationships();
@@ -61,6 +62,8 @@ struct Turn<'a> {
     found: Vec<Found>,
     /// New CIs, each with its related CI, to which it has no relationship yet.
     born_in: Vec<(String, String)>,
+    /// The creates of one type that have found their CIs.
+    given: Vec<(usize, String)>,
 }
 
 fn values(attributes: &Attributes, set: &[String]) -> Option<Vec<String>> {
@@ -109,9 +112,22 @@ impl Turn<'_> {
         }
         for kind in TYPES {
             let of_type = items().filter(|(_, ci)| ci.id.is_none() && ci.kind.as_deref() == Some(kind));
-            let (creates, others): (Vec<_>, Vec<_>) = of_type.partition(|(_, ci)| ci.action == Create);
-            for (at, ci) in creates.into_iter().chain(others) {
-                self.found[at] = self.identify(ci, kind).unwrap_or_else(|settled| settled);
+            let (mut creates, others): (Vec<_>, Vec<_>) = of_type.partition(|(_, ci)| ci.action == Create);
+            creates.sort_by_key(|(_, ci)| self.rank(ci));
+            let mut earlier = None;
+            loop {
+                let mut identify = |at| self.identify(at, kind).unwrap_or_else(|settled| settled);
+                let pass = Vec::from_iter(creates.iter().map(|(at, _)| (*at, identify(*at))));
+                self.given.clear();
+                pass.iter()
+                    .filter(|(_, found)| *found != Found::Bad)
+                    .for_each(|(at, found)| self.found[*at] = found.clone());
+                if earlier.replace(pass.clone()) == Some(pass) {
+                    break;
+                }
+            }
+            for (at, _) in others {
+                self.found[at] = self.identify(at, kind).unwrap_or_else(|settled| settled);
             }
         }
         for (at, ci) in items().filter(|(_, ci)| has_only_a_ref(ci)) {
@@ -148,12 +164,17 @@ impl Turn<'_> {
         }
     }
 
-    fn identify(&mut self, ci: &CiChange, kind: &str) -> Result<Found, Found> {
-        let rules = &self.types[kind];
-        let sets = &rules.identify_by;
-        if sets.iter().all(|set| values(&ci.attributes, set).is_none()) {
-            return Err(Found::Bad);
-        }
+    fn rank(&self, ci: &CiChange) -> Option<usize> {
+        self.types[ci.kind.as_ref()?].identify_by.iter().position(|set| values(&ci.attributes, set).is_some())
+    }
+
+    fn creates_of(&self, id: &str) -> impl Iterator<Item = (usize, &CiChange)> {
+        self.given.iter().filter(move |(_, own)| own == id).map(|(at, _)| (*at, &self.bulk.cis[*at]))
+    }
+
+    fn identify(&mut self, at: usize, kind: &str) -> Result<Found, Found> {
+        let (ci, rules) = (&self.bulk.cis[at], &self.types[kind]);
+        let (sets, own_rank) = (&rules.identify_by, self.rank(ci).ok_or(Found::Bad)?);
         let related = self.related(ci, rules)?;
         let is_in_scope = |id: &String| {
             related.as_ref().zip(rules.within.as_ref()).is_none_or(|(related, within)| {
@@ -165,7 +186,11 @@ impl Turn<'_> {
             let matches = |(id, (own_kind, stored)): &(&String, &(String, Attributes))| {
                 let agree = |set: &Vec<String>| Some(values(&ci.attributes, set)? == values(stored, set)?);
                 let is_vetoed = sets[..rank].iter().any(|set| agree(set) == Some(false));
-                own_kind == kind && is_in_scope(id) && agree(&sets[rank]) == Some(true) && !is_vetoed
+                let has_key = |(_, other): (_, &CiChange)| {
+                    values(&other.attributes, &sets[rank]) == values(&ci.attributes, &sets[rank])
+                };
+                let was_given = rank == own_rank && self.creates_of(id).any(has_key);
+                own_kind == kind && is_in_scope(id) && (agree(&sets[rank]) == Some(true) && !is_vetoed || was_given)
             };
             Vec::from_iter(self.graph.cis.iter().filter(matches).map(|(id, _)| id.clone()))
         };
@@ -183,7 +208,16 @@ impl Turn<'_> {
             }
         };
         if ci.action == Create {
-            merge(&mut self.graph.cis.get_mut(&id).unwrap().1, &ci.attributes, Create, Some(rules));
+            let mut attributes = ci.attributes.clone();
+            for (other_at, other) in self.creates_of(&id) {
+                let mut said = Attributes::new();
+                merge(&mut said, &other.attributes, Create, Some(rules));
+                let is_more_trusted = self.rank(other) < Some(own_rank);
+                let wins = |name: &String| other_at > at || is_more_trusted && rules.identifies_by(name);
+                attributes.retain(|name, _| !said.contains_key(name) || !wins(name));
+            }
+            merge(&mut self.graph.cis.get_mut(&id).unwrap().1, &attributes, Create, Some(rules));
+            self.given.push((at, id.clone()));
         }
         Ok(Found::Ci(id))
     }

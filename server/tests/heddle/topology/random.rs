@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::model::{Graph, TYPES};
 use super::server_with_types;
 use crate::on_both_stores;
-use crate::support::StoreKind;
+use crate::support::topology::discovery;
+use crate::support::{Server, StoreKind};
 
 on_both_stores!(random_bulks_leave_the_graph_of_the_model, a_feed_gives_the_same_graph_at_any_chunk_size);
 
@@ -181,4 +182,74 @@ async fn a_feed_gives_the_same_graph_at_any_chunk_size(store: StoreKind) {
     }
     assert!(oversized > 0);
     server.finish().await;
+}
+
+/// Runs a feed of hosts with their processes, and returns what is stored then.
+async fn fed(server: &Server, csv: &str) -> Graph {
+    server.write("data/feed.csv", &format!("name,serial,process,vendor,ip\n{csv}"));
+    let run = server.ended(server.start_run("pipelines/discover").await).await;
+    assert_eq!((run.status, &run.error), (RunStatus::Succeeded, &None));
+    server.bulks_of(run.id).await;
+    Graph::stored(server).await
+}
+
+async fn server_for_feeds(identify_by: Value) -> Server {
+    let (server, mut tables) = (Server::start().await, discovery());
+    tables["ci_types"]["host"]["identify_by"] = identify_by;
+    tables["pipelines"]["discover"]["to"]["cis"][0]["attributes"] =
+        json!({"name": "name", "serial": "serial", "vendor": "vendor", "ip": "ip"});
+    server.apply(tables).await;
+    server
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_host_that_a_feed_renames_is_still_found_by_its_old_name() {
+    let server = server_for_feeds(json!([["serial"], ["name"]])).await;
+    for _ in 0..2 {
+        let graph = fed(&server, "old,,c,,\nold,S1,a,,\nnew,S1,b,,\n").await;
+        let hosts = graph.cis.values().filter(|(kind, _)| kind == "host");
+        assert_eq!(Vec::from_iter(hosts.map(|(_, host)| json!(host))), [json!({"name": "new", "serial": "S1"})]);
+        assert_eq!((graph.cis.len(), graph.relationships.len()), (4, 3));
+    }
+    server.finish().await;
+}
+
+/// `HEDDLE_SEEDS=24..500` tries others.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_feed_that_runs_again_creates_nothing() {
+    let seeds = std::env::var("HEDDLE_SEEDS").unwrap_or("0..24".into());
+    let (first, end) = seeds.split_once("..").unwrap();
+    let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
+    // An item with half of a set can give a CI a key that no row has, which the packing cannot foresee.
+    for (rules, chunk_sizes) in [
+        (json!([["serial"], ["name"]]), &[1, 8, 20_000][..]),
+        (json!([["serial"], ["ip"], ["name"]]), &[1, 8, 20_000]),
+        (json!([["vendor", "serial"], ["ip"], ["name"]]), &[20_000]),
+    ] {
+        let server = server_for_feeds(rules.clone()).await;
+        for seed in seeds.clone() {
+            let mut luck = Rng::with_seed(seed);
+            // Four feeds in turn are about the same few hosts, so each meets what the others have left.
+            let (family, variety) = (seed / 4, luck.u8(2..6));
+            let mut csv = String::new();
+            for _ in 0..luck.usize(1..14) {
+                let [name, serial, vendor, ip] =
+                    [(90, variety), (55, variety), (75, 2), (35, variety)].map(|(percent, values)| {
+                        if luck.u8(..100) < percent {
+                            format!("v{family}-{}", luck.u8(..values))
+                        } else {
+                            String::new()
+                        }
+                    });
+                csv += &format!("{name},{serial},p{},{vendor},{ip}\n", luck.u8(..9));
+            }
+            let chunk_size = chunk_sizes[luck.usize(..chunk_sizes.len())];
+            server.put("/settings", json!({CHUNK_SIZE: chunk_size})).await;
+            let (first, again) = (fed(&server, &csv).await, fed(&server, &csv).await);
+            let context = format!("seed {seed}, {rules}, chunks of {chunk_size}:\n{csv}");
+            assert!(first.cis.keys().eq(again.cis.keys()), "{context}");
+            assert!(first.relationships.keys().eq(again.relationships.keys()), "{context}");
+        }
+        server.finish().await;
+    }
 }
