@@ -15,6 +15,7 @@ use crate::host::Host;
 use crate::params::{Bindings, SCHEDULED_TIME};
 use crate::secrets::Secrets;
 use crate::sql::Query;
+use crate::steps::SeenByPipeline;
 use crate::topology::GraphAccess;
 use crate::warehouse::{DownloadFormat, Reader};
 
@@ -41,6 +42,7 @@ pub struct Runner {
     pub(crate) postgres: Arc<postgres::Pools>,
     pub(crate) mysql: Arc<crate::connector::mysql::Pools>,
     pub(crate) sqlite: Arc<sqlite::Writers>,
+    pub(crate) seen_columns: Arc<SeenByPipeline>,
     pub(crate) topology: Option<Arc<dyn GraphAccess>>,
     pub(crate) store: Option<Arc<url::Url>>,
 }
@@ -54,6 +56,7 @@ impl Runner {
             postgres,
             sqlite,
             mysql: Arc::default(),
+            seen_columns: Arc::default(),
             topology: None,
             store: None,
         }

@@ -62,7 +62,7 @@ impl Runner {
     /// Returns how many rows' changes were sent.
     pub(crate) async fn enrich(&self, job: &Job, rows: Collected, context: &Context) -> Result<u64> {
         let cache = self.graph()?.cache(job, context.stop.clone());
-        let maker = ChangeMaker::new(job, &rows.columns, context)?;
+        let maker = ChangeMaker::new(self, job, &rows.columns, context)?;
         let (is_endless, own_context) = (job.pipeline.is_endless(), context.clone());
         let sent = on_thread(move || send_all(&rows.spool, &maker, cache, is_endless, &own_context)).await;
         let (count, sent) = sent.map_err(|error| context.check_stop().err().unwrap_or(error))?;

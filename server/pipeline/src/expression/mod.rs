@@ -96,6 +96,11 @@ impl Program {
         Ok(Self { code, names, is_sparse: false })
     }
 
+    /// For rows such as events, in which a missing column cannot be told from a NULL: `is defined` is false for both.
+    pub fn over_sparse_rows(self, is_sparse: bool) -> Self {
+        Self { is_sparse, ..self }
+    }
+
     /// Those of its variables.
     pub fn names(&self) -> &[String] {
         &self.names.all
@@ -108,6 +113,11 @@ impl Program {
     /// Whether it gives a name a value itself, as a loop does.
     pub fn defines(&self, name: &str) -> bool {
         self.is_among(&self.names.assigned, name)
+    }
+
+    /// Whether it asks if the name is defined or NULL, or gives it a default.
+    pub fn allows_absence_of(&self, name: &str) -> bool {
+        self.is_among(&self.names.optional, name)
     }
 
     /// The variable's name, if the expression is nothing more than that.

@@ -6,11 +6,11 @@ use heddle_model::{Attributes, Bulk, CiChange, RelationshipChange};
 
 use super::scope::{Formula, Variables, json_object};
 use super::{Record, Scope};
-use crate::Job;
 use crate::collect::Incoming;
 use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::rows::{Cell, Fault, MAX_ROW_BYTES, Row, row_too_large};
+use crate::{Job, Runner};
 
 /// An expression, with the key that holds it.
 struct Keyed(String, Formula);
@@ -52,7 +52,8 @@ impl<T> Template<T> {
         when: Option<&str>,
         attributes: &BTreeMap<String, String>,
     ) -> Result<Self> {
-        let when = when.map(|source| Keyed::new(variables, format!("{key}.when"), source)).transpose()?;
+        let when = when.map(|source| variables.condition(&format!("{key}.when"), source)).transpose()?;
+        let when = when.map(|formula| Keyed(format!("`{key}.when`"), formula));
         let attribute = |(name, source): (&String, &String)| {
             Ok((name.clone(), Keyed::new(variables, format!("{key}.attributes.{name}"), source)?))
         };
@@ -72,9 +73,8 @@ impl<T> Template<T> {
 }
 
 impl ChangeMaker {
-    pub fn new(job: &Job, columns: &[Incoming], context: &Context) -> Result<Self> {
-        let partial = job.pipeline.is_endless().then(|| context.clone());
-        let (scope, bindings, to) = (Scope { partial, ..Scope::of(columns) }, job.bindings(), &job.pipeline.to);
+    pub fn new(runner: &Runner, job: &Job, columns: &[Incoming], context: &Context) -> Result<Self> {
+        let (scope, bindings, to) = (Scope::of_job(runner, job, columns, context), job.bindings(), &job.pipeline.to);
         let variables = Variables::of_row(job, &bindings, &scope);
         let mut maker = Self { cis: Vec::new(), relationships: Vec::new() };
         for (index, ci) in to.cis.iter().enumerate() {

@@ -5,12 +5,14 @@ mod lookup;
 mod product;
 mod results;
 mod scope;
+mod seen;
 mod write;
 
 pub(crate) use changes::ChangeMaker;
 use heddle_model::Source;
 pub(crate) use product::{Product, columns};
 pub(crate) use scope::{Record, Scope, Slot, origin_path};
+pub(crate) use seen::SeenByPipeline;
 pub(crate) use write::ApiWriter;
 
 use self::lookup::Lookup;
@@ -56,8 +58,7 @@ impl Job {
 
 impl Steps {
     pub fn new(runner: &Runner, job: &Job, origin: &[Incoming], context: &Context) -> Result<Self> {
-        let partial = job.pipeline.is_endless().then(|| context.clone());
-        let mut steps = Self { origin: Scope { partial, ..Scope::of(origin) }, steps: Vec::new() };
+        let mut steps = Self { origin: Scope::of_job(runner, job, origin, context), steps: Vec::new() };
         let (bindings, write_ids) = (job.bindings(), job.write_ids());
         for (index, step) in job.pipeline.steps.iter().enumerate() {
             let compiled =
@@ -137,16 +138,18 @@ impl Step {
             for (name, source) in columns {
                 let formula = variables.expression(&format!("set.{name}"), source)?;
                 // A column that only gets another name keeps its type.
-                if let Some(slot) = formula.bare_column() {
-                    after.put(name, slot.clone());
-                } else {
-                    after.put_made(name);
+                match formula.bare_column() {
+                    Some(slot) => after.put(name, slot.clone()),
+                    None => after.put_made(name),
+                }
+                after.computed_by(name, &formula);
+                if formula.bare_column().is_none() {
                     computed.push((name.clone(), formula));
                 }
             }
             ("set", Action::Set(computed))
         } else if let Some(source) = &step.filter {
-            ("filter", Action::Filter(variables.expression("filter", source)?))
+            ("filter", Action::Filter(variables.condition("filter", source)?))
         } else if let Some(lookup) = &step.lookup {
             after.put_made(&lookup.into);
             ("lookup", Action::Lookup(Lookup::new(runner, lookup, variables)?.into()))

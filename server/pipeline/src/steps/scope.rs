@@ -8,7 +8,7 @@ use std::sync::Arc;
 use heddle_model::Params;
 use minijinja::Value;
 
-use crate::Job;
+use super::seen::SeenColumns;
 use crate::collect::{ColumnReader, Incoming};
 use crate::context::Context;
 use crate::error::{Error, Result, listed};
@@ -16,6 +16,7 @@ use crate::expression::{Escape, Failure, Program, from_cell, from_json};
 use crate::format::write::json_row;
 use crate::params::{Bindings, Param};
 use crate::rows::{self, Cell, Fault, Row, position};
+use crate::{Job, Runner};
 
 /// A row on its way through the steps.
 #[derive(Clone, Copy)]
@@ -60,14 +61,33 @@ pub(crate) struct Scope {
     pub origin_width: usize,
     /// How many values the steps so far make.
     pub made: usize,
-    /// Set where the rows are only some of the origin's, so that a column which none of them has is NULL. It is told.
-    pub partial: Option<Context>,
+    /// Set where the rows are only some of the origin's, so that a column which none of them has is NULL.
+    pub partial: Option<Partial>,
+    /// The columns that steps have computed from a name that no row has ever had, each with that name.
+    pub baseless: Vec<(Arc<str>, String)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Partial {
+    /// It is told of each column that is missing.
+    context: Context,
+    seen: Arc<SeenColumns>,
 }
 
 impl Scope {
     pub fn of(origin: &[Incoming]) -> Self {
         let column = |incoming: &Incoming| (incoming.name().into(), Slot::Origin(Arc::new(incoming.shown())));
         Self { columns: origin.iter().map(column).collect(), origin_width: origin.len(), ..Self::default() }
+    }
+
+    /// The same for a job's rows, which are only some of an endless origin's.
+    pub fn of_job(runner: &Runner, job: &Job, origin: &[Incoming], context: &Context) -> Self {
+        let partial = job.pipeline.is_endless().then(|| {
+            let seen = runner.seen_columns.of(&job.name, &runner.environment.data_dir);
+            seen.add_all(origin.iter().map(Incoming::name));
+            Partial { context: context.clone(), seen }
+        });
+        Self { partial, ..Self::of(origin) }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
@@ -80,8 +100,22 @@ impl Scope {
 
     /// Stands in for a column that is not there, if other rows may have it.
     pub fn absent(&self, name: &str) -> Option<Slot> {
-        self.partial.as_ref()?.warn(&format!("some rows have no column `{name}`, so it is NULL for them"));
+        self.partial.as_ref()?.context.warn(&format!("some rows have no column `{name}`, so it is NULL for them"));
         Some(Slot::ABSENT)
+    }
+
+    /// The name itself if no row has ever had it, or else such a name from which its column was computed.
+    fn never_seen<'a>(&'a self, name: &'a str, input: Option<&Input>) -> Option<&'a str> {
+        let seen = &self.partial.as_ref()?.seen;
+        match input {
+            None => (!seen.contains(name)).then_some(name),
+            Some(Input::Column(_)) => {
+                seen.add_used(name);
+                let column = &self.columns[position(self.names(), name)?].0;
+                self.baseless.iter().find(|(baseless, _)| baseless == column).map(|(_, cause)| cause.as_str())
+            }
+            Some(_) => None,
+        }
     }
 
     pub fn require(&self, name: &str, key: &str) -> Result<Slot> {
@@ -94,7 +128,10 @@ impl Scope {
     /// Gives a column a new value, or adds it.
     pub fn put(&mut self, name: &str, slot: Slot) {
         match position(self.names(), name) {
-            Some(index) => self.columns[index] = (name.into(), slot),
+            Some(index) => {
+                let (old, _) = std::mem::replace(&mut self.columns[index], (name.into(), slot));
+                self.baseless.retain(|(column, _)| *column != old);
+            }
             None => self.columns.push((name.into(), slot)),
         }
     }
@@ -105,13 +142,18 @@ impl Scope {
         self.made += 1;
     }
 
+    /// Notes what a column that has just been put rests on.
+    pub(super) fn computed_by(&mut self, name: &str, formula: &Formula) {
+        self.baseless.extend(formula.never_seen.first().map(|(_, cause)| (name.into(), cause.clone())));
+    }
+
     /// Applies a destination's `columns`.
     pub fn select(&self, names: &[String]) -> Result<Self> {
         if names.is_empty() {
             return Ok(self.clone());
         }
         let columns = names.iter().map(|name| Ok((name.as_str().into(), self.require(name, "columns")?)));
-        Ok(Self { columns: columns.collect::<Result<_>>()?, partial: self.partial.clone(), ..*self })
+        Ok(Self { columns: columns.collect::<Result<_>>()?, ..self.clone() })
     }
 
     pub fn cells(&self, record: Record<'_>) -> Result<Vec<Cell>, Fault> {
@@ -172,6 +214,8 @@ pub(super) struct Formula {
     inputs: Vec<Input>,
     /// Says what a user may name instead of a variable that is not there.
     known: String,
+    /// The inputs that rest on a name which no row has ever had, and whose absence it does not allow for.
+    never_seen: Vec<(usize, String)>,
 }
 
 impl<'a> Variables<'a> {
@@ -183,21 +227,35 @@ impl<'a> Variables<'a> {
         self.bind(key, Program::expression(source))
     }
 
+    /// An expression that chooses rows. A misspelt name would be NULL and drop them all, so here it fails them.
+    pub fn condition(self, key: &str, source: &str) -> Result<Formula> {
+        let mut formula = self.expression(key, source)?;
+        formula.never_seen.iter().for_each(|(index, _)| formula.inputs[*index] = Input::Unknown);
+        Ok(formula)
+    }
+
     pub fn template(self, key: &str, source: &str, escape: Escape) -> Result<Formula> {
         self.bind(key, Program::template(source, escape))
     }
 
     fn bind(self, key: &str, program: Result<Program, String>) -> Result<Formula> {
         let program = program.map_err(|problem| Error::new(format!("`{key}` {problem}")))?;
-        let absent = |name: &str| if program.defines(name) { None } else { self.columns.absent(name) };
-        let input = |name: &String| self.input(name).or_else(|| absent(name).map(Input::Column));
-        let inputs = program.names().iter().map(|name| input(name).unwrap_or(Input::Unknown)).collect();
+        let program = program.over_sparse_rows(self.columns.partial.is_some());
+        let (mut inputs, mut never_seen) = (Vec::new(), Vec::new());
+        for (index, name) in program.names().iter().enumerate() {
+            let (input, is_own) = (self.input(name), program.defines(name));
+            let cause = self.columns.never_seen(name, input.as_ref());
+            let cause = cause.filter(|_| !is_own && !program.allows_absence_of(name));
+            never_seen.extend(cause.map(|cause| (index, cause.to_owned())));
+            let absent = || if is_own { None } else { self.columns.absent(name).map(Input::Column) };
+            inputs.push(input.or_else(absent).unwrap_or(Input::Unknown));
+        }
         let known = match self.row {
             Some(_) => format!("the row has {}", listed(self.columns.names())),
             None if self.is_batch => "with `batch_size`, the rows are in `rows`".to_owned(),
             None => format!("there are {}", listed(self.bindings.iter().map(|(name, _)| name))),
         };
-        Ok(Formula { program, inputs, known })
+        Ok(Formula { program, inputs, known, never_seen })
     }
 
     fn input(self, name: &str) -> Option<Input> {
@@ -265,11 +323,20 @@ impl Formula {
             _ => Ok(Value::UNDEFINED),
         });
         run(&self.program, values.collect::<Result<_, _>>()?).map_err(|failure| {
-            let unknown = inputs().find(|(_, input)| matches!(input, Input::Unknown));
+            let is_unknown = |name, input: &Input| matches!(input, Input::Unknown) && !self.program.defines(name);
+            let unknown = inputs().enumerate().find(|(_, (name, input))| is_unknown(name, input));
             match (failure, unknown) {
                 (Failure::Other(problem), _) => Fault::new(None, problem),
-                (Failure::Undefined, Some((name, _))) => {
-                    Fault::new(None, format!("`{name}` is not known; {}", self.known))
+                (Failure::Undefined, Some((index, (name, _)))) => {
+                    let problem = match self.never_seen.iter().find(|(input, _)| *input == index) {
+                        Some((_, name)) => format!(
+                            "`{name}` is not known, since no row has had it so far; {}. \
+                             If only some rows have it, write `{name} | default(none)`",
+                            self.known
+                        ),
+                        None => format!("`{name}` is not known; {}", self.known),
+                    };
+                    Fault::new(None, problem)
                 }
                 (Failure::Undefined, None) => {
                     Fault::new(None, "it uses a key or an item that is not there; `| default(none)` allows that")

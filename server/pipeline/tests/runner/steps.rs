@@ -1,5 +1,7 @@
 //! Steps, the requests that a destination makes, and previews of both.
 
+mod absent_columns;
+
 use axum::http::StatusCode;
 use heddle_model::ColumnType;
 use heddle_pipeline::Job;
