@@ -47,6 +47,7 @@ impl DataDir {
         write!(lock, "`{holder}` (process {})", std::process::id())?;
         create_private_folder(&path.join(TMP_FOLDER)).with_context(unusable)?;
         close_to_others(&path);
+        crate::aborts::watch(&path).with_context(unusable)?;
         Ok(Self { path, _lock: lock })
     }
 }

@@ -1,5 +1,6 @@
 //! The `heddle` program.
 
+mod aborts;
 mod advice;
 mod alerts;
 mod api;

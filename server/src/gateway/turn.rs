@@ -15,9 +15,9 @@ use tokio_util::sync::CancellationToken;
 use super::Gateway;
 use super::plan::Plan;
 use super::queue::Queue;
-use crate::lock;
 use crate::runtime::{shortened, within};
 use crate::store::{Entry, Failure, Finished, Queued};
+use crate::{aborts, lock};
 
 /// Between two attempts that the server's own lack of disk space or of open files has ended.
 const PAUSE_FOR_ROOM: Duration = Duration::from_secs(1);
@@ -161,6 +161,8 @@ impl Turn {
         let (Some(first), job) = (events.first(), &self.plan.job) else { return Ok(()) };
         let load_id = claim.unwrap_or_else(|| self.own_load_id(first));
         let job = Job { load_id, scheduled_time: first.received_at, ..job.clone() };
+        let admitted = aborts::admit(&job, &**self, &self.interrupt).await;
+        let _admitted = admitted.map_err(|refusal| Setback::Refused(refusal.to_owned()))?;
         let (timeout, stop) = (job.pipeline.timeout, self.interrupt.child_token());
         let (mut outcome, own_stop) = (None, stop.clone());
         let work = async {

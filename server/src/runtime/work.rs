@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::host::{Pauses, Place, WorkHost, shortened};
 use super::{Board, Command, ERRAND_TIMEOUT, Inbox, RowTuner, TooSlow};
+use crate::aborts;
 use crate::store::{CursorKey, Store};
 
 /// What all work shares.
@@ -130,7 +131,12 @@ pub async fn attempt(
     stop: CancellationToken,
     interruption: impl FnOnce() -> Option<&'static str>,
 ) -> Outcome {
-    match AssertUnwindSafe(runner.run(job, host, stop)).catch_unwind().await {
+    let admitted = match aborts::admit(&job, &*host, &stop).await {
+        Ok(admitted) => admitted,
+        Err(refusal) => return Outcome::Failed(refusal.to_owned()),
+    };
+    let is_endless = job.pipeline.is_endless();
+    match admitted.run(is_endless, AssertUnwindSafe(runner.run(job, host, stop)).catch_unwind()).await {
         Ok(Ok(())) => Outcome::Succeeded,
         Ok(Err(error)) if error.is_final() => Outcome::RowsFailed(shortened(error.to_string())),
         Ok(Err(error)) => match interruption() {

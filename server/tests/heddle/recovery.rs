@@ -1,5 +1,7 @@
 //! Crashes, shutdowns and second servers.
 
+mod aborts;
+
 use heddle_model::{ElementStatus, Level, LogLine, Page, RunStatus};
 use serde_json::json;
 
