@@ -200,6 +200,26 @@ test("a cursor is seen, set and reset", async ({ app, server, api }) => {
   expect(await run(4)).toEqual(["/1", "/2", "/3"]);
 });
 
+test("a run that cannot tell whether its cursor fits asks, and a button answers", async ({ app, server }) => {
+  const rowsFrom = (least: number) => ({
+    from: { source: "warehouse", query: `select * from (select 1 as id union all select 2) where id >= ${least}`, cursor: "id" },
+  });
+  await server.seed({ "pipelines/copy": rowsFrom(2) });
+  await runToEnd(server, "copy", "pipelines");
+  await server.seed({ "pipelines/copy": rowsFrom(1) });
+  const id = await runToEnd(server, "copy", "pipelines");
+
+  await app.goto(`runs/${id}`);
+  const answers = figure(app, "The cursor of copy");
+  await expect(answers.getByRole("button")).toHaveText([
+    "Go on from the saved cursor", "Replace the rows that are there", "Add all rows again",
+  ]);
+  await button(answers, "Replace the rows that are there").click();
+  await expect(title(app)).toHaveText(`copy #${id + 1}`);
+  await expect(runStatus(app)).toContainText("Succeeded");
+  expect((await server.api("GET", "warehouse/tables/copy/rows")).total).toBe(2);
+});
+
 test("failed rows are not offered again where the pipeline stopped short", async ({ app, server }) => {
   await server.addFile("contacts.csv", "id\n1\ntwo\n3\n");
   await server.seed({ "pipelines/load": { from: { source: "files", file: "contacts.csv", types: { id: "integer" } } } });

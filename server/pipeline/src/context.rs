@@ -112,7 +112,7 @@ impl Context {
             host.pause(source, length);
         }
         self.warn(&format!(
-            "{source} asked for a pause with 429 or 503; a Rate Limit below its own would spare it that"
+            "{source} asked for a pause with 429, 503 or 403; a Rate Limit below its own would spare it that"
         ));
     }
 

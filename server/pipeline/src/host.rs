@@ -46,6 +46,10 @@ pub trait Host: Send + Sync {
     fn row_limit(&self) -> usize {
         usize::MAX
     }
+    /// Whether no more rows are to be handed out. Those in flight still end.
+    fn is_aborted(&self) -> bool {
+        false
+    }
     /// A row thread has finished a row or a batch. It was pressed if it was one of `row_limit`, and more rows waited.
     fn row_finished(&self, _took: Duration, _was_pressed: bool) {}
     /// A request has failed in a way that may pass.

@@ -2,8 +2,13 @@
 
 use std::sync::Arc;
 
-use heddle_model::{Config, OnError, Params, Pipeline, RunId, SourceKind, TOPOLOGY, Time, WAREHOUSE, WriteMode};
+use heddle_model::{
+    Config, CursorAnswer, ElementType, OnError, Params, Pipeline, RunId, SourceKind, TOPOLOGY, Time, WAREHOUSE,
+    WriteMode,
+};
+use xxhash_rust::xxh3::xxh3_128;
 
+use crate::destination::DestinationState;
 use crate::error::{Error, Result};
 use crate::host::Cursor;
 use crate::params::{Bindings, SCHEDULED_TIME};
@@ -30,6 +35,12 @@ pub struct Job {
     pub resume: Option<String>,
     /// The pipeline's, as it was saved last.
     pub cursor: Option<Cursor>,
+    /// Which of the pipeline's cursors that is. Blank for its own; a backfill and a collector's own origin have others.
+    pub slot: String,
+    /// What the user wants done with it.
+    pub answer: Option<CursorAnswer>,
+    /// On a collector: what [`Runner::with_warehouse_state`](crate::Runner::with_warehouse_state) found on the server.
+    pub destination: Option<DestinationState>,
     /// Takes [`Host::failed_rows`] in the place of the origin.
     pub only_failed_rows: bool,
     /// The name of the collector on which it runs. Rows for the warehouse then go to [`Host::forward`].
@@ -55,6 +66,9 @@ impl Job {
             threads: 1,
             resume: None,
             cursor: None,
+            slot: String::new(),
+            answer: None,
+            destination: None,
             only_failed_rows: false,
             collector: None,
             instances_share_destination: false,
@@ -82,6 +96,16 @@ impl Job {
         }
     }
 
+    /// Whether a load that is repeated would add its rows twice.
+    pub(crate) fn appends(&self) -> bool {
+        self.pipeline.element == ElementType::Dataset && self.pipeline.mode() == WriteMode::Append
+    }
+
+    /// Names its position among a table's.
+    pub(crate) fn position_owner(&self) -> String {
+        format!("{:032x}", xxh3_128(format!("{}\0{}", self.name, self.slot).as_bytes()))
+    }
+
     /// Sets the mode of a job that has only a part of the destination's rows.
     pub(crate) fn settle_mode(&mut self) {
         let to = &mut self.pipeline.to;
@@ -91,6 +115,7 @@ impl Job {
         if self.only_failed_rows {
             let mode = self.pipeline.mode();
             self.pipeline.to.mode = Some(if mode == WriteMode::Replace { WriteMode::Append } else { mode });
+            self.pipeline.from.cursor = None;
         }
     }
 

@@ -8,7 +8,7 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use heddle_model::{ElementType, OnError, WAREHOUSE, WriteMode};
+use heddle_model::{CursorAnswer, ElementType, OnError, WAREHOUSE, WriteMode};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -19,12 +19,14 @@ use crate::error::{Error, Result};
 use crate::flow::Journal;
 use crate::host::Host;
 use crate::rows::{Batch, MAX_COLUMNS, MAX_ROW_BYTES, Spool};
+use crate::table::PositionChange;
 use crate::thread::on_thread;
 use crate::{Job, Runner};
 
 const MAGIC: &[u8] = b"heddle-parcel\n";
 const VERSION: u32 = 1;
-const MAX_LABEL_BYTES: usize = 4 << 20;
+/// A cursor takes up to 6 MiB of it.
+const MAX_LABEL_BYTES: usize = 12 << 20;
 /// Of the text, or any other part, of one batch.
 const MAX_PART_BYTES: usize = MAX_ROW_BYTES + (1 << 20);
 const MAX_LOAD_ID_BYTES: usize = 500;
@@ -41,6 +43,9 @@ struct Label {
     columns: Vec<Incoming>,
     from_json: bool,
     rows: u64,
+    /// The cursor that follows the rows.
+    #[serde(default)]
+    position: Option<PositionChange>,
 }
 
 fn replaces(job: &Job) -> bool {
@@ -58,6 +63,7 @@ impl Runner {
         job: &Job,
         step: Option<usize>,
         rows: Collected,
+        position: Option<PositionChange>,
         context: &Context,
     ) -> Result<u64> {
         let Collected { columns, spool, from_json } = rows;
@@ -70,6 +76,7 @@ impl Runner {
             columns,
             from_json,
             rows: count,
+            position,
         };
         let (folder, packer) = (self.spool_folder(), context.clone());
         let parcel = on_thread(move || pack(&label, &spool, &folder, &packer)).await;
@@ -102,6 +109,14 @@ impl Runner {
         if replaces(&job) && !label.is_whole {
             return Err(Error::new("a parcel has only some of the origin's rows, and so must not replace the table's"));
         }
+        let position = label.position.filter(|_| job.pipeline.from.cursor.is_some());
+        let may_replace = job.answer == Some(CursorAnswer::Replace);
+        if position
+            .as_ref()
+            .is_some_and(|position| position.to.owner != job.position_owner() || position.replaces && !may_replace)
+        {
+            return Err(Error::new("a parcel has a cursor that is not of its run"));
+        }
         job.pipeline.from.types.clear();
         job.pipeline.on_error = if goes_on { Some(OnError::Continue) } else { job.pipeline.on_error };
         let job = Job { load_id: label.load_id, resume: None, ..job };
@@ -113,7 +128,7 @@ impl Runner {
         let landed = match job.pipeline.to.is_topology() {
             // Its expressions may name the collector.
             true => self.enrich(&job, rows, &context).await,
-            false => self.land(Job { collector: None, ..job }, None, rows, &context).await,
+            false => self.land_at(Job { collector: None, ..job }, None, rows, position, &context).await,
         };
         let written = journal.save().await.and(landed)?;
         context.count(|progress| (progress.rows_read, progress.rows_written) = (label.rows, written));

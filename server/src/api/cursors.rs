@@ -26,7 +26,8 @@ async fn get_state(api: State, Path(name): Path<String>) -> Result<Json<Pipeline
     let pipeline = pipeline(&api, &name)?;
     let counts = |SavedCursor { cursor, holds, .. }: &SavedCursor| {
         let is_of_column = pipeline.is_endless() || Some(&cursor.column) == pipeline.from.cursor.as_ref();
-        *holds && is_of_column && !cursor.value.is_empty()
+        // Whether a newer one still fits, only a run finds out.
+        (*holds || cursor.began_at().is_some()) && is_of_column && !cursor.value.is_empty()
     };
     let saved = api.store.cursor(&CursorKey::of(&name, &pipeline)).await?.filter(counts);
     let (cursor, saved_at) = saved.map(|saved| (saved.cursor.value, saved.saved_at)).unzip();
@@ -42,7 +43,8 @@ async fn put_state(api: State, Path(name): Path<String>, body: Body) -> Result<J
         *number = number.to_string().into();
     }
     let PipelineState { cursor, .. } = Body(Some(state)).read()?;
-    let Pipeline { from, labels, .. } = pipeline(&api, &name)?;
+    let pipeline = pipeline(&api, &name)?;
+    let (key, Pipeline { from, labels, .. }) = (CursorKey::of(&name, &pipeline), pipeline);
     let cursor = match (cursor, from.cursor) {
         (None, _) => None,
         _ if !labels.is_empty() && api.runtime.catalog().config.is_local(&from.source) => {
@@ -50,7 +52,11 @@ async fn put_state(api: State, Path(name): Path<String>, body: Body) -> Result<J
                 "Each collector has its own copy of this source, and its own cursor; those can only be reset",
             ));
         }
-        (Some(value), Some(column)) if !value.is_empty() => Some(Cursor { column, value, memo: None }),
+        (Some(value), Some(column)) if !value.trim().is_empty() => {
+            let saved = api.store.cursor(&key).await?.map(|saved| saved.cursor);
+            let order = Cursor::set(&column, &value, saved.as_ref(), now().0);
+            Some(order.map_err(|problem| vec![Problem::error("cursor", problem)])?)
+        }
         (Some(_), Some(_)) => return Err(vec![Problem::error("cursor", "must be a value, or null to reset it")].into()),
         (Some(_), None) => {
             return Err(vec![Problem::error("cursor", "cannot be set: the pipeline's origin has no `cursor`")].into());
@@ -60,15 +66,16 @@ async fn put_state(api: State, Path(name): Path<String>, body: Body) -> Result<J
     get_state(api, Path(name)).await
 }
 
-/// The next run reads all rows.
+/// The next run reads all rows, or asks if that would double those of a table or a file.
 #[utoipa::path(delete, path = "/pipelines/{name}/state", tag = "pipelines", params(("name" = String, Path)), responses((status = 204)))]
 async fn delete_state(api: State, Path(name): Path<String>) -> Result<StatusCode> {
     set(&api, &name, None).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
-pub(super) async fn set(api: &Api, name: &str, cursor: Option<Cursor>) -> Result<()> {
-    let key = CursorKey::of(name, &pipeline(api, name)?);
+async fn set(api: &Api, name: &str, cursor: Option<Cursor>) -> Result<()> {
+    let pipeline = pipeline(api, name)?;
+    let key = CursorKey::of(name, &pipeline);
     let running_in = {
         let board = api.runtime.board.borrow();
         let runs_it = |id| {
@@ -81,6 +88,6 @@ pub(super) async fn set(api: &Api, name: &str, cursor: Option<Cursor>) -> Result
             "The pipeline is running in run {run}, which will save a cursor of its own"
         ))),
         (None, Some(cursor)) => Ok(api.store.set_cursor(key, &cursor, now()).await?),
-        (None, None) => Ok(api.store.reset_cursors(name, "").await?),
+        (None, None) => Ok(api.store.reset_cursors(key, &pipeline, now()).await?),
     }
 }

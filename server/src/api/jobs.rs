@@ -10,6 +10,7 @@ use utoipa_axum::routes;
 use super::extract::{Paging, Path};
 use super::{Api, ApiError, Result, Shared, State};
 use crate::runtime::News;
+use crate::store::CursorKey;
 
 pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new()
@@ -94,6 +95,10 @@ async fn reset_job_offsets(api: State, Path(name): Path<String>) -> Result<Statu
     if status_of(&api, &name)?.status != JobPhase::Inactive {
         return Err(ApiError::conflict("Stop the job first, since its instances would save offsets of their own"));
     }
-    api.store.reset_cursors(&pipeline_of(&api, &name)?, &name).await?;
+    let (of, config) = (pipeline_of(&api, &name)?, api.runtime.catalog().config.clone());
+    if let Some(pipeline) = config.pipelines.get(&of) {
+        let key = CursorKey { job: name.clone(), ..CursorKey::of(&of, pipeline) };
+        api.store.reset_cursors(key, pipeline, crate::now()).await?;
+    }
     give(&api, name, JobOrder::ForgetOffsets).await.map(|_| StatusCode::NO_CONTENT)
 }

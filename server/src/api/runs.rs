@@ -58,8 +58,9 @@ impl Api {
 }
 
 fn requested(target: Target, body: Body) -> Result<NewRun> {
-    let RunRequest { params, threads } = body.read()?;
-    Ok(NewRun { params, threads, ..target.into() })
+    let request: RunRequest = body.read()?;
+    let cursor_answer = request.answer().map_err(|problem| vec![problem])?;
+    Ok(NewRun { params: request.params, threads: request.threads, cursor_answer, ..target.into() })
 }
 
 /// Runs a trigger now. While one of its runs is under way, the answer is 409.
@@ -83,7 +84,7 @@ async fn rerun(api: State, Path(id): Path<RunId>, body: Body) -> Result<Accepted
     let (request, run): (RerunRequest, _) = (body.read()?, api.run(id).await?);
     let (force, config) = (request.force, api.runtime.catalog().config.clone());
     let new = crate::rerun::plan(run, request, &api.store, &config).await?.map_err(ApiError::conflict)?;
-    if !force && let Some(why) = crate::rerun::overtaken(&new, &api.store, &config).await? {
+    if !force && let Some(why) = crate::rerun::hazard(&new, &api.store, &config).await? {
         return Err(vec![Problem::error("force", format!("is required: {why}"))].into());
     }
     api.start(new).await
@@ -143,7 +144,7 @@ async fn list_log_lines(
     Ok(Json(api.store.log(id, filter.element, paging.offset, paging.limit).await?))
 }
 
-/// Starts nothing new, and lets running elements end.
+/// Starts nothing new, and lets running elements end. In a pipeline's own run, no more rows are handed out.
 #[utoipa::path(post, path = "/runs/{id}/abort", tag = "runs", params(("id" = i64, Path)), responses((status = 200, body = Run)))]
 async fn abort_run(
     api: State,

@@ -69,18 +69,11 @@ async fn download(
     Ok(attachment(&name, &download, holding_the_thread))
 }
 
-/// Drops a table with its rows, and resets the cursors that fed it. The next run creates it afresh, in whatever shape its rows then have.
+/// Drops a table with its rows. The next run creates it afresh with all rows, in whatever shape they then have.
 #[utoipa::path(delete, path = "/warehouse/tables/{name}", tag = "warehouse", params(("name" = String, Path)), responses((status = 204)))]
 async fn drop_table(api: State, Path(name): Path<String>) -> Result<StatusCode> {
     let _thread = thread(&api).await?;
     let config = &api.runtime.catalog().config;
-    for (writer, pipeline) in config.pipelines.iter().filter(|(_, pipeline)| pipeline.from.cursor.is_some()) {
-        let table = pipeline.to.table.as_ref().unwrap_or(writer);
-        if config.resolve(pipeline.to.source()) == config.resolve(WAREHOUSE) && table.eq_ignore_ascii_case(&name) {
-            // Or the rows before it would never come back.
-            super::cursors::set(&api, writer, None).await?;
-        }
-    }
     api.runtime.runner.drop_table(config, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

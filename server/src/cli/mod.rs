@@ -207,6 +207,18 @@ struct WhatToRun {
     /// Override one of the pipelines' params; the value is JSON if it can be read as that, else text
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parse_param)]
     params: Vec<(String, serde_json::Value)>,
+    /// Go on from the saved cursors, although an origin or a destination has changed
+    #[arg(long, conflicts_with_all = ["reset_cursor", "force"])]
+    keep_cursor: bool,
+    /// Read all rows again; a table or file that is appended to also needs --replace or --force
+    #[arg(long)]
+    reset_cursor: bool,
+    /// With --reset-cursor: the rows that the destination has go
+    #[arg(long, requires = "reset_cursor", conflicts_with = "force")]
+    replace: bool,
+    /// Write rows even though the destination may have them already
+    #[arg(long)]
+    force: bool,
     /// Print the run as JSON
     #[arg(long)]
     json: bool,
@@ -226,6 +238,11 @@ fn parse_param(text: &str) -> std::result::Result<(String, serde_json::Value), S
 }
 
 impl WhatToRun {
+    fn request(&self) -> heddle_model::RunRequest {
+        let Self { threads, keep_cursor, reset_cursor, replace, force, .. } = *self;
+        heddle_model::RunRequest { threads, params: self.params(), keep_cursor, reset_cursor, replace, force }
+    }
+
     fn named(&self) -> (Kind, &str) {
         match (&self.trigger, &self.pipeline) {
             (Some(trigger), _) => (Kind::Triggers, trigger),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use heddle_model::{Applied, Apply, Frame, GatewayStatus, JobStatus, Run, RunRequest, VersionedConfig};
+use heddle_model::{Applied, Apply, Frame, GatewayStatus, JobStatus, Run, VersionedConfig};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::client::{Client, Server, refused};
@@ -30,10 +30,7 @@ pub async fn start(arguments: Start) -> Result {
     let mut client = Client::new(&arguments.server).await?;
     let (kind, name) = arguments.what.named();
     let path = format!("/{}/{}/runs", kind.table(), utf8_percent_encode(name, NON_ALPHANUMERIC));
-    let mut run: Run = client
-        .post(&path, &RunRequest { params: arguments.what.params(), threads: arguments.what.threads })
-        .await?
-        .map_err(refused)?;
+    let mut run: Run = client.post(&path, &arguments.what.request()).await?.map_err(refused)?;
     if !arguments.wait {
         return arguments.what.conclude(&run);
     }

@@ -31,14 +31,11 @@ pub struct RunFile {
     #[arg(long, value_name = "DIR", default_value = DEFAULT_DATA_DIR)]
     data: PathBuf,
     /// Go on with the last run of the same thing, if a crash left it unfinished
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["keep_cursor", "reset_cursor"])]
     resume: bool,
     /// Run only the rows that failed in the last run of the same thing
-    #[arg(long, conflicts_with_all = ["resume", "params"])]
+    #[arg(long, conflicts_with_all = ["resume", "params", "keep_cursor", "reset_cursor"])]
     failed_rows: bool,
-    /// Forget the saved cursors of its pipelines first, so that all rows are read
-    #[arg(long, conflicts_with_all = ["resume", "failed_rows"])]
-    reset_cursor: bool,
 }
 
 pub async fn run(arguments: RunFile) -> Result {
@@ -46,7 +43,10 @@ pub async fn run(arguments: RunFile) -> Result {
     let (kind, name) = arguments.what.named();
     require(&config, kind, name)?;
     let target = arguments.what.target();
-    let mut new = NewRun { params: arguments.what.params(), threads: arguments.what.threads, ..target.clone().into() };
+    let request = arguments.what.request();
+    let answer = if arguments.failed_rows { Ok(None) } else { request.answer() };
+    let cursor_answer = answer.map_err(|_| Failure::Usage(anyhow!("--force needs --reset-cursor or --failed-rows")))?;
+    let mut new = NewRun { params: request.params, threads: request.threads, cursor_answer, ..target.clone().into() };
     if let Some(problem) = new.problems(&config).into_iter().find(|problem| problem.is_error()) {
         return Err(Failure::Usage(anyhow!("--{problem}")));
     }
@@ -61,9 +61,6 @@ pub async fn run(arguments: RunFile) -> Result {
     store.identify_writes(&mut config).await?;
     if arguments.failed_rows {
         new = of_failed_rows(&arguments.what, &store, &config).await?;
-    }
-    for (name, _) in target.pipelines(&config).filter(|_| arguments.reset_cursor) {
-        store.reset_cursors(name, "").await?;
     }
     let signals = Signals::catch()?;
 
@@ -124,7 +121,11 @@ async fn of_failed_rows(what: &WhatToRun, store: &Store, config: &Config) -> Res
     let has_own = !store.elements_with_failed_rows(last.id).await?.is_empty();
     let failed_rows = has_own || last.failed_rows_of().is_none();
     let request = RerunRequest { failed_rows, threads: what.threads, ..RerunRequest::default() };
-    crate::rerun::plan(last, request, store, config).await?.map_err(|why| Failure::Usage(anyhow!(why)))
+    let new = crate::rerun::plan(last, request, store, config).await?.map_err(|why| Failure::Usage(anyhow!(why)))?;
+    match crate::rerun::hazard(&new, store, config).await?.filter(|_| !what.force) {
+        Some(why) => Err(Failure::Usage(anyhow!("{why}; to write them all the same, add --force"))),
+        None => Ok(new),
+    }
 }
 
 async fn follow(runtime: &Runtime, store: &Store, id: RunId) -> Result<Run> {

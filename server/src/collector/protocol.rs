@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use heddle_engine::{Assignment, Epoch, Outcome, RowCounts};
 use heddle_model::{
-    Config, Decision, FailedRow, KnownWrites, Level, Params, Pipeline, Positive, RateLimit, Reading, Source, Threads,
-    Time,
+    Config, CursorAnswer, Decision, FailedRow, KnownWrites, Level, Params, Pipeline, Positive, RateLimit, Reading,
+    Source, Threads, Time,
 };
-use heddle_pipeline::{Checkpoint, Cursor, Job, KeptRow};
+use heddle_pipeline::{Checkpoint, Cursor, DestinationState, Job, KeptRow};
 use serde::{Deserialize, Serialize};
 
 pub const VERSION: u32 = 1;
@@ -212,6 +212,12 @@ pub struct Definition {
     auto: bool,
     position: Option<String>,
     cursor: Option<Cursor>,
+    #[serde(default)]
+    slot: String,
+    #[serde(default)]
+    answer: Option<CursorAnswer>,
+    #[serde(default)]
+    destination: Option<DestinationState>,
     only_failed_rows: bool,
     instances_share_destination: bool,
     last_measurement_time: Option<String>,
@@ -232,6 +238,9 @@ impl Definition {
             auto: auto_from.is_some(),
             position: job.resume,
             cursor: job.cursor,
+            slot: job.slot,
+            answer: job.answer,
+            destination: job.destination,
             only_failed_rows: job.only_failed_rows,
             instances_share_destination: job.instances_share_destination,
             last_measurement_time: job.last_measurement_time,
@@ -255,6 +264,9 @@ impl Definition {
             threads: if self.auto { Threads::MOST_AUTO } else { self.threads },
             resume: self.position,
             cursor: self.cursor,
+            slot: self.slot,
+            answer: self.answer,
+            destination: self.destination,
             only_failed_rows: self.only_failed_rows,
             collector: Some(collector.to_owned()),
             instances_share_destination: self.instances_share_destination,

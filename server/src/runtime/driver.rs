@@ -192,6 +192,10 @@ impl Driver {
             }
             Command::Stop { run, stop, why, done } => {
                 let was_under_way = self.engine.stop_run(run, stop, &why, now);
+                let only = ElementId { run, index: 0 };
+                if let Some((host, (run, _))) = self.work.get(&only).zip(self.engine.element(only)) {
+                    host.is_aborted.store(run.is_aborting_rows(), std::sync::atomic::Ordering::Relaxed);
+                }
                 self.decided.replies.push(Box::new(move || _ = done.send(was_under_way)));
             }
             Command::Errand { sources, label, granted } => {

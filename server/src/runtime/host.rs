@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use heddle_engine::{ElementId, Engine, RowCounts};
 use heddle_model::{Decision, Fared, Level, RunId, Span, Time};
-use heddle_pipeline::{Checkpoint, Host, Job, KeptRow, Loan, Progress};
+use heddle_pipeline::{Checkpoint, Host, KeptRow, Loan, Progress};
 use tokio_util::sync::CancellationToken;
 
 use super::work::Workshop;
@@ -33,6 +33,8 @@ pub(super) struct Place {
     /// Those whose threads the server lends.
     pub row_sources: Vec<String>,
     pub failed_rows_of: Option<RunId>,
+    /// The run that a user has asked to repeat.
+    pub repeats: Option<RunId>,
     /// The run of a job's instance before it moved.
     pub goes_on_from: Option<RunId>,
     pub may_have_position: bool,
@@ -42,14 +44,15 @@ pub(super) struct Place {
 
 pub(super) struct WorkHost {
     /// `None` for an errand, which has one thread and keeps nothing.
-    place: Option<Place>,
+    pub place: Option<Place>,
     origin: String,
     /// The engine counted the first request to the origin when it started the work.
     prepaid: AtomicBool,
     progress: Mutex<Option<Progress>>,
     /// How many there have been, and since when.
     log_lines: Mutex<(u32, Instant)>,
-    workshop: Workshop,
+    pub workshop: Workshop,
+    pub is_aborted: AtomicBool,
     pub stop: CancellationToken,
 }
 
@@ -68,7 +71,16 @@ pub fn row_counts(progress: Progress) -> RowCounts {
 impl WorkHost {
     pub fn new(place: Option<Place>, origin: String, workshop: Workshop, stop: CancellationToken) -> Self {
         let log_lines = Mutex::new((0, Instant::now()));
-        Self { place, origin, prepaid: true.into(), progress: Mutex::default(), log_lines, workshop, stop }
+        Self {
+            place,
+            origin,
+            prepaid: true.into(),
+            progress: Mutex::default(),
+            log_lines,
+            workshop,
+            is_aborted: false.into(),
+            stop,
+        }
     }
 
     /// Tells the engine the latest counts, unless it has them.
@@ -106,35 +118,6 @@ impl WorkHost {
                 done => return done,
             }
         }
-    }
-
-    /// Adds to a job where earlier attempts and runs have left off.
-    pub async fn with_saved_state(&self, mut job: Job) -> anyhow::Result<Job> {
-        let (Some(place), store) = (&self.place, &self.workshop.store) else { return Ok(job) };
-        if place.may_have_position || job.collector.is_some() {
-            job.resume = store.position(place.id.run, &job.name).await?;
-        }
-        if let Some(before) = place.goes_on_from.filter(|_| job.resume.is_none()) {
-            job.resume = store.position(before, &job.name).await?;
-            // In case it moves on again before it has saved one of its own.
-            let checkpoint = Checkpoint { position: job.resume.clone(), ..Checkpoint::default() };
-            store.save(place.id.run, &place.key, checkpoint, now()).await?;
-        }
-        if job.pipeline.from.cursor.is_some() || job.pipeline.is_endless() {
-            let mut saved = store.cursor(&place.key).await?;
-            if saved.take_if(|saved| !saved.holds).is_some() {
-                let message = "the saved cursor is for another origin or destination, so all rows are read";
-                self.log(Level::Warning, message.to_owned());
-            }
-            job.cursor = saved.map(|saved| saved.cursor);
-        }
-        // Another run may have ended between the request for this one and its start.
-        if let Some(earlier) = place.failed_rows_of
-            && let Some(other) = store.rerun_by(earlier, &job.name).await?
-        {
-            anyhow::bail!("run {other} has taken these rows already");
-        }
-        Ok(job)
     }
 
     /// Waits for one thread of each source, or else of those that a row needs.
@@ -210,6 +193,10 @@ impl Host for WorkHost {
 
     fn progress(&self, progress: Progress) {
         *lock(&self.progress) = Some(progress);
+    }
+
+    fn is_aborted(&self) -> bool {
+        self.is_aborted.load(Ordering::Relaxed)
     }
 
     fn row_limit(&self) -> usize {

@@ -8,6 +8,7 @@ mod fleet;
 mod host;
 mod recovery;
 mod remote;
+mod resume;
 mod retention;
 mod tuning;
 mod work;

@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::BoxFuture;
 use heddle_engine::{Epoch, Outcome, RowCounts};
-use heddle_model::{Config, Decision, ElementType, Level, Span, WAREHOUSE};
-use heddle_pipeline::{Checkpoint, Host, Job, KeptRow, Loan, Progress};
+use heddle_model::{Config, Decision, ElementType, Level, OnError, Span, WAREHOUSE};
+use heddle_pipeline::{Checkpoint, Host, Job, KeptRow, Loan, OUTDATED, Progress};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -19,6 +19,9 @@ use super::Command;
 use super::host::{WorkHost, shortened};
 use super::work::Workshop;
 use crate::{lock, now};
+
+/// Up to so many attempts, one that has found its knowledge of the warehouse outdated uses up no retry.
+const MAX_RESTARTS: usize = 100;
 
 pub struct RemoteWork {
     pub epoch: Epoch,
@@ -73,6 +76,7 @@ impl RemoteWork {
     /// The job as the collector is to run it, with the secrets of its own sources and no others.
     pub async fn definition(&self) -> Result<Job> {
         let mut job = self.host.with_saved_state(self.job.clone()).await?;
+        job = self.workshop.runner.with_warehouse_state(job, self.host.stop.clone()).await?;
         if job.pipeline.element == ElementType::Metric && job.pipeline.to.source() == WAREHOUSE {
             job.last_measurement_time = self.workshop.runner.last_measurement(&job, self.host.stop.clone()).await?;
         }
@@ -101,7 +105,10 @@ impl RemoteWork {
 
     /// Loads rows that the collector has forwarded into the warehouse.
     pub async fn land(self: &Arc<Self>, parcel: File) -> Result<(), heddle_pipeline::Error> {
-        let (job, stop) = (self.job.clone(), self.host.stop.clone());
+        let (mut job, stop) = (self.job.clone(), self.host.stop.clone());
+        if job.only_failed_rows {
+            job.pipeline.on_error = Some(OnError::Continue);
+        }
         // Finite work has held a thread of the warehouse since it started.
         let is_endless_load = job.pipeline.is_endless() && job.pipeline.row_sources().any(|source| source == WAREHOUSE);
         let warehouse = is_endless_load.then(|| vec![job.config.resolve(WAREHOUSE).to_owned()]);
@@ -128,6 +135,9 @@ impl RemoteWork {
                 kept.total, first.error
             )),
             (Outcome::Succeeded, None) => Outcome::Succeeded,
+            (Outcome::Failed(error), _) if error.contains(OUTDATED) && self.epoch.attempt < MAX_RESTARTS => {
+                Outcome::Interrupted("the collector must learn what the warehouse has by now".to_owned())
+            }
             (Outcome::Failed(error), _) => Outcome::Failed(shortened(error)),
             (Outcome::RowsFailed(error), _) => Outcome::RowsFailed(shortened(error)),
             (Outcome::Interrupted(why), _) => Outcome::Interrupted(shortened(why)),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use heddle_engine::{ElementId, Engine, Outcome, Ticket};
-use heddle_model::{Config, OnError, Params, Pipeline, Threads, Time, WAREHOUSE};
+use heddle_model::{Config, Params, Pipeline, Threads, Time, WAREHOUSE};
 use heddle_pipeline::{Host, Job, Runner};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -40,12 +40,8 @@ pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Op
     let (config, (run, element)) = (engine.config().clone(), engine.element(id)?);
     let (name, collector) = (element.name.clone(), element.attempts.last()?.collector.clone());
     let instance = run.instance().and_then(|of| engine.instance(of));
-    let mut pipeline = instance.map(|(pipeline, _)| pipeline).or(config.pipelines.get(&name))?.clone();
+    let pipeline = instance.map(|(pipeline, _)| pipeline).or(config.pipelines.get(&name))?.clone();
     let failed_rows_of = run.failed_rows_of();
-    if failed_rows_of.is_some() {
-        // So that each row that fails again is kept again, and none is left behind in the earlier run.
-        pipeline.on_error = Some(OnError::Continue);
-    }
     let is_borrowed_here =
         |source: &&str| collector.is_none() || !config.is_local(source) && *source != config.resolve(WAREHOUSE);
     let owner = match (&collector, &run.job) {
@@ -56,9 +52,10 @@ pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Op
     let job_name = run.job.as_ref().map(|job| job.name.clone()).unwrap_or_default();
     let place = Place {
         id,
-        key: CursorKey { job: job_name, owner, ..CursorKey::of(&name, &pipeline) },
+        key: CursorKey { job: job_name, owner: owner.clone(), ..CursorKey::of(&name, &pipeline) },
         row_sources: config.row_sources(&pipeline).into_iter().filter(is_borrowed_here).map(str::to_owned).collect(),
         failed_rows_of,
+        repeats: run.repeats.filter(|_| run.instance().is_none()).map(|repeats| repeats.run),
         goes_on_from: run.repeats.filter(|_| run.instance().is_some()).map(|repeats| repeats.run),
         // A first attempt may follow one whose start was lost in a crash, but only in a run from before that crash.
         may_have_position: element.attempts.len() > 1 || id.run <= workshop.board.borrow().last_recovered_run,
@@ -74,8 +71,12 @@ pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Op
     let key_base = identity(first.first_created_at, first.first_run);
     let job = Job {
         run: Some(run.id),
-        // An instance that has moved finishes the same load.
-        load_id: if run.instance().is_some() { key_base.clone() } else { identity(run.created_at, run.id) },
+        load_id: match (run.instance(), failed_rows_of) {
+            // An instance that has moved finishes the same load, and so does each run of the same failed rows.
+            (Some(_), _) => key_base.clone(),
+            (None, Some(earlier)) => format!("{key_base}/failed-{earlier}"),
+            (None, None) => identity(run.created_at, run.id),
+        },
         key_base,
         name,
         pipeline,
@@ -85,6 +86,9 @@ pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Op
         threads: if element.auto { Threads::MOST_AUTO } else { element.row_threads },
         resume: None,
         cursor: None,
+        slot: owner,
+        answer: run.cursor_answer,
+        destination: None,
         only_failed_rows: failed_rows_of.is_some(),
         collector,
         instances_share_destination: instance.is_some_and(|(_, has_others)| has_others),
@@ -93,12 +97,9 @@ pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Op
     Some((job, host))
 }
 
-/// Other params may choose other rows, so each set of those that the origin names has a cursor of its own.
+/// Other params may choose other rows, so each set of those that the origin binds has a cursor of its own.
 fn backfill(pipeline: &Pipeline, params: &Params) -> String {
-    let from = &pipeline.from;
-    let chooses_rows = |name: &str| [&from.query, &from.path].into_iter().flatten().any(|text| text.contains(name));
-    let others = params.iter().filter(|(name, value)| pipeline.params.get(*name) != Some(value) && chooses_rows(name));
-    others.map(|(name, value)| format!(" {name}={value}")).collect()
+    heddle_pipeline::origin_params(pipeline, params).iter().map(|(name, value)| format!(" {name}={value}")).collect()
 }
 
 /// Runs an element, once `barrier` batches are committed.

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod audit;
+mod deliveries;
 mod edge;
 mod events;
 mod lease;
@@ -26,6 +27,7 @@ use sqlx::{AnyConnection, AnyPool, Connection};
 
 pub use alerts::AlertChanges;
 pub use audit::AuditFilter;
+pub use deliveries::Delivery;
 pub use events::{Entry, Failure, Finished, Hold, Queued, Replayable, Totals};
 pub use lease::{Candidate, Lease, Standing};
 pub use objects::ObjectRows;

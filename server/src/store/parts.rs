@@ -16,7 +16,11 @@ pub struct Part {
 
 pub(super) const MAIN: Part = Part {
     name: "heddle",
-    migrations: &[include_str!("../../migrations/heddle/0001.sql"), include_str!("../../migrations/heddle/0003.sql")],
+    migrations: &[
+        include_str!("../../migrations/heddle/0001.sql"),
+        include_str!("../../migrations/heddle/0002.sql"),
+        include_str!("../../migrations/heddle/0003.sql"),
+    ],
 };
 pub(super) const GRAPH: Part =
     Part { name: "topology", migrations: &[include_str!("../../migrations/topology/0001.sql")] };

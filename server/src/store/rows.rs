@@ -3,15 +3,18 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use heddle_model::{FailedRow, Kind, Offset, Page, Pipeline, RunId, Time};
+use heddle_model::{Config, FailedRow, Kind, Offset, Page, Pipeline, RunId, Time};
 use heddle_pipeline::{Checkpoint, Cursor, KeptRow};
-use sqlx::AnyConnection;
+use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::sql::signed;
 use super::{Cell, Store, insert};
 
 /// Few, since a row may be megabytes long.
 const KEPT_ROWS_PER_READ: i64 = 100;
+
+/// What the route starts with of offsets in files. Those outlast their job and their pipeline, as the rows do.
+const FILES: &str = "files ";
 
 /// Whose cursor is meant.
 #[derive(Clone, Default)]
@@ -21,7 +24,7 @@ pub struct CursorKey {
     pub job: String,
     /// Blank for the pipeline's own.
     pub owner: String,
-    /// A cursor says nothing about another table, at either end.
+    /// The origin and the destination, as the pipeline names them.
     pub route: String,
 }
 
@@ -30,8 +33,16 @@ impl CursorKey {
         let Pipeline { from, to, .. } = pipeline;
         let target = to.table.as_deref().or(to.file.as_deref()).unwrap_or(name);
         let route = format!("{}/{} {}/{target}", from.source, from.table.as_deref().unwrap_or_default(), to.source());
-        // An offset names its files itself.
-        let route = if pipeline.is_endless() { String::new() } else { route };
+        let route = match from.tail.as_ref().or(from.directory.as_ref()) {
+            Some(files) => format!(
+                "{FILES}{}/{files} {}/{target}{}",
+                from.source,
+                to.source(),
+                to.path.as_deref().unwrap_or_default()
+            ),
+            None if pipeline.is_endless() => String::new(),
+            None => route,
+        };
         Self { pipeline: name.to_owned(), route, ..Self::default() }
     }
 }
@@ -51,12 +62,22 @@ async fn put_cursor(connection: &mut AnyConnection, key: CursorKey, cursor: &Cur
 }
 
 pub(super) async fn delete_cursors(connection: &mut AnyConnection, kind: Kind, name: &str) -> Result<()> {
-    let delete = match kind {
-        Kind::Pipelines => "delete from cursors where pipeline = $1",
-        Kind::Jobs => "delete from cursors where job = $1",
+    let column = match kind {
+        Kind::Pipelines => "pipeline",
+        Kind::Jobs => "job",
         _ => return Ok(()),
     };
-    sqlx::query(delete).bind(name).execute(connection).await?;
+    // They are set aside under no pipeline, with their route as their job.
+    let set_aside = format!(
+        "insert into cursors (pipeline, job, owner, route, saved_at, body)
+         select '', route, owner, route, saved_at, body from cursors as own where {column} = $1 and route like '{FILES}%'
+         and not exists (select 1 from cursors where {column} = $1 and route = own.route and owner = own.owner
+             and (saved_at, pipeline, job) > (own.saved_at, own.pipeline, own.job))
+         on conflict (pipeline, job, owner) do update set saved_at = excluded.saved_at, body = excluded.body"
+    );
+    for sql in [set_aside, format!("delete from cursors where {column} = $1")] {
+        sqlx::query(AssertSqlSafe(sql)).bind(name).execute(&mut *connection).await?;
+    }
     Ok(())
 }
 
@@ -143,8 +164,34 @@ impl Store {
         Ok(Some(SavedCursor {
             cursor: serde_json::from_str(&body)?,
             saved_at: Time(saved_at),
-            holds: route == key.route,
+            // An offset names its files itself.
+            holds: route == key.route || key.route.is_empty() || key.route.starts_with(FILES),
         }))
+    }
+
+    /// Gives a key the offsets that a deleted job or pipeline has left for the same files and the same destination.
+    pub async fn adopt_offsets(&self, key: &CursorKey, config: &Config, is_shared: bool) -> Result<()> {
+        if !key.route.starts_with(FILES) {
+            return Ok(());
+        }
+        let select = sqlx::query_as("select pipeline, job, owner from cursors where route = $1 order by saved_at desc");
+        let mut left: Vec<(String, String, String)> = select.bind(&key.route).fetch_all(&self.readers).await?;
+        left.retain(|(pipeline, job, owner)| {
+            let exists = config.pipelines.contains_key(pipeline) && (job.is_empty() || config.jobs.contains_key(job));
+            !exists && (is_shared || *owner == key.owner)
+        });
+        let mut transaction = self.writer.begin().await?;
+        for (index, (pipeline, job, owner)) in left.iter().enumerate() {
+            let delete = sqlx::query_as(
+                "delete from cursors where pipeline = $1 and job = $2 and owner = $3 returning body, saved_at",
+            );
+            let row: Option<(String, i64)> =
+                delete.bind(pipeline).bind(job).bind(owner).fetch_optional(&mut *transaction).await?;
+            if let Some((body, saved_at)) = row.filter(|_| index == 0) {
+                put_cursor(&mut transaction, key.clone(), &serde_json::from_str(&body)?, Time(saved_at)).await?;
+            }
+        }
+        Ok(transaction.commit().await?)
     }
 
     pub async fn set_cursor(&self, key: CursorKey, cursor: &Cursor, now: Time) -> Result<()> {
@@ -152,10 +199,24 @@ impl Store {
     }
 
     /// Those of all owners. A blank `job` stands for the pipeline's own runs.
-    pub async fn reset_cursors(&self, pipeline: &str, job: &str) -> Result<()> {
-        let delete = sqlx::query("delete from cursors where pipeline = $1 and job = $2");
-        delete.bind(pipeline).bind(job).execute(&self.writer).await?;
-        Ok(())
+    pub async fn reset_cursors(&self, key: CursorKey, pipeline: &Pipeline, now: Time) -> Result<()> {
+        let mut transaction = self.writer.begin().await?;
+        if pipeline.from.cursor.is_some() {
+            let order = Cursor::reset(now.0);
+            let update = sqlx::query("update cursors set body = $3 where pipeline = $1 and job = $2");
+            update
+                .bind(&key.pipeline)
+                .bind(&key.job)
+                .bind(serde_json::to_string(&order)?)
+                .execute(&mut *transaction)
+                .await?;
+            put_cursor(&mut transaction, key, &order, now).await?;
+        } else {
+            let delete =
+                sqlx::query("delete from cursors where pipeline = $1 and job = $2 or pipeline = '' and route = $3");
+            delete.bind(key.pipeline).bind(key.job).bind(key.route).execute(&mut *transaction).await?;
+        }
+        Ok(transaction.commit().await?)
     }
 
     pub async fn offsets(&self, pipeline: &str, job: &str) -> Result<Vec<Offset>> {
@@ -165,6 +226,7 @@ impl Store {
         let offset = |(owner, body, saved_at): (String, String, i64)| {
             Ok(Offset { owner, value: serde_json::from_str::<Cursor>(&body)?.value, saved_at: Time(saved_at) })
         };
-        rows.into_iter().map(offset).collect()
+        let is_reset = |body: &str| serde_json::from_str(body).is_ok_and(|cursor: Cursor| cursor.column.is_empty());
+        rows.into_iter().filter(|(_, body, _)| !is_reset(body)).map(offset).collect()
     }
 }

@@ -154,20 +154,33 @@ impl Store {
         self.page(&format!("elements where run_id = {run}"), &[], "place", offset, limit).await
     }
 
-    /// The last of the later runs in which an element of this name got through its whole origin.
-    pub async fn later_run(&self, after: RunId, element: &str, counts: fn(&Element) -> bool) -> Result<Option<RunId>> {
+    /// An element of this name in each run after one, with that run, the latest first.
+    pub async fn later_elements(&self, after: RunId, element: &str) -> Result<Vec<(Run, Element)>> {
         let select = sqlx::query_as(
             "select runs.body, elements.body from elements join runs on runs.id = run_id
              where run_id > $1 and elements.name = $2 order by run_id desc",
         );
         let rows: Vec<(String, String)> = select.bind(after).bind(element).fetch_all(&self.readers).await?;
-        for (run, element) in rows {
-            let (run, element): (Run, Element) = (serde_json::from_str(&run)?, serde_json::from_str(&element)?);
-            if counts(&element) && run.failed_rows_of().is_none() {
-                return Ok(Some(run.id));
-            }
-        }
-        Ok(None)
+        rows.iter().map(|(run, element)| Ok((serde_json::from_str(run)?, serde_json::from_str(element)?))).collect()
+    }
+
+    /// The last of the later runs in which an element of this name read its origin, and counts.
+    pub async fn later_run(&self, after: RunId, element: &str, counts: fn(&Element) -> bool) -> Result<Option<RunId>> {
+        let mut later = self.later_elements(after, element).await?.into_iter();
+        Ok(later.find(|(run, element)| counts(element) && run.failed_rows_of().is_none()).map(|(run, _)| run.id))
+    }
+
+    /// A run, and those that repeat it or one another.
+    pub async fn chain(&self, first: RunId) -> Result<Vec<RunId>> {
+        let select = sqlx::query_scalar("select body from runs where id > $1 and repeats is not null");
+        let reruns: Vec<Run> = parse_all(select.bind(first).fetch_all(&self.readers).await?)?;
+        let own = reruns.iter().filter(|run| run.repeats.is_some_and(|repeats| repeats.first_run == first));
+        Ok(own.map(|run| run.id).chain([first]).collect())
+    }
+
+    pub async fn element(&self, run: RunId, name: &str) -> Result<Option<Element>> {
+        let select = sqlx::query_scalar("select body from elements where run_id = $1 and name = $2");
+        Ok(parse_all(select.bind(run).bind(name).fetch_all(&self.readers).await?)?.pop())
     }
 
     pub async fn all_elements(&self, run: RunId) -> Result<Vec<Element>> {

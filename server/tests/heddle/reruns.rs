@@ -45,7 +45,7 @@ async fn failed_rows_run_again_only_where_the_table_lacks_just_them() {
     assert!(rerun(&server, older.id).await.unwrap_err().contains("has replaced the rows"));
     assert_eq!((rerun(&server, last.id).await.unwrap().status, rows()), (RunStatus::Succeeded, 3));
     assert!(rerun(&server, last.id).await.unwrap_err().contains("were run again"));
-    assert_eq!(server.get::<Value>("/runs?trigger=next").await["total"], 0);
+    assert_eq!(server.get::<Value>("/runs?trigger=next").await["total"], 1);
     server.finish().await;
 }
 
@@ -90,11 +90,11 @@ async fn a_cursor_holds_only_for_its_own_tables_and_params() {
     assert_eq!(copy(Value::Null).await, 3);
     server.call(Method::DELETE, "/pipelines/p", Value::Null).await;
     server.put("/pipelines/p", pipeline.clone()).await;
-    assert_eq!(copy(Value::Null).await, 3);
+    assert_eq!(copy(Value::Null).await, 0);
     pipeline["to"] = json!({"table": "other"});
     server.put("/pipelines/p", pipeline).await;
     let moved = run(&server, "pipelines/p", Value::Null).await;
-    assert!(moved.rows_written == 3 && moved.warnings[0].contains("another origin or destination"), "{moved:?}");
+    assert!(moved.rows_written == 3 && moved.warnings[0].contains("the table is new"), "{moved:?}");
     server.finish().await;
 }
 
@@ -113,5 +113,5 @@ async fn failed_rows_and_cursors_need_no_server() {
     assert_eq!(run("id", &[]), (1, Some(1)));
     assert_eq!(run("1", &["--failed-rows"]), (0, Some(1)));
     assert_eq!(run("1", &["--failed-rows"]), (2, None));
-    assert_eq!([run("1", &[]), run("1", &["--reset-cursor"])], [(0, Some(0)), (0, Some(2))]);
+    assert_eq!([run("1", &[]), run("1", &["--reset-cursor", "--force"])], [(0, Some(0)), (0, Some(2))]);
 }

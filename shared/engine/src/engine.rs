@@ -192,6 +192,7 @@ impl Engine {
             created_at: self.now,
             params: new.params,
             threads: new.threads,
+            cursor_answer: new.cursor_answer,
             repeats: new.repeats,
             job: new.job,
             ..Run::default()

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use heddle_model::{
-    Cause, CollectorStatus, Config, Element, GatewayStatus, JobStatus, LogLine, OfJob, Params, Pipeline, PoolStatus,
-    Problem, Repeats, Run, RunId, SourceStatus, Threads, Time, TriggerStatus, Tuned, Tuning, check,
+    Cause, CollectorStatus, Config, CursorAnswer, Element, GatewayStatus, JobStatus, LogLine, OfJob, Params, Pipeline,
+    PoolStatus, Problem, Repeats, Run, RunId, SourceStatus, Threads, Time, TriggerStatus, Tuned, Tuning, check,
 };
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +63,7 @@ pub struct NewRun {
     pub scheduled_time: Option<Time>,
     pub params: Params,
     pub threads: Option<Threads>,
+    pub cursor_answer: Option<CursorAnswer>,
     pub repeats: Option<Repeats>,
     pub job: Option<OfJob>,
     /// Blank: all of the trigger's elements.
@@ -93,6 +94,7 @@ impl From<Target> for NewRun {
             scheduled_time: None,
             params: Params::new(),
             threads: None,
+            cursor_answer: None,
             repeats: None,
             job: None,
             only: None,

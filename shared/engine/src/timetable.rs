@@ -170,8 +170,7 @@ impl Timetable {
             entry.firings.last_run = Some(LastRun { id: run.id, status: run.status, ended_at: now, seconds });
             self.changed.insert(name.clone());
         }
-        // A few rows that get through say nothing about the run's other elements.
-        if run.status != RunStatus::Succeeded || run.failed_rows_of().is_some() {
+        if run.status != RunStatus::Succeeded || run.repeats.is_some_and(|repeats| repeats.partial) {
             return;
         }
         for (downstream, trigger) in

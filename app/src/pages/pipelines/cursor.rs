@@ -54,7 +54,7 @@ pub fn CursorCard(name: Memo<String>, #[prop(into)] column: Signal<String>) -> i
     let ask_to_reset = move |_| {
         prompts.ask(Question {
             title: format!("Reset the cursor of {}?", name.get()),
-            consequence: "The next run reads all rows again. A destination that appends gets them twice.",
+            consequence: "The next run reads all rows again. Where that would double the rows of a table or a file, it asks first.",
             yes: "Reset the cursor",
             no: "Keep it",
             on_yes: reset,

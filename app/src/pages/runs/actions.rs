@@ -1,6 +1,6 @@
 //! Starting, stopping and repeating runs.
 
-use heddle_model::{Kind, RerunRequest, Run, RunRequest, RunStatus, Stop};
+use heddle_model::{CursorAnswer, Kind, RerunRequest, Run, RunRequest, RunStatus, Stop};
 use leptos::prelude::*;
 
 use super::followed::Followed;
@@ -34,20 +34,31 @@ pub(super) fn repeater(
             navigator.go(&run_href(run.id));
         }
     };
-    let force = Callback::new(move |()| {
-        let request = RerunRequest { failed_rows: true, force: true, ..RerunRequest::default() };
-        task.attempt(api::rerun(followed.id, request), open);
-    });
-    let send = move |request| {
+    let send = move |request: RerunRequest| {
+        let (is_of_rows, forced) = (request.failed_rows, RerunRequest { force: true, ..request.clone() });
+        let on_yes = Callback::new(move |()| task.attempt(api::rerun(followed.id, forced.clone()), open));
         task.run(api::rerun(followed.id, request), move |reply| match reply {
             Ok(run) => open(run),
-            Err(problem) if problem.errors.iter().any(|error| error.key == "force") => prompts.ask(Question {
-                title: "Write these older rows?".to_owned(),
-                consequence: "A later run has written rows since. Where it had a newer version of one of these, the older one takes its place.",
-                yes: "Write them",
-                no: "Leave them",
-                on_yes: force,
-            }),
+            Err(problem) if problem.errors.iter().any(|error| error.key == "force") => {
+                prompts.ask(match is_of_rows || followed.run.read_untracked().failed_rows_of().is_some() {
+                    true => Question {
+                        title: "Write these older rows?".to_owned(),
+                        consequence: "A later run has written rows since. Where it had one of these, that row is written \
+                                      twice, or its older version takes the place of the newer.",
+                        yes: "Write them",
+                        no: "Leave them",
+                        on_yes,
+                    },
+                    false => Question {
+                        title: "Overwrite this run's snapshots?".to_owned(),
+                        consequence: "Its reports would get today's figures under the old time. \
+                                      Run now takes a new snapshot, and leaves the old one.",
+                        yes: "Overwrite them",
+                        no: "Keep them",
+                        on_yes,
+                    },
+                });
+            }
             Err(problem) => prompts.complain(&problem),
         });
     };
@@ -81,7 +92,7 @@ pub fn RunActions(followed: Followed, editor: Option<Editor>) -> impl IntoView {
         <div class="actions">
             <Show when=move || !is_over.get() && run.read().stopping.is_none()>
                 <button
-                    type="button" data-for="operator" title="Start nothing new, and let running elements end"
+                    type="button" data-for="operator" title="Start nothing new, and let what is under way end"
                     on:click=move |_| stop(Stop::Abort)
                 >
                     "Abort"
@@ -99,5 +110,45 @@ pub fn RunActions(followed: Followed, editor: Option<Editor>) -> impl IntoView {
                 <button type="button" data-for="operator" on:click=move |_| rerun(false)>"Run again"</button>
             </Show>
         </div>
+    }
+}
+
+/// The choices of each element that has asked about its cursor. An answer runs that pipeline alone.
+#[component]
+pub fn CursorAnswers(followed: Followed, editor: Option<Editor>) -> impl IntoView {
+    const MOST_SHOWN: usize = 20;
+    let (task, navigator) = (Task::new(), Navigator::get());
+    let questions = Memo::new(move |_| {
+        followed.elements(|all| {
+            let asked =
+                all.values().filter_map(|one| Some((one.name.clone(), CursorAnswer::offered_in(one.error.as_ref()?))));
+            asked.filter(|(_, answers)| !answers.is_empty()).take(MOST_SHOWN).collect::<Vec<_>>()
+        })
+    });
+    let button = move |name: &str, answer: CursorAnswer| {
+        let label = match answer {
+            CursorAnswer::Keep => "Go on from the saved cursor",
+            CursorAnswer::Reset => "Write all rows again",
+            CursorAnswer::Replace => "Replace the rows that are there",
+            CursorAnswer::Force => "Add all rows again",
+        };
+        let name = name.to_owned();
+        let start = move |_| {
+            let request = RunRequest { params: followed.run.read().params.clone(), ..RunRequest::answering(answer) };
+            task.attempt(api::start_run(Kind::Pipelines, name.clone(), request), move |run| {
+                if editor.is_none() {
+                    navigator.go(&run_href(run.id));
+                }
+            });
+        };
+        view! { <button type="button" data-for="operator" on:click=start>{label}</button> }
+    };
+    move || {
+        let row = |(name, answers): (String, Vec<CursorAnswer>)| {
+            let buttons = answers.into_iter().map(|answer| button(&name, answer)).collect_view();
+            let label = format!("The cursor of {name}");
+            view! { <div class="toolbar" role="group" aria-label=label><strong>{name}</strong>{buttons}</div> }
+        };
+        questions.get().into_iter().filter(|_| followed.is_over.get()).map(row).collect_view()
     }
 }

@@ -3,7 +3,7 @@
 use heddle_model::{Kind, RunId};
 use leptos::prelude::*;
 
-use super::actions::RunActions;
+use super::actions::{CursorAnswers, RunActions};
 use super::elements::{ElementList, WaitingList};
 use super::failed_rows::FailedRows;
 use super::followed::Followed;
@@ -96,6 +96,7 @@ fn Loaded(followed: Followed, is_page: bool, editor: Option<Editor>) -> impl Int
             {job.is_none().then(|| view! { <RunActions followed editor/> })}
         </header>
         {notes}
+        <CursorAnswers followed editor/>
         <Why run/>
         {repeated}
         {job}

@@ -64,7 +64,7 @@ pub fn FailedRows(followed: Followed, editor: Option<Editor>) -> impl IntoView {
                     <span class="soft">"It stopped short and wrote nothing. Mend the cause, then run all of it again."</span>
                 </Show>
                 <Show when=move || is_over.get() && !stopped_short.get()>
-                    <button type="button" data-for="operator" title="Takes them through the pipeline as it is now" on:click=rerun>
+                    <button type="button" data-for="operator" title="Takes them through the pipeline as it is now, with any rows that a halted delivery did not get to" on:click=rerun>
                         "Run failed rows again"
                     </button>
                 </Show>

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::{Connector, Reading, Site, Work, mysql, postgres, sqlite};
 use crate::context::Context;
+use crate::destination::DestinationState;
 use crate::error::Result;
 use crate::params::Bindings;
 use crate::rows::Output;
@@ -59,6 +60,14 @@ impl Connector for Databases {
             let database = site.runner.database(&job.config, site.name)?;
             context.request(site.name).await?;
             database.load(load, context).await
+        })
+    }
+
+    fn state<'a>(&self, site: Site<'a>, job: &'a Job, context: &'a Context) -> Work<'a, DestinationState> {
+        Box::pin(async move {
+            let (reader, table) = (site.runner.reader(&job.config, site.name, context)?, job.pipeline.table(&job.name));
+            context.request(site.name).await?;
+            reader.table_state(table).await.map_err(|error| error.within(format!("table `{table}`")))
         })
     }
 

@@ -6,7 +6,7 @@ pub(crate) mod folder;
 pub(crate) mod http;
 mod merge;
 pub(crate) mod mysql;
-mod placeholders;
+pub(crate) mod placeholders;
 pub(crate) mod postgres;
 mod session;
 mod sift;
@@ -21,6 +21,7 @@ use heddle_model::{Config, Source, SourceKind, WAREHOUSE};
 pub(crate) use self::database::Database;
 use crate::context::Context;
 use crate::cursor::Bookmark;
+use crate::destination::DestinationState;
 use crate::error::{Error, Result};
 use crate::params::Bindings;
 use crate::rows::Output;
@@ -53,6 +54,11 @@ pub(crate) trait Connector: Sync {
     /// Writes all of the load or none of it, and returns how many rows that were.
     fn load<'a>(&self, site: Site<'a>, _job: &'a Job, _load: Load, _context: &'a Context) -> Work<'a, u64> {
         site.cannot("written")
+    }
+
+    /// What the destination has, as far as a cursor depends on that.
+    fn state<'a>(&self, _: Site<'a>, _job: &'a Job, _: &'a Context) -> Work<'a, DestinationState> {
+        Box::pin(async { Ok(DestinationState::default()) })
     }
 
     /// Whether a load with this ID has been written, which after a crash keeps an append from being made twice.

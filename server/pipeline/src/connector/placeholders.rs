@@ -17,39 +17,59 @@ fn word_length(bytes: &[u8]) -> usize {
 }
 
 pub(super) fn split(sql: &str, dialect: Dialect) -> Vec<Piece<'_>> {
-    let is_mysql = dialect == Dialect::Mysql;
     let bytes = sql.as_bytes();
     let mut pieces = Vec::new();
     let (mut copied, mut at, mut brackets) = (0, 0, 0usize);
     while at < bytes.len() {
         let rest = &bytes[at..];
         at += match rest {
-            [b'\'' | b'"', ..] => quoted_length(rest, is_mysql),
-            [b'`', ..] if is_mysql => quoted_length(rest, false),
-            [b'#', ..] if is_mysql => line_length(rest),
-            [b'-', b'-', next, ..] if is_mysql && !next.is_ascii_whitespace() => 1,
-            [b'e' | b'E', b'\'', ..] => 1 + quoted_length(&rest[1..], true),
-            [b'-', b'-', ..] => line_length(rest),
-            [b'/', b'*', ..] => comment_length(rest, !is_mysql),
-            [b'$', ..] if !is_mysql => dollar_quoted_length(rest),
-            [b':', b':', ..] => 2,
             // In `list[1:n]` the colon makes a slice.
-            [b':', ..] if brackets > 0 && (is_word(bytes[at - 1]) || bytes[at - 1] == b')') => 1,
+            [b':', next, ..] if *next != b':' && brackets > 0 && (is_word(bytes[at - 1]) || bytes[at - 1] == b')') => 1,
             [b':', first, ..] if first.is_ascii_alphabetic() || *first == b'_' => {
                 let end = at + 1 + word_length(&rest[1..]);
                 pieces.extend([Piece::Sql(&sql[copied..at]), Piece::Name(&sql[at + 1..end])]);
                 copied = end;
                 end - at
             }
-            [first, ..] if is_word(*first) => rest.iter().take_while(|byte| is_word(**byte) || **byte == b'$').count(),
             _ => {
                 brackets = (brackets + usize::from(rest[0] == b'[')).saturating_sub(usize::from(rest[0] == b']'));
-                1
+                token_length(rest, dialect)
             }
         };
     }
     pieces.push(Piece::Sql(&sql[copied..]));
     pieces
+}
+
+/// The words, quoted names, strings and signs of some SQL, without its spaces and comments.
+pub(crate) fn tokens(mut sql: &str, dialect: Dialect) -> Vec<&str> {
+    let mut tokens = Vec::new();
+    while let Some((token, rest)) =
+        sql.bytes().next().and_then(|_| sql.split_at_checked(token_length(sql.as_bytes(), dialect)))
+    {
+        let is_comment =
+            token.starts_with("--") || token.starts_with("/*") || token.starts_with('#') && dialect == Dialect::Mysql;
+        tokens.extend((!is_comment && !token.trim_ascii().is_empty()).then_some(token));
+        sql = rest;
+    }
+    tokens
+}
+
+fn token_length(rest: &[u8], dialect: Dialect) -> usize {
+    let is_mysql = dialect == Dialect::Mysql;
+    match rest {
+        [b'\'' | b'"', ..] => quoted_length(rest, is_mysql),
+        [b'`', ..] if dialect != Dialect::Postgres => quoted_length(rest, false),
+        [b'#', ..] if is_mysql => line_length(rest),
+        [b'-', b'-', next, ..] if is_mysql && !next.is_ascii_whitespace() => 1,
+        [b'e' | b'E', b'\'', ..] => 1 + quoted_length(&rest[1..], true),
+        [b'-', b'-', ..] => line_length(rest),
+        [b'/', b'*', ..] => comment_length(rest, dialect == Dialect::Postgres),
+        [b'$', ..] if !is_mysql => dollar_quoted_length(rest),
+        [b':', b':', ..] => 2,
+        [first, ..] if is_word(*first) => rest.iter().take_while(|byte| is_word(**byte) || **byte == b'$').count(),
+        _ => 1,
+    }
 }
 
 fn quoted_length(bytes: &[u8], has_escapes: bool) -> usize {

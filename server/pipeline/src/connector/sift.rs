@@ -16,6 +16,8 @@ const SAVE_AGAIN: &str = "RELEASE SAVEPOINT heddle_rows; SAVEPOINT heddle_rows";
 
 pub(super) const ROUTED: &str =
     "the table's triggers or rules wrote to other tables in place of some rows, which count as written";
+pub(super) const OLD_ROWS_STAY: &str =
+    "a trigger, a rule or a policy keeps old rows from being deleted, so a replace would add to them; use an upsert";
 
 pub(super) enum Failure {
     /// Some row is to blame, and the others may well be taken.

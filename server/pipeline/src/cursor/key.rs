@@ -1,11 +1,12 @@
 //! A cursor's values, in a form that compares as they should.
 
 use bigdecimal::BigDecimal;
-use heddle_model::Span;
+use heddle_model::{Span, Time};
 use jiff::SignedDuration;
 use jiff::civil::DateTime;
 use serde::{Deserialize, Serialize};
 
+use crate::params::utc;
 use crate::rows::{Kind, Value};
 use crate::values::number;
 use crate::values::temporal::Moment;
@@ -25,7 +26,18 @@ pub(super) enum Key {
     Text(String),
 }
 
+/// A cursor's value, with the origin's own spelling of it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Point {
+    pub key: Key,
+    pub text: String,
+}
+
 impl Class {
+    pub fn point(self, text: &str) -> Option<Point> {
+        Some(Point { key: self.key(text)?, text: text.to_owned() })
+    }
+
     /// A database sorts digits in a text column as text, while an API that quotes its numbers means numbers.
     pub fn of(value: Value<'_>, is_sql: bool) -> Self {
         let may_be_number = value.kind.is_number() || !is_sql || value.kind == Kind::Untyped;
@@ -58,6 +70,14 @@ impl Class {
 }
 
 impl Key {
+    pub fn at(millis: i64) -> Self {
+        Self::Time(utc(Time(millis)))
+    }
+
+    pub fn is_after(&self, millis: i64) -> bool {
+        matches!(self, Self::Time(_)) && *self > Self::at(millis)
+    }
+
     /// Only a time moves.
     pub fn back(&self, span: Span) -> Self {
         let length = SignedDuration::from_millis(span.0.try_into().unwrap_or(i64::MAX));

@@ -1,50 +1,81 @@
-//! Remembers which rows near a cursor have been copied, in bounded space.
-//!
-//! A few are listed. Of more, a sketch is kept: an invertible Bloom table, from which the next run subtracts the rows
-//! that it reads, and whose remainder gives exactly the rows that came late, unless they are thousands.
+//! What a saved cursor holds beside its value.
 
-use std::collections::HashMap;
-
-use base64::prelude::{BASE64_STANDARD_NO_PAD as BASE64, Engine};
-use heddle_model::Span;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::floor::Horizon;
+use super::identity::OriginId;
 use super::key::Class;
 use crate::host::Cursor;
-
-pub(super) const MAX_LISTED: usize = 20_000;
-const HASHES: usize = 3;
-const CELLS_PER_HASH: usize = 4_096;
-
-/// A row's fingerprint, cut so that the sum of a few cannot overflow.
-pub(super) type Print = i64;
-
-pub(super) fn print(fingerprint: u128) -> Print {
-    (fingerprint >> 72) as i64
-}
+use crate::rows::{Kind, Value};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Memo {
-    Copied(Copied),
+    Copied(Box<Copied>),
     /// The cursor is `after` if the load of this ID was committed, and otherwise `before`.
     Landing {
         load_id: String,
         before: Option<Cursor>,
         after: Cursor,
     },
+    /// A user has set the value. The time tells this order from an equal one before it.
+    Set {
+        class: Option<Class>,
+        at: i64,
+    },
+    /// A user has asked for all rows to be read again.
+    Reset {
+        at: i64,
+    },
 }
 
+/// Which rows have been copied: all below a floor, and of the others those that have a print here.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Copied {
     pub class: Class,
-    /// How far behind the cursor it reaches. All rows before that count as copied.
+    /// How far the floor is behind the value, in a memo without `progress`.
     pub reach_millis: u64,
     /// Those that the prints cover. A column that is added later must not make the rows look new.
     pub columns: Vec<u64>,
-    is_sketch: bool,
-    words: String,
+    pub is_sketch: bool,
+    pub words: String,
+    /// Nothing in a memo of format version 1, which does not cover rows whose value is NULL either.
+    #[serde(default)]
+    pub progress: Option<Progress>,
+    /// Set on a memo of format version 1 whose pipeline has since been given another origin or destination.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_moved: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Progress {
+    /// The next run reads from this value on. Nothing: all rows.
+    pub floor: Option<String>,
+    /// No row that has a print is above this value.
+    pub top: Option<String>,
+    /// For rows without a key: a print of each one's cursor value, which tells an edited row from a new one.
+    pub values: String,
+    /// For rows whose key is one whole number: the highest that has a print. A sketch need not tell those above it.
+    pub top_key: Option<i64>,
+    pub horizon: Horizon,
+    pub lineage: Lineage,
+}
+
+/// Between which origin and destination a cursor holds.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Lineage {
+    pub origin: OriginId,
+    pub destination: u64,
+    /// Changes when the table is dropped and made again, as far as the database shows that.
+    pub table_id: Option<String>,
+    pub has_written: bool,
+    /// The user has said that something else takes the rows out of the table.
+    pub is_drained: bool,
+    /// The orders that have been carried out, so that none is carried out twice.
+    pub orders: Vec<String>,
+    /// When rows were last read that an earlier cursor had passed.
+    pub began_at: i64,
 }
 
 impl Memo {
@@ -57,99 +88,75 @@ impl Memo {
     }
 }
 
-pub(super) enum Rows {
-    Listed(Vec<Print>),
-    Sketched(Sketch),
-}
-
-impl Rows {
-    pub fn add(&mut self, print: Print) {
-        match self {
-            Self::Listed(prints) if prints.len() < MAX_LISTED => prints.push(print),
-            Self::Listed(prints) => {
-                let mut sketch = Sketch(vec![[0; 3]; HASHES * CELLS_PER_HASH]);
-                prints.iter().chain([&print]).for_each(|print| sketch.add(*print, 1));
-                *self = Self::Sketched(sketch);
-            }
-            Self::Sketched(sketch) => sketch.add(print, 1),
-        }
-    }
-
-    pub fn memo(&self, class: Class, reach: Span, columns: Vec<u64>) -> Memo {
-        let (is_sketch, words) = match self {
-            Self::Listed(prints) => (false, &prints[..]),
-            Self::Sketched(sketch) => (true, sketch.0.as_flattened()),
-        };
-        let words = BASE64.encode(words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<u8>>());
-        Memo::Copied(Copied { class, reach_millis: reach.0, columns, is_sketch, words })
-    }
-}
-
 impl Copied {
-    pub fn rows(&self) -> Rows {
-        let bytes = BASE64.decode(&self.words).unwrap_or_default();
-        let words: Vec<i64> = bytes.as_chunks().0.iter().map(|word| i64::from_le_bytes(*word)).collect();
-        match words.as_chunks().0 {
-            cells if self.is_sketch && cells.len() == HASHES * CELLS_PER_HASH => Rows::Sketched(Sketch(cells.to_vec())),
-            _ => Rows::Listed(words),
+    pub fn of(cursor: &Cursor) -> Option<Self> {
+        match Memo::of(cursor)? {
+            Memo::Copied(copied) => Some(*copied),
+            Memo::Landing { before, .. } => Self::of(&before?),
+            Memo::Set { .. } | Memo::Reset { .. } => None,
         }
+    }
+
+    pub fn lineage(&self) -> Option<&Lineage> {
+        self.progress.as_ref().map(|progress| &progress.lineage)
     }
 }
 
-/// Each cell has a count, a sum of prints, and a sum of their checksums.
-pub(super) struct Sketch(Vec<[i64; 3]>);
+impl Cursor {
+    /// A user's order to read from a value on. The error says what kind of value `saved` shows that the column needs.
+    pub fn set(column: &str, value: &str, saved: Option<&Self>, now_millis: i64) -> Result<Self, String> {
+        let saved = saved.filter(|saved| saved.column.eq_ignore_ascii_case(column) && !saved.value.is_empty());
+        let class = saved.and_then(|saved| match Memo::of(saved) {
+            Some(Memo::Set { class, .. }) => class,
+            _ => Copied::of(saved).map(|copied| copied.class),
+        });
+        let value = value.trim();
+        if let Some(class) = class.filter(|class| class.key(value).is_none()) {
+            return Err(format!("must be {}, as the values of `{column}` are", class.noun()));
+        }
+        Ok(Self {
+            column: column.to_owned(),
+            value: value.to_owned(),
+            memo: Memo::Set { class, at: now_millis }.json(),
+        })
+    }
 
-fn hash(print: Print, seed: usize) -> u64 {
-    xxh3_64_with_seed(&print.to_le_bytes(), seed as u64)
-}
+    /// A user's order to read all rows. It is saved, and the cursor not just deleted, since a table has its own copy.
+    pub fn reset(now_millis: i64) -> Self {
+        Self { column: String::new(), value: String::new(), memo: Memo::Reset { at: now_millis }.json() }
+    }
 
-fn cells(print: Print) -> [usize; HASHES] {
-    std::array::from_fn(|part| part * CELLS_PER_HASH + hash(print, part) as usize % CELLS_PER_HASH)
-}
+    /// Whether a user has set or reset it, and no run has saved it since.
+    pub fn is_order(&self) -> bool {
+        matches!(Memo::of(self), None | Some(Memo::Set { .. } | Memo::Reset { .. }))
+    }
 
-impl Sketch {
-    pub fn add(&mut self, print: Print, times: i64) {
-        for index in cells(print) {
-            for (sum, term) in self.0[index].iter_mut().zip([1, print, hash(print, HASHES) as i64]) {
-                *sum = sum.wrapping_add(term.wrapping_mul(times));
+    /// When a run last read rows that an earlier one may have read too.
+    pub fn began_at(&self) -> Option<i64> {
+        Some(Copied::of(self)?.lineage()?.began_at)
+    }
+
+    /// The same cursor, for a pipeline that names another origin or destination than when it was saved. Only a memo
+    /// of format version 1 needs to be told.
+    pub fn moved(self) -> Self {
+        let memo = match Memo::of(&self) {
+            Some(Memo::Copied(copied)) if copied.progress.is_none() => {
+                Memo::Copied(Box::new(Copied { has_moved: true, ..*copied }))
             }
-        }
-    }
-
-    /// Each row that was subtracted more often than added, and how much more. Nothing if too much differs.
-    pub fn surplus(mut self) -> Option<HashMap<Print, u64>> {
-        let (mut surplus, mut unseen) = (HashMap::new(), (0..self.0.len()).collect::<Vec<_>>());
-        while let Some(index) = unseen.pop() {
-            let [count, sum, checksum] = self.0[index];
-            let is_alone = |print: &Print| (hash(*print, HASHES) as i64).wrapping_mul(count) == checksum;
-            if let Some(print) = sum.checked_div(count).filter(is_alone) {
-                self.add(print, count.wrapping_neg());
-                unseen.extend(cells(print));
-                surplus.extend((count < 0).then_some((print, count.unsigned_abs())));
+            Some(Memo::Landing { load_id, before, after }) => {
+                Memo::Landing { load_id, before: before.map(Self::moved), after: after.moved() }
             }
-        }
-        self.0.iter().all(|cell| *cell == [0; 3]).then_some(surplus)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn late_rows(copied: usize, gone: usize, late: usize) -> Option<u64> {
-        let mut random = fastrand::Rng::with_seed(1);
-        let prints: Vec<Print> = (0..copied + late).map(|_| print(random.u128(..))).collect();
-        let mut rows = Rows::Listed(Vec::new());
-        prints[..copied].iter().for_each(|print| rows.add(*print));
-        let Rows::Sketched(mut sketch) = rows else { panic!("so many rows are not listed") };
-        prints[gone..].iter().chain([&prints[gone]; 2]).for_each(|print| sketch.add(*print, -1));
-        sketch.surplus().map(|surplus| surplus.values().sum())
+            _ => return self,
+        };
+        Self { memo: memo.json(), ..self }
     }
 
-    #[test]
-    fn a_sketch_gives_the_late_rows_or_says_that_it_cannot() {
-        assert_eq!(late_rows(50_000, 0, 0), Some(2));
-        assert_eq!(late_rows(50_000, 4_000, 5_000), Some(5_002));
-        assert_eq!(late_rows(50_000, 0, 20_000), None);
+    pub(super) fn order_id(&self) -> String {
+        format!("{:x}", xxh3_64(format!("{}\0{}", self.value, self.memo.as_deref().unwrap_or_default()).as_bytes()))
+    }
+
+    /// What a value looks like that no run has confirmed.
+    pub(super) fn apparent_class(&self, is_sql: bool) -> Class {
+        Class::of(Value::new(Kind::Untyped, &self.value), is_sql)
     }
 }

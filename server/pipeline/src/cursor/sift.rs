@@ -1,13 +1,17 @@
 //! Leaves out the rows that earlier runs have copied, and works out the cursor that follows the others.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 use std::path::Path;
 
-use heddle_model::{ColumnType, Span};
+use heddle_model::ColumnType;
 
-use super::key::{Class, Key};
-use super::memo::{Print, Rows, print};
-use super::{Bookmark, Mark, Marker, Window};
+use super::floor::{Bound, OVERLAP_ROWS};
+use super::key::{Class, Key, Point};
+use super::memo::{Copied, Memo};
+use super::resume::FAR_AHEAD_MILLIS;
+use super::window::{Blank, Remembered};
+use super::{Bookmark, Marker, Window};
 use crate::collect::Collected;
 use crate::context::Context;
 use crate::error::{Error, Result, excerpt};
@@ -16,38 +20,61 @@ use crate::rows::{Fingerprints, Place, Row, Spool, Spooler, Tally};
 
 #[derive(Default)]
 pub(crate) struct Sifted {
-    /// The cursor once all new rows are written. Nothing if there are none.
+    /// The cursor once all new rows are written. Nothing if there is no cursor yet, and no row to make one of.
     pub end: Option<Cursor>,
-    /// Nothing if the rows are not in the cursor's order.
+    /// For rows that are written one by one.
     pub window: Option<Window>,
 }
 
-/// Tells the rows that were copied from those that were not.
-struct Past {
-    value: Key,
-    /// No row below this is wanted.
-    floor: Key,
-    /// Rows below this count as copied, since the memo does not reach them.
-    reach: Key,
-    /// How many more rows with each print are the exception: copied if there is a list, and late if there is a sketch.
-    exceptions: HashMap<Print, u64>,
-    is_sketch: bool,
-    /// Over the columns that the memo knows.
-    fingerprints: Fingerprints,
+pub(super) fn each_row(spool: &Spool, context: &Context, mut visit: impl FnMut(Row<'_>) -> Result<()>) -> Result<()> {
+    spool.batches().try_for_each(|batch| context.check_stop().and(batch)?.rows().try_for_each(&mut visit))
 }
 
-impl Past {
-    fn is_copied(&mut self, key: &Key, print: Print) -> bool {
-        if *key < self.reach || self.is_sketch && *key > self.value {
-            return *key < self.reach;
-        }
-        let is_exception = self.exceptions.get_mut(&print).filter(|left| **left > 0).map(|left| *left -= 1).is_some();
-        is_exception != self.is_sketch
+/// How the values of the rows lie.
+#[derive(Default)]
+struct Spread {
+    is_unsorted: bool,
+    /// The highest that is not in the future, where a row that is dated wrongly cannot hold up the others.
+    highest: Option<Point>,
+    /// The highest that is in the future by no more than a time zone.
+    shown: Option<Point>,
+    /// Where the last [`OVERLAP_ROWS`] begin. Nothing if there are no more than those.
+    overlap: Option<Point>,
+}
+
+fn raise(highest: &mut Option<Point>, point: &Point) {
+    if highest.as_ref().is_none_or(|highest| point.key > highest.key) {
+        *highest = Some(point.clone());
     }
 }
 
-fn each_row(spool: &Spool, context: &Context, mut visit: impl FnMut(Row<'_>) -> Result<()>) -> Result<()> {
-    spool.batches().try_for_each(|batch| context.check_stop().and(batch)?.rows().try_for_each(&mut visit))
+impl Spread {
+    fn of(marker: &Marker, spool: &Spool, now: i64, context: &Context) -> Result<Self> {
+        let (present, near) = (Key::at(now), Key::at(now + FAR_AHEAD_MILLIS));
+        let (mut spread, mut last, mut previous) = (Self::default(), BinaryHeap::new(), None);
+        let mut passed = None;
+        each_row(spool, context, |row| {
+            let Some(point) = marker.point(row)? else { return Ok(()) };
+            spread.is_unsorted |= previous.replace(point.key.clone()).is_some_and(|previous| point.key < previous);
+            if marker.class != Class::Time || point.key <= present {
+                last.push(Reverse(point));
+                if let Some(Reverse(point)) = (last.len() > OVERLAP_ROWS).then(|| last.pop()).flatten() {
+                    passed = passed.take().max(Some(point.key));
+                }
+            } else if point.key <= near {
+                raise(&mut spread.shown, &point);
+            }
+            Ok(())
+        })?;
+        let last: Vec<Point> = last.into_iter().map(|Reverse(point)| point).collect();
+        spread.highest = last.iter().max().cloned();
+        spread.shown = spread.shown.or(spread.highest.clone());
+        // A value that very many rows share is left behind as soon as there is a higher one.
+        let first_above =
+            |passed: Key| last.iter().filter(|point| point.key > passed).min().or(last.iter().max()).cloned();
+        spread.overlap = passed.and_then(first_above);
+        Ok(spread)
+    }
 }
 
 impl Bookmark {
@@ -60,58 +87,110 @@ impl Bookmark {
         folder: &Path,
         context: &Context,
     ) -> Result<Sifted> {
-        let Some(marker) = self.marker(rows, context)? else { return Ok(Sifted::default()) };
-        let mut past = self.past(&marker, &rows.spool, context)?;
-        let mut highest =
-            past.as_ref().zip(self.saved.as_ref()).map(|(past, saved)| (past.value.clone(), saved.value.clone()));
-        let mut window = Window::new(marker.clone(), highest.clone());
-        let mut fresh = (past.is_some() || last_number > 0).then(|| Spooler::new(folder.into()));
-        let (mut previous, mut is_sorted, mut count, mut nulls) = (None, true, 0, 0);
-        each_row(&rows.spool, context, |row| {
-            let value = marker.key(row)?;
-            nulls += u64::from(value.is_none());
-            let key = value.as_ref().map(|(key, _)| key.clone());
-            is_sorted &= key >= previous;
-            previous = key;
-            if let Some(value) =
-                value.as_ref().filter(|(key, _)| highest.as_ref().is_none_or(|(highest, _)| key > highest))
-            {
-                highest = Some(value.clone());
-            }
-            if let Some(past) = &mut past {
-                let Some((key, text)) = value.filter(|(key, _)| *key >= past.floor) else { return Ok(()) };
-                let fingerprint = marker.fingerprints.of(row);
-                if past.is_copied(&key, print(past.fingerprints.of(row))) {
-                    window.remember(Mark { key, text, print: print(fingerprint) });
-                    return tally.as_mut().map_or(Ok(()), |tally| tally.count(fingerprint).map(drop));
-                }
-            }
-            count += 1;
-            let place = Place { number: last_number + count, ..row.whence() };
-            fresh.as_mut().map_or(Ok(()), |fresh| fresh.add(place, row.values()))
-        })?;
-        if !is_sorted && self.is_sql && marker.class == Class::Text {
+        let Some(marker) = self.marker(rows, context)? else {
+            return Ok(Sifted { end: self.unchanged(), window: None });
+        };
+        let mut past = self.past(&marker, rows.from_json, &rows.spool, context)?;
+        let spread = Spread::of(&marker, &rows.spool, self.reading.at, context)?;
+        if spread.is_unsorted && self.is_sql && marker.class == Class::Text {
             return Err(Error::new(format!(
                 "the database sorts the text in `{}` by rules of its own, so Heddle cannot tell which rows are new; \
                  take a number or a time as the cursor, or give the column a binary collation",
                 self.column
             )));
         }
-        if nulls > 0 {
+        let progress = self.copied.as_ref().and_then(|copied| copied.progress.as_ref());
+        let mut horizon = progress.map(|progress| progress.horizon.clone()).unwrap_or_default();
+        let bound = horizon.advance(&self.reading, marker.class, spread.highest.as_ref());
+        let old_floor = past.as_ref().and_then(|past| past.floor.clone()).zip(self.floor());
+        let old_floor = old_floor
+            .map(|(key, (text, reach))| if reach.0 > 0 { spelled(key) } else { Point { key, text: text.to_owned() } });
+        let floor = self.next_floor(bound, &spread, &marker, &rows.spool, context)?.max(old_floor.clone());
+        let old_value = self.saved.as_ref().and_then(|saved| marker.class.point(&saved.value));
+        let old_value = old_value.filter(|value| !value.key.is_after(self.reading.at + FAR_AHEAD_MILLIS));
+        let blank = Blank { marker: marker.clone(), horizon, lineage: self.lineage.clone() };
+
+        let mut window = tally.is_some().then(|| {
+            Window::new(blank.clone(), old_value.clone(), old_floor, floor.clone().filter(|_| !spread.is_unsorted))
+        });
+        let mut fresh = (past.is_some() || last_number > 0).then(|| Spooler::new(folder.into()));
+        let (mut remembered, mut count) = (Remembered::default(), 0);
+        each_row(&rows.spool, context, |row| {
+            let mark = marker.mark(row)?;
+            if past.as_ref().is_some_and(|past| past.is_below(&mark)) {
+                return Ok(());
+            }
+            if mark.point.as_ref().zip(floor.as_ref()).is_none_or(|(point, floor)| point.key >= floor.key) {
+                remembered.add(&mark);
+            }
+            if past.as_mut().is_some_and(|past| past.is_copied(row, &mark)) {
+                window.iter_mut().for_each(|window| window.remember(&mark));
+                return tally.as_mut().map_or(Ok(()), |tally| tally.count(marker.content.of(row)).map(drop));
+            }
+            count += 1;
+            let place = Place { number: last_number + count, ..row.whence() };
+            fresh.as_mut().map_or(Ok(()), |fresh| fresh.add(place, row.values()))
+        })?;
+        if let Some(nulls) = past.map(|past| past.guessed_nulls).filter(|nulls| *nulls > 0) {
             context.warn(&format!(
-                "`{}` is NULL in {nulls} of the rows, and such rows are copied only while no cursor is saved",
+                "`{}` is NULL in {nulls} of the rows, which are taken to be among those copied before; to copy them, \
+                 reset the cursor",
                 self.column
             ));
         }
-        let end =
-            highest.filter(|_| count > 0).map(|highest| end(&marker, highest, &rows.spool, context)).transpose()?;
         if let Some(fresh) = fresh {
             rows.spool = fresh.finish()?;
         }
-        Ok(Sifted { end, window: is_sorted.then_some(window) })
+        // An origin that is behind, such as a replica, will give the rows again that it now lacks.
+        let is_behind =
+            count == 0 && spread.shown.as_ref().map(|shown| &shown.key) < old_value.as_ref().map(|old| &old.key);
+        let end = match self.unchanged().filter(|_| is_behind) {
+            Some(unchanged) => unchanged,
+            None => blank.cursor(spread.shown.max(old_value).as_ref(), floor.as_ref(), &remembered),
+        };
+        Ok(Sifted { end: Some(end), window })
     }
 
-    /// Nothing if there are no rows.
+    /// The saved cursor, with what this run has found out about its origin and destination.
+    fn unchanged(&self) -> Option<Cursor> {
+        let (saved, mut copied): (_, Copied) = (self.saved.clone()?, self.copied.clone()?);
+        copied.progress.as_mut()?.lineage = self.lineage.clone();
+        Some(Cursor { memo: Memo::Copied(Box::new(copied)).json(), ..saved })
+    }
+
+    /// Nothing if the floor cannot rise.
+    fn next_floor(
+        &self,
+        bound: Bound,
+        spread: &Spread,
+        marker: &Marker,
+        spool: &Spool,
+        context: &Context,
+    ) -> Result<Option<Point>> {
+        let Bound::At(mut bound) = bound else { return Ok(None) };
+        let has_look_back = self.reading.look_back.is_some() && marker.class == Class::Time;
+        // Each row that an API gives again costs a part of a request.
+        if self.reading.can_overlap && !has_look_back && (self.is_sql || !self.is_bound) {
+            let Some(overlap) = &spread.overlap else { return Ok(None) };
+            bound = bound.min(overlap.key.clone());
+        }
+        if marker.class == Class::Time && (has_look_back || !self.is_bound) {
+            return Ok(Some(spelled(bound)));
+        }
+        // A query or an API gets a value that it has given itself, in the spelling that it knows.
+        let (mut below, mut lowest) = (None, None::<Point>);
+        each_row(spool, context, |row| {
+            match marker.point(row)? {
+                Some(point) if point.key <= bound => raise(&mut below, &point),
+                Some(point) if lowest.as_ref().is_none_or(|lowest| point.key < lowest.key) => lowest = Some(point),
+                _ => {}
+            }
+            Ok(())
+        })?;
+        Ok(below.or(lowest.filter(|_| !self.is_sql && self.floor().is_none())))
+    }
+
+    /// Nothing if there are no rows, and no columns either.
     fn marker(&self, rows: &Collected, context: &Context) -> Result<Option<Marker>> {
         if rows.is_shapeless() {
             return Ok(None);
@@ -132,10 +211,7 @@ impl Bookmark {
             _ => None,
         };
         let shown = class.or(declared);
-        let class = shown.or(self.saved.as_ref().map(|saved| self.class(&saved.value))).unwrap_or(Class::Time);
-        if class != Class::Time && self.look_back > Span(0) {
-            return Err(Error::new(format!("`look_back` needs a cursor that is a time, and `{}` is not", self.column)));
-        }
+        let class = shown.or(self.saved.as_ref().map(|saved| self.class(saved))).unwrap_or(Class::Time);
         if let Some(typed) = self.saved.as_ref().filter(|_| self.copied.is_none() && shown.is_none()) {
             context.warn(&format!(
                 "no row has `{}` at or after {}, to which it was set",
@@ -143,55 +219,28 @@ impl Bookmark {
                 excerpt(&typed.value)
             ));
         }
-        let fingerprints = Fingerprints::new(rows.columns.iter().map(|column| column.name()));
-        Ok(Some(Marker { name: self.column.clone(), column: reader, class, look_back: self.look_back, fingerprints }))
-    }
-
-    fn past(&self, marker: &Marker, spool: &Spool, context: &Context) -> Result<Option<Past>> {
-        let Some(saved) = &self.saved else { return Ok(None) };
-        let value = marker.class.key(&saved.value).ok_or_else(|| {
-            let (value, noun) = (excerpt(&saved.value), marker.class.noun());
-            Error::new(format!(
-                "the saved cursor is {value}, but `{}` needs {noun}; set or reset the cursor",
-                self.column
-            ))
-        })?;
-        let reach = value.back(Span(self.copied.as_ref().map_or(0, |copied| copied.reach_millis)));
-        let floor = value.back(self.look_back);
-        let fingerprints = marker.fingerprints.within(self.copied.as_ref().map_or(&[], |copied| &copied.columns));
-        let mut past = Past { value, floor, reach, exceptions: HashMap::new(), is_sketch: false, fingerprints };
-        match self.copied.as_ref().map(|copied| copied.rows()) {
-            None => {}
-            Some(Rows::Listed(prints)) => {
-                prints.into_iter().for_each(|print| *past.exceptions.entry(print).or_default() += 1)
-            }
-            Some(Rows::Sketched(mut sketch)) => {
-                each_row(spool, context, |row| {
-                    if marker.key(row)?.is_some_and(|(key, _)| (&past.reach..=&past.value).contains(&&key)) {
-                        sketch.add(print(past.fingerprints.of(row)), -1);
-                    }
-                    Ok(())
-                })?;
-                match sketch.surplus() {
-                    Some(late) => (past.exceptions, past.is_sketch) = (late, true),
-                    None => context.warn(
-                        "so many rows at the cursor have come or changed since the last run that they cannot be told \
-                         from the others, so all rows there are copied again",
-                    ),
-                }
-            }
-        }
-        Ok(Some(past))
+        let content = Fingerprints::new(rows.columns.iter().map(|column| column.name()));
+        // Where a row is overwritten, any change is worth copying. Where it is added, only one that moves its cursor.
+        let key: Option<Vec<_>> = self.key.iter().map(|name| Some(&rows.columns[rows.position(name)?])).collect();
+        let key = key.filter(|key| self.adds && !key.is_empty());
+        let identity = key.as_ref().map_or(content.clone(), |key| {
+            content.within(&Fingerprints::new(key.iter().chain([&column]).map(|column| column.name())).seeds())
+        });
+        let number = key.as_deref().and_then(|key| match key {
+            [only] if only.kind == Some(ColumnType::Integer) => Some((*only).clone()),
+            _ => None,
+        });
+        let (name, counts_values) = (self.column.clone(), self.adds && key.is_none());
+        Ok(Some(Marker { name, column: reader, class, content, identity, number, counts_values }))
     }
 }
 
-fn end(marker: &Marker, (highest, value): (Key, String), spool: &Spool, context: &Context) -> Result<Cursor> {
-    let (floor, mut copied) = (highest.back(marker.look_back), Rows::Listed(Vec::new()));
-    each_row(spool, context, |row| {
-        if marker.key(row)?.is_some_and(|(key, _)| key >= floor) {
-            copied.add(print(marker.fingerprints.of(row)));
-        }
-        Ok(())
-    })?;
-    Ok(marker.cursor(&value, &copied))
+/// A time that no row need have.
+fn spelled(key: Key) -> Point {
+    let text = match &key {
+        Key::Time(time) => format!("{time}Z"),
+        Key::Number(number) => number.to_plain_string(),
+        Key::Text(text) => text.clone(),
+    };
+    Point { key, text }
 }

@@ -1,9 +1,6 @@
 //! Reads each file that comes into a folder, once, when it is complete.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -14,7 +11,7 @@ use super::listing::{Entry, Glob, Stamp};
 use super::seen::{self, Print, Seen, version};
 use super::watch::Watched;
 use super::{Arrival, Offsets, ROUND_BYTES, Start};
-use crate::connector::folder::parse_file;
+use crate::connector::folder::{being_written, parse_file};
 use crate::context::Context;
 use crate::error::{Cause, Error, Result};
 use crate::format::Parser;
@@ -59,16 +56,6 @@ pub(super) struct Directory {
     settling: HashMap<u64, (Stamp, Instant)>,
     complete: VecDeque<Entry>,
     round: Option<Arc<Files>>,
-}
-
-/// The files that a process has open for writing, as far as Linux shows them to this user.
-fn being_written() -> HashSet<PathBuf> {
-    let list = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_process =
-        |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().iter().all(u8::is_ascii_digit));
-    let handles = list("/proc".into()).filter(is_process).flat_map(|process| list(process.join("fd")));
-    let writers = handles.filter(|handle| handle.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0));
-    writers.filter_map(|handle| handle.read_link().ok()).collect()
 }
 
 impl Directory {

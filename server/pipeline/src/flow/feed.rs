@@ -1,14 +1,16 @@
 //! Turns batches of rows into units for the row threads. It runs the local steps, on a thread of its own.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::outlet::Trace;
 use super::position::digest;
 use super::unit::{Item, Route, Unit};
-use crate::cursor::Marker;
+use crate::cursor::{Marker, Print};
 use crate::error::{Error, Result};
 use crate::rows::{Batch, Fault, Fingerprints, MAX_ROW_BYTES, Place, Row, Tally};
 use crate::steps::{Record, Slot};
@@ -29,6 +31,8 @@ pub(super) struct Feed {
     pub marker: Option<Marker>,
     /// How many rows an earlier attempt has dealt with.
     pub skip: u64,
+    /// Later rows that it has delivered too.
+    pub sent: HashSet<Print>,
 }
 
 struct Outbox {
@@ -75,8 +79,16 @@ impl Feed {
                 unit.totals.rows += 1;
                 unit.totals.number = row.number();
                 unit.digest = unit.digest.wrapping_add(digest(item.fingerprint, row.number()));
-                unit.marks.extend(self.marker.as_ref().map(|marker| marker.mark(row)).transpose()?.flatten());
+                let print = digest(item.fingerprint, item.record().row.whence().occurrence).cast_signed();
+                let is_sent = self.sent.contains(&print);
+                let print = matches!(outcome, Ok(Some(_))).then_some(print);
+                let mark = self.marker.as_ref().map(|marker| marker.mark(row).map(Box::new)).transpose()?;
+                if route.api.is_some() && (print.is_some() || mark.is_some()) {
+                    unit.traces.reserve_exact(usize::from(size == 1 && mark.is_none()));
+                    unit.traces.push(Trace { number: row.number(), print, mark });
+                }
                 match outcome {
+                    Ok(Some(_)) if is_sent => {}
                     Ok(Some(partition)) => {
                         unit_bytes += item.origin.bytes();
                         unit.partitions.extend((!self.partition.is_empty()).then_some(partition));
@@ -89,7 +101,8 @@ impl Feed {
                 if unit.halt.is_some() {
                     return outbox.push(unit).and_then(|()| outbox.flush());
                 }
-                let is_long = unit.totals.filtered >= MAX_DROPPED || unit.failed.len() >= MAX_FAILED;
+                let is_long =
+                    unit.totals.rows - unit.items.len() as u64 >= MAX_DROPPED || unit.failed.len() >= MAX_FAILED;
                 if unit.items.len() == size || unit_bytes >= MAX_ROW_BYTES || is_long {
                     outbox.push(std::mem::take(&mut unit))?;
                     unit_bytes = 0;

@@ -10,7 +10,7 @@ use heddle_model::OnError;
 use tokio::runtime::Handle;
 
 use super::kept::Layout;
-use super::position::{Position, Totals};
+use super::position::{Position, Resume, Totals};
 use crate::Job;
 use crate::context::Context;
 use crate::error::{Error, Result};
@@ -41,7 +41,7 @@ pub(crate) struct Journal {
 
 #[derive(Default)]
 struct State {
-    position: Position,
+    resume: Resume,
     unsaved: Checkpoint,
     unsaved_bytes: usize,
     is_dirty: bool,
@@ -60,7 +60,7 @@ pub(super) fn bytes(row: &KeptRow) -> usize {
 
 impl Journal {
     pub fn new(job: &Job, host: Arc<dyn Host>, folder: PathBuf) -> Self {
-        let position = Position::parse(job.resume.as_deref());
+        let resume = Resume::parse(job.resume.as_deref());
         Self {
             host,
             halts: job.pipeline.on_error() == OnError::Halt,
@@ -70,14 +70,14 @@ impl Journal {
             folder,
             runtime: Handle::current(),
             layout: OnceLock::new(),
-            state: Mutex::new(State { position, has_history: job.resume.is_some(), ..State::default() }),
+            state: Mutex::new(State { resume, has_history: job.resume.is_some(), ..State::default() }),
             turn: tokio::sync::Mutex::new(Ok(())),
             aside: Mutex::default(),
         }
     }
 
     pub(super) fn position(&self) -> Position {
-        lock(&self.state).position
+        lock(&self.state).resume.position
     }
 
     pub(super) fn first_error(&self) -> Option<String> {
@@ -89,7 +89,7 @@ impl Journal {
     pub(super) fn start_at(self: &Arc<Self>, position: Position) -> Result<u64> {
         {
             let mut state = lock(&self.state);
-            state.position = position;
+            state.resume.position = position;
             state.unsaved.forget_failed_above = state.has_history.then_some(position.reached.number);
             state.is_dirty |= state.has_history;
         }
@@ -169,9 +169,10 @@ impl Journal {
     /// Notes what belongs in one checkpoint.
     pub(super) fn record(&self, position: Option<Position>, failed: Vec<KeptRow>, cursor: Option<Cursor>) {
         let mut state = lock(&self.state);
-        state.is_dirty |= position.is_some_and(|new| new != state.position) || !failed.is_empty() || cursor.is_some();
+        state.is_dirty |=
+            position.is_some_and(|new| new != state.resume.position) || !failed.is_empty() || cursor.is_some();
         state.has_history |= state.is_dirty;
-        state.position = position.unwrap_or(state.position);
+        state.resume.position = position.unwrap_or(state.resume.position);
         state.unsaved.cursor = cursor.or(state.unsaved.cursor.take());
         for row in failed {
             state.first_error.get_or_insert_with(|| row.shown.error.clone());
@@ -181,11 +182,25 @@ impl Journal {
         }
     }
 
-    /// A load with nothing to remember needs no checkpoint: its receipt is enough.
-    pub(super) fn begin_landing(&self, totals: Totals) {
+    /// `load_id` is for a load that a later attempt must ask about before it reads other rows. Any other needs no
+    /// checkpoint, unless there is something else to remember.
+    pub(super) fn begin_landing(&self, totals: Totals, load_id: Option<String>) {
         let mut state = lock(&self.state);
-        state.position.landing = Some(totals);
+        state.has_history |= load_id.is_some();
         state.is_dirty |= state.has_history;
+        (state.resume.position.landing, state.resume.load_id) = (Some(totals), load_id);
+    }
+
+    pub(super) fn resume(&self) -> Resume {
+        lock(&self.state).resume.clone()
+    }
+
+    /// It goes into the next checkpoint.
+    pub(super) fn note_sent(&self, sent: String) {
+        let mut state = lock(&self.state);
+        state.is_dirty |= state.resume.sent != sent;
+        state.has_history |= state.is_dirty;
+        state.resume.sent = sent;
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -201,11 +216,11 @@ impl Journal {
             if !std::mem::take(&mut state.is_dirty) {
                 return Ok(());
             }
-            if let Some(landing) = &mut state.position.landing {
-                landing.failed = landing.failed.max(state.kept);
+            if let Some(landing) = &mut state.resume.position.landing {
+                landing.failed = landing.failed.max(state.resume.position.base.failed + state.kept);
             }
             state.unsaved_bytes = 0;
-            Checkpoint { position: serde_json::to_string(&state.position).ok(), ..std::mem::take(&mut state.unsaved) }
+            Checkpoint { position: state.resume.json(), ..std::mem::take(&mut state.unsaved) }
         };
         let saved = self.host.save(checkpoint).await;
         *last = saved.map_err(|problem| Error::new(format!("cannot save a checkpoint: {problem}")));

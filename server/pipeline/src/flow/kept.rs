@@ -13,6 +13,7 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::host::{Host, KeptRow};
 use crate::rows::{Fault, Kind, Place, Row, Spooler, Value};
+use crate::values::Profile;
 
 #[derive(Serialize, Deserialize)]
 struct Payload<'a> {
@@ -78,6 +79,8 @@ pub(super) async fn collect(
     // Rows of several attempts may differ in their columns. This is where those of the latest row go.
     let (mut layout, mut targets) = (String::new(), Vec::new());
     let mut after = 0;
+    // For each column: its values without those that `null` now names, if there are any such.
+    let mut profiles = Vec::<(Profile, bool)>::new();
     loop {
         let page = context.until_stopped(async { host.failed_rows(after).await.map_err(Error::new) }).await?;
         let Some(last) = page.last() else { break };
@@ -93,8 +96,14 @@ pub(super) async fn collect(
                 targets = merge(&mut columns, serde_json::from_str(&layout).map_err(damaged)?);
             }
             let mut values = vec![Value::NULL; columns.len()];
+            profiles.resize_with(columns.len(), Default::default);
             for (target, (kind, text)) in targets.iter().zip(&payload.values) {
-                values[*target] = Value::new(*kind, text);
+                let is_null = *kind == Kind::Untyped && origin.null.as_deref() == Some(text.trim_ascii());
+                values[*target] = if is_null { Value::NULL } else { Value::new(*kind, text) };
+                let (Settled { field, notation, .. }, (profile, has_changed)) =
+                    (&columns[*target], &mut profiles[*target]);
+                profile.observe(values[*target], field.typing, *notation);
+                *has_changed |= is_null;
             }
             let Payload { occurrence, file, line, .. } = &payload;
             rows.add(Place { number: kept.shown.number, occurrence: *occurrence, file, line: *line }, values)?;
@@ -103,6 +112,10 @@ pub(super) async fn collect(
     let from_json = columns.iter().all(|column| column.from_json);
     let columns = columns.into_iter().enumerate().map(|(index, mut column)| {
         // Setting these is how a user mends many a failed row.
+        if let (profile, true) = &profiles[index] {
+            (column.kind, column.notation) =
+                (profile.column_type(column.field.typing), profile.notation(column.notation));
+        }
         column.notation.decimal = origin.decimal.or(column.notation.decimal);
         column.notation.date_order = origin.date_order.or(column.notation.date_order);
         Incoming::at(index, column)

@@ -8,6 +8,7 @@ mod events;
 mod feed;
 mod journal;
 mod kept;
+mod load;
 mod outlet;
 mod overlap;
 mod position;
@@ -18,31 +19,34 @@ mod start;
 mod threads;
 mod unit;
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 pub(crate) use events::{Catcher, Events};
-use heddle_model::{ElementType, WAREHOUSE, WriteMode};
+use heddle_model::{ElementType, WAREHOUSE};
 pub(crate) use journal::Journal;
+pub(crate) use position::Resume;
+pub use position::continued;
 pub(crate) use rounds::Round;
 use tokio::sync::mpsc;
 
 use self::feed::Feed;
+use self::load::CursorEnd;
 use self::outlet::Outlet;
-use self::position::{Position, Totals};
+use self::position::Position;
 use self::start::Start;
 use self::threads::FirstThread;
 use self::unit::Route;
 use crate::collect::Collected;
 use crate::connections::no_warehouse;
 use crate::context::Context;
-use crate::cursor::Bookmark;
+use crate::cursor::{Bookmark, decode_prints};
 use crate::error::{Cause, Error, Result};
 use crate::herald::Herald;
-use crate::host::{Cursor, Host};
+use crate::host::{Host, Progress};
 use crate::retry::{Retries, Setback};
 use crate::rows::Spool;
 use crate::steps::{ApiWriter, Product, Record, Scope, Slot, Steps, columns};
-use crate::table::ALREADY_LOADED;
 use crate::thread::{lock, on_thread};
 use crate::{Job, Runner};
 
@@ -65,7 +69,6 @@ impl Runner {
         }
         job.check_origin()?;
         job.settle_mode();
-        job.pipeline.from.cursor.take_if(|_| job.only_failed_rows);
         if let Some(collector) = &job.collector {
             let mut lookups = job.pipeline.steps.iter().flat_map(|step| &step.lookup);
             if job.pipeline.from.source == WAREHOUSE || lookups.any(|lookup| lookup.source == WAREHOUSE) {
@@ -96,6 +99,9 @@ impl Runner {
         lock(&attempt.thread).take();
         context.count(|progress| progress.busy_threads = 0);
         outcome.and(attempt.journal.save().await)?;
+        if !attempt.job.pipeline.to.is_topology() {
+            check_counts(context.progress())?;
+        }
         let first = attempt.journal.first_error();
         let message = match (context.progress().rows_failed, first) {
             (0, _) => return Ok(()),
@@ -113,22 +119,11 @@ impl Attempt<'_> {
         let Self { runner, job, journal, context, .. } = self;
         let thread = self.first_thread().await?;
         *lock(&self.thread) = Some(thread);
-        let bookmark = Box::pin(runner.bookmark(job, context)).await?;
-        if let Some(saved) = bookmark.as_ref().and_then(|bookmark| bookmark.saved.as_ref())
-            && job.cursor.as_ref().is_some_and(|given| given.memo != saved.memo)
-        {
-            journal.record(None, Vec::new(), Some(saved.clone()));
-        }
-        if let Some(totals) = journal.position().landing.filter(|_| self.appends())
-            && self.with_patience(|| runner.has_landed(job, &job.load_id, context)).await?
-        {
-            context.info(ALREADY_LOADED);
-            context.count(|progress| {
-                (progress.rows_read, progress.rows_written) = (totals.rows, totals.passed());
-                (progress.rows_failed, progress.rows_filtered) = (totals.failed, totals.filtered);
-            });
+        let destination = Box::pin(self.destination()).await?;
+        if Box::pin(self.has_loaded(&destination)).await? && job.pipeline.from.cursor.is_none() {
             return Ok(());
         }
+        let bookmark = Box::pin(runner.bookmark(job, &destination, context)).await?;
         if self.may_start_early() {
             return Box::pin(self.overlapped()).await;
         }
@@ -145,33 +140,20 @@ impl Attempt<'_> {
             }
             return Ok(());
         }
-        self.deliver(start, bookmark.as_ref().zip(end)).await
+        let end = bookmark.as_ref().zip(end).map(|(bookmark, cursor)| CursorEnd {
+            bookmark,
+            destination: &destination,
+            cursor,
+        });
+        self.deliver(start, end).await
     }
 
     /// Takes the rows through the steps and into a table, a file or the topology.
-    async fn deliver(&self, start: Start, cursor: Option<(&Bookmark, Cursor)>) -> Result<()> {
+    async fn deliver(&self, start: Start, cursor: Option<CursorEnd<'_>>) -> Result<()> {
         if self.may_load_early() && !start.rows.spool.is_small() && !self.job.pipeline.steps.is_empty() {
             return Box::pin(self.load_during_steps(start)).await;
         }
         self.load(self.transform(start, Herald::default()).await?, cursor).await
-    }
-
-    async fn load(&self, rows: Collected, cursor: Option<(&Bookmark, Cursor)>) -> Result<()> {
-        // A load holds locks and a plan of its table, neither of which is to last as long as a slow origin.
-        rows.spool.growth().inspect(|growth| growth.limit_waiting());
-        let landed = self.land(rows, cursor).await;
-        self.context.count(|progress| {
-            progress.rows_written = match &landed {
-                Ok(written) => *written,
-                // An enrichment has sent all but the groups that are too large.
-                Err(error) if error.is_final() => progress.rows_written,
-                Err(_) => 0,
-            };
-            // Such as a calendar's period that ends before it starts.
-            progress.rows_failed =
-                progress.rows_failed.max(landed.as_ref().is_err_and(|error| error.cause == Cause::Row).into());
-        });
-        landed.map(drop)
     }
 
     /// The one at hand, or else a new one.
@@ -199,11 +181,6 @@ impl Attempt<'_> {
             Some(_) => Retries::of(&self.job.pipeline).run(&self.context, attempt).await,
             None => attempt().await.map_err(|setback| setback.error),
         }
-    }
-
-    /// Whether a load that is repeated would add its rows twice.
-    fn appends(&self) -> bool {
-        self.job.pipeline.element == ElementType::Dataset && self.job.pipeline.mode() == WriteMode::Append
     }
 
     async fn start(&self, bookmark: Option<Bookmark>) -> Result<Start> {
@@ -278,10 +255,20 @@ impl Attempt<'_> {
         let first = self.first_thread().await?;
         let Start { rows, fingerprints, tally, cursor, skip } = start;
         let window = cursor.window.filter(|_| api.is_some());
-        let marker = window.as_ref().map(|window| window.marker.clone());
+        let marker = window.as_ref().map(|window| window.marker().clone());
+        let lists_rows = api.is_some() && self.round.is_none() && self.job.pipeline.from.cursor.is_none();
+        let sent = lists_rows.then(|| HashSet::from_iter(decode_prints(&journal.resume().sent)));
         let route = Arc::new(Route { steps, api, journal: journal.clone(), context: context.clone() });
-        let feed = Feed { route: route.clone(), fingerprints, tally, partition, marker, skip };
-        let mut outlet = Outlet { journal, context, product, window };
+        let feed = Feed {
+            route: route.clone(),
+            fingerprints,
+            tally,
+            partition,
+            marker,
+            skip,
+            sent: sent.clone().unwrap_or_default(),
+        };
+        let mut outlet = Outlet { journal, context, product, window, sent };
         let (sender, units) = mpsc::channel(1);
         let feeding = on_thread(move || feed.run(rows.spool.batches(), sender));
         let (worked, fed) = tokio::join!(threads::run(&route, first, limit, units, &mut outlet), feeding);
@@ -317,28 +304,16 @@ impl Attempt<'_> {
         }
         Ok((slots, threads))
     }
+}
 
-    /// Returns how many rows were written.
-    async fn land(&self, rows: Collected, cursor: Option<(&Bookmark, Cursor)>) -> Result<u64> {
-        let Self { runner, job, journal, context, .. } = self;
-        let before = context.progress();
-        let mut written = 0;
-        // Where every row has failed, a replace must leave the old ones.
-        if rows.spool.rows() > 0 || before.rows_failed == 0 && !job.only_failed_rows && self.round.is_none() {
-            if let Some((bookmark, end)) = cursor.as_ref().filter(|_| self.appends()) {
-                journal.record(None, Vec::new(), Some(bookmark.during_load(&job.load_id, end.clone())));
-            }
-            let (failed, filtered) = (before.rows_failed, before.rows_filtered);
-            journal.begin_landing(Totals { number: 0, rows: before.rows_read, failed, filtered });
-            journal.save().await?;
-            let mut job = Job::clone(job);
-            job.pipeline.from.types.clear();
-            context.count(|progress| progress.busy_threads = 1);
-            written = self.with_patience(|| runner.land(job.clone(), None, rows.clone(), context)).await?;
-        }
-        journal.record(None, Vec::new(), cursor.map(|(_, end)| end));
-        Ok(written)
+/// The last guard against a row that has gone missing on its way.
+fn check_counts(Progress { rows_read, rows_written, rows_filtered, rows_failed, .. }: Progress) -> Result<()> {
+    if rows_read == rows_written + rows_filtered + rows_failed {
+        return Ok(());
     }
+    Err(Error::new(format!(
+        "{rows_read} rows were read, but {rows_written} written, {rows_filtered} filtered and {rows_failed} kept as failed"
+    )))
 }
 
 /// Runs steps that are all local. It blocks.

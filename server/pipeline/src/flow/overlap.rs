@@ -24,7 +24,7 @@ impl<'a> Attempt<'a> {
             && pipeline.steps.iter().all(|step| step.lookup.is_none() && step.write.is_none())
             && (pipeline.from.cursor.is_none() && !pipeline.is_endless())
             // An append notes its number of rows before it lands.
-            && !(self.appends() || job.forwards() || job.only_failed_rows || job.resume.is_some())
+            && !(job.appends() || job.forwards() || job.only_failed_rows || job.resume.is_some())
     }
 
     fn destination_kind(&self) -> Option<SourceKind> {

@@ -20,11 +20,11 @@ const REQUEST_ROWS: usize = 3;
 impl Runner {
     pub(crate) async fn preview_flow(&self, mut job: Job, rows: usize, context: &Context) -> Result<Preview> {
         job.check_origin()?;
-        // Someone is waiting, and wants to see the origin from its start.
-        (job.pipeline.row_retries, job.cursor) = (Some(0), None);
+        // Someone is waiting.
+        job.pipeline.row_retries = Some(0);
         let is_local = job.config.source_kind(&job.pipeline.from.source) == Some(SourceKind::Folder);
         let sample = rows.saturating_add(1).max(if is_local { SAMPLE_ROWS } else { 0 });
-        let bookmark = self.bookmark(&job, context).await?;
+        let bookmark = self.preview_bookmark(&job, context).await?;
         let collected = match job.pipeline.is_endless() {
             true => self.sample(&job, sample, context).await?,
             false => self.collect(&job, bookmark.as_ref(), Some(sample), context).await?,

@@ -37,6 +37,22 @@ struct Memo {
     number: u64,
     offsets: serde_json::Value,
     begun: Option<Begun>,
+    /// No round has written a row, so there need be no table yet.
+    #[serde(default)]
+    is_unwritten: bool,
+}
+
+impl Cursor {
+    /// That of an endless job for a table that is new. Nothing if it has not written to the old one either.
+    pub(crate) fn rewound(&self) -> Option<Self> {
+        let memo = serde_json::from_str::<Memo>(self.memo.as_deref()?).ok()?;
+        if memo.is_unwritten || memo.number == 0 {
+            return None;
+        }
+        let number = memo.begun.map_or(memo.number, |begun| begun.last_number);
+        let memo = serde_json::to_string(&Memo { number, is_unwritten: true, ..Memo::default() }).ok();
+        Some(Self { column: self.column.clone(), value: String::new(), memo })
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -93,6 +109,7 @@ impl Round {
 impl Runner {
     /// Returns only with an error, which is a stop if all is well.
     pub(super) async fn in_rounds(&self, job: Job, host: Arc<dyn Host>, context: &Context) -> Result<()> {
+        let job = if job.forwards() { job } else { self.restarted_for_new_table(job, context).await };
         let kind = endless::kind(&job.pipeline.from);
         let (memo, start) = saved(job.cursor.clone(), kind, context)?;
         let mut totals = Position::parse(job.resume.as_deref()).base;
@@ -100,6 +117,7 @@ impl Runner {
         let relay = Arc::new(Relay {
             host,
             kind,
+            was_unwritten: memo.is_unwritten || memo.number == 0,
             state: Mutex::new(State::new(totals)),
             said: Mutex::new((Instant::now(), HashSet::new())),
         });
@@ -190,13 +208,16 @@ fn saved(cursor: Option<Cursor>, kind: &str, context: &Context) -> Result<(Memo,
     }
     let mut memo = memo.map_err(|_| endless::damaged_cursor())?;
     let offsets = memo.offsets.take();
-    Ok((memo, Start::Saved(offsets)))
+    let is_rewound = offsets.is_null() && memo.is_unwritten && memo.begun.is_none();
+    Ok((memo, if is_rewound { Start::Beginning } else { Start::Saved(offsets) }))
 }
 
 /// The host of the rounds' attempts. It makes one job of them for the job's own host.
 struct Relay {
     host: Arc<dyn Host>,
     kind: &'static str,
+    /// At its start.
+    was_unwritten: bool,
     state: Mutex<State>,
     /// The messages since a time.
     said: Mutex<(Instant, HashSet<String>)>,
@@ -224,7 +245,9 @@ struct Open {
 
 impl Relay {
     fn checkpoint(&self, totals: Totals, offsets: Offsets, begun: Option<Begun>) -> Checkpoint {
-        let memo = serde_json::to_string(&Memo { number: totals.number, offsets: offsets.details, begun }).ok();
+        let is_unwritten = self.was_unwritten && totals.passed() == 0;
+        let memo =
+            serde_json::to_string(&Memo { number: totals.number, offsets: offsets.details, begun, is_unwritten }).ok();
         let cursor = Cursor { column: self.kind.to_owned(), value: offsets.shown, memo };
         Checkpoint {
             position: serde_json::to_string(&Position::at(totals)).ok(),

@@ -52,7 +52,7 @@ impl Start {
         let needs_keys = to_api || pipeline.steps.iter().any(|step| step.write.is_some());
         let mut tally = needs_keys.then(|| Tally::new(folder.into()));
 
-        let earlier = if to_api { journal.position() } else { Position::default() };
+        let earlier = if to_api { journal.position() } else { Position::at(journal.position().base) };
         let base =
             if bookmark.is_some_and(|bookmark| bookmark.saved.is_some()) { earlier.base } else { Totals::default() };
         let cursor = bookmark.map(|bookmark| bookmark.sift(&mut rows, base.number, tally.as_mut(), folder, context));
@@ -63,7 +63,7 @@ impl Start {
         let position = if resumes { earlier } else { Position::at(base) };
         start.skip_rows(position.rows_to_skip())?;
         if !resumes {
-            context.info("the origin's rows are not those of the last attempt, so this one starts over");
+            context.info("the origin's rows are not those of the last attempt, so this one starts at the first");
         } else if position.reached.rows > 0 {
             context.info(&format!("resuming after row {}", position.reached.number));
         }
@@ -106,7 +106,7 @@ impl Start {
             && let Some(batch) = batches.next()
         {
             for row in batch?.rows().take(left.try_into().unwrap_or(usize::MAX)) {
-                window.marker.mark(row)?.into_iter().for_each(|mark| window.advance(mark));
+                window.advance(window.marker().mark(row)?);
                 left -= 1;
             }
         }

@@ -81,6 +81,9 @@ pub(super) async fn run(
         {
             units.into_iter().for_each(|unit| threads.queue.push(unit));
         }
+        if threads.queue.ready() > 0 && journal.host.is_aborted() {
+            threads.note(Err(Error::new("the run was aborted; whatever runs next goes on from here")));
+        }
         threads.hand_out();
         let is_through = !has_more && threads.queue.ready() == 0;
         if threads.working.is_empty() && saving.is_terminated() && (is_through || threads.halt.is_some()) {

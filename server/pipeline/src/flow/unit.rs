@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::Journal;
 use super::journal::bytes;
+use super::outlet::Trace;
 use super::position::Totals;
 use crate::context::Context;
-use crate::cursor::Mark;
 use crate::error::Error;
 use crate::host::KeptRow;
 use crate::rows::{Batch, Cell, Fault, Row};
@@ -40,7 +40,8 @@ pub(super) struct Unit {
     pub partitions: Vec<u64>,
     pub totals: Totals,
     pub digest: u64,
-    pub marks: Vec<Mark>,
+    /// Those of its rows, if they go to an API.
+    pub traces: Vec<Trace>,
     pub failed: Vec<KeptRow>,
     /// Why the run cannot go on past this unit.
     pub halt: Option<Error>,
@@ -61,7 +62,7 @@ impl Unit {
     /// About how much memory it takes.
     pub fn bytes(&self) -> usize {
         let (items, failed) = (self.items.iter().map(Item::bytes), self.failed.iter().map(bytes));
-        size_of::<Self>() + 2 * size_of_val(&self.marks[..]) + items.chain(failed).sum::<usize>()
+        size_of::<Self>() + self.traces.iter().map(Trace::bytes).sum::<usize>() + items.chain(failed).sum::<usize>()
     }
 
     pub fn fail(&mut self, row: Row<'_>, fault: &Fault, route: &Route) {

@@ -45,6 +45,7 @@ impl Load {
             write,
             rows,
             id: job.load_id.clone(),
+            position: None,
             to_warehouse: job.config.resolve(pipeline.destination_source()) == job.config.resolve(WAREHOUSE),
             is_round: pipeline.is_endless(),
             is_passed: false,

@@ -3,13 +3,16 @@
 mod element;
 mod encode;
 mod plan;
+mod position;
 mod record;
 
 pub(crate) use element::{DIMENSION, Period, SNAPSHOT_TIME, TIME, VALUE, periods};
 pub(crate) use encode::{Encoded, Encoder, Encoding, Feed};
 pub(crate) use plan::{Existing, Plan, TableColumn};
+pub use position::OUTDATED;
+pub(crate) use position::{POSITIONS, PositionChange, TablePosition, positions_sql};
 pub use record::round_id;
-pub(crate) use record::{LOADS, RECEIPT_MILLIS, Record, State, TABLES, bookkeeping_sql};
+pub(crate) use record::{LOADS, Metadata, RECEIPT_MILLIS, Record, State, TABLES, bookkeeping_sql};
 
 use heddle_model::ElementType;
 
@@ -27,6 +30,8 @@ pub(crate) struct Load {
     pub rows: Collected,
     /// The same for every attempt at this work.
     pub id: String,
+    /// The cursor that follows its rows.
+    pub position: Option<PositionChange>,
     pub to_warehouse: bool,
     /// It has some of the rows of an endless origin.
     pub is_round: bool,
@@ -92,9 +97,17 @@ impl Load {
         self.write == Write::Append && !self.id.is_empty()
     }
 
-    /// A replace or a keyed load into a user's own table leaves nothing else in that database.
-    pub fn needs_books(&self) -> bool {
-        self.to_warehouse || self.needs_receipt() || matches!(self.write, Write::Snapshot { .. })
+    /// Whether no position that the table has will be true of it afterwards.
+    pub fn outdates_positions(&self, plan: &Plan) -> bool {
+        plan.creates || self.write == Write::Replace
+    }
+
+    /// Without a cursor, a replace or a keyed load into a user's own table leaves nothing else in that database.
+    pub fn needs_metadata(&self) -> bool {
+        self.to_warehouse
+            || self.position.is_some()
+            || self.needs_receipt()
+            || matches!(self.write, Write::Snapshot { .. })
     }
 
     /// A `write` step leaves a receipt for each row, so those are dated to expire sooner.
@@ -119,6 +132,9 @@ impl Load {
     /// To be called before the commit.
     pub fn review(&self, plan: &Plan, change: RowChange, context: &Context) -> Result<()> {
         context.check_confirmed()?;
+        if plan.creates && self.position.as_ref().is_some_and(|position| position.needs_old_rows) {
+            return Err(Error::new(OUTDATED));
+        }
         if change.taken == 0 && self.rows.spool.rows() > 0 && !plan.targets.is_empty() {
             return Err(all_rejected());
         }

@@ -26,6 +26,21 @@ pub(crate) fn bookkeeping_sql() -> String {
     )
 }
 
+/// Which of Heddle's tables a login can use.
+#[derive(Clone, Copy)]
+pub(crate) struct Metadata {
+    /// Those of records and receipts.
+    pub has_records: bool,
+    pub has_positions: bool,
+}
+
+impl Metadata {
+    /// Whether a load would create more of them.
+    pub fn lacks_for(self, load: &super::Load, is_new_table: bool) -> bool {
+        !self.has_records && (load.needs_metadata() || is_new_table) || !self.has_positions && load.position.is_some()
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Record {
     pub row_count: u64,

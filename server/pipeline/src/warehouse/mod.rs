@@ -36,7 +36,7 @@ impl Reader {
         collector.collect(&self.context, |output| self.database.read(query, output)).await
     }
 
-    async fn text_rows(&self, query: Query) -> Result<Vec<TextRow>> {
+    pub async fn text_rows(&self, query: Query) -> Result<Vec<TextRow>> {
         self.collect(query, None).await?.text_rows(usize::MAX)
     }
 

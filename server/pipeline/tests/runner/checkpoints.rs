@@ -39,11 +39,11 @@ async fn after_a_crash_only_rows_past_the_checkpoint_are_sent_again_with_their_k
     assert!(error.is_final() && error.to_string().starts_with("2 rows failed"), "{error}");
     assert_eq!((host.counts(), host.failed_numbers()), ([8, 6, 2, 0], vec![3, 8]));
 
-    // A file that has changed before the checkpoint starts over, and its other rows keep their keys.
+    // In a file that has changed before the checkpoint, the rows that were delivered are known all the same.
     bench.csv(rows("9\n10"));
     let (host, _) = bench.start_job(job.clone(), Recorder::after(at_the_crash)).fail().await;
     let (new, old): (Vec<_>, Vec<_>) = api.arrived().into_iter().partition(|seen| seen.id() > 8);
-    assert!(new.len() == 2 && old.len() == 7 && keys(&old).iter().all(|key| keys(&first).contains(key)));
+    assert!(new.len() == 2 && old.len() == 4 && keys(&old).iter().all(|key| keys(&first).contains(key)));
     assert_eq!((host.counts(), host.failed_numbers()), ([9, 8, 1, 0], vec![9]));
 
     bench.start_job(Job { key_base: "another run".to_owned(), ..job }, Default::default()).fail().await;

@@ -88,21 +88,10 @@ impl Bench {
 
     pub fn job(&self, pipeline: Value) -> Job {
         Job {
-            run: None,
-            name: "t".to_owned(),
-            pipeline: serde_json::from_value(pipeline).unwrap(),
-            config: Arc::new(self.config.clone()),
             scheduled_time: SCHEDULED_TIME.parse::<Time>().unwrap(),
-            params: Default::default(),
             load_id: unique(),
             key_base: unique(),
-            threads: 1,
-            resume: None,
-            cursor: None,
-            only_failed_rows: false,
-            collector: None,
-            instances_share_destination: false,
-            last_measurement_time: None,
+            ..Job::new("t", serde_json::from_value(pipeline).unwrap(), Arc::new(self.config.clone()))
         }
     }
 

@@ -181,6 +181,10 @@ impl Host for Work {
         Some(&self.troubles)
     }
 
+    fn is_aborted(&self) -> bool {
+        self.is_aborted.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     fn row_limit(&self) -> usize {
         self.tuner.get().map_or(usize::MAX, RowTuner::limit)
     }

@@ -1,6 +1,7 @@
 //! One assignment, from the orders that first name it until they no longer do.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ pub(super) struct Work {
     pub agent: Arc<Agent>,
     pub epoch: Epoch,
     pub leased: bool,
+    pub is_aborted: AtomicBool,
     pub job: SetOnce<Result<Job, String>>,
     pub loans: Loans,
     /// Set if its row threads are `auto`.
@@ -60,6 +62,7 @@ impl Work {
             agent: agent.clone(),
             epoch,
             leased,
+            is_aborted: false.into(),
             job,
             loans,
             tuner,
@@ -75,6 +78,9 @@ impl Work {
     }
 
     pub fn follow(&self, order: Order) {
+        if order.assignment.abort && !self.is_aborted.swap(true, Ordering::Relaxed) {
+            tracing::info!("Run {} is aborted", self.epoch.element.run);
+        }
         if order.assignment.stop {
             self.stop.cancel();
         }

@@ -25,6 +25,9 @@ pub struct Assignment {
     pub epoch: Epoch,
     /// It is to stop, and then to say that it has.
     pub stop: bool,
+    /// It hands out no more rows, and lets those in flight end.
+    #[serde(default)]
+    pub abort: bool,
     /// It may be given to another collector, so it must pause when its lease runs out.
     pub leased: bool,
 }
@@ -126,6 +129,7 @@ impl Engine {
             Some(Assignment {
                 epoch: Epoch { element, attempt: active.elements[element.index].attempts.len() },
                 stop: active.is_told_to_stop(element.index),
+                abort: active.run.is_aborting_rows(),
                 leased: active.run.instance().is_none_or(|job| self.jobs.is_leased(job)),
             })
         };

@@ -36,7 +36,7 @@ impl Machine {
     fn follow(&mut self, assignments: Vec<Assignment>) {
         self.working.clear();
         self.ended.retain(|epoch, _| assignments.iter().any(|assigned| assigned.epoch == *epoch));
-        for Assignment { epoch, stop, leased } in assignments {
+        for Assignment { epoch, stop, leased, .. } in assignments {
             if stop {
                 self.ended.entry(epoch).or_insert(Outcome::Failed("stopped".into()));
             } else if !self.ended.contains_key(&epoch) {

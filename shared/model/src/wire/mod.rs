@@ -2,6 +2,7 @@
 
 mod admin;
 mod alert;
+mod answer;
 mod data;
 mod edge;
 mod gateway;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use admin::*;
 pub use alert::*;
+pub use answer::*;
 pub use data::*;
 pub use edge::*;
 pub use gateway::*;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChangeTotals, ElementType, OfJob, Params, Span, TextRow, Threads, Time, Wait};
+use crate::{ChangeTotals, CursorAnswer, ElementType, OfJob, Params, Span, TextRow, Threads, Time, Wait};
 
 pub type RunId = i64;
 
@@ -44,6 +44,9 @@ pub struct Run {
     pub params: Params,
     /// The Thread Count that was asked for. Null: each pipeline's own.
     pub threads: Option<Threads>,
+    /// What was to be done with its pipelines' cursors.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cursor_answer: Option<CursorAnswer>,
     /// The run that this one repeats.
     pub repeats: Option<Repeats>,
     pub elements: ElementCounts,
@@ -69,12 +72,21 @@ pub struct Repeats {
     pub first_created_at: Time,
     #[cfg_attr(feature = "openapi", schema(value_type = i64))]
     pub first_run: RunId,
+    /// Its success would not be what completes the first run, so it fires no other trigger.
+    #[serde(default)]
+    pub partial: bool,
 }
 
 impl Run {
     /// What a run that repeats this one says of it.
     pub fn repeated(&self, failed_rows: bool) -> Repeats {
-        let own = Repeats { run: self.id, failed_rows, first_created_at: self.created_at, first_run: self.id };
+        let own = Repeats {
+            run: self.id,
+            failed_rows,
+            first_created_at: self.created_at,
+            first_run: self.id,
+            partial: false,
+        };
         self.repeats.map_or(own, |earlier| Repeats { run: self.id, failed_rows, ..earlier })
     }
 
@@ -86,6 +98,11 @@ impl Run {
     /// Which instance it is. A run of an instance's failed rows only shares its collector.
     pub fn instance(&self) -> Option<&OfJob> {
         self.job.as_ref().filter(|_| self.failed_rows_of().is_none())
+    }
+
+    /// A pipeline's own run has no other element that an abort could keep from starting, so it stops the rows.
+    pub fn is_aborting_rows(&self) -> bool {
+        self.stopping == Some(Stop::Abort) && self.pipeline.is_some()
     }
 
     /// The name of its trigger or pipeline.
@@ -371,6 +388,18 @@ pub struct RunRequest {
     /// Overrides the pipelines' `params` for this run.
     #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub params: Params,
+    /// Goes on from each saved cursor, although the origin or the destination has changed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep_cursor: bool,
+    /// Reads all rows again. A table or file that is appended to also needs `replace` or `force`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub reset_cursor: bool,
+    /// The destination's rows go.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub replace: bool,
+    /// The destination's rows stay, even if they are then there twice.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub force: bool,
 }
 
 /// The optional body of a request to repeat a run, with its `params` and its scheduled time.
@@ -380,11 +409,11 @@ pub struct RunRequest {
 pub struct RerunRequest {
     /// Leaves out the elements that succeeded.
     pub failed_elements: bool,
-    /// Runs only the rows that failed.
+    /// Runs only the rows that failed, and those that a delivery to an API did not get to.
     pub failed_rows: bool,
-    /// Runs failed rows even though a later run may have written newer versions of them.
+    /// Goes ahead even though a later run may have written these rows, or a report's snapshot will be overwritten.
     pub force: bool,
-    /// Blank: the Thread Count of the run that is repeated.
+    /// The Thread Count. Blank: each pipeline's own, as it is now.
     pub threads: Option<Threads>,
 }
 

@@ -12,11 +12,13 @@ use flate2::bufread::MultiGzDecoder;
 use glob::{MatchOptions, Pattern};
 use heddle_model::{Format, Origin};
 
+pub(crate) use self::complete::being_written;
 use self::complete::{Complete, Version, closed_versions, unless_blank};
-use self::write::{has_receipt, write};
+use self::write::{has_content, has_receipt, write};
 use super::{Connector, Reading, Site, Work};
 use crate::Job;
 use crate::context::Context;
+use crate::destination::DestinationState;
 use crate::error::{Error, Result};
 use crate::format::Parser;
 use crate::paths::{State, in_state};
@@ -207,6 +209,14 @@ impl Connector for Folders {
                 (site.runner.environment.folder(site.source)?, job.pipeline.to.clone(), context.clone());
             context.request(site.name).await?;
             on_thread(move || write(&folder, &to, &load, &context)).await
+        })
+    }
+
+    fn state<'a>(&self, site: Site<'a>, job: &'a Job, context: &'a Context) -> Work<'a, DestinationState> {
+        Box::pin(async move {
+            let (folder, context) = (site.runner.environment.folder(site.source)?, context.clone());
+            let name = job.pipeline.to.file.clone().unwrap_or_default();
+            on_thread(move || Ok(DestinationState::of_file(&name, has_content(&folder, &name, &context)?))).await
         })
     }
 

@@ -29,6 +29,11 @@ pub(crate) fn has_receipt(folder: &Folder, name: &str, id: &str, context: &Conte
     Ok(Target::lock(folder, name, context)?.has_receipt(id))
 }
 
+/// Whether the file is there and not empty. It blocks.
+pub(crate) fn has_content(folder: &Folder, name: &str, context: &Context) -> Result<bool> {
+    Ok(Target::lock(folder, name, context)?.existing()?.is_some())
+}
+
 fn write_file(folder: &Folder, name: &str, to: &Destination, load: &Load, context: &Context) -> Result<u64> {
     let mut spelling = Spelling::new(name, to)?;
     let target = Target::lock(folder, name, context)?;

@@ -7,12 +7,13 @@ use std::sync::Arc;
 
 use sqlx::{AssertSqlSafe, MySqlConnection};
 
+use super::clear::clear;
 use super::{metadata, schema, write};
 use crate::connector::session::Backend;
 use crate::context::Context;
 use crate::error::Result;
 use crate::sql::Dialect;
-use crate::table::{ALREADY_LOADED, Load, NO_RECEIPT, Plan, RowChange, SNAPSHOT_TIME, State, Write};
+use crate::table::{ALREADY_LOADED, Load, Metadata, NO_RECEIPT, Plan, RowChange, SNAPSHOT_TIME, State, Write};
 
 /// Returns how many rows were written, and the statements that commit them.
 pub(super) async fn load(
@@ -21,29 +22,26 @@ pub(super) async fn load(
     context: &Context,
 ) -> Result<(u64, String)> {
     let unpublished = schema::take_turn(connection, &load.table).await?;
-    let mut has_metadata = metadata::exists(connection).await?;
-    let existing = schema::inspect(connection, &load.table, has_metadata).await?;
-    if !has_metadata && (load.needs_books() || existing.is_none()) {
-        has_metadata = metadata::create(connection).await?;
+    let mut found = metadata::find(connection).await?;
+    let existing = schema::inspect(connection, &load.table, found.has_records).await?;
+    if found.lacks_for(&load, existing.is_none()) {
+        found = metadata::create(connection, &load).await?;
     }
     let plan = Plan::new(&load, existing.as_ref(), Dialect::Mysql)?;
     plan.announce(context);
     let table = Dialect::Mysql.table(&load.table);
     if !plan.creates {
-        if load.write == Write::Replace {
-            schema::check_no_cascade(connection, &load.table).await?;
-        }
         let record = existing.and_then(|table| table.record);
         if let (true, Some(record)) = (schema::reshape(connection, &load, &plan, context).await?, record) {
             let state = State { snapshots: record.state.snapshots, ..plan.state.clone() };
             metadata::commit_columns(connection, &load.table, state).await?;
         }
-        let rows = fill(connection, &table, &load, &plan, has_metadata, context).await?;
+        let rows = fill(connection, &table, &load, &plan, found, context).await?;
         return Ok((rows, MySqlConnection::COMMIT.to_owned()));
     }
     schema::create(connection, &unpublished, &load, &plan).await?;
     let unpublished = Dialect::Mysql.table(&unpublished);
-    let filled = fill(connection, &unpublished, &load, &plan, has_metadata, context).await;
+    let filled = fill(connection, &unpublished, &load, &plan, found, context).await;
     if filled.is_err() {
         _ = connection.run(format!("ROLLBACK; DROP TABLE {unpublished}")).await;
     }
@@ -57,7 +55,7 @@ async fn fill(
     table: &str,
     load: &Arc<Load>,
     plan: &Plan,
-    has_metadata: bool,
+    Metadata { has_records: has_metadata, has_positions }: Metadata,
     context: &Context,
 ) -> Result<u64> {
     if load.needs_receipt() && !has_metadata {
@@ -67,9 +65,14 @@ async fn fill(
         context.info(ALREADY_LOADED);
         return Ok(load.rows.spool.rows());
     }
+    if has_positions && !metadata::write_position(connection, load, plan).await? {
+        context.info(ALREADY_LOADED);
+        return Ok(load.rows.spool.rows());
+    }
     let mut change = RowChange::default();
     match &load.write {
-        Write::Replace => _ = connection.run(format!("DELETE FROM {table}")).await?,
+        Write::Replace if plan.creates => {}
+        Write::Replace => clear(connection, &load.table).await?,
         Write::Snapshot { time, .. } => change.deleted += delete_snapshots(connection, table, "=", time).await?,
         Write::Append | Write::Keyed { .. } => {}
     }

@@ -1,12 +1,12 @@
-//! Heddle's metadata tables: a record of each table that it writes, and the receipts of loads.
+//! Heddle's metadata tables: a record of each table that it writes, the receipts of loads, and cursors' positions.
 
 use sqlx::{AssertSqlSafe, MySqlConnection};
 
-use super::schema::table_options;
+use super::schema::{split, table_options};
 use crate::connector::session::Backend;
 use crate::error::{Cause, Error, Result};
 use crate::sql::Dialect;
-use crate::table::{LOADS, Load, Plan, RECEIPT_MILLIS, Record, RowChange, State, TABLES};
+use crate::table::{LOADS, Load, Metadata, POSITIONS, Plan, RECEIPT_MILLIS, Record, RowChange, State, TABLES};
 
 const DENIED: [u16; 2] = [1044, 1142];
 const NO_SUCH_TABLE: u16 = 1146;
@@ -17,18 +17,27 @@ pub(super) async fn record(connection: &mut MySqlConnection, table: &str) -> Res
     Ok(row.map(|(rows, state)| Record { row_count: rows.unsigned_abs(), state: State::parse(&state) }))
 }
 
-/// Whether the bookkeeping tables are there for this user.
-pub(super) async fn exists(connection: &mut MySqlConnection) -> Result<bool> {
-    match connection.run(format!("SELECT 1 FROM {TABLES}, {LOADS} LIMIT 0")).await.map_err(Error::from) {
+/// Which of them are there for this user.
+pub(super) async fn find(connection: &mut MySqlConnection) -> Result<Metadata> {
+    let has_records = may_run(connection, format!("SELECT 1 FROM {TABLES}, {LOADS} LIMIT 0")).await?;
+    Ok(Metadata {
+        has_records,
+        has_positions: may_run(connection, format!("SELECT 1 FROM {POSITIONS} LIMIT 0")).await?,
+    })
+}
+
+/// False if a table is missing, or this user may not do that.
+async fn may_run(connection: &mut MySqlConnection, sql: String) -> Result<bool> {
+    match connection.run(sql).await.map_err(Error::from) {
         Err(Error { cause: Cause::Mysql(number), .. }) if number == NO_SUCH_TABLE || DENIED.contains(&number) => {
             Ok(false)
         }
-        probed => probed.map(|_| true),
+        ran => ran.map(|_| true),
     }
 }
 
-/// False if this user may not create them.
-pub(super) async fn create(connection: &mut MySqlConnection) -> Result<bool> {
+/// Creates those that the load needs, as far as this user may.
+pub(super) async fn create(connection: &mut MySqlConnection, load: &Load) -> Result<Metadata> {
     let options = table_options(connection).await?;
     let sql = format!(
         "CREATE TABLE IF NOT EXISTS {TABLES} (identifier varchar(255) PRIMARY KEY, name text NOT NULL, \
@@ -36,10 +45,56 @@ pub(super) async fn create(connection: &mut MySqlConnection) -> Result<bool> {
          state longtext NOT NULL) {options}; \
          CREATE TABLE IF NOT EXISTS {LOADS} (id varchar(700) PRIMARY KEY, loaded_at bigint NOT NULL, INDEX (loaded_at)) {options}"
     );
-    match connection.run(sql).await.map_err(Error::from) {
-        Err(Error { cause: Cause::Mysql(number), .. }) if DENIED.contains(&number) => Ok(false),
-        created => created.map(|_| true),
+    may_run(connection, sql).await?;
+    if load.position.is_some() {
+        let sql = format!(
+            "CREATE TABLE IF NOT EXISTS {POSITIONS} (identifier varchar(255), owner char(32), load_id text NOT NULL, \
+             body longtext NOT NULL, PRIMARY KEY (identifier, owner)) {options}"
+        );
+        may_run(connection, sql).await?;
     }
+    // The transaction that has looked for them could not read a table that is newer than its snapshot.
+    connection.run("COMMIT".to_owned()).await?;
+    find(connection).await
+}
+
+/// False if this load has been made already.
+pub(super) async fn write_position(connection: &mut MySqlConnection, load: &Load, plan: &Plan) -> Result<bool> {
+    if load.position.is_none() && !load.outdates_positions(plan) {
+        return Ok(true);
+    }
+    let (database, name) = split(&load.table);
+    let is_here: i64 = sqlx::query_scalar("SELECT CAST(coalesce(?, database()) <=> database() AS signed)")
+        .bind(database)
+        .fetch_one(&mut *connection)
+        .await?;
+    let identifier = if is_here == 1 { name } else { &load.table };
+    // Read first and deleted by key, since a lock on a range would make the loads of other tables wait.
+    let select = format!("SELECT CAST(owner AS char), CAST(load_id AS char) FROM {POSITIONS} WHERE identifier = ?");
+    let all: Vec<(String, String)> =
+        sqlx::query_as(AssertSqlSafe(select)).bind(identifier).fetch_all(&mut *connection).await?;
+    let is_own = |owner: &str| {
+        load.position.as_ref().is_some_and(|change| [change.to.owner.as_str(), change.old_owner()].contains(&owner))
+    };
+    let own: Vec<_> = all.iter().filter(|(owner, _)| is_own(owner)).cloned().collect();
+    if !load.position.as_ref().map_or(Ok(true), |change| change.is_due(&own, plan.creates))? {
+        return Ok(false);
+    }
+    for (owner, _) in if load.outdates_positions(plan) { all } else { own } {
+        let delete = sqlx::query(AssertSqlSafe(format!("DELETE FROM {POSITIONS} WHERE identifier = ? AND owner = ?")));
+        delete.bind(identifier).bind(owner).execute(&mut *connection).await?;
+    }
+    if let Some(change) = &load.position {
+        let insert = sqlx::query(AssertSqlSafe(format!("INSERT INTO {POSITIONS} VALUES (?, ?, ?, ?)")));
+        insert
+            .bind(identifier)
+            .bind(&change.to.owner)
+            .bind(&change.to.load_id)
+            .bind(change.body())
+            .execute(connection)
+            .await?;
+    }
+    Ok(true)
 }
 
 /// Saves what a change of shape has made Heddle's own, whatever becomes of the load.

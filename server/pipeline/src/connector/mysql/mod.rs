@@ -1,6 +1,7 @@
 //! MySQL and MariaDB as an origin and a destination. Values cross in the binary protocol, since its text rounds floats.
 
 mod backend;
+mod clear;
 mod describe;
 mod load;
 mod metadata;

@@ -86,17 +86,6 @@ pub(super) async fn inspect(
     Ok(Some(Existing::new(columns(connection, table).await?, record)))
 }
 
-/// Refuses a replace that would delete or change the rows of another table.
-pub(super) async fn check_no_cascade(connection: &mut MySqlConnection, table: &str) -> Result<()> {
-    let (database, name) = split(table);
-    let sql = "SELECT CAST(table_name AS char) FROM information_schema.referential_constraints \
-               WHERE constraint_schema = coalesce(?, database()) AND unique_constraint_schema = constraint_schema \
-               AND referenced_table_name = ? AND table_name <> referenced_table_name \
-               AND delete_rule NOT IN ('RESTRICT', 'NO ACTION') LIMIT 1";
-    let other: Option<String> = sqlx::query_scalar(sql).bind(database).bind(name).fetch_optional(connection).await?;
-    other.map_or(Ok(()), |other| Err(crate::table::would_cascade(&other)))
-}
-
 fn index(columns: &[&TableColumn]) -> String {
     let part = |column: &&TableColumn| match column.declaration.starts_with("long") {
         true => format!("{}({PREFIX_CHARS})", quoted(&column.name)),

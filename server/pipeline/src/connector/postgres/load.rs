@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use sqlx::{AssertSqlSafe, PgConnection};
 
+use super::clear::clear;
 use super::metadata;
 use super::passage::Passage;
 use super::schema::{self, execute};
@@ -24,10 +25,12 @@ pub(super) async fn load(
     context: &Context,
 ) -> Result<u64> {
     let table = Dialect::Postgres.table(&load.table);
-    let mut has_metadata = metadata::exists(connection).await?;
-    if !has_metadata && (load.needs_books() || schema::inspect(connection, &load.table, false).await?.is_none()) {
-        has_metadata = metadata::create(connection).await?;
+    let mut found = metadata::find(connection).await?;
+    let is_new_table = !found.has_records && schema::inspect(connection, &load.table, false).await?.is_none();
+    if found.lacks_for(&load, is_new_table) {
+        found = metadata::create(connection, &load).await?;
     }
+    let has_metadata = found.has_records;
     take_turn(connection, &table).await?;
     if load.needs_receipt() && !has_metadata {
         context.warn(NO_RECEIPT);
@@ -39,14 +42,15 @@ pub(super) async fn load(
     let plan = Plan::new(&load, existing.as_ref(), Dialect::Postgres)?;
     plan.announce(context);
     schema::reshape(connection, &table, &plan, existing.is_some()).await?;
+    if found.has_positions && !metadata::write_position(connection, &load, &plan).await? {
+        context.info(ALREADY_LOADED);
+        return Ok(load.rows.spool.rows());
+    }
 
     let mut change = RowChange::default();
     match &load.write {
         _ if plan.creates => {}
-        Write::Replace => {
-            schema::check_no_cascade(connection, &table).await?;
-            execute(connection, format!("DELETE FROM {table}")).await?;
-        }
+        Write::Replace => clear(connection, &table, &plan, context).await?,
         Write::Snapshot { time, .. } => change.deleted += delete_snapshots(connection, &table, "=", time).await?,
         Write::Append | Write::Keyed { .. } => {}
     }

@@ -1,4 +1,4 @@
-//! Heddle's metadata tables: a record of each table that it writes, and the receipts of loads.
+//! Heddle's metadata tables: a record of each table that it writes, the receipts of loads, and cursors' positions.
 
 use sqlx::{AssertSqlSafe, Executor, PgConnection};
 
@@ -6,7 +6,10 @@ use super::schema::execute;
 use super::turns::take_turn;
 use crate::error::Result;
 use crate::sql::Dialect;
-use crate::table::{LOADS, Load, Plan, RECEIPT_MILLIS, Record, RowChange, State, TABLES, bookkeeping_sql};
+use crate::table::{
+    LOADS, Load, Metadata, POSITIONS, Plan, RECEIPT_MILLIS, Record, RowChange, State, TABLES, bookkeeping_sql,
+    positions_sql,
+};
 
 pub(super) async fn record(connection: &mut PgConnection, identifier: &str) -> Result<Option<Record>> {
     let sql = AssertSqlSafe(format!("SELECT row_count, state FROM {TABLES} WHERE identifier = $1"));
@@ -14,23 +17,61 @@ pub(super) async fn record(connection: &mut PgConnection, identifier: &str) -> R
     Ok(row.map(|(rows, state)| Record { row_count: rows.unsigned_abs(), state: State::parse(&state) }))
 }
 
-/// Whether the bookkeeping tables are there for this user.
-pub(super) async fn exists(connection: &mut PgConnection) -> Result<bool> {
-    let sql = "SELECT coalesce(has_table_privilege(to_regclass($1), 'INSERT') AND has_table_privilege(to_regclass($2), 'INSERT'), false)";
-    Ok(sqlx::query_scalar(sql).bind(TABLES).bind(LOADS).fetch_one(connection).await?)
+/// Which of them are there for this user.
+pub(super) async fn find(connection: &mut PgConnection) -> Result<Metadata> {
+    let sql = "SELECT coalesce(has_table_privilege(to_regclass($1), 'INSERT') AND has_table_privilege(to_regclass($2), 'INSERT'), false), \
+               coalesce(has_table_privilege(to_regclass($3), 'SELECT') AND has_table_privilege(to_regclass($3), 'INSERT'), false)";
+    let (has_records, has_positions) =
+        sqlx::query_as(sql).bind(TABLES).bind(LOADS).bind(POSITIONS).fetch_one(connection).await?;
+    Ok(Metadata { has_records, has_positions })
 }
 
-/// False if this user may not create them.
-pub(super) async fn create(connection: &mut PgConnection) -> Result<bool> {
+/// Creates those that the load needs, as far as this user may.
+pub(super) async fn create(connection: &mut PgConnection, load: &Load) -> Result<Metadata> {
     take_turn(connection, TABLES).await?;
     let sql = "SELECT coalesce(has_schema_privilege(current_schema(), 'CREATE'), false) AND NOT EXISTS \
                (SELECT FROM pg_tables WHERE schemaname = current_schema() AND tablename = $1)";
-    if sqlx::query_scalar(sql).bind(TABLES).fetch_one(&mut *connection).await? {
-        execute(connection, bookkeeping_sql()).await?;
+    let positions = load.position.is_some().then(|| (POSITIONS, positions_sql()));
+    for (table, definition) in [(TABLES, bookkeeping_sql())].into_iter().chain(positions) {
+        if sqlx::query_scalar(sql).bind(table).fetch_one(&mut *connection).await? {
+            execute(connection, definition).await?;
+        }
     }
     // At once, so that other loads need not wait for this one. Nothing else has been written yet.
     connection.execute("COMMIT AND CHAIN").await?;
-    exists(connection).await
+    find(connection).await
+}
+
+/// False if this load has been made already. The table must be there, since its true name is the key.
+pub(super) async fn write_position(connection: &mut PgConnection, load: &Load, plan: &Plan) -> Result<bool> {
+    let (table, outdates_all) = (Dialect::Postgres.table(&load.table), load.outdates_positions(plan));
+    if load.position.is_none() && !outdates_all {
+        return Ok(true);
+    }
+    let owners =
+        load.position.iter().flat_map(|change| [change.to.owner.as_str(), change.old_owner()]).collect::<Vec<&str>>();
+    let of_table = format!("FROM {POSITIONS} WHERE identifier = to_regclass($1)::text");
+    if let Some(change) = &load.position {
+        let select =
+            sqlx::query_as(AssertSqlSafe(format!("SELECT owner, load_id {of_table} AND owner = ANY ($2) FOR UPDATE")));
+        if !change.is_due(&select.bind(&table).bind(&owners).fetch_all(&mut *connection).await?, plan.creates)? {
+            return Ok(false);
+        }
+    }
+    let delete = sqlx::query(AssertSqlSafe(format!("DELETE {of_table} AND (owner = ANY ($2) OR $3)")));
+    delete.bind(&table).bind(&owners).bind(outdates_all).execute(&mut *connection).await?;
+    if let Some(change) = &load.position {
+        let insert =
+            sqlx::query(AssertSqlSafe(format!("INSERT INTO {POSITIONS} VALUES (to_regclass($1)::text, $2, $3, $4)")));
+        insert
+            .bind(&table)
+            .bind(&change.to.owner)
+            .bind(&change.to.load_id)
+            .bind(change.body())
+            .execute(connection)
+            .await?;
+    }
+    Ok(true)
 }
 
 pub(super) async fn write_record(

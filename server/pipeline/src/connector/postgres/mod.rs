@@ -2,6 +2,7 @@
 
 mod backend;
 mod binary;
+mod clear;
 mod load;
 mod metadata;
 mod money;

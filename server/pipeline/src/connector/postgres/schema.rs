@@ -98,16 +98,6 @@ async fn find_hooks(connection: &mut PgConnection, identifier: &str, table: &mut
     Ok(())
 }
 
-/// Refuses a replace that would delete or change the rows of another table.
-pub(super) async fn check_no_cascade(connection: &mut PgConnection, identifier: &str) -> Result<()> {
-    let sql = "SELECT conrelid::regclass::text FROM pg_constraint \
-               WHERE confrelid = to_regclass($1) AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd') LIMIT 1";
-    match sqlx::query_scalar::<_, String>(sql).bind(identifier).fetch_optional(connection).await? {
-        Some(other) => Err(crate::table::would_cascade(&other)),
-        None => Ok(()),
-    }
-}
-
 /// Gives the table the plan's columns.
 pub(super) async fn reshape(
     connection: &mut PgConnection,

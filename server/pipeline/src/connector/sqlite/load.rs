@@ -68,10 +68,14 @@ fn apply(connection: &Connection, load: &Load, context: &Context) -> Result<u64>
         table.may_retype = schema::is_plain(connection, &load.table, table)?;
         plan = Plan::new(load, Some(table), Dialect::Sqlite)?;
     }
+    if !metadata::write_position(connection, load, &plan)? {
+        context.info(ALREADY_LOADED);
+        return Ok(load.rows.spool.rows());
+    }
     plan.announce(context);
     let table = quoted(&load.table);
     if load.write == Write::Replace && !plan.creates {
-        connection.execute_batch(&format!("DELETE FROM {table}"))?;
+        schema::clear(connection, &load.table)?;
     }
     schema::reshape(connection, &load.table, &plan)?;
 
@@ -174,6 +178,10 @@ impl Stage {
             return Err(Error::new("something else created it or changed its columns during the load"));
         }
         self.load.review(&self.plan, self.change, &self.context)?;
+        if !metadata::write_position(connection, &self.load, &self.plan)? {
+            self.context.info(ALREADY_LOADED);
+            return schema::drop_if_there(connection, &self.name).map(|()| self.change.taken);
+        }
         if self.load.needs_receipt() {
             metadata::write_receipt(connection, &self.load)?;
         }

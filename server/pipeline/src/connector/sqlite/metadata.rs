@@ -1,11 +1,13 @@
-//! Heddle's metadata tables: a record of each table that it writes, and the receipts of loads.
+//! Heddle's metadata tables: a record of each table that it writes, the receipts of loads, and cursors' positions.
 
 use rusqlite::{Connection, OptionalExtension, params};
 
 use super::schema::{has_table, identifier};
 use crate::error::Result;
 use crate::sql::quoted;
-use crate::table::{LOADS, Load, Plan, RECEIPT_MILLIS, Record, RowChange, State, TABLES, bookkeeping_sql};
+use crate::table::{
+    LOADS, Load, POSITIONS, Plan, RECEIPT_MILLIS, Record, RowChange, State, TABLES, bookkeeping_sql, positions_sql,
+};
 
 pub(super) fn record(connection: &Connection, table: &str) -> Result<Option<Record>> {
     if !has_table(connection, TABLES)? {
@@ -52,4 +54,31 @@ pub(super) fn write_receipt(connection: &Connection, load: &Load) -> Result<bool
     Ok(connection
         .execute(&format!("INSERT OR IGNORE INTO {LOADS} VALUES (?1, ?2)"), params![load.id, load.receipt_time(now)])?
         == 1)
+}
+
+/// False if this load has been made already.
+pub(super) fn write_position(connection: &Connection, load: &Load, plan: &Plan) -> Result<bool> {
+    let (table, outdates_all) = (identifier(&load.table), load.outdates_positions(plan));
+    let Some(change) = &load.position else {
+        if outdates_all && has_table(connection, POSITIONS)? {
+            connection.prepare_cached(&format!("DELETE FROM {POSITIONS} WHERE identifier = ?1"))?.execute([table])?;
+        }
+        return Ok(true);
+    };
+    if !has_table(connection, POSITIONS)? {
+        connection.execute_batch(&positions_sql())?;
+    }
+    let (owner, old_owner) = (&change.to.owner, change.old_owner());
+    let mut select = connection
+        .prepare(&format!("SELECT owner, load_id FROM {POSITIONS} WHERE identifier = ?1 AND owner IN (?2, ?3)"))?;
+    let found: Vec<(String, String)> =
+        select.query_map(params![table, owner, old_owner], |row| row.try_into())?.collect::<Result<_, _>>()?;
+    if !change.is_due(&found, plan.creates)? {
+        return Ok(false);
+    }
+    let delete = format!("DELETE FROM {POSITIONS} WHERE identifier = ?1 AND (owner IN (?2, ?3) OR ?4)");
+    connection.execute(&delete, params![table, owner, old_owner, outdates_all])?;
+    let insert = format!("INSERT INTO {POSITIONS} VALUES (?1, ?2, ?3, ?4)");
+    connection.execute(&insert, params![table, owner, change.to.load_id, change.body()])?;
+    Ok(true)
 }

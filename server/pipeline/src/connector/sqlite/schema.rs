@@ -8,6 +8,7 @@ use rustix::process::{Pid, test_kill_process};
 
 use super::metadata;
 use super::types::column;
+use crate::connector::sift::OLD_ROWS_STAY;
 use crate::error::{Error, Result};
 use crate::sql::{quoted, quoted_list};
 use crate::table::{Existing, Plan, TABLES, TableColumn};
@@ -55,6 +56,16 @@ pub(super) fn is_plain(connection: &Connection, table: &str, existing: &Existing
 pub(super) fn may_skip_rows(connection: &Connection, table: &str) -> Result<bool> {
     let sql = "SELECT 1 FROM sqlite_schema WHERE tbl_name = ?1 COLLATE NOCASE AND sql LIKE '%ignore%'";
     Ok(connection.prepare_cached(sql)?.exists([table])?)
+}
+
+/// Deletes a table's rows for a replace.
+pub(super) fn clear(connection: &Connection, table: &str) -> Result<()> {
+    let (table, before) = (quoted(table), connection.total_changes());
+    let deleted = connection.execute(&format!("DELETE FROM {table}"), [])? as u64;
+    let left: i64 = connection.query_row(&format!("SELECT count(*) FROM {table}"), [], |row| row.get(0))?;
+    // A trigger may mark rows instead of letting them go.
+    let is_marked = deleted == 0 && connection.total_changes() - before >= left.unsigned_abs();
+    if left == 0 || is_marked { Ok(()) } else { Err(Error::new(OLD_ROWS_STAY)) }
 }
 
 pub(super) fn drop_table(connection: &Connection, table: &str) -> Result<()> {

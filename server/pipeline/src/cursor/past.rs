@@ -1,0 +1,169 @@
+//! Tells the rows that earlier runs have copied from those that they have not.
+
+use std::collections::HashMap;
+
+use heddle_model::CursorAnswer;
+
+use super::key::Key;
+use super::prints::{Print, Prints, counted, decode, print};
+use super::sift::each_row;
+use super::{Bookmark, Mark, Marker};
+use crate::context::Context;
+use crate::error::{Error, Result, excerpt};
+use crate::rows::{Fingerprints, Row, Spool};
+
+pub(super) struct Past {
+    /// All rows below this count as copied.
+    pub floor: Option<Key>,
+    /// No row above this has been copied.
+    top: Option<Key>,
+    top_key: Option<i64>,
+    rule: Rule,
+    /// Over the columns that the memo knows.
+    fingerprints: Fingerprints,
+    /// The prints of the cursor values whose rows are all old, whatever their content is now.
+    edited: HashMap<Print, bool>,
+    /// Whether a row without a value counts as copied, if the memo does not cover such rows.
+    nulls: Option<bool>,
+    /// How many such rows have been left out on that guess.
+    pub guessed_nulls: u64,
+}
+
+enum Rule {
+    /// How many more rows with each print have been copied.
+    Copied(HashMap<Print, u64>),
+    /// How many more rows with each print have not.
+    Late(HashMap<Print, u64>),
+}
+
+fn take(counts: &mut HashMap<Print, u64>, print: Print) -> bool {
+    counts.get_mut(&print).filter(|left| **left > 0).map(|left| *left -= 1).is_some()
+}
+
+impl Past {
+    pub fn is_below(&self, mark: &Mark) -> bool {
+        mark.point.as_ref().zip(self.floor.as_ref()).is_some_and(|(point, floor)| point.key < *floor)
+    }
+
+    /// Whether the memo has to be asked about this row.
+    fn covers(&self, mark: &Mark) -> bool {
+        let is_in_range = match &mark.point {
+            Some(point) => !self.is_below(mark) && self.top.as_ref().is_some_and(|top| point.key <= *top),
+            None => self.nulls.is_none(),
+        };
+        is_in_range && mark.key.zip(self.top_key).is_none_or(|(key, top)| key <= top)
+    }
+
+    /// For a row that is not below the floor. To be asked once for each.
+    pub fn is_copied(&mut self, row: Row<'_>, mark: &Mark) -> bool {
+        if let (None, Some(is_copied)) = (&mark.point, self.nulls) {
+            self.guessed_nulls += u64::from(is_copied);
+            return is_copied;
+        }
+        if !self.covers(mark) {
+            return false;
+        }
+        let print = print(self.fingerprints.of(row));
+        match &mut self.rule {
+            Rule::Copied(copied) => {
+                take(copied, print) || mark.value.is_some_and(|value| self.edited.get(&value) == Some(&true))
+            }
+            Rule::Late(late) => !take(late, print),
+        }
+    }
+}
+
+impl Bookmark {
+    /// Nothing if all rows are new. It blocks.
+    pub(super) fn past(
+        &self,
+        marker: &Marker,
+        from_json: bool,
+        spool: &Spool,
+        context: &Context,
+    ) -> Result<Option<Past>> {
+        let Some(saved) = &self.saved else { return Ok(None) };
+        let key = |text: &str| {
+            marker.class.key(text).ok_or_else(|| {
+                let (value, noun, column) = (excerpt(&saved.value), marker.class.noun(), &self.column);
+                Error::new(format!("the saved cursor is {value}, but `{column}` needs {noun}; set or reset the cursor"))
+            })
+        };
+        let floor = self.floor().map(|(text, reach)| key(text).map(|key| key.back(reach))).transpose()?;
+        let progress = self.copied.as_ref().and_then(|copied| copied.progress.as_ref());
+        let columns = self.copied.as_ref().map_or(&[][..], |copied| &copied.columns);
+        let mut past = Past {
+            floor,
+            top: progress
+                .map_or(Some(&saved.value), |progress| progress.top.as_ref())
+                .map(|top| key(top))
+                .transpose()?,
+            top_key: progress.and_then(|progress| progress.top_key).filter(|_| columns == marker.identity.seeds()),
+            rule: Rule::Copied(HashMap::new()),
+            fingerprints: marker.content.within(columns),
+            edited: HashMap::new(),
+            nulls: progress.is_none().then_some(self.adds),
+            guessed_nulls: 0,
+        };
+        let Some(copied) = &self.copied else { return Ok(Some(past)) };
+        // A JSON key that no row has is NULL, which a print leaves out.
+        let is_readable = from_json || past.fingerprints.seeds().len() == columns.len();
+        let rule = match Prints::decode(copied.is_sketch, &copied.words) {
+            _ if !is_readable => None,
+            Prints::Listed(prints) => Some(Rule::Copied(counted(prints))),
+            Prints::Sketched(mut sketch) => {
+                each_row(spool, context, |row| {
+                    if past.covers(&marker.mark(row)?) {
+                        sketch.add(print(past.fingerprints.of(row)), -1);
+                    }
+                    Ok(())
+                })?;
+                sketch.surplus().map(Rule::Late)
+            }
+        };
+        past.rule = match rule {
+            Some(rule) => rule,
+            // Writing them again does no harm.
+            None if !self.adds => Rule::Copied(HashMap::new()),
+            None if self.is_kept => Rule::Late(HashMap::new()),
+            None => {
+                let why = match is_readable {
+                    true => {
+                        "so many rows near the cursor have come or changed that they cannot be told from the others"
+                    }
+                    false => "a column is gone by which the rows near the cursor were known",
+                };
+                let choices = [CursorAnswer::Keep, CursorAnswer::Replace, CursorAnswer::Force];
+                return Err(Error::new(CursorAnswer::question(why, &choices)));
+            }
+        };
+        if let Some(progress) = progress.filter(|progress| marker.counts_values && !progress.values.is_empty()) {
+            past.edited = edited(counted(decode(&progress.values)), &past, marker, spool, context)?;
+        }
+        Ok(Some(past))
+    }
+}
+
+/// Without a key, an edited row looks new. But a value that has no more rows than it had has no new one. At the highest
+/// value rows do come and go, so there that is trusted only of a single row, and not of a day.
+fn edited(
+    before: HashMap<Print, u64>,
+    past: &Past,
+    marker: &Marker,
+    spool: &Spool,
+    context: &Context,
+) -> Result<HashMap<Print, bool>> {
+    let (mut left, mut edited) = (before.clone(), HashMap::new());
+    each_row(spool, context, |row| {
+        let mark = marker.mark(row)?;
+        if let Some((point, value)) =
+            mark.point.as_ref().zip(mark.value).filter(|(_, value)| before.contains_key(value))
+        {
+            let is_day = matches!(point.key, Key::Time(_)) && point.text.len() <= "2026-01-31".len();
+            let is_trusted = Some(&point.key) != past.top.as_ref() || before[&value] == 1 && !is_day;
+            edited.insert(value, take(&mut left, value) && is_trusted);
+        }
+        Ok(())
+    })?;
+    Ok(edited)
+}
