@@ -279,10 +279,10 @@ mod tests {
         let path = |number| folder.path().join(format!("{number}.csv"));
         let most = MAX_FILES as u64;
         for number in 1..=most + 2 {
-            fs::write(path(number), format!("id\n{number}\n")).unwrap();
+            std::fs::write(path(number), format!("id\n{number}\n")).unwrap();
             assert_eq!(restart(&folder, &mut start), number.min(most));
         }
-        (1..=5).for_each(|number| fs::remove_file(path(number)).unwrap());
+        (1..=5).for_each(|number| std::fs::remove_file(path(number)).unwrap());
         assert_eq!([restart(&folder, &mut start), restart(&folder, &mut start)], [most + 2; 2]);
     }
 }
