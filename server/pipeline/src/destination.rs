@@ -174,12 +174,17 @@ impl Reader {
         let any_row = self.rows_if_readable(format!("SELECT 1 FROM {quoted} LIMIT 1"), &names).await?;
         state.content = if any_row.is_some_and(|rows| rows.is_empty()) { Content::Empty } else { Content::Rows };
 
-        let sql = format!("SELECT body FROM {POSITIONS} WHERE identifier = :identifier");
+        let sql = format!("SELECT body, length(load_id) FROM {POSITIONS} WHERE identifier = :identifier");
         let positions = self.rows_if_readable(sql, &names).await?.filter(|_| found.get(2).is_none_or(Option::is_none));
         state.holds_positions = positions.is_some();
-        for body in positions.into_iter().flatten().flatten().flatten() {
+        for row in positions.into_iter().flatten() {
             let damaged = |error| Error::new(format!("its row in `{POSITIONS}` is damaged: {error}"));
-            state.positions.push(serde_json::from_str(&body).map_err(damaged)?);
+            let mut position: TablePosition =
+                serde_json::from_str(row[0].as_deref().unwrap_or_default()).map_err(damaged)?;
+            if row[1].as_deref() == Some("0") {
+                position.load_id.clear();
+            }
+            state.positions.push(position);
         }
         if state.content == Content::Empty || state.positions.is_empty() {
             let sql = format!("SELECT pipeline, state FROM {TABLES} WHERE identifier = {record_name}");

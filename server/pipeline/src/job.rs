@@ -6,7 +6,6 @@ use heddle_model::{
     Config, CursorAnswer, ElementType, OnError, Params, Pipeline, RunId, SourceKind, TOPOLOGY, Time, WAREHOUSE,
     WriteMode,
 };
-use xxhash_rust::xxh3::xxh3_128;
 
 use crate::destination::DestinationState;
 use crate::error::{Error, Result};
@@ -99,11 +98,6 @@ impl Job {
     /// Whether a load that is repeated would add its rows twice.
     pub(crate) fn appends(&self) -> bool {
         self.pipeline.element == ElementType::Dataset && self.pipeline.mode() == WriteMode::Append
-    }
-
-    /// Names its position among a table's.
-    pub(crate) fn position_owner(&self) -> String {
-        format!("{:032x}", xxh3_128(format!("{}\0{}", self.name, self.slot).as_bytes()))
     }
 
     /// Sets the mode of a job that has only a part of the destination's rows.

@@ -111,10 +111,9 @@ impl Runner {
         }
         let position = label.position.filter(|_| job.pipeline.from.cursor.is_some());
         let may_replace = job.answer == Some(CursorAnswer::Replace);
-        if position
-            .as_ref()
-            .is_some_and(|position| position.to.owner != job.position_owner() || position.replaces && !may_replace)
-        {
+        if position.as_ref().is_some_and(|position| {
+            (&position.to.pipeline, &position.to.slot) != (&job.name, &job.slot) || position.replaces && !may_replace
+        }) {
             return Err(Error::new("a parcel has a cursor that is not of its run"));
         }
         job.pipeline.from.types.clear();

@@ -110,6 +110,7 @@ fn scope(job: &Job) -> String {
     let url = job.config.sources.get(to.source()).map(|source| &source.url);
     let params =
         Vec::from_iter(job.params.iter().filter(|(name, value)| job.pipeline.params.get(*name) != Some(value)));
-    let parts = serde_json::json!((&job.slot, params, url, uses_time.then_some(job.scheduled_time)));
+    let parts =
+        serde_json::json!((&job.slot, params, url, &to.path, to.method, uses_time.then_some(job.scheduled_time)));
     format!("{:x}", xxh3_64(parts.to_string().as_bytes()))
 }

@@ -72,6 +72,9 @@ async fn a_file_that_is_taken_away_and_a_table_that_is_drained_get_only_new_rows
         project.sql("data/warehouse.db", "delete from copy");
     }
 
+    project.sql("data/warehouse.db", "alter table copy add column note text");
+    assert_eq!(project.succeed(&[]), 0);
+
     project.pipeline()["to"] = json!({"source": "files", "file": "out.csv"});
     assert_eq!(project.succeed(&[]), 202);
     assert_eq!(CursorAnswer::offered_in(&project.fail(&["--reset-cursor"])), [Keep, Replace, Force]);
@@ -246,6 +249,17 @@ async fn a_query_with_a_limit_still_gets_further_with_each_run() {
     let mut project = copying("id");
     query(&mut project, "select * from people where id > :cursor order by id limit 80");
     assert_eq!([(); 4].map(|()| project.succeed(&[])), [80, 80, 40, 0]);
+
+    let mut project = copying("id");
+    query(&mut project, "select * from people where id > coalesce(:cursor, 0) and id <= coalesce(:cursor, 0) + 80");
+    assert_eq!([(); 4].map(|()| project.succeed(&[])), [80, 80, 40, 0]);
+
+    // Only the first run gets NULL.
+    let mut project = copying("id");
+    query(&mut project, "select * from people where id >= coalesce(:cursor, (select max(id) from people))");
+    project.succeed(&[]);
+    add(&project, 201, 203, AT);
+    assert_eq!(project.succeed(&[]), 3);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -272,4 +286,38 @@ async fn a_server_refuses_a_value_of_the_wrong_kind_and_takes_answers() {
     }
     assert_eq!(sqlite_value::<i64>(&server.path("data/warehouse.db"), "select count(*) from copy"), 200);
     server.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn pipelines_that_share_a_table_each_have_their_own_position() {
+    let mut project = copying("id");
+    project.pipeline()["steps"] = json!([{"filter": "id is odd"}]);
+    let mut even = project.pipeline().clone();
+    even["steps"] = json!([{"filter": "id is even"}]);
+    project.config["pipelines"]["q"] = even;
+    for change in ["", "delete from copy", "drop table copy"] {
+        project.sql("data/warehouse.db", change);
+        for name in ["p", "q", "p", "q"] {
+            project.name = name;
+            project.succeed(&[]);
+        }
+        assert_eq!(project.counts("copy"), (200, 200), "{change}");
+    }
+    // One that makes something else of the rows does not go on from where they were.
+    project.rename("r");
+    project.pipeline()["steps"] = json!([]);
+    assert_eq!(asks(&project, &[]), [Keep, Replace, Force]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_row_that_leaves_the_origin_and_returns_is_not_new_and_a_kept_cursor_stays_kept() {
+    let mut project = copying("id");
+    query(&mut project, "select * from people where birthday = 'mon' and id > 10");
+    project.succeed(&[]);
+    for day in ["tue", "tue", "mon"] {
+        project.sql("db.db", &format!("update people set birthday = '{day}' where id in (150, 200)"));
+        assert_eq!(project.succeed(&[]), 0);
+    }
+    query(&mut project, "select * from people where id < 100");
+    assert_eq!([project.succeed(&["--keep-cursor"]), project.succeed(&[])], [0, 0]);
 }

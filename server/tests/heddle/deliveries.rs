@@ -299,3 +299,19 @@ async fn cursors_receipts_and_checkpoints_of_format_version_1_go_on() {
         assert_eq!(std::mem::take(&mut *api.requests.lock().unwrap())[0].1, key);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_delivery_starts_anew_for_another_path_and_when_a_row_that_it_overwrote_has_changed() {
+    let api = Api::start().await;
+    let mut project = pushing(&api, json!({"to": {"method": "PUT", "path": "/test"}}));
+    api.refused.send_replace(vec![2]);
+    for (state, path) in [("on", "/test"), ("off", "/test"), ("on", "/test"), ("on", "/test"), ("on", "/live")] {
+        project.pipeline()["from"]["query"] =
+            json!(format!("select 1 as id, '{state}' as state union all select 2, ''"));
+        project.pipeline()["to"]["path"] = json!(path);
+        project.fail(&[]);
+    }
+    assert_eq!(api.ids(), [1, 2, 1, 2, 1, 2, 2, 1, 2]);
+    let requests = api.requests.lock().unwrap();
+    assert_ne!(requests[0], requests[4]);
+}

@@ -58,6 +58,9 @@ pub(super) struct Progress {
     pub values: String,
     /// For rows whose key is one whole number: the highest that has a print. A sketch need not tell those above it.
     pub top_key: Option<i64>,
+    /// Prints of copied rows that the origin has since left out, and may give again. Each list has a value that none
+    /// of its rows is above.
+    pub absent: Vec<(String, String)>,
     pub horizon: Horizon,
     pub lineage: Lineage,
 }
@@ -65,7 +68,11 @@ pub(super) struct Progress {
 /// Between which origin and destination a cursor holds.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Lineage {
+    /// Names its position among a table's.
+    pub owner: String,
     pub origin: OriginId,
+    /// A hash of what is made of the rows. Another pipeline may take the position over only if that is the same.
+    pub steps: u64,
     pub destination: u64,
     /// Changes when the table is dropped and made again, as far as the database shows that.
     pub table_id: Option<String>,

@@ -55,7 +55,8 @@ pub(crate) struct Bookmark {
     /// Nothing for a value that a user set.
     copied: Option<Copied>,
     lineage: Lineage,
-    follows: Option<(String, String)>,
+    follows: Option<String>,
+    emptied: Vec<String>,
     replaces: bool,
     is_kept: bool,
 }
@@ -109,7 +110,7 @@ impl Runner {
         let OriginFacts { id, key, is_bound, can_overlap } = self.origin_facts(job, context).await?;
         let stored = job.cursor.as_ref().and_then(|cursor| cursor.settled(destination));
         let situation = Situation { job, column: &column, stored, origin: &id, destination, now: now_millis() };
-        let Resumption { saved, lineage, follows, replaces, is_kept, note } = situation.resume()?;
+        let Resumption { saved, lineage, follows, emptied, replaces, is_kept, note } = situation.resume()?;
         note.iter().for_each(|note| context.warn(note));
         let (copied, is_sql) = (saved.as_ref().and_then(Copied::of), job.is_sql(&from.source));
         Ok(Some(Bookmark {
@@ -122,7 +123,8 @@ impl Runner {
             saved,
             copied,
             lineage,
-            follows: follows.map(|position| (position.owner, position.load_id)),
+            follows,
+            emptied,
             replaces,
             is_kept,
         }))
@@ -144,10 +146,11 @@ impl Bookmark {
     pub fn position(&self, job: &Job, end: Cursor, has_rows: bool) -> PositionChange {
         let end = end.having_written(has_rows || self.lineage.has_written);
         let load_id = format!("{}/{:x}", job.load_id, xxh3_64(end.memo.as_deref().unwrap_or_default().as_bytes()));
-        let (owner, pipeline, slot) = (job.position_owner(), job.name.clone(), job.slot.clone());
+        let (owner, pipeline, slot) = (self.lineage.owner.clone(), job.name.clone(), job.slot.clone());
         PositionChange {
             to: TablePosition { owner, load_id, pipeline, slot, cursor: end },
             follows: self.follows.clone(),
+            emptied: self.emptied.clone(),
             needs_old_rows: self.lineage.has_written,
             replaces: self.replaces,
         }

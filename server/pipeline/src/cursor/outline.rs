@@ -1,6 +1,7 @@
 //! What can be told of a query from its words: which tables it names, and which part of it chooses the rows.
 
 use crate::connector::placeholders::tokens;
+use crate::params::CURSOR;
 use crate::sql::Dialect;
 
 pub(super) struct Outline<'a> {
@@ -65,9 +66,15 @@ impl<'a> Outline<'a> {
         self.rest.iter().any(|part| matches!(part, Part::Token(token) if is(token, words)))
     }
 
-    /// Whether it may leave out rows that meet its conditions.
+    /// Whether it may give only some of the rows from `:cursor` on: so many, or those of a range that starts there.
     pub fn is_limited(&self) -> bool {
-        self.has(&["limit", "fetch"])
+        let is_compared = |parts: &&[Part<'_>]| match parts {
+            [Part::Token(":"), Part::Token(CURSOR), Part::Token(next)] => !is(next, &["is"]),
+            _ => false,
+        };
+        let ends_in_it = matches!(self.rest.last(), Some(Part::Token(CURSOR)));
+        let uses = self.rest.windows(3).filter(is_compared).count() + usize::from(ends_in_it);
+        self.has(&["limit", "fetch"]) || uses > 1 && self.has(&["<", "between"])
     }
 
     /// Whether each of its rows is one row of its only table, and a column of this name would be that table's own.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use heddle_model::CursorAnswer;
 
 use super::key::Key;
-use super::prints::{Print, Prints, counted, decode, print};
+use super::prints::{Print, Prints, counted, decode, encode, print};
 use super::sift::each_row;
 use super::{Bookmark, Mark, Marker};
 use crate::context::Context;
@@ -27,13 +27,24 @@ pub(super) struct Past {
     nulls: Option<bool>,
     /// How many such rows have been left out on that guess.
     pub guessed_nulls: u64,
+    /// Copied rows that earlier readings lacked, oldest first, as a memo lists them.
+    absent: Vec<(String, HashMap<Print, u64>)>,
+    /// The value under which the rows that this reading lacks join them. Nothing if those are forgotten.
+    absent_top: Option<String>,
 }
+
+/// The latest so many absent rows are remembered, in so many lists.
+const MAX_ABSENT: (usize, usize) = (50_000, 100);
 
 enum Rule {
     /// How many more rows with each print have been copied.
     Copied(HashMap<Print, u64>),
     /// How many more rows with each print have not.
     Late(HashMap<Print, u64>),
+}
+
+fn is_day(key: &Key, text: &str) -> bool {
+    matches!(key, Key::Time(_)) && text.len() <= "2026-01-31".len()
 }
 
 fn take(counts: &mut HashMap<Print, u64>, print: Print) -> bool {
@@ -60,16 +71,31 @@ impl Past {
             self.guessed_nulls += u64::from(is_copied);
             return is_copied;
         }
-        if !self.covers(mark) {
-            return false;
+        let (is_covered, print) = (self.covers(mark), print(self.fingerprints.of(row)));
+        let is_known = match &mut self.rule {
+            Rule::Copied(copied) => is_covered && take(copied, print),
+            Rule::Late(late) => is_covered && !take(late, print),
+        };
+        is_known
+            || self.absent.iter_mut().any(|(_, rows)| take(rows, print))
+            || is_covered && mark.value.is_some_and(|value| self.edited.get(&value) == Some(&true))
+    }
+
+    /// The copied rows that it has not been asked about, as a memo lists them.
+    pub fn absent(&self) -> Vec<(String, String)> {
+        let lacked = match &self.rule {
+            Rule::Copied(copied) => self.absent_top.as_ref().map(|top| (top, copied)),
+            Rule::Late(_) => None,
+        };
+        let (mut lists, mut room) = (Vec::new(), MAX_ABSENT.0);
+        for (top, rows) in self.absent.iter().map(|(top, rows)| (top, rows)).chain(lacked).rev() {
+            let all = rows.iter().flat_map(|(print, count)| (0..*count).map(|_| *print));
+            let prints: Vec<Print> = all.take(room).collect();
+            room -= prints.len();
+            lists.extend((!prints.is_empty() && lists.len() < MAX_ABSENT.1).then(|| (top.clone(), encode(&prints))));
         }
-        let print = print(self.fingerprints.of(row));
-        match &mut self.rule {
-            Rule::Copied(copied) => {
-                take(copied, print) || mark.value.is_some_and(|value| self.edited.get(&value) == Some(&true))
-            }
-            Rule::Late(late) => !take(late, print),
-        }
+        lists.reverse();
+        lists
     }
 }
 
@@ -104,7 +130,17 @@ impl Bookmark {
             edited: HashMap::new(),
             nulls: progress.is_none().then_some(self.adds),
             guessed_nulls: 0,
+            absent: Vec::new(),
+            absent_top: None,
         };
+        // Without a key, an equal row that comes later on the same day may well be another.
+        let is_by_day = marker.counts_values && past.top.as_ref().is_some_and(|top| is_day(top, &saved.value));
+        if let Some(progress) = progress.filter(|_| self.adds && !is_by_day && columns == marker.identity.seeds()) {
+            let can_return = |top: &String| marker.class.key(top) >= past.floor;
+            let lists = progress.absent.iter().filter(|(top, _)| can_return(top));
+            past.absent = lists.map(|(top, prints)| (top.clone(), counted(decode(prints)))).collect();
+            past.absent_top = Some(progress.top.clone().unwrap_or_default());
+        }
         let Some(copied) = &self.copied else { return Ok(Some(past)) };
         // A JSON key that no row has is NULL, which a print leaves out.
         let is_readable = from_json || past.fingerprints.seeds().len() == columns.len();
@@ -159,8 +195,8 @@ fn edited(
         if let Some((point, value)) =
             mark.point.as_ref().zip(mark.value).filter(|(_, value)| before.contains_key(value))
         {
-            let is_day = matches!(point.key, Key::Time(_)) && point.text.len() <= "2026-01-31".len();
-            let is_trusted = Some(&point.key) != past.top.as_ref() || before[&value] == 1 && !is_day;
+            let is_trusted =
+                Some(&point.key) != past.top.as_ref() || before[&value] == 1 && !is_day(&point.key, &point.text);
             edited.insert(value, take(&mut left, value) && is_trusted);
         }
         Ok(())

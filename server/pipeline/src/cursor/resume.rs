@@ -2,9 +2,10 @@
 //!
 //! Where rows could be lost by one reading and doubled by the other, the run fails and names the choices.
 
-use heddle_model::{CursorAnswer, WriteMode};
+use heddle_model::{CursorAnswer, Pipeline, WriteMode};
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::identity::{Change, OriginId};
+use super::identity::{Change, OriginId, hash};
 use super::key::Class;
 use super::memo::{Copied, Lineage, Memo};
 use crate::Job;
@@ -20,8 +21,10 @@ pub(super) struct Resumption {
     /// Nothing: all rows are read.
     pub saved: Option<Cursor>,
     pub lineage: Lineage,
-    /// The table's position that this run's takes the place of.
-    pub follows: Option<TablePosition>,
+    /// The load's ID of the table's position that this run's takes the place of.
+    pub follows: Option<String>,
+    /// Those of all its positions, if their rows are gone.
+    pub emptied: Vec<String>,
     /// The destination's rows are to go.
     pub replaces: bool,
     /// The user has said that all rows below the saved value have been copied.
@@ -54,13 +57,7 @@ fn lineage(cursor: &Cursor) -> Option<Lineage> {
 impl Situation<'_> {
     pub fn resume(&self) -> Result<Resumption> {
         let Self { job, destination, .. } = *self;
-        let own = destination.positions.iter().find(|one| one.owner == job.position_owner());
-        let is_same = |one: &&TablePosition| {
-            self.change_since(one) == Some(Change::None) && one.cursor.column.eq_ignore_ascii_case(self.column)
-        };
-        let follows = own
-            .or_else(|| self.orphans().find(is_same))
-            .or_else(|| self.orphans().find(|_| job.answer == Some(CursorAnswer::Keep)));
+        let follows = self.position();
 
         // The table knows best, unless the store has what no run of this version has written: an order, as a rule.
         let order = self.stored.as_ref().filter(|stored| lineage(stored).is_none());
@@ -73,7 +70,12 @@ impl Situation<'_> {
         let saved = saved.filter(|saved| !saved.is_order() || !saved.value.trim().is_empty());
 
         let orders = order.map(Cursor::order_id).into_iter().chain(job.answer.map(|_| job.load_id.clone()));
+        let own = self.stored.as_ref().and_then(lineage).map(|lineage| lineage.owner);
+        let owner = follows.map(|one| one.owner.clone()).or(own);
         let fresh = Lineage {
+            owner: owner
+                .unwrap_or_else(|| format!("{:032x}", xxh3_128(format!("{}{}", job.load_id, job.slot).as_bytes()))),
+            steps: self.steps(),
             origin: self.origin.clone(),
             destination: destination.id,
             table_id: destination.table_id.clone(),
@@ -84,12 +86,24 @@ impl Situation<'_> {
         let from_start = |note: Option<String>| Resumption {
             saved: None,
             lineage: fresh.clone(),
-            follows: follows.cloned(),
+            follows: follows.map(|one| one.load_id.clone()).filter(|id| !id.is_empty()),
+            emptied: Vec::new(),
             replaces: answer == Some(CursorAnswer::Replace),
             is_kept: false,
             note: note.map(|why| format!("{why}, so all rows are read")),
         };
-        let would_double = self.appends() && destination.content == Content::Rows;
+        let is_void = follows.is_some_and(|one| one.load_id.is_empty());
+        let would_double = self.appends() && destination.content == Content::Rows && !is_void;
+        let all_again = |note: Option<String>| Resumption {
+            emptied: destination.positions.iter().map(|one| one.load_id.clone()).collect(),
+            ..from_start(note)
+        };
+        // Whoever writes first to an emptied table has to tell the others, who would then find rows in it.
+        let from_start = |note| match destination.content == Content::Empty && destination.is_own && !self.is_drained()
+        {
+            true => all_again(note),
+            false => from_start(note),
+        };
         let saved = match (answer, saved) {
             (Some(CursorAnswer::Reset), _) if would_double => {
                 return Err(
@@ -111,10 +125,11 @@ impl Situation<'_> {
         let has_written = before.map_or(copied.is_some(), |before| before.has_written);
         let is_emptied = destination.is_table && destination.content == Content::Empty && has_written && self.inserts();
         let is_remade = before.is_some_and(|before| before.table_id.is_some() && before.table_id != fresh.table_id);
-        let is_gone = destination.is_table && destination.content == Content::Missing && copied.is_some();
-        let is_drained = before.is_some_and(|before| before.is_drained) && !is_remade;
+        let is_gone = destination.is_table && (destination.content == Content::Missing || is_void) && copied.is_some();
+        let is_drained = before.is_some_and(|before| before.is_drained);
         if !is_kept && (is_gone || is_emptied && !is_drained && (destination.is_own || is_remade)) {
-            return Ok(from_start(has_written.then(|| "the table is new or has been emptied".to_owned())));
+            let note = has_written.then(|| "the table is new or has been emptied".to_owned());
+            return Ok(if is_void { from_start(note) } else { all_again(note) });
         }
         let doubt = self.doubt(saved, copied.as_ref(), follows.is_some());
         if let Some(Doubt { why, is_mended_by_rereading }) = doubt.as_ref().filter(|_| !is_kept) {
@@ -135,7 +150,34 @@ impl Situation<'_> {
             ..fresh.clone()
         };
         let saved = Some(Cursor { value: saved.value.trim().to_owned(), ..saved.clone() });
-        Ok(Resumption { saved, lineage, is_kept, ..from_start(None) })
+        Ok(Resumption { saved, lineage, is_kept, emptied: Vec::new(), ..from_start(None) })
+    }
+
+    /// The table's position that is this pipeline's, or that it can take over.
+    fn position(&self) -> Option<&TablePosition> {
+        let positions = &self.destination.positions;
+        let is_same = |one: &&TablePosition| {
+            self.change_since(one) == Some(Change::None)
+                && one.cursor.column.eq_ignore_ascii_case(self.column)
+                && lineage(&one.cursor).is_some_and(|lineage| lineage.steps == self.steps())
+        };
+        let own = self.stored.as_ref().and_then(|stored| match lineage(stored) {
+            Some(lineage) => positions.iter().find(|one| one.owner == lineage.owner),
+            // A user's order has taken the place of the cursor that knew.
+            None => self.orphans().find(|one| one.pipeline == self.job.name),
+        });
+        let is_kept = self.job.answer == Some(CursorAnswer::Keep);
+        own.or_else(|| self.orphans().find(is_same)).or_else(|| self.orphans().find(|_| is_kept))
+    }
+
+    fn steps(&self) -> u64 {
+        let Pipeline { steps, to, .. } = &self.job.pipeline;
+        hash((steps, &to.columns, &to.key, self.job.pipeline.mode()))
+    }
+
+    /// Whether any user has said that something else takes the table's rows.
+    fn is_drained(&self) -> bool {
+        self.destination.positions.iter().filter_map(|one| lineage(&one.cursor)).any(|lineage| lineage.is_drained)
     }
 
     fn appends(&self) -> bool {
@@ -162,7 +204,7 @@ impl Situation<'_> {
     /// Why a table may have this origin's rows although no cursor is saved, and whether there is one to go on from.
     fn unknown_rows(&self) -> Option<(String, bool)> {
         let DestinationState { positions, writer, other_pipelines, .. } = self.destination;
-        if let Some(orphan) = self.orphans().next() {
+        if let Some(orphan) = self.orphans().find(|one| !one.load_id.is_empty()) {
             return Some((format!("the table has rows that `{}` copied from the same origin", orphan.pipeline), true));
         }
         let writer = writer.as_ref().filter(|name| positions.is_empty() && !other_pipelines.contains(name))?;

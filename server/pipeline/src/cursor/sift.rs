@@ -9,6 +9,7 @@ use heddle_model::ColumnType;
 use super::floor::{Bound, OVERLAP_ROWS};
 use super::key::{Class, Key, Point};
 use super::memo::{Copied, Memo};
+use super::past::Past;
 use super::resume::FAR_AHEAD_MILLIS;
 use super::window::{Blank, Remembered};
 use super::{Bookmark, Marker, Window};
@@ -108,7 +109,7 @@ impl Bookmark {
         let floor = self.next_floor(bound, &spread, &marker, &rows.spool, context)?.max(old_floor.clone());
         let old_value = self.saved.as_ref().and_then(|saved| marker.class.point(&saved.value));
         let old_value = old_value.filter(|value| !value.key.is_after(self.reading.at + FAR_AHEAD_MILLIS));
-        let blank = Blank { marker: marker.clone(), horizon, lineage: self.lineage.clone() };
+        let mut blank = Blank { marker: marker.clone(), horizon, lineage: self.lineage.clone(), absent: Vec::new() };
 
         let mut window = tally.is_some().then(|| {
             Window::new(blank.clone(), old_value.clone(), old_floor, floor.clone().filter(|_| !spread.is_unsorted))
@@ -131,6 +132,8 @@ impl Bookmark {
             let place = Place { number: last_number + count, ..row.whence() };
             fresh.as_mut().map_or(Ok(()), |fresh| fresh.add(place, row.values()))
         })?;
+        blank.absent = past.as_ref().map(Past::absent).unwrap_or_default();
+        window.iter_mut().for_each(|window| window.blank.absent.clone_from(&blank.absent));
         if let Some(nulls) = past.map(|past| past.guessed_nulls).filter(|nulls| *nulls > 0) {
             context.warn(&format!(
                 "`{}` is NULL in {nulls} of the rows, which are taken to be among those copied before; to copy them, \
@@ -154,7 +157,8 @@ impl Bookmark {
     /// The saved cursor, with what this run has found out about its origin and destination.
     fn unchanged(&self) -> Option<Cursor> {
         let (saved, mut copied): (_, Copied) = (self.saved.clone()?, self.copied.clone()?);
-        copied.progress.as_mut()?.lineage = self.lineage.clone();
+        let progress = copied.progress.as_mut()?;
+        (progress.lineage, progress.floor) = (self.lineage.clone(), self.floor().map(|(floor, _)| floor.to_owned()));
         Some(Cursor { memo: Memo::Copied(Box::new(copied)).json(), ..saved })
     }
 
@@ -167,27 +171,33 @@ impl Bookmark {
         spool: &Spool,
         context: &Context,
     ) -> Result<Option<Point>> {
-        let Bound::At(mut bound) = bound else { return Ok(None) };
         let has_look_back = self.reading.look_back.is_some() && marker.class == Class::Time;
         // Each row that an API gives again costs a part of a request.
-        if self.reading.can_overlap && !has_look_back && (self.is_sql || !self.is_bound) {
-            let Some(overlap) = &spread.overlap else { return Ok(None) };
-            bound = bound.min(overlap.key.clone());
+        let counts_rows = self.reading.can_overlap && !has_look_back && (self.is_sql || !self.is_bound);
+        let bound = match bound {
+            Bound::At(bound) if counts_rows => spread.overlap.as_ref().map(|overlap| bound.min(overlap.key.clone())),
+            Bound::At(bound) => Some(bound),
+            Bound::Unknown => None,
+        };
+        match &bound {
+            Some(bound) if marker.class == Class::Time && (has_look_back || !self.is_bound) => {
+                return Ok(Some(spelled(bound.clone())));
+            }
+            None if !self.is_bound || self.floor().is_some() => return Ok(None),
+            _ => {}
         }
-        if marker.class == Class::Time && (has_look_back || !self.is_bound) {
-            return Ok(Some(spelled(bound)));
-        }
-        // A query or an API gets a value that it has given itself, in the spelling that it knows.
+        // A query or an API gets a value that it has given itself, in the spelling that it knows. Without one it
+        // might take the run for its first.
         let (mut below, mut lowest) = (None, None::<Point>);
         each_row(spool, context, |row| {
             match marker.point(row)? {
-                Some(point) if point.key <= bound => raise(&mut below, &point),
+                Some(point) if Some(&point.key) <= bound.as_ref() => raise(&mut below, &point),
                 Some(point) if lowest.as_ref().is_none_or(|lowest| point.key < lowest.key) => lowest = Some(point),
                 _ => {}
             }
             Ok(())
         })?;
-        Ok(below.or(lowest.filter(|_| !self.is_sql && self.floor().is_none())))
+        Ok(below.or(lowest.filter(|_| self.is_bound && self.floor().is_none())))
     }
 
     /// Nothing if there are no rows, and no columns either.

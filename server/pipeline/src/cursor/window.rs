@@ -94,6 +94,7 @@ pub(super) struct Blank {
     pub marker: Marker,
     pub horizon: Horizon,
     pub lineage: Lineage,
+    pub absent: Vec<(String, String)>,
 }
 
 impl Blank {
@@ -105,6 +106,7 @@ impl Blank {
             top: text(rows.top.as_ref()),
             values: if is_sketch { String::new() } else { encode(&rows.values) },
             top_key: rows.top_key,
+            absent: self.absent.clone(),
             horizon: self.horizon.clone(),
             lineage: self.lineage.clone(),
         };
@@ -117,7 +119,7 @@ impl Blank {
 
 /// Follows rows as they are written one by one, so that the cursor can be saved on the way.
 pub(crate) struct Window {
-    blank: Blank,
+    pub(super) blank: Blank,
     value: Option<Point>,
     floor: Option<Point>,
     /// How far the floor may rise with the rows. Nothing if they are not in order.

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::outlet::Trace;
-use super::position::digest;
+use super::position::{digest, sent_print};
 use super::unit::{Item, Route, Unit};
 use crate::cursor::{Marker, Print};
 use crate::error::{Error, Result};
@@ -79,7 +79,7 @@ impl Feed {
                 unit.totals.rows += 1;
                 unit.totals.number = row.number();
                 unit.digest = unit.digest.wrapping_add(digest(item.fingerprint, row.number()));
-                let print = digest(item.fingerprint, item.record().row.whence().occurrence).cast_signed();
+                let print = sent_print(item.fingerprint, item.record().row.whence().occurrence);
                 let is_sent = self.sent.contains(&print);
                 let print = matches!(outcome, Ok(Some(_))).then_some(print);
                 let mark = self.marker.as_ref().map(|marker| marker.mark(row).map(Box::new)).transpose()?;

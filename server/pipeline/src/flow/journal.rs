@@ -195,6 +195,13 @@ impl Journal {
         lock(&self.state).resume.clone()
     }
 
+    /// Forgets what was delivered, so that all rows are sent under new keys.
+    pub(super) fn start_anew(&self) {
+        let mut state = lock(&self.state);
+        state.resume = Resume { salt: jiff::Timestamp::now().as_nanosecond().to_string(), ..Resume::default() };
+        state.is_dirty = true;
+    }
+
     /// It goes into the next checkpoint.
     pub(super) fn note_sent(&self, sent: String) {
         let mut state = lock(&self.state);

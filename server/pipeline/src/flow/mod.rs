@@ -132,7 +132,8 @@ impl Attempt<'_> {
         if job.is_http(job.pipeline.to.source()) {
             if !start.rows.is_shapeless() {
                 let steps = Steps::new(runner, job, &start.rows.columns, context)?;
-                let api = ApiWriter::new(runner, job, &job.pipeline.to, None, steps.scope(steps.len()))?;
+                let salted = Job { key_base: job.key_base.clone() + &journal.resume().salt, ..Job::clone(job) };
+                let api = ApiWriter::new(runner, &salted, &job.pipeline.to, None, steps.scope(steps.len()))?;
                 self.on_threads(start, steps, Some(api), None).await?;
             }
             if end.is_some() {

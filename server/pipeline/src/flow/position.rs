@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Job;
-use crate::cursor::decode_prints;
+use crate::cursor::{Print, decode_prints};
 
 /// So many delivered rows are listed, beside those that are ahead of the checkpoint. Of more, a later attempt skips
 /// only as many as come first and as they were.
@@ -62,6 +62,9 @@ pub(crate) struct Resume {
     /// Without a cursor: prints of rows that an API has taken, which are skipped wherever they come.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub sent: String,
+    /// Goes into the idempotency keys of a delivery that has had to start anew.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub salt: String,
 }
 
 impl Resume {
@@ -89,9 +92,17 @@ pub fn continued(position: &str) -> Option<String> {
         return Resume { position: Position::default(), ..resume }.json();
     }
     let Position { base, landing, .. } = resume.position;
-    let says_more =
-        resume.position.rows_to_skip() > 0 || base.failed > 0 || landing.is_some() || !resume.sent.is_empty();
+    let says_more = resume.position.rows_to_skip() > 0
+        || base.failed > 0
+        || landing.is_some()
+        || !resume.sent.is_empty()
+        || !resume.salt.is_empty();
     says_more.then(|| position.to_owned())
+}
+
+/// By which a delivered row is known among its equals.
+pub(super) fn sent_print(fingerprint: u128, occurrence: u64) -> Print {
+    digest(fingerprint, occurrence).cast_signed()
 }
 
 pub(super) fn digest(fingerprint: u128, number: u64) -> u64 {

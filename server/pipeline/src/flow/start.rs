@@ -1,14 +1,17 @@
 //! Settles which of the origin's rows this attempt deals with.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
+use heddle_model::Method;
+
 use super::Journal;
-use super::position::{Position, Totals, digest};
+use super::position::{Position, Totals, digest, sent_print};
 use crate::Job;
 use crate::collect::{Collected, Incoming};
 use crate::context::Context;
-use crate::cursor::{Bookmark, Sifted};
+use crate::cursor::{Bookmark, Sifted, decode_prints};
 use crate::error::{Cause, Error, Result};
 use crate::rows::{Fingerprints, Tally};
 
@@ -52,11 +55,17 @@ impl Start {
         let needs_keys = to_api || pipeline.steps.iter().any(|step| step.write.is_some());
         let mut tally = needs_keys.then(|| Tally::new(folder.into()));
 
+        let fingerprints = Fingerprints::new(rows.columns.iter().map(Incoming::name));
+        // A row that has been edited may be edited back, and its old key would then leave the edit at the API.
+        let overwrites = to_api && pipeline.to.method.is_some_and(|method| method != Method::Post);
+        if overwrites && !job.only_failed_rows && has_changed(&journal.resume().sent, &rows, &fingerprints, context)? {
+            context.info("rows that were delivered have changed since, so all are sent again");
+            journal.start_anew();
+        }
         let earlier = if to_api { journal.position() } else { Position::at(journal.position().base) };
         let base =
             if bookmark.is_some_and(|bookmark| bookmark.saved.is_some()) { earlier.base } else { Totals::default() };
         let cursor = bookmark.map(|bookmark| bookmark.sift(&mut rows, base.number, tally.as_mut(), folder, context));
-        let fingerprints = Fingerprints::new(rows.columns.iter().map(Incoming::name));
         let mut start = Self { rows, fingerprints, tally, cursor: cursor.transpose()?.unwrap_or_default(), skip: 0 };
 
         let resumes = earlier.base == base && start.begins_as(earlier, context)?;
@@ -112,4 +121,21 @@ impl Start {
         }
         Ok(())
     }
+}
+
+/// Whether a row that was sent is no longer among these. It blocks.
+fn has_changed(sent: &str, rows: &Collected, fingerprints: &Fingerprints, context: &Context) -> Result<bool> {
+    let all: HashSet<_> = decode_prints(sent).into_iter().collect();
+    let (mut missing, mut batches) = (all.clone(), rows.spool.batches());
+    while !missing.is_empty()
+        && let Some(batch) = batches.next()
+    {
+        for row in context.check_stop().and(batch)?.rows() {
+            let fingerprint = fingerprints.of(row);
+            let mut equals =
+                (1..).map(|occurrence| sent_print(fingerprint, occurrence)).take_while(|print| all.contains(print));
+            equals.any(|print| missing.remove(&print));
+        }
+    }
+    Ok(!missing.is_empty())
 }

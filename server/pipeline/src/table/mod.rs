@@ -97,11 +97,6 @@ impl Load {
         self.write == Write::Append && !self.id.is_empty()
     }
 
-    /// Whether no position that the table has will be true of it afterwards.
-    pub fn outdates_positions(&self, plan: &Plan) -> bool {
-        plan.creates || self.write == Write::Replace
-    }
-
     /// Without a cursor, a replace or a keyed load into a user's own table leaves nothing else in that database.
     pub fn needs_metadata(&self) -> bool {
         self.to_warehouse

@@ -60,7 +60,7 @@ pub(super) async fn create(connection: &mut MySqlConnection, load: &Load) -> Res
 
 /// False if this load has been made already.
 pub(super) async fn write_position(connection: &mut MySqlConnection, load: &Load, plan: &Plan) -> Result<bool> {
-    if load.position.is_none() && !load.outdates_positions(plan) {
+    if !load.touches_positions(plan) {
         return Ok(true);
     }
     let (database, name) = split(&load.table);
@@ -73,16 +73,10 @@ pub(super) async fn write_position(connection: &mut MySqlConnection, load: &Load
     let select = format!("SELECT CAST(owner AS char), CAST(load_id AS char) FROM {POSITIONS} WHERE identifier = ?");
     let all: Vec<(String, String)> =
         sqlx::query_as(AssertSqlSafe(select)).bind(identifier).fetch_all(&mut *connection).await?;
-    let is_own = |owner: &str| {
-        load.position.as_ref().is_some_and(|change| [change.to.owner.as_str(), change.old_owner()].contains(&owner))
-    };
-    let own: Vec<_> = all.iter().filter(|(owner, _)| is_own(owner)).cloned().collect();
-    if !load.position.as_ref().map_or(Ok(true), |change| change.is_due(&own, plan.creates))? {
-        return Ok(false);
-    }
-    for (owner, _) in if load.outdates_positions(plan) { all } else { own } {
-        let delete = sqlx::query(AssertSqlSafe(format!("DELETE FROM {POSITIONS} WHERE identifier = ? AND owner = ?")));
-        delete.bind(identifier).bind(owner).execute(&mut *connection).await?;
+    let Some(edits) = load.position_edits(plan, all)? else { return Ok(false) };
+    for (verb, owner) in edits.statements() {
+        let edit = sqlx::query(AssertSqlSafe(format!("{verb} WHERE identifier = ? AND owner = ?")));
+        edit.bind(identifier).bind(owner).execute(&mut *connection).await?;
     }
     if let Some(change) = &load.position {
         let insert = sqlx::query(AssertSqlSafe(format!("INSERT INTO {POSITIONS} VALUES (?, ?, ?, ?)")));

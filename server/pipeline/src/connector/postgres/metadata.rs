@@ -44,22 +44,18 @@ pub(super) async fn create(connection: &mut PgConnection, load: &Load) -> Result
 
 /// False if this load has been made already. The table must be there, since its true name is the key.
 pub(super) async fn write_position(connection: &mut PgConnection, load: &Load, plan: &Plan) -> Result<bool> {
-    let (table, outdates_all) = (Dialect::Postgres.table(&load.table), load.outdates_positions(plan));
-    if load.position.is_none() && !outdates_all {
+    const IS_OF_TABLE: &str = "identifier = to_regclass($1)::text";
+    if !load.touches_positions(plan) {
         return Ok(true);
     }
-    let owners =
-        load.position.iter().flat_map(|change| [change.to.owner.as_str(), change.old_owner()]).collect::<Vec<&str>>();
-    let of_table = format!("FROM {POSITIONS} WHERE identifier = to_regclass($1)::text");
-    if let Some(change) = &load.position {
-        let select =
-            sqlx::query_as(AssertSqlSafe(format!("SELECT owner, load_id {of_table} AND owner = ANY ($2) FOR UPDATE")));
-        if !change.is_due(&select.bind(&table).bind(&owners).fetch_all(&mut *connection).await?, plan.creates)? {
-            return Ok(false);
-        }
+    let table = Dialect::Postgres.table(&load.table);
+    let select = sqlx::query_as(AssertSqlSafe(format!("SELECT owner, load_id FROM {POSITIONS} WHERE {IS_OF_TABLE}")));
+    let found = select.bind(&table).fetch_all(&mut *connection).await?;
+    let Some(edits) = load.position_edits(plan, found)? else { return Ok(false) };
+    for (verb, owner) in edits.statements() {
+        let edit = sqlx::query(AssertSqlSafe(format!("{verb} WHERE {IS_OF_TABLE} AND owner = $2")));
+        edit.bind(&table).bind(owner).execute(&mut *connection).await?;
     }
-    let delete = sqlx::query(AssertSqlSafe(format!("DELETE {of_table} AND (owner = ANY ($2) OR $3)")));
-    delete.bind(&table).bind(&owners).bind(outdates_all).execute(&mut *connection).await?;
     if let Some(change) = &load.position {
         let insert =
             sqlx::query(AssertSqlSafe(format!("INSERT INTO {POSITIONS} VALUES (to_regclass($1)::text, $2, $3, $4)")));

@@ -58,27 +58,25 @@ pub(super) fn write_receipt(connection: &Connection, load: &Load) -> Result<bool
 
 /// False if this load has been made already.
 pub(super) fn write_position(connection: &Connection, load: &Load, plan: &Plan) -> Result<bool> {
-    let (table, outdates_all) = (identifier(&load.table), load.outdates_positions(plan));
-    let Some(change) = &load.position else {
-        if outdates_all && has_table(connection, POSITIONS)? {
-            connection.prepare_cached(&format!("DELETE FROM {POSITIONS} WHERE identifier = ?1"))?.execute([table])?;
-        }
+    if !load.touches_positions(plan) {
         return Ok(true);
-    };
-    if !has_table(connection, POSITIONS)? {
-        connection.execute_batch(&positions_sql())?;
     }
-    let (owner, old_owner) = (&change.to.owner, change.old_owner());
-    let mut select = connection
-        .prepare(&format!("SELECT owner, load_id FROM {POSITIONS} WHERE identifier = ?1 AND owner IN (?2, ?3)"))?;
-    let found: Vec<(String, String)> =
-        select.query_map(params![table, owner, old_owner], |row| row.try_into())?.collect::<Result<_, _>>()?;
-    if !change.is_due(&found, plan.creates)? {
-        return Ok(false);
+    match (has_table(connection, POSITIONS)?, &load.position) {
+        (true, _) => {}
+        (false, None) => return Ok(true),
+        (false, Some(_)) => connection.execute_batch(&positions_sql())?,
     }
-    let delete = format!("DELETE FROM {POSITIONS} WHERE identifier = ?1 AND (owner IN (?2, ?3) OR ?4)");
-    connection.execute(&delete, params![table, owner, old_owner, outdates_all])?;
-    let insert = format!("INSERT INTO {POSITIONS} VALUES (?1, ?2, ?3, ?4)");
-    connection.execute(&insert, params![table, owner, change.to.load_id, change.body()])?;
+    let table = identifier(&load.table);
+    let mut select =
+        connection.prepare_cached(&format!("SELECT owner, load_id FROM {POSITIONS} WHERE identifier = ?1"))?;
+    let found = select.query_map([&table], |row| row.try_into())?.collect::<Result<_, _>>()?;
+    let Some(edits) = load.position_edits(plan, found)? else { return Ok(false) };
+    for (verb, owner) in edits.statements() {
+        connection.execute(&format!("{verb} WHERE identifier = ?1 AND owner = ?2"), [&table, &owner])?;
+    }
+    if let Some(change) = &load.position {
+        let insert = format!("INSERT INTO {POSITIONS} VALUES (?1, ?2, ?3, ?4)");
+        connection.execute(&insert, params![table, change.to.owner, change.to.load_id, change.body()])?;
+    }
     Ok(true)
 }
