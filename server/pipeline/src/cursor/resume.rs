@@ -126,7 +126,7 @@ impl Situation<'_> {
         let is_emptied = destination.is_table && destination.content == Content::Empty && has_written && self.inserts();
         let is_remade = before.is_some_and(|before| before.table_id.is_some() && before.table_id != fresh.table_id);
         let is_gone = destination.is_table && (destination.content == Content::Missing || is_void) && copied.is_some();
-        let is_drained = before.is_some_and(|before| before.is_drained);
+        let is_drained = before.is_some_and(|before| before.is_drained && before.destination == destination.id);
         if !is_kept && (is_gone || is_emptied && !is_drained && (destination.is_own || is_remade)) {
             let note = has_written.then(|| "the table is new or has been emptied".to_owned());
             return Ok(if is_void { from_start(note) } else { all_again(note) });
