@@ -98,7 +98,7 @@ async fn it_goes_on_from_the_offsets_of_version_0_1() {
         let file = bench.path("files").join(name).metadata().unwrap();
         xxh3_64(format!("{name}\0{} {}", file.len(), file.mtime() * 1_000_000_000 + file.mtime_nsec()).as_bytes())
     };
-    bench.sqlite("data/warehouse.db", "create table t (id integer)");
+    bench.sqlite("data/warehouse.db", "create table t (id integer, file text)");
     bench.file("forgotten.csv", "id\n1\n");
     // The clock of a file system moves in steps.
     until(async || bench.file("listed.csv", "id\n2\n").is_object() && changed("listed.csv") > changed("forgotten.csv"))
