@@ -34,6 +34,10 @@ pub struct World {
     clock: jiff::Timestamp,
     name: String,
     spelling: usize,
+    /// Whether the pipeline has a step that changes nothing, and whether it had in its last run.
+    has_filter: [bool; 2],
+    /// It has not run under its new name. Other steps would make it another pipeline, which asks.
+    is_renamed: bool,
     batch: i64,
     faults: u32,
 }
@@ -119,6 +123,8 @@ impl World {
             clock: jiff::Timestamp::now() - jiff::SignedDuration::from_mins(10),
             name: "p".to_owned(),
             spelling: 0,
+            has_filter: [false; 2],
+            is_renamed: false,
             batch: 0,
             faults: 0,
         };
@@ -153,7 +159,7 @@ impl World {
             to["table"] = json!("public.copy");
         }
         let mut steps = vec![json!({"set": {"batch": "params.batch"}})];
-        steps.splice(..0, (self.spelling % 2 == 1).then(|| json!({"filter": "id > 0"})));
+        steps.splice(..0, self.has_filter[0].then(|| json!({"filter": "id > 0"})));
         let mut pipeline = json!({"params": {"batch": 0}, "steps": steps, "to": to, "retry_delay": "10ms"});
         if place != Place::Gateway {
             (pipeline["from"], pipeline["retries"], pipeline["threads"]) = (from, json!(retries), json!(threads));
@@ -218,6 +224,7 @@ impl World {
             }
             Step::Respell => {
                 self.spelling += 1;
+                self.has_filter[0] ^= !self.is_renamed;
                 self.save_pipeline().await;
             }
             Step::Rename => {
@@ -226,6 +233,7 @@ impl World {
                     204
                 );
                 self.name.push('p');
+                (self.has_filter[0], self.is_renamed) = (self.has_filter[1], true);
                 self.save_pipeline().await;
             }
             Step::DropTable => {
@@ -256,6 +264,7 @@ impl World {
 
     async fn run(&mut self, fault: Option<Fault>) {
         self.batch += i64::from(self.setup.cursor.is_none());
+        (self.has_filter[1], self.is_renamed) = (self.has_filter[0], false);
         let before = self.model.origin.clone();
         fault.into_iter().for_each(|fault| self.trap.arm(fault));
         let id = self.start_run().await;
