@@ -125,6 +125,8 @@ async fn a_pipeline_that_is_made_again_goes_on_where_the_table_is_and_a_reset_as
     }
     std::fs::remove_file(project.path("data/heddle.db")).unwrap();
     assert_eq!(project.succeed(&[]), 0);
+    project.sql("data/warehouse.db", "drop table copy");
+    assert_eq!(["s", "t", "p"].map(|name| (project.rename(name), project.succeed(&[])).1), [202, 0, 0]);
     assert_eq!(asks(&project, &["--reset-cursor"]), [Keep, Replace, Force]);
     assert_eq!(project.succeed(&[]), 0);
     assert_eq!((project.succeed(&["--reset-cursor", "--force"]), project.counts("copy")), (202, (404, 202)));

@@ -63,7 +63,7 @@ impl NextRun {
         }
         let params = serde_json::from_value(self.draft.get("params")).unwrap_or_default();
         problems.extend(check::params("params", &params));
-        (RunRequest { threads, params }, problems)
+        (RunRequest { threads, params, ..RunRequest::default() }, problems)
     }
 
     fn start(self) {

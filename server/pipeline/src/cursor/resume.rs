@@ -167,7 +167,9 @@ impl Situation<'_> {
             None => self.orphans().find(|one| one.pipeline == self.job.name),
         });
         let is_kept = self.job.answer == Some(CursorAnswer::Keep);
-        own.or_else(|| self.orphans().find(is_same)).or_else(|| self.orphans().find(|_| is_kept))
+        // A void one may since have been made good under another name.
+        (own.filter(|own| !own.load_id.is_empty()).or_else(|| self.orphans().find(is_same)).or(own))
+            .or_else(|| self.orphans().find(|_| is_kept))
     }
 
     fn steps(&self) -> u64 {
@@ -196,6 +198,7 @@ impl Situation<'_> {
     fn orphans(&self) -> impl Iterator<Item = &TablePosition> {
         self.destination.positions.iter().filter(|one| {
             one.slot == self.job.slot
+                && !one.load_id.is_empty()
                 && !self.destination.other_pipelines.contains(&one.pipeline)
                 && matches!(self.change_since(one), Some(Change::None | Change::Filter))
         })
@@ -204,7 +207,7 @@ impl Situation<'_> {
     /// Why a table may have this origin's rows although no cursor is saved, and whether there is one to go on from.
     fn unknown_rows(&self) -> Option<(String, bool)> {
         let DestinationState { positions, writer, other_pipelines, .. } = self.destination;
-        if let Some(orphan) = self.orphans().find(|one| !one.load_id.is_empty()) {
+        if let Some(orphan) = self.orphans().next() {
             return Some((format!("the table has rows that `{}` copied from the same origin", orphan.pipeline), true));
         }
         let writer = writer.as_ref().filter(|name| positions.is_empty() && !other_pipelines.contains(name))?;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use heddle_model::{Run, RunStatus};
+use heddle_model::Run;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::task::AbortHandle;
@@ -270,7 +270,7 @@ impl World {
         let id = self.start_run().await;
         let has_struck = self.strike(fault, Some(id), async |server| server.run(id).await.status.has_ended()).await;
         let mut run = self.server.ended(id).await;
-        if let Some(fault) = fault.filter(|_| has_struck && run.status != RunStatus::Succeeded) {
+        if let Some(fault) = fault.filter(|_| has_struck && run.elements.succeeded == 0) {
             self.check().await;
             // Without a cursor, a new run of an append is one more snapshot, and is meant to be.
             let is_snapshot = self.setup.cursor.is_none() && self.setup.destination != Destination::Api;
@@ -284,7 +284,8 @@ impl World {
             };
             run = self.server.ended(id).await;
         }
-        assert_eq!((run.status, run.rows_read), (RunStatus::Succeeded, run.rows_written), "{run:?}");
+        // A cancel may come too late to stop it.
+        assert_eq!((run.elements.succeeded, run.rows_read), (1, run.rows_written), "{run:?}");
         self.model.promise(before, self.batch);
         self.check().await;
     }
