@@ -103,7 +103,8 @@ export function nightly(api: GatedApi, elements: string[], threads = 1): Record<
 /** Runs a trigger or a pipeline to its end, and gives the run's number. */
 export async function runToEnd(server: Server, name: string, kind = "triggers"): Promise<number> {
   const { id } = await server.api<{ id: number }>("POST", `${kind}/${name}/runs`);
-  await expect.poll(async () => (await server.api("GET", `runs/${id}`)).ended_at, { intervals: [100] }).toBeTruthy();
+  const end = async (): Promise<unknown> => (await server.api("GET", `runs/${id}`)).ended_at;
+  await expect.poll(end, { intervals: [100], timeout: 90_000 }).toBeTruthy();
   return id;
 }
 

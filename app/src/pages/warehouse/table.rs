@@ -18,6 +18,8 @@ pub fn table_page(name: String) -> impl IntoView {
         };
         tables.with(find).unwrap_or_else(|| last.cloned().flatten())
     });
+    // The page's own, since the button goes as soon as the table does, which may be before the reply.
+    let dropping = Task::new();
     let facts = move || {
         table.get().map(|table| {
             let scope = (table.element == ElementType::Report).then_some(" in all snapshots");
@@ -47,7 +49,7 @@ pub fn table_page(name: String) -> impl IntoView {
         <div class="page">
             <Header title=name.get_value()>
                 {facts}
-                <Show when=move || table.read().is_some()><DropButton name=name.get_value()/></Show>
+                <Show when=move || table.read().is_some()><DropButton name task=dropping/></Show>
             </Header>
             {tables.once_loaded(content)}
         </div>
@@ -55,8 +57,8 @@ pub fn table_page(name: String) -> impl IntoView {
 }
 
 #[component]
-fn DropButton(name: String) -> impl IntoView {
-    let (task, prompts, navigator, name) = (Task::new(), Prompts::get(), Navigator::get(), StoredValue::new(name));
+fn DropButton(name: StoredValue<String>, task: Task) -> impl IntoView {
+    let (prompts, navigator) = (Prompts::get(), Navigator::get());
     let on_yes = Callback::new(move |()| {
         task.attempt(api::drop_table(name.get_value()), move |()| {
             prompts.tell(format!("Dropped {}.", name.read_value()));
@@ -66,8 +68,8 @@ fn DropButton(name: String) -> impl IntoView {
     let ask = move |_| {
         prompts.ask(Question {
             title: format!("Drop the table {}?", name.read_value()),
-            consequence: "Its rows are deleted for good. Its pipeline makes it anew on the next run; \
-                          if that has a cursor, reset it to collect the old rows again.",
+            consequence: "Its rows are deleted for good. Its pipeline makes it anew on the next run, \
+                          with all rows that the origin then has.",
             yes: "Drop table",
             no: "Keep it",
             on_yes,
