@@ -89,6 +89,7 @@ async fn no_other_user_can_read_the_store_the_key_or_a_spool() {
 
     // As version 0.1.0 has left them, beside a file of the user's.
     server.kill();
+    fs::remove_dir_all(server.path("data/.aborts")).unwrap();
     server.write("data/rows.csv", "");
     for entry in fs::read_dir(server.path("data")).unwrap().map(Result::unwrap) {
         fs::set_permissions(entry.path(), Permissions::from_mode(if entry.path().is_dir() { 0o755 } else { 0o644 }))
