@@ -3,7 +3,7 @@ FROM rust:1.96-bookworm AS build
 RUN rustup target add wasm32-unknown-unknown
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release --bin heddle
+RUN cargo build --locked --profile dist --bin heddle
 
 FROM debian:bookworm-slim
 RUN apt-get update \
@@ -11,9 +11,10 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --system --uid 7420 heddle \
     && install -d -o heddle /data
-COPY --from=build /src/target/release/heddle /usr/local/bin/
+COPY --from=build /src/target/dist/heddle /usr/local/bin/
 USER 7420
 VOLUME /data
 EXPOSE 7420
 ENTRYPOINT ["heddle"]
-CMD ["serve", "--data", "/data", "--listen", "0.0.0.0:7420"]
+# `docker stop` kills after 10 s, and a commit may take 5 s beyond the grace. Raise this together with --stop-timeout.
+CMD ["serve", "--data", "/data", "--listen", "0.0.0.0:7420", "--shutdown-grace", "4s"]

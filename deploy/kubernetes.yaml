@@ -1,7 +1,34 @@
 # UNTRIED: no test applies these. An active server and a standby on one PostgreSQL, from the image of deploy/Dockerfile.
 #
 #   kubectl create secret generic heddle --from-literal=HEDDLE_DATABASE=postgres://... \
-#     --from-literal=HEDDLE_KEY="$(openssl rand -hex 32)"
+#     --from-literal=WAREHOUSE_URL=postgres://... --from-literal=HEDDLE_KEY="$(openssl rand -hex 32)"
+#
+# The two URLs need different users.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: heddle
+data:
+  # The embedded warehouse would stay on one pod's disk, where the other could not go on with it.
+  heddle.toml: |
+    [settings]
+    warehouse = "shared_warehouse"
+
+    [sources.shared_warehouse]
+    kind = "postgres"
+    url = "${WAREHOUSE_URL}"
+---
+# Gives each pod a name, by which the standby points to the active server.
+apiVersion: v1
+kind: Service
+metadata:
+  name: heddle-pods
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    app: heddle
+---
 apiVersion: v1
 kind: Service
 metadata:
@@ -17,7 +44,7 @@ kind: StatefulSet
 metadata:
   name: heddle
 spec:
-  serviceName: heddle
+  serviceName: heddle-pods
   replicas: 2
   # A standby is never ready, so nothing may wait for it. To upgrade, delete the standby's pod and then the other.
   podManagementPolicy: Parallel
@@ -41,16 +68,18 @@ spec:
         - name: heddle
           image: heddle
           imagePullPolicy: IfNotPresent
+          # This address takes IPv4 too. On nodes whose kernel has no IPv6, write 0.0.0.0:7420.
+          args: [serve, --data, /data, --listen, "[::]:7420", --config, /etc/heddle/heddle.toml]
           envFrom:
             - secretRef:
                 name: heddle
           env:
-            - name: POD_IP
+            - name: POD_NAME
               valueFrom:
                 fieldRef:
-                  fieldPath: status.podIP
+                  fieldPath: metadata.name
             - name: HEDDLE_ADVERTISE_URL
-              value: http://$(POD_IP):7420
+              value: http://$(POD_NAME).heddle-pods:7420
             - name: HEDDLE_PUBLIC_URL
               value: http://heddle:7420
             - name: HEDDLE_LOG_FORMAT
@@ -67,6 +96,12 @@ spec:
           volumeMounts:
             - name: data
               mountPath: /data
+            - name: config
+              mountPath: /etc/heddle
+      volumes:
+        - name: config
+          configMap:
+            name: heddle
   volumeClaimTemplates:
     - metadata:
         name: data

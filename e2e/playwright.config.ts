@@ -1,5 +1,7 @@
-import { execFileSync } from "node:child_process";
 import { defineConfig } from "@playwright/test";
+import { program } from "./support/program";
+
+const chromium = { launchOptions: { executablePath: program("chromium") } };
 
 export default defineConfig({
   testDir: "tests",
@@ -14,6 +16,10 @@ export default defineConfig({
     actionTimeout: 30_000,
     viewport: { width: 1360, height: 860 },
     screenshot: "only-on-failure",
-    launchOptions: { executablePath: execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim() },
   },
+  projects: [
+    { name: "chromium", use: { ...chromium, timezoneId: "UTC" } },
+    { name: "west", grep: /@dates/, use: { ...chromium, timezoneId: "America/Los_Angeles" } },
+    { name: "east", grep: /@dates/, use: { ...chromium, timezoneId: "Pacific/Chatham" } },
+  ],
 });

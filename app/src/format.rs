@@ -130,9 +130,26 @@ pub fn threads(threads: heddle_model::Threads) -> String {
     threads.fixed().map_or_else(|| threads.to_string(), count)
 }
 
+pub fn bytes(bytes: u64) -> String {
+    match bytes {
+        ..1_000_000 => format!("{} kB", bytes.div_ceil(1_000)),
+        1_000_000..1_000_000_000 => format!("{:.1} MB", bytes as f64 / 1e6),
+        _ => format!("{:.1} GB", bytes as f64 / 1e9),
+    }
+}
+
+/// Text that begins with what must be a name, such as `a.csv` or `sales_db`, stays as it is.
 pub fn capitalised(text: &str) -> String {
+    let first_word = text.split(' ').next().unwrap_or_default().trim_end_matches([',', '.']);
+    if !first_word.chars().all(|c| c.is_alphabetic() || c == '\'') {
+        return text.to_owned();
+    }
     let mut letters = text.chars();
     letters.next().map(|first| first.to_uppercase().chain(letters).collect()).unwrap_or_default()
+}
+
+pub fn pipeline_type(pipeline: &heddle_model::Pipeline) -> String {
+    if pipeline.task.is_some() { "Task".to_owned() } else { element_type(pipeline.element) }
 }
 
 pub fn element_type(element: ElementType) -> String {

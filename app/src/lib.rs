@@ -1,6 +1,7 @@
 //! Heddle's browser app.
 
 mod api;
+mod clicks;
 mod components;
 mod form;
 mod format;
@@ -17,5 +18,6 @@ use wasm_bindgen::prelude::wasm_bindgen;
 #[wasm_bindgen(start)]
 pub fn start() {
     std::panic::set_hook(Box::new(|panic| leptos::logging::error!("{panic}")));
+    clicks::ignore_second_clicks();
     leptos::mount::mount_to_body(shell::App);
 }

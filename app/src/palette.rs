@@ -13,16 +13,17 @@ use crate::session::{self, Access};
 const SHOWN: usize = 10;
 
 #[derive(Clone, PartialEq)]
-struct Place {
+struct Suggestion {
     name: String,
     what: String,
     href: String,
 }
 
 /// Names that start with the text come before those that only hold it.
-fn places(config: &Config, text: &str) -> Vec<Place> {
+fn places(config: &Config, text: &str) -> Vec<Suggestion> {
     let text = text.trim().to_lowercase();
-    let place = |name: &str, what: &str, href: String| Place { name: name.to_owned(), what: capitalised(what), href };
+    let place =
+        |name: &str, what: &str, href: String| Suggestion { name: name.to_owned(), what: capitalised(what), href };
     let kinds = || Kind::ALL.into_iter().filter(|kind| *kind != Kind::Settings);
     let pages = MENU
         .iter()
@@ -35,7 +36,7 @@ fn places(config: &Config, text: &str) -> Vec<Place> {
     });
     let fresh = kinds().map(|kind| place(&format!("New {}", kind.noun()), "action", object_href(kind, NEW)));
     let run = text.trim_start_matches('#').parse().ok().map(|id| place(&format!("#{id}"), "run", run_href(id)));
-    let mut found: Vec<Place> = pages.chain(objects).chain(fresh).chain(run).collect();
+    let mut found: Vec<Suggestion> = pages.chain(objects).chain(fresh).chain(run).collect();
     found.retain(|place| place.name.to_lowercase().contains(&text));
     found.sort_by_cached_key(|place| !place.name.to_lowercase().starts_with(&text));
     found.truncate(SHOWN);
@@ -87,7 +88,7 @@ fn Finder(is_open: RwSignal<bool>) -> impl IntoView {
         text.set(event_target_value(&event));
         chosen.set(0);
     };
-    let option = move |(at, place): (usize, Place)| {
+    let option = move |(at, place): (usize, Suggestion)| {
         view! {
             <li
                 role="option" id=format!("place-{at}") aria-selected=move || (chosen.get() == at).to_string()

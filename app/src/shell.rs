@@ -1,4 +1,4 @@
-//! The frame around the pages: the door, the menu and the routes.
+//! The frame around the pages: signing in, the menu and the routes.
 
 use heddle_model::Role;
 use leptos::html::Main;
@@ -6,14 +6,17 @@ use leptos::prelude::*;
 use leptos_router::components::{FlatRoutes, Route, Router};
 use leptos_router::hooks::use_params_map;
 use leptos_router::path;
+use wasm_bindgen::JsCast;
+use web_sys::HtmlDialogElement;
 
 use crate::api;
-use crate::components::{Failure, Loading, Logo, Missing, Prompts, Task, fetch, keyed};
+use crate::components::{Failure, Loading, Logo, Missing, Prompts, TROUBLES, Task, fetch, keyed};
+use crate::format::count;
 use crate::live::{Connection, Live};
 use crate::navigation::{LeaveGuard, MENU, Navigator, base_path, is_offered};
 use crate::pages::{
-    admin, collectors, door, gateways, jobs, notifiers, overview, pipelines, runs, settings, sources, topology,
-    triggers, warehouse,
+    admin, auth, collectors, gateways, jobs, notifiers, overview, pipelines, runs, settings, sources, topology,
+    triggers, troubles, warehouse,
 };
 use crate::palette::Palette;
 use crate::session::{self, Access};
@@ -41,8 +44,8 @@ fn Entrance() -> impl IntoView {
         _ => Entry::Usual,
     };
     keyed(entry, |entry| match entry {
-        Entry::Setup => view! { <door::SetupPage/> }.into_any(),
-        Entry::Welcome => view! { <door::WelcomePage/> }.into_any(),
+        Entry::Setup => view! { <auth::SetupPage/> }.into_any(),
+        Entry::Welcome => view! { <auth::WelcomePage/> }.into_any(),
         Entry::Usual => view! { <Guarded/> }.into_any(),
     })
 }
@@ -52,10 +55,10 @@ fn Guarded() -> impl IntoView {
     let asked = fetch(|| async { api::session().await.map(session::opened) });
     view! {
         <Show when=|| session::access() == Access::Unknown>
-            <main class="door">{asked.view(|()| ())}</main>
+            <main class="auth">{asked.view(|()| ())}</main>
         </Show>
-        <Show when=|| matches!(session::access(), Access::SignedOut | Access::Expired)><door::LoginPage/></Show>
-        <Show when=|| matches!(session::access(), Access::SignedIn(_) | Access::Expired)><Shell/></Show>
+        <Show when=|| matches!(session::access(), Access::SignedOut | Access::Expired)><auth::LoginPage/></Show>
+        <Show when=|| !matches!(session::access(), Access::Unknown | Access::SignedOut)><Shell/></Show>
     }
 }
 
@@ -71,13 +74,21 @@ fn Shell() -> impl IntoView {
         }
     };
     Effect::watch(move || navigator.path(), move |_, _, _| focus_page(), false);
+    // A modal dialog, even a hidden one, would keep the login form from taking input.
+    Effect::new(|| {
+        if session::current().is_none()
+            && let Ok(Some(dialog)) = document().query_selector("dialog[open]")
+        {
+            dialog.unchecked_into::<HtmlDialogElement>().close();
+        }
+    });
     let retry = Callback::new(move |()| live.fetch_config());
     let not_ready = move || match live.config_loaded.get() {
         Some(Err(problem)) => view! { <Failure problem retry/> }.into_any(),
         _ => view! { <Loading/> }.into_any(),
     };
     view! {
-        <div class="shell" data-role=|| session::current()?.role.map(Role::name) hidden=|| session::access() == Access::Expired>
+        <div class="shell" data-role=|| session::current()?.role.map(Role::name) hidden=|| session::current().is_none()>
             <Menu skip=Callback::new(move |()| focus_main())/>
             <main node_ref=main tabindex="-1">
                 <Show when=move || live.connection.get() == Connection::Lost>
@@ -103,6 +114,7 @@ fn Pages() -> impl IntoView {
     view! {
         <FlatRoutes fallback=|| view! { <Missing what="page" back="./"/> }>
             <Route path=path!("/") view=overview::OverviewPage/>
+            <Route path=path!("/troubles") view=troubles::TroublesPage/>
             <Route path=path!("/runs") view=runs::RunsPage/>
             <Route path=path!("/runs/:name") view=|| named(runs::run_page)/>
             <Route path=path!("/triggers") view=triggers::TriggersPage/>
@@ -140,10 +152,15 @@ fn Menu(skip: Callback<()>) -> impl IntoView {
     let (navigator, guard, task) = (Navigator::get(), expect_context::<LeaveGuard>(), Task::new());
     let unfolded = RwSignal::new(false);
     Effect::watch(move || navigator.path(), move |_, _, _| unfolded.set(false), false);
+    let board = Live::get().board;
+    let unseen = move || {
+        let unseen = board.troubles.read().values().filter(|trouble| trouble.acknowledged.is_none()).count();
+        (unseen > 0).then(|| view! { " "<span class="flag">{count(unseen as u64)}</span> })
+    };
     let entry = move |section: &'static str, label: &'static str| {
         let current = move || (navigator.path().split('/').next() == Some(section)).then_some("page");
         let href = if section.is_empty() { "./" } else { section };
-        view! { <a href=href hidden=move || !is_offered(section) aria-current=current on:click=move |_| unfolded.set(false)>{label}</a> }
+        view! { <a href=href hidden=move || !is_offered(section) aria-current=current on:click=move |_| unfolded.set(false)>{label}{(section == TROUBLES).then_some(unseen)}</a> }
     };
     let group = move |(title, entries): &(&'static str, &'static [(&'static str, &'static str)])| {
         let title = (!title.is_empty()).then(|| view! { <p class="menu-group">{*title}</p> });

@@ -48,7 +48,7 @@ test("what-if", async ({ app, server }) => {
   await expect(button(card(app, "Predicted run time"), "Apply")).toBeVisible();
   await measure(app, "a trigger's Max, with its suggestion", "Max Concurrent Threads", counts);
   await app.goto("sources/s0");
-  await expect(card(app, "Predicted run time")).toContainText("sweet spot");
+  await expect(card(app, "Predicted run time")).toContainText(/sweet spot|costs a run/);
   await measure(app, "a source's threads", "Threads per Trigger execution", counts);
   await measure(app, "a source's Max Threads, which changes every bar", "Max Threads", counts);
 });

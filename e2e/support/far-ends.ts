@@ -99,7 +99,11 @@ export class GatedPostgres {
     return new GatedPostgres(url.href, client);
   }
 
-  async held(): Promise<number> {
+    async run(statements: string): Promise<void> {
+    await this.client.query(statements);
+  }
+
+async held(): Promise<number> {
     const { rows } = await this.client.query(`select count(*)::int as held from pg_locks
       where locktype = 'advisory' and not granted
         and database = (select oid from pg_database where datname = current_database())`);

@@ -29,6 +29,7 @@ export class Server {
     private readonly child: ChildProcess,
     readonly folder: string,
     readonly setupLink: string,
+    readonly log: () => string,
   ) {
     this.url = setupLink.replace(/setup#.*/, "");
   }
@@ -40,8 +41,8 @@ export class Server {
       env: { ...process.env, HEDDLE_TOKEN: TOKEN },
       stdio: ["ignore", "ignore", "pipe"],
     });
+    let output = "";
     const setupLink = await new Promise<string>((found, failed) => {
-      let output = "";
       child.stderr.on("data", (chunk) => {
         output += chunk;
         const link = /(http:\S+\/setup#\S+)\s/.exec(output)?.[1];
@@ -50,7 +51,7 @@ export class Server {
       child.on("error", failed);
       child.on("exit", () => failed(new Error(`the server ended:\n${output}`)));
     });
-    return new Server(child, folder, setupLink);
+    return new Server(child, folder, setupLink, () => output);
   }
 
   /** A request with an administrator's token, as a script or a colleague would send it. */

@@ -19,19 +19,22 @@ const SCREENS = {
   "runs/1": "Error:",
   "runs/2": "Why it waits",
   "runs/99": "There is no such run",
-  triggers: "Max",
+  troubles: "It ends when",
+  triggers: "Last success",
   "triggers/nightly": "1 thread",
   "triggers/nightly?tab=elements": "New element",
   "triggers/nightly?tab=dependencies": "Fire After",
   "triggers/nightly?tab=current": "Why it waits",
   "triggers/nightly?tab=recent": "1 failed",
+  "triggers/nightly?tab=grid": "Runs since",
   sources: "HTTP API",
   "sources/crm": "in use",
   "sources/~new": "Test connection",
-  pipelines: "Destination",
+  pipelines: "Last success",
   "pipelines/accounts": "Column Types",
   "pipelines/revenue?tab=destination": "Calendar",
-  "pipelines/accounts?tab=run": "There are no runs",
+  "pipelines/accounts?tab=run": "Recent runs",
+  "pipelines/leads?tab=history": "Rows written",
   warehouse: "Collected",
   "warehouse/accounts": "/accounts",
   "warehouse/revenue": "summed by quarters",
@@ -117,7 +120,7 @@ for (const [look, options] of Object.entries(LOOKS)) {
   test.describe(look, () => {
     test.use(options);
 
-    test("the door passes axe", async ({ page, server }) => {
+    test("the sign-in page passes axe", async ({ page, server }) => {
       await page.goto("./");
       await expect(title(page)).toHaveText("Sign in");
       await audit(page, "sign in");

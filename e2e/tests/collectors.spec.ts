@@ -136,7 +136,7 @@ test("a tail becomes a job, which is synchronized, balanced, stopped and reset",
   await expect.poll(() => api.asked.slice(2)).toEqual(["/v2/1", "/v2/2"]);
 });
 
-test("endless origins, labels and the collectors' settings are set up", async ({ app, server }) => {
+test("streaming origins, labels and the collectors' settings are set up", async ({ app, server }) => {
   await server.seed({
     "sources/files": { kind: "folder", path: "." },
     "pipelines/intake": { from: { source: "files", file: "*.csv" } },

@@ -91,7 +91,7 @@ test("when someone else has saved meanwhile, neither loses anything", async ({ a
 
   await field(app, MAX).pressSequentially(" 1");
   await server.seed({ "triggers/nightly": { abort_after: "2h" } });
-  await expect(app.getByRole("alert")).toContainText("abort_after is now 2h");
+  await expect(app.getByRole("alert")).toContainText("Abort After is now 2h");
   await app.keyboard.type("2 ");
   await expect(field(app, MAX)).toHaveValue(" 12 ");
 

@@ -10,6 +10,7 @@ test("a mail server gets a test, one mail for two failures, and one when it is o
   const mails: { to: string[]; message: string }[] = [];
   const smtp = new SMTPServer({
     allowInsecureAuth: true,
+    disabledCommands: ["STARTTLS"],
     disableReverseLookup: true,
     closeTimeout: 1,
     onAuth: ({ password }, _, done) => done(password === PASSWORD ? null : new Error("wrong"), { user: "heddle" }),

@@ -55,7 +55,6 @@ test("each role is offered what it may do, and a deleted user's page locks", asy
   }
 
   await server.seed({ "users/reader": { role: "operator" } });
-  await page.reload();
   await expect(button(page, "Run now: nightly")).toBeVisible();
   await page.goto("sources/crm");
   await expect(page.getByText("Only an administrator may change this.")).toBeVisible();
@@ -70,11 +69,77 @@ test("a user changes their own password", async ({ page, server }) => {
   await page.goto("account");
   await signIn(page, "reader");
   await fill(page, { "Current Password": PASSWORD, "New Password": "another long password" });
+  // The live feed is cut at once. The reply with the new cookie is held until a request with the old one is refused.
+  await page.route("**/session/password", async (route) => {
+    const [request, refused] = [route.request(), page.waitForResponse((response) => response.status() === 401)];
+    const reply = await fetch(request.url(), { method: "PUT", headers: await request.allHeaders(), body: request.postData() });
+    await (await refused).finished();
+    await route.fulfill({ status: reply.status, headers: Object.fromEntries(reply.headers), body: await reply.text() });
+  });
   await button(page, "Change password").click();
   await expect(page.getByText("Your password is changed")).toBeVisible();
+  await expect(title(page)).toHaveText("reader");
   await button(page, "Sign out").click();
   await signIn(page, "reader");
   await expect(page.getByRole("alert")).toContainText("wrong");
   await signIn(page, "reader", "another long password");
   await expect(link(page, "reader")).toBeVisible();
+});
+
+test("whoever signs in after a login has ended gets nothing of the last user's page", async ({ app, server }) => {
+  await server.seed({ "users/second": { role: "administrator", password: PASSWORD } });
+  await app.goto("tokens");
+  await fill(app, { Name: "secret" });
+  await field(app, "metrics").check();
+  await button(app, "Make token").click();
+  await expect(field(app, "Command")).toHaveValue(/HEDDLE_TOKEN=/);
+  // An open question must not stand in the way of the login form.
+  await button(app, "Revoke secret").click();
+  await server.api("DELETE", "users/admin/sessions");
+  await expect(title(app)).toHaveText("Sign in");
+  await expect(field(app, "Command")).toHaveValue("");
+  await signIn(app, "second");
+  await expect(link(app, "second")).toBeVisible();
+  await expect(app).toHaveURL(server.url);
+  await expect(field(app, "Command")).toHaveCount(0);
+});
+
+test("a draft outlasts its user's login, but not their role or another user's sign-in", async ({ page, server, api }) => {
+  const users = { "users/first": { role: "operator", password: PASSWORD }, "users/second": { role: "viewer", password: PASSWORD } };
+  await server.seed({ ...nightly(api, []), ...users });
+  await page.goto("triggers/nightly");
+  await signIn(page, "first");
+  await fill(page, { Schedule: "0 2 * * *" });
+  await server.api("DELETE", "users/first/sessions");
+  await signIn(page, "first");
+  await expect(page.getByText("Unsaved changes")).toBeVisible();
+
+  await server.seed({ "users/first": { role: "viewer" } });
+  await expect(field(page, "Schedule")).toHaveValue("");
+  await expect(button(page, "Save")).toBeHidden();
+
+  // As another tab would, whose cookie is this one's too.
+  await page.request.post("api/v1/session", { data: { user: "second", password: PASSWORD } });
+  await expect(link(page, "second").or(button(page, "Sign in"))).toBeVisible();
+});
+
+test("a password that is reset on a stale page brings back neither a role nor a user", async ({ app, server }) => {
+  await server.seed({ "users/ann": { role: "administrator", password: PASSWORD }, "users/bob": { role: "viewer", password: PASSWORD } });
+  await app.goto("users");
+  await button(app, "Edit ann").click();
+  await server.seed({ "users/ann": { role: "viewer" } });
+  await fill(app, { "New Password": "another long password" });
+  await button(app, "Save").click();
+  await expect(card(app, "User")).toContainText("Someone else has changed");
+  await expect(field(app, "Role")).toHaveValue("viewer");
+  await button(app, "Save").click();
+  await expect(app.getByText("Saved ann.")).toBeVisible();
+
+  await button(app, "Edit bob").click();
+  await server.api("DELETE", "users/bob");
+  await fill(app, { "New Password": "another long password" });
+  await button(app, "Save").click();
+  await expect(card(app, "User")).toContainText("changed or deleted");
+  expect((await server.api("GET", "users")).items).toMatchObject([{ name: "admin" }, { name: "ann", role: "viewer" }]);
+  await server.api("POST", "session", { user: "ann", password: "another long password" });
 });

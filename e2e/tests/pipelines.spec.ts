@@ -226,7 +226,7 @@ test("failed rows are not offered again where the pipeline stopped short", async
   const again = button(app, "Run failed rows again");
   await app.goto("pipelines/load?tab=run");
   await button(app, "Run now").click();
-  await expect(app.getByText("It stopped short and wrote nothing")).toBeVisible();
+  await expect(app.getByText("Nothing was written. Mend the cause")).toBeVisible();
   await expect(again).toBeHidden();
 
   await choose(app, { "After a Failed Row": "continue" });

@@ -10,7 +10,7 @@ test("a failure shows with its cause, and only what failed runs again", async ({
   const id = await runToEnd(server, "nightly");
 
   await app.goto("./");
-  await link(app.getByRole("region", { name: "Needs attention" }), `nightly #${id}`).click();
+  await link(app.getByRole("region", { name: "Needs attention" }), `run #${id}`).click();
   await expect(rows(app, "Elements").first()).toHaveText(/leads.*Failed.*404/);
   await button(app, "Log of leads").click();
   await expect(rows(app, "Log lines").filter({ hasText: "404" }).first()).toBeVisible();

@@ -19,7 +19,8 @@ test("a failed item is followed from its run to the log, and a host is walked to
     await expect(figure(app, "Refused")).toHaveText("Refused2");
     const failed = rows(app, "Item errors").filter({ hasText: "Not identifiable" });
     await expect(failed).toContainText("name");
-    await expect(failed.getByRole("cell").nth(1)).toHaveText("4");
+    await expect(failed.getByRole("cell").nth(1)).toHaveText("processes.csv, line 5");
+    await expect(failed.getByRole("cell").nth(2)).toHaveText("p");
     await link(failed, "Bulk #1").click();
     await expect(title(app)).toHaveText("Bulk #1");
     await expect(failed).toContainText("name");
@@ -121,4 +122,36 @@ test("CI types and an enrichment are set up, and the topology is read back", asy
   await save(app);
   await expect(field(app, "Chunk Size")).toHaveValue("5,000");
   expect(await server.api("GET", "settings")).toEqual({ "enrichment.model.changes.chunk.size": 5000 });
+});
+
+test("an ambiguous item leads to its CIs, which are merged or deleted", async ({ app, server }) => {
+  await server.seed({ "ci_types/host": { identify_by: [["serial"], ["name"]] } });
+  const host = (attributes: object) => ({ type: "host", attributes: { name: "db1", ...attributes } });
+  const cis = [host({ serial: "A" }), host({ serial: "B", rack: 7 }), host({ serial: "C" }), host({ serial: "D" }), host({})];
+  await server.api("POST", "topology/bulks", { cis });
+  const id = (number: number) => `ci_000000000${number}`;
+  await app.goto("reconciliation/1");
+  await link(app, id(3)).click();
+  await button(app, "Delete").click();
+  await button(app, "Delete CI").click();
+  await expect(rows(app, "CIs")).toHaveCount(3);
+
+  await app.goto("reconciliation/1");
+  await link(app, "Compare and merge").click();
+  await expect(rows(app, "The two CIs").getByRole("deletion")).toHaveText("B");
+  await button(app, "Merge").click();
+  await button(app, "Merge CIs").click();
+  await expect(rows(app, "Attributes")).toContainText(["db1", "7", "A"]);
+
+  await link(app, "Merge…").click();
+  await link(app, `db1 ${id(4)}`).click();
+  await link(app, "Keep the other instead").click();
+  await expect(rows(app, "The two CIs").getByRole("deletion")).toHaveText("A");
+  await button(app, "Merge").click();
+  await button(app, "Merge CIs").click();
+  await expect(card(app, "Merge")).toBeHidden();
+  expect((await server.api("GET", "topology/cis")).items).toEqual([{ id: id(4), ...host({ serial: "D", rack: 7 }) }]);
+  await menu(app, "Audit Log").click();
+  await app.getByRole("searchbox").fill("merge");
+  await expect(rows(app, "Audit log")).toHaveCount(2);
 });

@@ -35,7 +35,7 @@ test("a suggestion is applied in a click, and the next run matches it", async ({
   await expect(why).toContainText(/cost this run .* With 2 threads on crm and Max Concurrent Threads 2 it would take/);
   await link(why, "Change it").click();
   await expect(prediction).toContainText("from the last run");
-  await expect(prediction).toContainText(/With 2 threads on crm and Max Concurrent Threads 2 .* \(extrapolated\)/);
+  await expect(prediction).toContainText(/With 2 threads on crm and Max Concurrent Threads 2 .* That is extrapolated/);
   const promised = Number(/would take ([\d.]+) s/.exec(await prediction.innerText())?.[1]);
   await button(prediction, "Try it").click();
   await expect(prediction.getByRole("button", { name: /^2 threads: .*extrapolated$/ })).toBeVisible();
@@ -52,6 +52,35 @@ test("a suggestion is applied in a click, and the next run matches it", async ({
   const { seconds } = await server.api<{ seconds: number }>("GET", "runs/2");
   // Wide enough for a busy machine. In name order it would take 7 s, and on one thread 9 s.
   expect([api.seen.peak, Math.abs(seconds - promised) < 1.2]).toEqual([2, true]);
+});
+
+test("a run's advice is applied on its page, after what it does to other triggers is shown", async ({ app, server }) => {
+  const { url } = await timedApi();
+  const element = (trigger: string) => ({ trigger, from: { source: "crm", path: "/?ms=600" } });
+  await server.seed({
+    "sources/crm": { kind: "http", url, threads_per_trigger: 2, max_threads: 1 },
+    "triggers/nightly": {},
+    "triggers/weekly": {},
+    "pipelines/accounts": element("nightly"),
+    "pipelines/leads": element("nightly"),
+    "pipelines/quotes": element("weekly"),
+  });
+  const run = await runToEnd(server, "nightly");
+  for (const page of ["sources/crm", "triggers/nightly"]) {
+    await app.goto(page);
+    await expect(card(app, "Predicted run time")).toContainText(/Max Threads of 1 on crm costs a run .* With Max Threads 2 on crm/);
+    await expect(card(app, "Predicted run time")).not.toContainText("sweet spot");
+  }
+  await app.goto(`runs/${run}`);
+  const why = app.getByRole("note", { name: "Why it took this long" });
+  await button(why, "Apply").click();
+  await expect(why.getByRole("listitem")).toHaveText([/nightly .* instead of/, /weekly has not run yet/]);
+  expect(await server.api("GET", "sources/crm")).toHaveProperty("max_threads", 1);
+  await audit(app);
+  await button(why, "Apply to all of them").click();
+  await expect(app.getByText("Applied Max Threads 2 on crm.")).toBeVisible();
+  await expect(button(why, "Apply")).toBeHidden();
+  expect(await server.api("GET", "sources/crm")).toMatchObject({ max_threads: 2, threads_per_trigger: 2 });
 });
 
 test("a source's editor shows the effect on its triggers as the user types", async ({ app, server }) => {

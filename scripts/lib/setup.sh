@@ -68,3 +68,32 @@ need_mysql() {
   say "Installing MySQL into $cache/mysql"
   micromamba create -y -q -p "$cache/mysql" -c conda-forge mysql-server=8.4 >&2
 }
+
+# The second reader and writer of Parquet.
+need_duckdb() {
+  export HEDDLE_TEST_DUCKDB=${HEDDLE_TEST_DUCKDB:-$cache/duckdb/bin/duckdb}
+  [ -x "$HEDDLE_TEST_DUCKDB" ] && return
+  has micromamba || die "the tests need DuckDB: install micromamba, or set HEDDLE_TEST_DUCKDB to the path of a duckdb"
+  say "Installing DuckDB into $cache/duckdb"
+  micromamba create -y -q -p "$cache/duckdb" -c conda-forge duckdb-cli >&2
+}
+
+# Both come from conda-forge, since Debian has no MinIO, and its OpenSSH would start to listen on every address.
+need_file_servers() {
+  export HEDDLE_TEST_FILE_SERVERS=${HEDDLE_TEST_FILE_SERVERS:-$cache/file-servers/bin}
+  [ -x "$HEDDLE_TEST_FILE_SERVERS/minio" ] && [ -x "$HEDDLE_TEST_FILE_SERVERS/sshd" ] && return
+  has micromamba || die "the tests need MinIO and OpenSSH: install micromamba, or set HEDDLE_TEST_FILE_SERVERS to a" \
+    "folder that has minio, sshd and ssh-keygen"
+  say "Installing MinIO and OpenSSH into $cache/file-servers"
+  micromamba create -y -q -p "$cache/file-servers" -c conda-forge minio-server openssh >&2
+}
+
+# An API that others wrote. Only its version 1 can be written to, and that is on PyPI alone.
+need_datasette() {
+  export HEDDLE_TEST_DATASETTE=${HEDDLE_TEST_DATASETTE:-$cache/datasette/bin/datasette}
+  [ -x "$HEDDLE_TEST_DATASETTE" ] && return
+  need_package python3-venv python3 -c 'import ensurepip' 2>/dev/null
+  say "Installing Datasette into $cache/datasette"
+  python3 -m venv "$cache/datasette"
+  "$cache/datasette/bin/pip" install -q datasette==1.0a19 >&2
+}

@@ -1,8 +1,8 @@
 //! Keeps work that aborts the process, by a stack overflow or a failed allocation, from doing so at each restart.
 //!
-//! A file in the data folder lists the work that is running, and the handler of SIGABRT leaves a mark in another. After
-//! a marked end the listed work is suspect, and goes on one at a time. What is on trial at the next abort is refused.
-//! A kill leaves no mark. Neither file is flushed, since both need only outlast the process and not the machine.
+//! A file in the data folder lists the running work, and the SIGABRT handler leaves a mark in another. After an abort
+//! the listed work is suspect, and runs on trial, one at a time. Work that is on trial at the next abort is refused. A
+//! kill leaves no mark. Neither file is flushed, since both need only outlast the process and not the machine.
 
 use std::collections::HashMap;
 use std::fs::{self, DirBuilder, File};
@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use heddle_model::Level;
-use heddle_pipeline::{Host, Job};
+use heddle_runner::{Host, RunSpec};
 use signal_hook::consts::SIGABRT;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
@@ -24,28 +24,28 @@ use crate::lock;
 
 const REFUSAL: &str = "Heddle aborted twice while this was running, so it is not tried again. \
                        It may need more memory than there is; Heddle's own log has the cause";
-/// The trial of work that has no end. It starts with the rows that it had at the abort.
+/// How long streaming work stays on trial. That suffices, since it starts with the rows that it had at the abort.
 const PROBATION: Duration = Duration::from_secs(10);
 /// Work that is cancelled never comes back to be cleared, so the oldest entries are dropped.
 const MAX_CARRIED_OVER: usize = 4_096;
-/// A state and a key.
+/// One byte of `Suspicion` and a 16-byte key.
 const ENTRY_BYTES: usize = 17;
 
-/// There is one for the process, as there is one handler of the signal.
+/// Global, since a process has only one handler of the signal.
 static WATCH: OnceLock<Watch> = OnceLock::new();
 
 #[derive(Clone, Copy, PartialEq)]
-enum State {
+enum Suspicion {
     Free,
     Running,
     Suspect,
     OnTrial,
     Guilty,
-    /// It is guilty and has been told. A start that follows no abort gives it another chance.
+    /// Guilty, and refused since. A start that follows no abort gives the work another chance.
     Refused,
 }
 
-impl State {
+impl Suspicion {
     fn at_next_start(stored: u8, has_aborted: bool) -> Option<Self> {
         let all = [Self::Running, Self::Suspect, Self::OnTrial, Self::Guilty, Self::Refused];
         match (all.into_iter().find(|state| *state as u8 == stored)?, has_aborted) {
@@ -72,7 +72,7 @@ struct Watch {
 /// Positions in the file.
 struct Slots {
     /// What earlier processes left, by key.
-    carried_over: HashMap<u128, (usize, State)>,
+    carried_over: HashMap<u128, (usize, Suspicion)>,
     free: Vec<usize>,
     count: usize,
 }
@@ -84,10 +84,9 @@ pub fn watch(data_dir: &Path) -> io::Result<()> {
     let mark = File::options().create(true).append(true).mode(0o600).open(folder.join("mark"))?;
     let has_aborted = mark.metadata()?.len() > 0;
     let stored = fs::read(folder.join("work")).unwrap_or_default();
-    let entries =
-        stored.as_chunks::<ENTRY_BYTES>().0.iter().rev().filter_map(|[state, key @ ..]| {
-            Some((u128::from_le_bytes(*key), State::at_next_start(*state, has_aborted)?))
-        });
+    let entries = stored.as_chunks::<ENTRY_BYTES>().0.iter().rev().filter_map(|[state, key @ ..]| {
+        Some((u128::from_le_bytes(*key), Suspicion::at_next_start(*state, has_aborted)?))
+    });
     let mut entries = Vec::from_iter(entries.take(MAX_CARRIED_OVER));
     entries.reverse();
     if has_aborted {
@@ -108,9 +107,9 @@ pub fn watch(data_dir: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The same for an attempt after a crash, but not once the pipeline has been edited.
-fn key(job: &Job) -> u128 {
-    xxh3_128(&serde_json::to_vec(&(&job.load_id, &job.pipeline)).unwrap_or_default())
+/// Identifies work across restarts. An edit of the pipeline gives a new key, and so a fresh chance.
+fn key(spec: &RunSpec) -> u128 {
+    xxh3_128(&serde_json::to_vec(&(&spec.load_id, &spec.pipeline)).unwrap_or_default())
 }
 
 /// Work that is listed in the file until this is dropped.
@@ -120,15 +119,15 @@ pub struct Admitted {
     trial: Option<SemaphorePermit<'static>>,
 }
 
-/// Waits for a suspect's turn, or until the work is stopped. The error says why it may not run.
-pub async fn admit(job: &Job, host: &dyn Host, stop: &CancellationToken) -> Result<Admitted, &'static str> {
-    let key = key(job);
+/// Lists work in the file. Suspect work first waits for its trial, or until `stop`. The error says why it may not run.
+pub async fn admit(spec: &RunSpec, host: &dyn Host, stop: &CancellationToken) -> Result<Admitted, &'static str> {
+    let key = key(spec);
     let mut admitted = Admitted { key, slot: None, trial: None };
     let Some(watch) = WATCH.get() else { return Ok(admitted) };
     let carried_over = lock(&watch.slots).carried_over.get(&key).copied();
     match carried_over {
-        Some((slot, State::Guilty | State::Refused)) => {
-            watch.write(slot, State::Refused, key);
+        Some((slot, Suspicion::Guilty | Suspicion::Refused)) => {
+            watch.write(slot, Suspicion::Refused, key);
             return Err(REFUSAL);
         }
         Some((slot, _)) => {
@@ -143,29 +142,29 @@ pub async fn admit(job: &Job, host: &dyn Host, stop: &CancellationToken) -> Resu
             admitted.slot = free.pop().or_else(|| Some(std::mem::replace(count, *count + 1)));
         }
     }
-    admitted.set(if admitted.trial.is_some() { State::OnTrial } else { State::Running });
+    admitted.set(if admitted.trial.is_some() { Suspicion::OnTrial } else { Suspicion::Running });
     Ok(admitted)
 }
 
 impl Watch {
     /// Work goes on without its entry if the disk is full.
-    fn write(&self, slot: usize, state: State, key: u128) {
+    fn write(&self, slot: usize, state: Suspicion, key: u128) {
         _ = self.file.write_all_at(&state.entry(key), (slot * ENTRY_BYTES) as u64);
     }
 }
 
 impl Admitted {
-    fn set(&self, state: State) {
+    fn set(&self, state: Suspicion) {
         WATCH.get().zip(self.slot).into_iter().for_each(|(watch, slot)| watch.write(slot, state, self.key));
     }
 
-    pub async fn run<T>(mut self, is_endless: bool, work: impl Future<Output = T>) -> T {
+    pub async fn run<T>(mut self, is_streaming: bool, work: impl Future<Output = T>) -> T {
         tokio::pin!(work);
-        if is_endless && self.trial.is_some() {
+        if is_streaming && self.trial.is_some() {
             if let Ok(ended) = tokio::time::timeout(PROBATION, &mut work).await {
                 return ended;
             }
-            self.set(State::Running);
+            self.set(Suspicion::Running);
             self.trial = None;
         }
         work.await
@@ -174,7 +173,7 @@ impl Admitted {
 
 impl Drop for Admitted {
     fn drop(&mut self) {
-        self.set(State::Free);
+        self.set(Suspicion::Free);
         WATCH.get().into_iter().for_each(|watch| lock(&watch.slots).free.extend(self.slot));
     }
 }

@@ -6,11 +6,13 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 
 use crate::store::PARTS;
 use crate::vault::KEY_FILE;
 
-/// The embedded warehouse, which the group may read, as for a dashboard.
+/// The embedded warehouse. Its Unix group may read it, so that a dashboard can.
 pub const WAREHOUSE_FILE: &str = "warehouse.db";
 /// Holds spools.
 const TMP_FOLDER: &str = "tmp";
@@ -50,10 +52,17 @@ impl DataDir {
         crate::aborts::watch(&path).with_context(unusable)?;
         Ok(Self { path, _lock: lock })
     }
+
+    /// Goes by the process that the lock names, since to try the lock could keep another from starting.
+    pub fn is_held(path: &Path) -> bool {
+        let holder = fs::read_to_string(path.join(LOCK_FILE)).unwrap_or_default();
+        let id = holder.trim_end_matches(')').rsplit(' ').next().and_then(|id| Pid::from_raw(id.parse().ok()?));
+        id.is_some_and(|id| test_kill_process(id) != Err(Errno::SRCH))
+    }
 }
 
-/// Takes from Heddle's own files the rights that an earlier version or a copy has given them. The folder itself, and the
-/// umask, stay as they are: users keep files of their own there, and pipelines write files for others to read.
+/// Tightens the permissions of Heddle's own files, which an earlier version or a copy may have left open. The folder
+/// and the umask stay as they are: users keep their own files there, and pipelines write files for others to read.
 pub fn close_to_others(folder: &Path) {
     PARTS.iter().for_each(|part| restrict_database(&part.file(folder), 0o600));
     restrict_database(&folder.join(WAREHOUSE_FILE), 0o660);
@@ -68,7 +77,7 @@ fn restrict_database(path: &Path, most: u32) {
     }
 }
 
-/// Some file systems have no rights to take, which is no reason not to start.
+/// Removes the permission bits beyond `most`. A failure only warns, since some file systems have no permissions.
 pub fn restrict(path: &Path, most: u32) {
     let Ok(mode) = path.metadata().map(|found| found.permissions().mode() & 0o777) else { return };
     if mode & !most != 0
@@ -82,8 +91,8 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).inspect(|()| restrict(path, 0o700))
 }
 
-/// To be called before SQLite opens a file: it lets everybody read one that it creates, and gives its logs the rights of
-/// the file. One that is there is not opened, since closing it would lift SQLite's locks.
+/// Creates a private database file before SQLite can create a world-readable one; its logs inherit the permissions. An
+/// existing file is not opened, since closing it would release SQLite's locks.
 pub fn prepare_database(path: &Path) -> io::Result<()> {
     match File::options().write(true).create_new(true).mode(0o600).open(path) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),

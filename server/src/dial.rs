@@ -12,11 +12,11 @@ use reqwest::{Certificate, Client, ClientBuilder, Url};
 pub const ACTIVE_HEADER: &str = "heddle-active";
 const PATIENCE: Duration = Duration::from_secs(3);
 
-/// It follows no redirect, which could take a secret elsewhere.
+/// An HTTP client for `url`. It follows no redirect, which could take a secret elsewhere.
 pub fn client_for(url: &Url) -> ClientBuilder {
-    heddle_pipeline::install_tls();
+    heddle_runner::install_tls();
     let builder = Client::builder().redirect(reqwest::redirect::Policy::none());
-    match (heddle_pipeline::is_loopback(url), url.scheme()) {
+    match (heddle_runner::is_loopback(url), url.scheme()) {
         // The system's certificates would only take up memory.
         (true, "http") => builder.no_proxy().tls_certs_only([]),
         (true, _) => builder.no_proxy(),
@@ -24,7 +24,7 @@ pub fn client_for(url: &Url) -> ClientBuilder {
     }
 }
 
-/// For `--ca-file`.
+/// Makes the client trust only the certificates in `--ca-file`, if that is given.
 pub fn trusting(client: ClientBuilder, authority: Option<&Path>) -> anyhow::Result<ClientBuilder> {
     let Some(path) = authority else { return Ok(client) };
     let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -32,7 +32,7 @@ pub fn trusting(client: ClientBuilder, authority: Option<&Path>) -> anyhow::Resu
     Ok(client.tls_certs_only(certificates.with_context(|| format!("{} has no PEM certificate", path.display()))?))
 }
 
-/// For `--server`.
+/// Parses a `--server` URL, reading `ws` and `wss` as `http` and `https`.
 pub fn parse_server(text: &str) -> Result<Url, &'static str> {
     let as_http = text.trim().strip_prefix("ws").map_or(text.to_owned(), |rest| format!("http{rest}"));
     let url = Url::parse(&as_http).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
@@ -40,13 +40,13 @@ pub fn parse_server(text: &str) -> Result<Url, &'static str> {
     url.filter(is_bare).ok_or("it must be a URL such as https://heddle.example.com, without a user or a query")
 }
 
-/// Without a slash at the end.
+/// The URL without a slash at the end.
 pub fn base(url: &Url) -> &str {
     url.as_str().trim_end_matches('/')
 }
 
-/// The first of the servers that says it is active, or else one that a standby names. Failing that it is the first
-/// of all, which then tells what is wrong.
+/// The first of the servers that says it is active, or else one that a standby names. Failing that, the first in the
+/// list, so that a request to it shows what is wrong.
 pub async fn find_active(http: &Client, servers: &[Url]) -> String {
     let first = servers.first().map(base).unwrap_or_default().to_owned();
     let mut asked = servers.to_vec();
@@ -61,7 +61,7 @@ pub async fn find_active(http: &Client, servers: &[Url]) -> String {
     first
 }
 
-/// The error is the server that this one names as active.
+/// Asks whether a server is active. The error holds the server that it names as active instead, if any.
 async fn probe(http: &Client, server: &Url) -> Result<String, Option<Url>> {
     let reply = http.get(format!("{}/healthz", base(server))).timeout(PATIENCE).send().await.map_err(|_| None)?;
     if reply.status().is_success() {

@@ -19,7 +19,7 @@ use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKES: usize = 1_024;
 
 pub struct Socket {
@@ -40,7 +40,7 @@ impl Socket {
         self.url(&Ipv4Addr::LOCALHOST.to_string())
     }
 
-    /// `host` stands for an address such as 0.0.0.0.
+    /// The socket's URL, with `host` in the place of a wildcard address such as 0.0.0.0.
     pub fn url(&self, host: &str) -> Result<String> {
         let (address, scheme) =
             (self.listener.local_addr()?, if self.certificate.is_some() { "https" } else { "http" });
@@ -81,7 +81,7 @@ fn changed_at(files: &[PathBuf; 2]) -> [Option<SystemTime>; 2] {
 
 impl Certificate {
     fn read(files: [PathBuf; 2]) -> Result<Self> {
-        heddle_pipeline::install_tls();
+        heddle_runner::install_tls();
         let (changed_at, [chain, key]) = (changed_at(&files), &files);
         let certificates = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
         let certificates =
@@ -113,7 +113,7 @@ impl Certificate {
 struct Tls {
     tcp: TcpListener,
     certificate: Certificate,
-    /// Side by side, so that a client which says nothing holds up no other.
+    /// Handshakes run concurrently, so that a silent client holds up no other.
     handshakes: JoinSet<Option<(TlsStream<TcpStream>, SocketAddr)>>,
 }
 
@@ -126,7 +126,7 @@ impl Listener for Tls {
             tokio::select! {
                 (connection, peer) = Listener::accept(&mut self.tcp), if self.handshakes.len() < MAX_HANDSHAKES => {
                     _ = connection.set_nodelay(true);
-                    let handshake = tokio::time::timeout(HANDSHAKE_PATIENCE, self.certificate.current().accept(connection));
+                    let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.certificate.current().accept(connection));
                     self.handshakes.spawn(async move { Some((handshake.await.ok()?.ok()?, peer)) });
                 }
                 Some(done) = self.handshakes.join_next() => {

@@ -4,14 +4,16 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use heddle_engine::{NewRun, Target};
+use heddle_model::connectors::http;
+use heddle_model::schedule::day_of;
 use heddle_model::{
-    Cause, Config, ElementStatus, ElementType, Method, Pipeline, Repeats, RerunRequest, Run, RunId, SourceKind,
-    WriteMode,
+    Cause, Config, Destination, Element, ElementStatus, ElementType, Pipeline, Repeats, RerunRequest, Run, RunId,
+    SCHEDULED_TIME, Step, WriteMode,
 };
 
 use crate::store::{CursorKey, Store};
 
-/// What the scope starts with of a delivery of failed rows.
+/// The prefix of the scope of a delivery that resends failed rows.
 pub const FAILED_ROWS: &str = "failed rows";
 
 /// The run to request, or why there is none.
@@ -22,8 +24,14 @@ pub async fn plan(run: Run, request: RerunRequest, store: &Store, config: &Confi
     let repeats = of_the_same_rows.unwrap_or(run.repeated(failed_rows));
     let only = match &run.job {
         _ if !run.status.has_ended() => Err(format!("Run {id} has not ended")),
+        _ if repeats.failed_rows && run.verifies() => {
+            Err(format!("Run {id} has only compared rows; run the pipeline to mend them"))
+        }
         _ if repeats.failed_rows => with_rows_to_run(repeats.run, store, config).await?.map(Some),
         Some(job) => Err(format!("Run {id} is an instance of the job `{}`; start that again", job.name)),
+        None if let Some(backfill) = run.backfill => {
+            Err(format!("Run {id} is a part of backfill {backfill}; repeat the failed days of that, or start another"))
+        }
         None if !failed_elements => Ok(None),
         None if run.elements.succeeded == run.elements.total => Err(format!("Every element of run {id} succeeded")),
         None => {
@@ -31,14 +39,22 @@ pub async fn plan(run: Run, request: RerunRequest, store: &Store, config: &Confi
             Ok(Some(elements.filter(|one| one.status != ElementStatus::Succeeded).map(|one| one.name).collect()))
         }
     };
-    let (only, target) = match only {
+    let (mut only, mut target) = match only {
         Ok(only) => (only, Target::of(&run)),
         Err(why) => return Ok(Err(why)),
     };
+    // The rows of a pipeline that has left its trigger run by themselves, once those of the others have.
+    if let Some(names) = only.as_mut().filter(|_| repeats.failed_rows && run.trigger.is_some())
+        && !target.pipelines(config).any(|(name, _)| names.contains(name))
+        && let Some(moved) = names.iter().find(|name| config.pipelines.contains_key(*name)).cloned()
+    {
+        names.retain(|name| *name == moved);
+        target = Target::Pipeline(moved);
+    }
     let all: BTreeSet<&String> = target.pipelines(config).map(|(name, _)| name).collect();
     let mut partial = false;
     if let Some(only) = &only {
-        if run.trigger.is_some()
+        if matches!(target, Target::Trigger(_))
             && config.triggers.contains_key(run.name())
             && !only.iter().any(|name| all.contains(name))
         {
@@ -53,8 +69,10 @@ pub async fn plan(run: Run, request: RerunRequest, store: &Store, config: &Confi
     }
     Ok(Ok(NewRun {
         target,
-        cause: Cause::Rerun,
+        cause: if run.verifies() { Cause::Verify } else { Cause::Rerun },
         scheduled_time: Some(run.scheduled_time),
+        backdated: run.backdated,
+        backfill: None,
         params: run.params,
         threads,
         cursor_answer: None,
@@ -64,14 +82,10 @@ pub async fn plan(run: Run, request: RerunRequest, store: &Store, config: &Confi
     }))
 }
 
-pub fn sends_to_api(pipeline: &Pipeline, config: &Config) -> bool {
-    config.source_kind(pipeline.to.source()) == Some(SourceKind::Http)
-}
-
-/// Whether an element stopped short of rows that no run has sent to its API since. To run its failed rows again is then
-/// to go on with that delivery, which tries them again on its way.
+/// Whether an element stopped before it had sent all rows to its API, and no run has sent them since. Rerunning its
+/// failed rows then continues that delivery, which retries them on its way.
 pub async fn has_rows_left(run: RunId, name: &str, store: &Store, config: &Config) -> Result<bool> {
-    let is_delivery = |pipeline: &Pipeline| sends_to_api(pipeline, config) && !pipeline.is_endless();
+    let is_delivery = |pipeline: &Pipeline| config.sends(pipeline) && !pipeline.is_streaming();
     if !config.pipelines.get(name).is_some_and(is_delivery)
         || store.element(run, name).await?.is_none_or(|one| one.reached_end)
     {
@@ -88,16 +102,18 @@ pub async fn has_rows_left(run: RunId, name: &str, store: &Store, config: &Confi
     })
 }
 
-/// The elements whose failed rows are all that their destination lacks, or else why there is none.
+/// The elements whose failed rows can be rerun on their own, or else why there is none.
 async fn with_rows_to_run(run: RunId, store: &Store, config: &Config) -> Result<Result<BTreeSet<String>, String>> {
     let (mut chosen, mut obstacle) = (BTreeSet::new(), format!("Run {run} has no failed rows"));
     let (names, elements) = (store.elements_with_failed_rows(run).await?, store.all_elements(run).await?);
     for element in elements.into_iter().filter(|element| names.contains(&element.name)) {
-        let Some(pipeline) = config.pipelines.get(&element.name) else { continue };
-        let row_by_row = pipeline.is_endless() || sends_to_api(pipeline, config);
+        let Some(pipeline) = config.pipeline_of(&element.name) else { continue };
+        let row_by_row = pipeline.is_streaming() || config.sends(pipeline);
         let name = element.name;
         obstacle = if let Some(other) = store.rerun_by(run, &name).await? {
             format!("The failed rows of `{name}` were run again in run {other}, which has those that failed once more")
+        } else if pipeline.task.is_some() {
+            format!("The rows of `{name}` are what its assertion found; mend them at the source, and run it again")
         } else if !row_by_row && !element.reached_end {
             format!("`{name}` stopped short and wrote no rows at all, so run all of it again")
         } else if !row_by_row
@@ -113,9 +129,9 @@ async fn with_rows_to_run(run: RunId, store: &Store, config: &Config) -> Result<
     Ok(if chosen.is_empty() { Err(obstacle) } else { Ok(chosen) })
 }
 
-/// Why a rerun could double or overwrite rows. Nobody has noted which rows each run wrote, so the user decides.
+/// Why a rerun could duplicate or overwrite rows. Which rows each run wrote is not recorded, so the user decides.
 pub async fn hazard(new: &NewRun, store: &Store, config: &Config) -> Result<Option<String>> {
-    let Some(repeats) = new.repeats else { return Ok(None) };
+    let Some(repeats) = new.repeats.filter(|_| new.cause != Cause::Verify) else { return Ok(None) };
     let chosen =
         new.target.pipelines(config).filter(|(name, _)| new.only.as_ref().is_none_or(|only| only.contains(*name)));
     for (name, pipeline) in chosen {
@@ -133,9 +149,44 @@ pub async fn hazard(new: &NewRun, store: &Store, config: &Config) -> Result<Opti
             && let Some(why) = overtaken(repeats.run, name, pipeline, store, config).await?
         {
             return Ok(Some(why));
+        } else if repeats.failed_rows
+            && let Some(why) = rebatched(repeats.run, name, pipeline, store).await?
+        {
+            return Ok(Some(why));
+        } else if !repeats.failed_rows && config.adds_rows(pipeline) {
+            let day = |time| day_of(time, config.timezone_of(pipeline));
+            let is_same = |time| {
+                new.scheduled_time
+                    .is_some_and(|own| own == time || day(own) == day(time) && !pipeline.mentions(SCHEDULED_TIME))
+            };
+            let mut later = store.later_elements(repeats.run, name).await?.into_iter();
+            let has_filled = |(run, one): &(Run, Element)| {
+                run.backdated && run.repeats.is_none() && one.rows_written > 0 && is_same(run.scheduled_time)
+            };
+            if let Some((run, _)) = later.find(has_filled) {
+                return Ok(Some(format!(
+                    "run {} has added the rows of `{name}` for that time since, which would then be there twice",
+                    run.id
+                )));
+            }
         }
     }
     Ok(None)
+}
+
+/// Rows that run again are in other batches, whose idempotency keys an API has not seen.
+async fn rebatched(run: RunId, name: &str, pipeline: &Pipeline, store: &Store) -> Result<Option<String>> {
+    let posts_batches =
+        |to: &Destination| to.keys::<http::Destination>().batch_size.is_some() && !to.overwrites_by_method();
+    let Some(index) = pipeline.steps.iter().position(|step| step.write.as_ref().is_some_and(posts_batches)) else {
+        return Ok(None);
+    };
+    let (step, has_children) =
+        (format!("step {} (write)", index + 1), pipeline.steps[..index].iter().any(Step::fans_out));
+    let may_have_passed = store.has_failed_row(run, name, (!has_children).then_some(&step)).await?;
+    Ok(may_have_passed.then(|| {
+        format!("{step} of `{name}` may have delivered some of these rows, and would send them again in other batches")
+    }))
 }
 
 async fn overtaken(
@@ -150,11 +201,12 @@ async fn overtaken(
     }
     let (Some(own_run), Some(own)) = (store.run(run).await?, store.element(run, name).await?) else { return Ok(None) };
     let by_key = pipeline.mode().needs_key() && pipeline.mode() != WriteMode::InsertMissing;
-    let overwrites = by_key || pipeline.to.method.is_some_and(|method| method != Method::Post);
+    let overwrites = by_key || pipeline.to.overwrites_by_method();
     // A cursor that has passed these rows does not come back to them, unless it is set back.
-    let began_at = store.cursor(&CursorKey::of(name, pipeline)).await?.and_then(|saved| saved.cursor.began_at());
-    let are_passed = pipeline.is_endless()
-        || pipeline.from.cursor.is_some()
+    let began_at =
+        store.cursor(&CursorKey::of(name, pipeline, config)).await?.and_then(|saved| saved.cursor.began_at());
+    let are_passed = pipeline.is_streaming()
+        || pipeline.from.cursor().is_some()
             && own.reached_end
             && began_at.is_none_or(|at| own_run.ended_at.is_some_and(|end| at <= end.0));
     if !overwrites && (are_passed || pipeline.mode() == WriteMode::InsertMissing) {

@@ -1,25 +1,31 @@
 //! Single sign-on through OpenID Connect: the authorization code flow, with PKCE.
 
+mod claims;
+
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use clap::Args;
 use heddle_model::Role;
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{DecodingKey, Validation};
+use reqwest::RequestBuilder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 use url::Url;
 use url::form_urlencoded::byte_serialize;
 
+use self::claims::Claims;
 use crate::vault::random_token;
 
 const SECRET_VARIABLE: &str = "HEDDLE_OIDC_CLIENT_SECRET";
 const EVERYONE: &str = "*";
+const SECRET_IN_HEADER: &str = "client_secret_basic";
+const SECRET_IN_FORM: &str = "client_secret_post";
 
 #[derive(Args)]
 #[command(next_help_heading = "Single sign-on")]
@@ -67,14 +73,28 @@ pub struct Attempt {
 }
 
 pub struct Person {
-    /// With the issuer, since two providers may use the same.
+    /// Prefixed with the issuer, since two providers may use the same subject.
     pub subject: String,
     pub name: String,
-    /// The highest that their groups have.
+    /// The highest role among the person's groups.
     pub role: Option<Role>,
 }
 
-/// It is fetched for each sign-in, as are the keys, so neither is ever out of date.
+/// The provider says that a person has groups, but not which.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the provider does not list the groups of {0:?}, as when there are too many; have it send only those that \
+     --oidc-role names, or roles instead"
+)]
+pub struct GroupsWithheld(String);
+
+#[derive(Deserialize)]
+struct Tokens {
+    id_token: String,
+    access_token: String,
+}
+
+/// The provider's discovery document. Like its keys, it is fetched for each sign-in, so it is never out of date.
 #[derive(Deserialize)]
 struct Discovery {
     issuer: String,
@@ -82,16 +102,30 @@ struct Discovery {
     token_endpoint: String,
     jwks_uri: String,
     userinfo_endpoint: Option<String>,
+    #[serde(default)]
+    token_endpoint_auth_methods_supported: Vec<String>,
 }
 
-async fn answer<T: DeserializeOwned>(request: reqwest::RequestBuilder, what: &str) -> Result<T> {
+#[derive(Debug, thiserror::Error)]
+#[error("the provider refuses {what} with {status}: {:.200}", code.to_string())]
+struct Refusal {
+    what: &'static str,
+    status: reqwest::StatusCode,
+    code: Value,
+}
+
+async fn ask(request: RequestBuilder, what: &'static str) -> Result<reqwest::Response> {
     let response = request.send().await.with_context(|| format!("cannot ask for {what}"))?;
     let status = response.status();
     if !status.is_success() {
         let reply: Value = response.json().await.unwrap_or_default();
-        return Err(anyhow!("the provider refuses {what} with {status}: {:.200}", reply["error"].to_string()));
+        bail!(Refusal { what, status, code: reply["error"].clone() });
     }
-    response.json().await.with_context(|| format!("cannot read {what}"))
+    Ok(response)
+}
+
+async fn answer<T: DeserializeOwned>(request: RequestBuilder, what: &'static str) -> Result<T> {
+    ask(request, what).await?.json().await.with_context(|| format!("cannot read {what}"))
 }
 
 impl Provider {
@@ -100,10 +134,7 @@ impl Provider {
             return Ok(None);
         };
         let url = Url::parse(&issuer).context("--oidc-issuer is not a URL")?;
-        ensure!(
-            url.scheme() == "https" || heddle_pipeline::is_loopback(&url),
-            "--oidc-issuer must start with https://"
-        );
+        ensure!(url.scheme() == "https" || heddle_runner::is_loopback(&url), "--oidc-issuer must start with https://");
         Ok(Some(Self {
             http: crate::dial::client_for(&url).timeout(Duration::from_secs(15)).build()?,
             issuer,
@@ -128,7 +159,7 @@ impl Provider {
         Ok(found)
     }
 
-    /// With where to send the browser.
+    /// Begins a sign-in. Also returns the URL to send the browser to.
     pub async fn begin(&self) -> Result<(Attempt, Url)> {
         let attempt = Attempt { state: random_token(), nonce: random_token(), verifier: random_token() };
         let parameters = [
@@ -146,80 +177,108 @@ impl Provider {
     }
 
     pub async fn finish(&self, attempt: &Attempt, code: &str) -> Result<Person> {
-        #[derive(Deserialize)]
-        struct Tokens {
-            id_token: String,
-            access_token: String,
-        }
         let provider = self.discover().await?;
-        let tokens: Tokens = answer(self.exchange(&provider, attempt, code), "the tokens").await?;
-        let mut claims = self.verified(&provider, &tokens.id_token).await?;
-        ensure!(
-            claims.get("nonce").is_some_and(|nonce| *nonce == *attempt.nonce),
-            "the ID token is from another sign-in"
-        );
+        let tokens = self.tokens(&provider, attempt, code).await?;
+        let id = self.verified(&provider, &tokens.id_token, &["iss", "aud", "exp", "sub"]).await?;
+        ensure!(id["nonce"] == *attempt.nonce, "the ID token is from another sign-in");
+        let subject = id["sub"].as_str().context("the ID token has no subject")?.to_owned();
+        let (mut claims, needs_groups) = (Claims(vec![id]), self.roles.iter().any(|(group, _)| group != EVERYONE));
+        let lacks_groups = |claims: &Claims| needs_groups && claims.groups(&self.groups_claim).is_none();
+        let withheld = |claims: &Claims| GroupsWithheld(claims.name().unwrap_or(&subject).to_owned());
+
         // Some providers put little more than the subject into the ID token.
-        if let Some(endpoint) =
-            provider.userinfo_endpoint.as_ref().filter(|_| self.groups(&claims).is_none() || name(&claims).is_none())
+        if let Some(endpoint) = &provider.userinfo_endpoint
+            && (lacks_groups(&claims) || claims.name().is_none())
         {
-            let mut more: Map<String, Value> =
-                answer(self.http.get(endpoint).bearer_auth(&tokens.access_token), "the user's claims").await?;
-            ensure!(more.get("sub") == claims.get("sub"), "the user's claims are of someone else");
-            more.extend(claims);
-            claims = more;
+            let request = self.http.get(endpoint).bearer_auth(&tokens.access_token);
+            match answer::<Value>(request, "the user's claims").await {
+                Ok(more) if more["sub"] == subject => claims.0.push(more),
+                Ok(_) => bail!("the user's claims are of someone else"),
+                Err(error) if claims.withholds(&self.groups_claim) => return Err(error.context(withheld(&claims))),
+                Err(error) => return Err(error),
+            }
         }
-        let subject = claims.get("sub").and_then(Value::as_str).context("the ID token has no subject")?;
-        let groups = self.groups(&claims).unwrap_or_default();
-        let roles = self.roles.iter().filter(|(group, _)| group == EVERYONE || groups.contains(group));
-        Ok(Person {
-            name: name(&claims).unwrap_or(subject).to_owned(),
-            subject: format!("{} {subject}", provider.issuer),
-            role: roles.map(|(_, role)| *role).max(),
-        })
+        if lacks_groups(&claims) && claims.withholds(&self.groups_claim) {
+            let source = claims.source_of(&self.groups_claim).cloned().unwrap_or_default();
+            let more = self.claims_from(&provider, &source).await.with_context(|| withheld(&claims))?;
+            ensure!(more.get("sub").is_none_or(|other| *other == subject), "the groups are of someone else");
+            claims.0.push(more);
+            ensure!(!lacks_groups(&claims), withheld(&claims));
+        }
+        let name = claims.name().unwrap_or(&subject).to_owned();
+        // Not refused outright, since many providers leave the claim out for a person who is in no group.
+        if lacks_groups(&claims) {
+            tracing::warn!(
+                "The provider sent no claim `{}` for {name:?}, who therefore counts as in no group. If that is wrong, \
+                 check --oidc-groups-claim and --oidc-scopes",
+                self.groups_claim
+            );
+        }
+        let groups = claims.groups(&self.groups_claim).unwrap_or_default();
+        let roles = self.roles.iter().filter(|(group, _)| group == EVERYONE || groups.contains(&group.as_str()));
+        Ok(Person { name, subject: format!("{} {subject}", provider.issuer), role: roles.map(|(_, role)| *role).max() })
     }
 
-    fn exchange(&self, provider: &Discovery, attempt: &Attempt, code: &str) -> reqwest::RequestBuilder {
+    /// The discovery document says which ways to send the secret the provider has, but not which one this client was
+    /// registered with.
+    async fn tokens(&self, provider: &Discovery, attempt: &Attempt, code: &str) -> Result<Tokens> {
+        let takes = |method| provider.token_endpoint_auth_methods_supported.iter().any(|known| known == method);
+        let exchange = |is_in_form| answer(self.exchange(provider, attempt, code, is_in_form), "the tokens");
+        let is_unknown_client = |error: &anyhow::Error| {
+            error.downcast_ref().is_some_and(|Refusal { status, code, .. }| *status == 401 || code == "invalid_client")
+        };
+        if takes(SECRET_IN_FORM) && !takes(SECRET_IN_HEADER) {
+            return exchange(true).await;
+        }
+        match exchange(false).await {
+            Err(error) if takes(SECRET_IN_FORM) && is_unknown_client(&error) => exchange(true).await,
+            outcome => outcome,
+        }
+    }
+
+    fn exchange(&self, provider: &Discovery, attempt: &Attempt, code: &str, is_in_form: bool) -> RequestBuilder {
         let mut form = vec![
             ("grant_type", "authorization_code"),
             ("code", code),
             ("redirect_uri", &self.redirect_uri),
             ("code_verifier", &attempt.verifier),
         ];
-        form.extend(self.secret.is_none().then_some(("client_id", self.client_id.as_str())));
-        let request = self.http.post(&provider.token_endpoint).form(&form);
+        let mut request = self.http.post(&provider.token_endpoint);
         let encoded = |text: &str| String::from_iter(byte_serialize(text.as_bytes()));
         match &self.secret {
-            Some(secret) => request.basic_auth(encoded(&self.client_id), Some(encoded(secret))),
-            None => request,
+            Some(secret) if is_in_form => form.extend([("client_id", &*self.client_id), ("client_secret", secret)]),
+            Some(secret) => request = request.basic_auth(encoded(&self.client_id), Some(encoded(secret))),
+            None => form.push(("client_id", &self.client_id)),
         }
+        request.form(&form)
     }
 
-    /// The claims of an ID token that the provider has signed for this client, and that has not expired.
-    async fn verified(&self, provider: &Discovery, token: &str) -> Result<Map<String, Value>> {
+    /// Aggregated or distributed claims. Only the provider's own signature is trusted.
+    async fn claims_from(&self, provider: &Discovery, source: &Value) -> Result<Value> {
+        let token = match ["JWT", "endpoint", "access_token"].map(|key| source[key].as_str()) {
+            [Some(token), ..] => token.to_owned(),
+            [None, Some(endpoint), Some(key)] => {
+                ask(self.http.get(endpoint).bearer_auth(key), "the groups").await?.text().await?
+            }
+            _ => bail!("it gives no token with which to ask for them"),
+        };
+        self.verified(provider, token.trim(), &["iss"]).await
+    }
+
+    /// The claims of a token that the provider has signed, that is for no other client, and that has not expired.
+    async fn verified(&self, provider: &Discovery, token: &str, required: &[&str]) -> Result<Value> {
         let header = jsonwebtoken::decode_header(token)?;
         let mut rules = Validation::new(header.alg);
         rules.set_issuer(&[&provider.issuer]);
         rules.set_audience(&[&self.client_id]);
-        rules.set_required_spec_claims(&["iss", "aud", "exp", "sub"]);
+        rules.set_required_spec_claims(required);
         let published: Value = answer(self.http.get(&provider.jwks_uri), "its keys").await?;
         let keys = published["keys"].as_array().into_iter().flatten().filter_map(|key| Jwk::deserialize(key).ok());
-        let mut outcome = Err(anyhow!("the provider has no key for the ID token"));
+        let mut outcome = Err(anyhow!("the provider has no key for its token"));
         for key in keys.filter(|key| header.kid.is_none() || key.common.key_id == header.kid) {
             let decoded = DecodingKey::from_jwk(&key).and_then(|key| jsonwebtoken::decode(token, &key, &rules));
-            outcome = outcome.or(decoded.map(|decoded| decoded.claims).context("the ID token is not valid"));
+            outcome = outcome.or(decoded.map(|decoded| decoded.claims).context("the provider's token is not valid"));
         }
         outcome
     }
-
-    fn groups(&self, claims: &Map<String, Value>) -> Option<Vec<String>> {
-        let all = Value::Object(claims.clone());
-        match all.get(&self.groups_claim).or_else(|| all.pointer(&self.groups_claim))? {
-            Value::String(one) => Some(vec![one.clone()]),
-            many => Vec::deserialize(many).ok(),
-        }
-    }
-}
-
-fn name(claims: &Map<String, Value>) -> Option<&str> {
-    ["preferred_username", "email"].into_iter().find_map(|claim| claims.get(claim)?.as_str())
 }

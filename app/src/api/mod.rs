@@ -1,22 +1,30 @@
 //! The one client of the HTTP API.
 
+mod backfills;
+mod editing;
+mod files;
 mod gateways;
 mod people;
 mod topology;
+mod trouble;
 mod tuning;
 
+pub use backfills::*;
+pub use editing::*;
+pub use files::*;
 pub use gateways::*;
 use gloo_net::http::{Request, RequestBuilder, Response};
 use heddle_model::{
-    Alert, Chart, CollectorSample, ConnectionTest, Element, FailedRow, History, IssuedToken, JobStatus, Kind, LogLine,
-    NotifierStatus, Offset, Page, PipelineState, Preview, ProblemDocument, RerunRequest, Rows, Run, RunId, RunRequest,
-    ScheduleDraft, SchedulePreview, Stop, Table, VersionedConfig,
+    Alert, Chart, CollectorSample, FailedRow, History, IssuedToken, JobStatus, Kind, LogLine, NotifierStatus, Offset,
+    Page, PipelineState, ProblemDocument, RerunRequest, Rows, Run, RunId, RunRequest, ScheduleDraft, SchedulePreview,
+    Stop, Table, VersionedConfig,
 };
 pub use people::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use topology::*;
+pub use trouble::*;
 pub use tuning::*;
 
 use crate::navigation::{base_path, encode, with_query};
@@ -45,13 +53,14 @@ fn no_answer(detail: &str) -> ProblemDocument {
 
 async fn send(request: Result<Request, gloo_net::Error>) -> Reply<Response> {
     let unreachable = |_| no_answer("The server cannot be reached.");
+    let turn = session::cookie_turn();
     let response = request.map_err(unreachable)?.send().await.map_err(unreachable)?;
     let status = response.status();
     if response.ok() {
         return Ok(response);
     }
     if status == 401 {
-        session::refused();
+        session::refused(turn);
     }
     // A proxy's error page is no problem document.
     Err(response.json().await.unwrap_or_else(|_| no_answer(&format!("The server cannot be reached (HTTP {status})."))))
@@ -97,7 +106,10 @@ pub struct Stored {
 
 /// Replaces the given version of an object, or creates it when there is none.
 pub async fn save(kind: Kind, name: String, object: Value, version: Option<i64>) -> Reply<Stored> {
-    let response = send(if_version(Request::put(&url(&object_route(kind, &name))), version).json(&object)).await?;
+    stored(send(if_version(Request::put(&url(&object_route(kind, &name))), version).json(&object)).await?).await
+}
+
+async fn stored(response: Response) -> Reply<Stored> {
     // A proxy that compresses may have made the tag weak: W/"3".
     let tag = response.headers().get("etag").unwrap_or_default();
     let version = tag.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or_default();
@@ -112,11 +124,6 @@ pub async fn preview_schedule(draft: ScheduleDraft) -> Reply<SchedulePreview> {
     post("schedules/preview", &draft).await
 }
 
-/// Of a source or a notifier.
-pub async fn test(kind: Kind, name: String, draft: Value) -> Reply<ConnectionTest> {
-    post(&format!("{}/test", object_route(kind, &name)), &draft).await
-}
-
 pub async fn notifier_status(name: String) -> Reply<NotifierStatus> {
     get(&format!("notifiers/{}/status", encode(&name))).await
 }
@@ -125,12 +132,12 @@ pub async fn alerts() -> Reply<Page<Alert>> {
     get("alerts").await
 }
 
-pub async fn preview_pipeline(name: String, draft: Value) -> Reply<Preview> {
-    post(&format!("pipelines/{}/preview", encode(&name)), &draft).await
-}
-
 pub async fn start_run(kind: Kind, name: String, request: RunRequest) -> Reply<Run> {
     post(&format!("{}/runs", object_route(kind, &name)), &request).await
+}
+
+pub async fn verify(pipeline: String) -> Reply<Run> {
+    post_nothing(&format!("{}/verify", object_route(Kind::Pipelines, &pipeline))).await
 }
 
 pub async fn runs(filter: Filter) -> Reply<Page<Run>> {
@@ -155,11 +162,6 @@ pub async fn stop_run(id: RunId, stop: Stop) -> Reply<Run> {
 
 pub async fn rerun(id: RunId, request: RerunRequest) -> Reply<Run> {
     post(&format!("runs/{id}/rerun"), &request).await
-}
-
-pub async fn first_element(id: RunId) -> Reply<Option<Element>> {
-    let page: Page<Element> = get(&format!("runs/{id}/elements?limit=1")).await?;
-    Ok(page.items.into_iter().next())
 }
 
 pub async fn failed_rows(id: RunId, filter: Filter) -> Reply<Page<FailedRow>> {

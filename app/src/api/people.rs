@@ -4,7 +4,7 @@ use gloo_net::http::Request;
 use heddle_model::{AuditEntry, IssuedToken, Login, Page, Session, Setup, SignInOptions, Token, User};
 use serde_json::Value;
 
-use super::{Filter, Reply, get, get_all, post, read, remove, send, url};
+use super::{Filter, Reply, get, get_all, if_version, post, read, remove, send, url};
 use crate::navigation::{encode, with_query};
 
 pub async fn session() -> Reply<Session> {
@@ -28,16 +28,17 @@ pub async fn sign_in_options() -> Reply<SignInOptions> {
 }
 
 pub async fn change_password(draft: Value) -> Reply<Session> {
-    read(send(Request::put(&url("session/password")).json(&draft)).await?).await
+    read(crate::session::changing_cookie(send(Request::put(&url("session/password")).json(&draft))).await?).await
 }
 
 pub async fn users() -> Reply<Vec<User>> {
     get_all("users").await
 }
 
-pub async fn save_user(name: String, draft: Value, is_new: bool) -> Reply<User> {
+/// Replaces the given version of a user, or creates one when there is none.
+pub async fn save_user(name: String, draft: Value, version: Option<i64>) -> Reply<User> {
     let request = Request::put(&url(&format!("users/{}", encode(&name))));
-    read(send(if is_new { request.header("If-None-Match", "*") } else { request }.json(&draft)).await?).await
+    read(send(if_version(request, version).json(&draft)).await?).await
 }
 
 pub async fn delete_user(name: String) -> Reply<()> {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use gloo_net::http::Request;
 use heddle_model::{BulkId, BulkReport, ChangeTotals, Ci, ItemError, Neighbor, Page, RunId, TopologyCounts};
 
-use super::{Filter, Reply, get};
+use super::{Filter, Reply, get, post, read, send, url};
 use crate::navigation::{encode, with_query};
 
 pub async fn topology_counts() -> Reply<TopologyCounts> {
@@ -17,6 +18,14 @@ pub async fn cis(filter: Filter) -> Reply<Page<Ci>> {
 
 pub async fn ci(id: String) -> Reply<Ci> {
     get(&format!("topology/cis/{}", encode(&id))).await
+}
+
+pub async fn delete_ci(id: String) -> Reply<BulkReport> {
+    read(send(Request::delete(&url(&format!("topology/cis/{}", encode(&id)))).build()).await?).await
+}
+
+pub async fn merge_ci(into: String, from: String) -> Reply<BulkReport> {
+    post(&format!("topology/cis/{}/merge", encode(&into)), &serde_json::json!({ "from": from })).await
 }
 
 pub async fn neighbors(id: String, filter: Filter) -> Reply<Page<Neighbor>> {

@@ -3,9 +3,10 @@
 use std::hash::Hash;
 
 use heddle_model::{Kind, Run, SYSTEM};
+use leptos::html::Table;
 use leptos::prelude::*;
 
-use crate::navigation::{NEW, Navigator, Query, object_href, run_href};
+use crate::navigation::{FIELD, NEW, Navigator, Query, object_href, run_href};
 
 /// A view that is built anew when its key changes, and only then.
 pub fn keyed<K: Clone + Eq + Hash + Send + Sync + 'static>(
@@ -72,9 +73,21 @@ pub fn Stat(
 /// A table that scrolls sideways where it does not fit, by keyboard too.
 #[component]
 pub fn Scroll(#[prop(into)] label: String, children: Children) -> impl IntoView {
+    // On a phone the style sheet stacks a row's cells, each under its heading, which it gets as `--heading-N`.
+    let table = NodeRef::<Table>::new();
+    Effect::new(move || {
+        let Some(table) = table.get() else { return };
+        let first = table.query_selector(":scope > thead th").ok().flatten();
+        let variable = |(nth, heading): (usize, web_sys::Element)| {
+            let text = heading.text_content().unwrap_or_default();
+            format!("--heading-{}: {};", nth + 1, serde_json::Value::from(text.trim_end_matches(['↑', '↓'])))
+        };
+        let headings = std::iter::successors(first, web_sys::Element::next_element_sibling);
+        web_sys::HtmlElement::style(&table).set_css_text(&String::from_iter(headings.enumerate().map(variable)));
+    });
     view! {
         <div class="scroll" tabindex="0" role="group" aria-label=label.clone()>
-            <table aria-label=label.clone()>{children()}</table>
+            <table node_ref=table aria-label=label.clone()>{children()}</table>
         </div>
     }
 }
@@ -93,7 +106,7 @@ pub fn Missing(what: &'static str, back: &'static str) -> impl IntoView {
     }
 }
 
-/// The tabs of a page. The chosen one is `?tab=` in the address.
+/// The tabs of a page. The chosen one is `?tab=` in the address, or that of the key in `?field=`.
 #[derive(Clone, Copy)]
 pub struct Tabs {
     chosen: Memo<&'static str>,
@@ -101,10 +114,11 @@ pub struct Tabs {
 }
 
 impl Tabs {
-    pub fn new(ids: &'static [&'static str]) -> Self {
+    pub fn new(ids: &'static [&'static str], tab_of: fn(&str) -> &'static str) -> Self {
         let query = Query::url();
         let chosen = Memo::new(move |_| {
-            let asked = query.get("tab");
+            let key = query.get(FIELD);
+            let asked = if key.is_empty() { query.get("tab") } else { tab_of(&key).to_owned() };
             ids.iter().find(|id| **id == asked).or(ids.first()).copied().unwrap_or_default()
         });
         Self { chosen, navigator: Navigator::get() }
@@ -146,7 +160,7 @@ pub fn move_button(
     let (direction, arrow) = if by < 0 { ("up", "↑") } else { ("down", "↓") };
     view! {
         <button
-            type="button" class="quiet" data-move=by.to_string() aria-label=format!("Move {item} {direction}")
+            type="button" class="quiet edits" data-move=by.to_string() aria-label=format!("Move {item} {direction}")
             aria-disabled=move || (!is_possible()).then_some("true")
             on:click=move |_| if is_possible() { act() }
         >{arrow}</button>

@@ -1,13 +1,16 @@
 //! Lists that are searched, sorted and paged. Only the rows of one page are ever drawn.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use heddle_model::Kind;
 use leptos::ev::KeyboardEvent;
 use leptos::html::Input;
 use leptos::prelude::*;
 
 use super::{Scroll, empty};
 use crate::format::count;
+use crate::live::Live;
 use crate::navigation::Query;
 use crate::timing::Delay;
 
@@ -70,6 +73,9 @@ impl Column {
     }
 }
 
+/// The rows whose boxes are ticked.
+pub type Chosen = RwSignal<BTreeSet<String>>;
+
 /// The one row that is unfolded, and what shows under it.
 #[derive(Clone, Copy)]
 pub struct Details {
@@ -105,10 +111,24 @@ pub fn List(
     #[prop(optional)] query: Query,
     #[prop(default = PAGE_ROWS)] page_rows: u64,
     #[prop(optional)] details: Option<Details>,
+    /// The rows are objects of this kind, and can be narrowed to those in trouble.
+    #[prop(optional)]
+    objects: Option<Kind>,
+    /// Lets an operator choose rows, and makes the buttons that act on them.
+    #[prop(optional)]
+    with_chosen: Option<Callback<Chosen, AnyView>>,
 ) -> impl IntoView {
     let columns = StoredValue::new(columns);
     let rows = Memo::new(move |_| rows());
-    let found = Memo::new(move |_| arrange(rows.get(), &columns.read_value(), query));
+    let objects = objects.map(|kind| (kind, Live::get().board));
+    let found = Memo::new(move |_| {
+        let (mut rows, wanted) = (rows.get(), query.get("trouble"));
+        if let Some((kind, board)) = objects.filter(|_| !wanted.is_empty()) {
+            rows.retain(|name| board.has_trouble(kind, name) == (wanted == "yes"));
+        }
+        arrange(rows, &columns.read_value(), query)
+    });
+    let chosen = with_chosen.map(|_| chosen_among(found));
     let total = Memo::new(move |_| found.read().len() as u64);
     let shown = move || {
         let page = query.page().min(total.get().saturating_sub(1) / page_rows);
@@ -132,7 +152,7 @@ pub fn List(
             view! { <td class=column.class>{content}</td> }
         };
         let cells = columns.read_value().iter().map(cell).collect_view();
-        let (name, span) = (StoredValue::new(name), columns.read_value().len());
+        let (name, span) = (StoredValue::new(name), columns.read_value().len() + usize::from(chosen.is_some()));
         let under = details.map(|Details { of, view }| {
             let content = move || untrack(|| view.run(name.get_value()));
             view! {
@@ -141,22 +161,72 @@ pub fn List(
                 </Show>
             }
         });
-        view! { <tr>{cells}</tr>{under} }
+        let tick =
+            chosen.map(|chosen| view! { <td class="choose" data-for="operator">{choose_one(chosen, name)}</td> });
+        view! { <tr>{tick}{cells}</tr>{under} }
     };
     let is_long = move || rows.read().len() > SHORT_LIST || !query.get("search").is_empty();
+    let has_controls = move || (objects.is_some() || chosen.is_some()) && !rows.read().is_empty();
+    let by_trouble = || {
+        [("yes", "In trouble"), ("no", "Without trouble")].map(|(value, label)| (value.into(), label.into())).to_vec()
+    };
+    let actions = chosen.zip(with_chosen).map(|(chosen, actions)| {
+        view! {
+            <fieldset class="chosen-actions" data-for="operator" aria-label="Chosen rows" disabled=move || chosen.read().is_empty()>
+                <span class="soft" aria-live="polite">{move || count(chosen.read().len() as u64)}" chosen"</span>
+                {actions.run(chosen)}
+            </fieldset>
+        }
+    });
+    let tick_all =
+        move || chosen.map(|chosen| view! { <th class="choose" data-for="operator">{choose_all(chosen, found)}</th> });
     let nothing = move || move || empty(if rows.read().is_empty() { none } else { "Nothing matches the search." });
     view! {
-        <Show when=is_long>
-            <div class="toolbar"><Search query label=format!("Search {}", label.to_lowercase())/></div>
-        </Show>
+        <div class="toolbar" hidden=move || !(is_long() || has_controls())>
+            <Show when=is_long><Search query label=format!("Search {}", label.to_lowercase())/></Show>
+            {objects.map(|_| view! { <Narrow query key="trouble" label="Trouble" all="All" choices=by_trouble/> })}
+            {actions}
+        </div>
         <Show when=move || !shown.read().is_empty() fallback=nothing>
             <Scroll label>
-                <thead><tr>{move || columns.read_value().iter().map(heading).collect_view()}</tr></thead>
+                <thead><tr>{tick_all()}{move || columns.read_value().iter().map(heading).collect_view()}</tr></thead>
                 <tbody><For each=move || shown.get() key=String::clone children=row/></tbody>
             </Scroll>
         </Show>
         <Pager query total page_rows/>
     }
+}
+
+/// A row that the search hides is no longer chosen, so that nothing is done to what cannot be seen.
+fn chosen_among(found: Memo<Vec<String>>) -> Chosen {
+    let chosen = Chosen::default();
+    Effect::new(move || {
+        let found = found.read();
+        let kept = BTreeSet::from_iter(found.iter().filter(|name| chosen.read_untracked().contains(*name)).cloned());
+        if kept.len() != chosen.read_untracked().len() {
+            chosen.set(kept);
+        }
+    });
+    chosen
+}
+
+fn choose_one(chosen: Chosen, name: StoredValue<String>) -> impl IntoView {
+    let toggle = move |event| match event_target_checked(&event) {
+        true => _ = chosen.write().insert(name.get_value()),
+        false => _ = chosen.write().remove(&*name.read_value()),
+    };
+    let (label, is_chosen) =
+        (format!("Choose {}", name.get_value()), move || chosen.read().contains(&*name.read_value()));
+    view! { <input type="checkbox" aria-label=label prop:checked=is_chosen on:change=toggle/> }
+}
+
+/// Chooses the rows of all pages.
+fn choose_all(chosen: Chosen, found: Memo<Vec<String>>) -> impl IntoView {
+    let toggle =
+        move |event| chosen.set(found.read().iter().filter(|_| event_target_checked(&event)).cloned().collect());
+    let are_all = move || chosen.read().len() == found.read().len();
+    let are_some = move || !chosen.read().is_empty() && !are_all();
+    view! { <input type="checkbox" aria-label="Choose all" prop:checked=are_all prop:indeterminate=are_some on:change=toggle/> }
 }
 
 /// The heading of a column, which orders the rows by it when pressed.

@@ -23,6 +23,8 @@ pub struct Question {
 struct Notice {
     text: String,
     is_failure: bool,
+    /// Until it is dismissed.
+    stays: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -44,17 +46,24 @@ impl Prompts {
     }
 
     pub fn tell(self, text: String) {
-        self.notice.set(Some(Notice { text, is_failure: false }));
-        self.fading.start(NOTICE_MILLIS, move || {
-            self.notice.update(|notice| drop(notice.take_if(|notice| !notice.is_failure)))
-        });
+        self.notice.set(Some(Notice { text, is_failure: false, stays: false }));
+        self.fading
+            .start(NOTICE_MILLIS, move || self.notice.update(|notice| drop(notice.take_if(|notice| !notice.stays))));
+    }
+
+    /// For what is too long to be read before a notice fades.
+    pub fn point_out(self, text: String) {
+        self.notice.set(Some(Notice { text, is_failure: false, stays: true }));
     }
 
     /// A failure stays until it is dismissed.
     pub fn complain(self, problem: &ProblemDocument) {
-        let errors = problem.errors.iter().map(|error| format!(" {error}."));
-        let text = std::iter::once(capitalised(&problem.detail)).chain(errors).collect();
-        self.notice.set(Some(Notice { text, is_failure: true }));
+        // The detail often is the first of the errors.
+        let others =
+            problem.errors.iter().filter(|error| !problem.detail.contains(error.message.trim_end_matches('.')));
+        let sentences = std::iter::once(problem.detail.clone()).chain(others.map(ToString::to_string));
+        let text = Vec::from_iter(sentences.map(|one| capitalised(one.trim_end_matches('.')) + ".")).join(" ");
+        self.notice.set(Some(Notice { text, is_failure: true, stays: true }));
     }
 
     pub fn ask(self, question: Question) {
@@ -62,11 +71,11 @@ impl Prompts {
     }
 
     pub fn view(self) -> impl IntoView {
-        let notice = move |Notice { text, is_failure }| {
+        let notice = move |Notice { text, is_failure, stays }| {
             view! {
                 <p class="notice" class:bad=is_failure>
                     <span>{sentence(&text)}</span>
-                    {is_failure.then(|| view! { <button on:click=move |_| self.notice.set(None)>"Dismiss"</button> })}
+                    {stays.then(|| view! { <button on:click=move |_| self.notice.set(None)>"Dismiss"</button> })}
                 </p>
             }
         };

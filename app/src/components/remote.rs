@@ -85,10 +85,14 @@ pub fn Loading() -> impl IntoView {
 }
 
 #[component]
-pub fn Failure(problem: ProblemDocument, #[prop(optional)] retry: Option<Callback<()>>) -> impl IntoView {
+pub fn Failure(
+    problem: ProblemDocument,
+    #[prop(optional)] retry: Option<Callback<()>>,
+    #[prop(optional)] children: Option<Children>,
+) -> impl IntoView {
     let retry =
         retry.map(|retry| view! { " "<button type="button" on:click=move |_| retry.run(())>"Try again"</button> });
-    view! { <p class="note bad" role="alert">{sentence(&capitalised(&problem.detail))}{retry}</p> }
+    view! { <p class="note bad" role="alert">{sentence(&capitalised(&problem.detail))}{retry}{children.map(|children| children())}</p> }
 }
 
 pub fn empty(text: &'static str) -> AnyView {

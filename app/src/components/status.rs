@@ -1,11 +1,10 @@
 //! Statuses and thread counts. Each has a word or a shape beside its colour.
 
-use heddle_model::{ElementCounts, ElementStatus, LastRun, Reason, Run, RunStatus, Stop, Time, Waiting};
+use heddle_model::{ElementCounts, ElementStatus, Reason, Run, Status, Stop, Time, Waiting};
 use leptos::prelude::*;
 
-use super::{sentence, soft};
+use super::sentence;
 use crate::format;
-use crate::navigation::run_href;
 
 /// As many as the style sheet has.
 const COLOURS: usize = 6;
@@ -13,19 +12,26 @@ const MAX_SQUARES: u32 = 12;
 const LIMITS: [&str; 5] =
     ["Event Gateway Threads", "Max Concurrent Threads", "Threads per Trigger execution", "Max Threads", "Rate Limit"];
 
-pub fn pill(tone: &'static str, mark: &'static str, text: &'static str) -> AnyView {
-    view! { <span class=format!("pill {tone}")><span aria-hidden="true">{mark}</span>{text}</span> }.into_any()
+pub fn pill(tone: &'static str, mark: &'static str, text: impl Into<String>) -> AnyView {
+    view! { <span class=format!("pill {tone}")><span aria-hidden="true">{mark}</span>{text.into()}</span> }.into_any()
 }
 
-pub fn status_pill(status: RunStatus) -> AnyView {
+/// Its tone, its sign and its word.
+pub fn status_look(status: Status) -> (&'static str, &'static str, &'static str) {
     match status {
-        RunStatus::Queued => pill("plain", "○", "Queued"),
-        RunStatus::Running => pill("info", "●", "Running"),
-        RunStatus::Succeeded => pill("ok", "✓", "Succeeded"),
-        RunStatus::Failed => pill("bad", "✕", "Failed"),
-        RunStatus::Aborted => pill("warn", "■", "Aborted"),
-        RunStatus::Cancelled => pill("warn", "■", "Cancelled"),
+        Status::Queued => ("plain", "○", "Queued"),
+        Status::Running => ("info", "●", "Running"),
+        Status::Succeeded => ("ok", "✓", "Succeeded"),
+        Status::Failed => ("bad", "✕", "Failed"),
+        Status::Skipped => ("plain", "–", "Skipped"),
+        Status::Aborted => ("warn", "■", "Aborted"),
+        Status::Cancelled => ("warn", "■", "Cancelled"),
     }
+}
+
+pub fn status_pill(status: impl Into<Status>) -> AnyView {
+    let (tone, sign, word) = status_look(status.into());
+    pill(tone, sign, word)
 }
 
 pub fn run_pill(run: &Run) -> AnyView {
@@ -39,26 +45,12 @@ pub fn run_pill(run: &Run) -> AnyView {
 pub fn element_pill(status: ElementStatus) -> AnyView {
     match status {
         ElementStatus::Queued => pill("plain", "○", "Waiting"),
-        ElementStatus::Running => status_pill(RunStatus::Running),
-        ElementStatus::Succeeded => status_pill(RunStatus::Succeeded),
-        ElementStatus::Failed => status_pill(RunStatus::Failed),
-        ElementStatus::Skipped => pill("plain", "–", "Skipped"),
-        ElementStatus::Cancelled => status_pill(RunStatus::Cancelled),
+        status => status_pill(status),
     }
 }
 
 pub fn enabled_pill(enabled: bool) -> AnyView {
     if enabled { pill("ok", "●", "Enabled") } else { pill("plain", "○", "Disabled") }
-}
-
-pub fn last_run(last: Option<LastRun>, now: Time) -> AnyView {
-    match last {
-        Some(last) => view! {
-            <a class="bare" href=run_href(last.id)>{status_pill(last.status)}" "{ago(last.ended_at, now)}</a>
-        }
-        .into_any(),
-        None => soft("Never"),
-    }
 }
 
 /// How far off an instant is, with the instant itself as a tooltip.
@@ -102,13 +94,31 @@ pub fn progress(counts: ElementCounts) -> AnyView {
 /// Why something waits, with the limit that is to blame in bold.
 pub fn reason(waiting: &Waiting) -> AnyView {
     let message = &waiting.message;
-    if waiting.reason == Reason::Paused {
-        return view! { <strong>"Paused: "</strong>{sentence(message)} }.into_any();
-    }
-    match LIMITS.into_iter().find_map(|limit| Some((limit, message.split_once(limit)?))) {
+    let limits: &[&str] = match waiting.reason {
+        Reason::Paused => return view! { <strong>"Paused: "</strong>{sentence(message)} }.into_any(),
+        Reason::Window => &["windows", "window"],
+        Reason::Health => &["health"],
+        _ => &LIMITS,
+    };
+    match limits.iter().copied().find_map(|limit| Some((limit, message.split_once(limit)?))) {
         Some((limit, (before, after))) => {
             view! { {sentence(before)}<strong>{limit}</strong>{sentence(after)} }.into_any()
         }
         None => sentence(message),
     }
+}
+
+/// When a wait ends, if that is known. For a source's health it is when that is next read.
+pub fn wait_ends(waiting: &Waiting, now: Time) -> Option<String> {
+    let until = waiting.until.filter(|until| *until > now)?;
+    let rest = format::rough_length(until - now);
+    Some(match waiting.reason {
+        Reason::Health => format!(" (next reading in {rest})"),
+        Reason::Window => format!(" (until {}, in {rest})", format::instant(until)),
+        _ => format!(" ({rest} more)"),
+    })
+}
+
+pub fn wait(waiting: &Waiting, now: Time) -> AnyView {
+    view! { <p class="note warn">{reason(waiting)}{wait_ends(waiting, now)}</p> }.into_any()
 }

@@ -7,8 +7,8 @@ use leptos::prelude::*;
 use wasm_bindgen::JsCast;
 
 use super::{Prompts, Question, Task};
-use crate::api;
 use crate::form::focus_soon;
+use crate::{api, session};
 
 #[derive(Clone, Copy)]
 pub struct Tokens {
@@ -73,6 +73,8 @@ fn copy_selection() -> Option<bool> {
 #[component]
 pub fn Command(text: String, purpose: &'static str) -> impl IntoView {
     let (area, prompts) = (NodeRef::<Textarea>::new(), Prompts::get());
+    // The page stays behind the login form, where whoever comes by could read it.
+    let text = move || session::current().map(|_| text.clone()).unwrap_or_default();
     let copy = move |_| {
         area.get_untracked().inspect(|area| area.select());
         let done = if copy_selection() == Some(true) { "Copied." } else { "Selected. Press Ctrl+C to copy it." };

@@ -1,11 +1,12 @@
 //! The fields for lists of names and for tables of names and values.
 
+use leptos::html::Input;
 use leptos::prelude::*;
 use serde_json::{Map, Value};
 use web_sys::HtmlSelectElement;
 
 use super::fields::Remarks;
-use super::{Entry, Field, choices, focus_soon, named_choices};
+use super::{Entry, Field, choices, focus_soon, named_choices, on_enter};
 use crate::components::options;
 
 /// Some out of a set of names.
@@ -13,24 +14,44 @@ use crate::components::options;
 pub fn Names(
     at: Field,
     among: impl Fn() -> Vec<String> + Send + Sync + 'static,
+    /// A pattern may be typed too.
+    #[prop(optional)]
+    takes_patterns: bool,
     #[prop(optional, into)] hint: Signal<String>,
 ) -> impl IntoView {
     let remarks = Remarks::new(at);
     let among = Memo::new(move |_| among());
     let chosen = Memo::new(move |_| serde_json::from_value::<Vec<String>>(at.get()).unwrap_or_default());
+    let enter = move |name: String| {
+        let name = Some(name).filter(|name| !name.is_empty() && !chosen.read().contains(name));
+        remarks.enter(chosen.get().into_iter().chain(name).collect());
+    };
     let add = move |event| {
         let select = event_target::<HtmlSelectElement>(&event);
-        let name = Some(select.value()).filter(|name| !name.is_empty());
-        remarks.enter(chosen.get().into_iter().chain(name).collect());
+        enter(select.value());
         select.set_value("");
     };
+    let pattern = takes_patterns.then(|| {
+        let input = NodeRef::<Input>::new();
+        let add = move || {
+            let Some(input) = input.get_untracked() else { return };
+            enter(input.value().trim().to_owned());
+            input.set_value("");
+        };
+        view! {
+            <input
+                class="edits code" aria-label="Add a pattern" placeholder="Or a pattern: raw_*" autocomplete="off"
+                node_ref=input on:change=move |_| add() on:keydown=on_enter(add)
+            />
+        }
+    });
     let chip = move |name: String| {
         let (label, removed) = (format!("Remove {name}"), name.clone());
         let remove = move |_| {
             remarks.enter(chosen.get().into_iter().filter(|name| *name != removed).collect());
             focus_soon(format!("#{}", at.id()));
         };
-        view! { <li>{name}<button type="button" class="quiet" aria-label=label on:click=remove>"✕"</button></li> }
+        view! { <li>{name}<button type="button" class="quiet edits" aria-label=label on:click=remove>"✕"</button></li> }
     };
     let others = move || {
         let mut others = named_choices(among.get().into_iter().filter(|name| !chosen.read().contains(name)));
@@ -41,9 +62,13 @@ pub fn Names(
         <div class="field">
             <label for=at.id()>{at.label}</label>
             <ul class="chips">{move || chosen.get().into_iter().map(chip).collect_view()}</ul>
-            <select id=at.id() aria-invalid=move || remarks.invalid() aria-describedby=remarks.id() on:change=add>
+            <select
+                id=at.id() data-key=at.path() class="edits" aria-invalid=move || remarks.invalid()
+                aria-describedby=remarks.id() on:change=add
+            >
                 {others}
             </select>
+            {pattern}
             {remarks.view(hint)}
         </div>
     }
@@ -113,10 +138,12 @@ pub fn Pairs(
             focus_soon(format!("#{}", at.id()));
         };
         let label = format!("{} of {noun}", if expressions { "Expression" } else { "Value" });
+        let key = move || format!("{}.{}", at.path(), name.read().trim());
         let control = if values.is_empty() {
             view! {
                 <input
                     aria-label=label placeholder=if expressions { "Expression" } else { "Value" } autocomplete="off"
+                    data-key=key readonly=at.draft.locked
                     class:code=expressions spellcheck="false" autocapitalize="off" prop:value=value
                     aria-invalid=move || remarks.invalid_at(name.read().trim()) aria-describedby=remarks.id()
                     on:input=move |event| edit(value, event)
@@ -125,7 +152,7 @@ pub fn Pairs(
             .into_any()
         } else {
             view! {
-                <select aria-label=label on:change=move |event| edit(value, event)>
+                <select aria-label=label data-key=key disabled=at.draft.locked on:change=move |event| edit(value, event)>
                     {options(choices(values), &value.get_untracked())}
                 </select>
             }
@@ -135,12 +162,12 @@ pub fn Pairs(
             <div class="pair">
                 <input
                     id=format!("{}-{id}", at.id()) aria-label=format!("Name of {noun}") placeholder="Name"
-                    autocomplete="off"
+                    autocomplete="off" readonly=at.draft.locked
                     prop:value=name on:input=move |event| edit(name, event)
                 />
                 {control}
                 <button
-                    type="button" class="quiet" aria-label=move || format!("Remove {noun} {}", name.get())
+                    type="button" class="quiet edits" aria-label=move || format!("Remove {noun} {}", name.get())
                     on:click=remove
                 >
                     "✕"
@@ -154,7 +181,7 @@ pub fn Pairs(
         <fieldset class="field" aria-describedby=remarks.id()>
             <legend>{at.label}</legend>
             <For each=move || pairs.get() key=|pair| pair.id children=row/>
-            <button type="button" id=at.id() on:click=add>"Add "{noun}</button>
+            <button type="button" id=at.id() data-key=at.path() class="edits" on:click=add>"Add "{noun}</button>
             <Show when=has_twins>
                 <div class="remarks"><p class="warning">"A name stands twice; the last one counts."</p></div>
             </Show>

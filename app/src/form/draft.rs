@@ -1,6 +1,9 @@
 //! What a form holds, and what is wrong with it.
 
+use std::collections::BTreeMap;
+
 use heddle_model::Problem;
+use heddle_model::keys::Table;
 use leptos::ev::KeyboardEvent;
 use leptos::prelude::*;
 use serde_json::Value;
@@ -18,9 +21,13 @@ pub struct Draft {
     pub refused: RwSignal<Vec<Problem>>,
     /// Once the user has tried to send the form, even untouched fields say that they are required.
     pub submitted: RwSignal<bool>,
-    /// Where the keys of this view of the draft start: in an item of a list, in a table, or in an item's table.
+    /// The user may read it, but not change it.
+    pub locked: RwSignal<bool>,
+    /// By key, those of the fields that have been on the screen.
+    pub(super) labels: RwSignal<BTreeMap<String, &'static str>>,
+    /// Where the keys of this view of the draft start: perhaps in an item of a list, and then in up to two tables.
     item: Option<(&'static str, usize)>,
-    table: Option<&'static str>,
+    tables: [Option<&'static str>; 2],
 }
 
 impl Draft {
@@ -30,14 +37,16 @@ impl Draft {
             found: RwSignal::default(),
             refused: RwSignal::default(),
             submitted: RwSignal::new(false),
+            locked: RwSignal::new(false),
+            labels: RwSignal::default(),
             item: None,
-            table: None,
+            tables: [None; 2],
         }
     }
 
     /// The same draft, with keys that start inside an item of a list such as `steps`.
     pub fn in_item(self, list: &'static str, index: usize) -> Self {
-        Self { item: Some((list, index)), table: None, ..self }
+        Self { item: Some((list, index)), tables: [None; 2], ..self }
     }
 
     /// Adds, removes or moves the items of a list.
@@ -49,13 +58,20 @@ impl Draft {
 
     /// The same draft, with keys that start inside a table such as `to`.
     pub fn inside(self, table: &'static str) -> Self {
-        Self { table: Some(table), ..self }
+        Self { tables: [self.tables[1], Some(table)], ..self }
     }
 
     fn path(self, key: &str) -> String {
         let item = self.item.map(|(list, index)| format!("{list}.{index}.")).unwrap_or_default();
-        let table = self.table.map(|table| format!("{table}.")).unwrap_or_default();
-        format!("{item}{table}{key}")
+        let tables = String::from_iter(self.tables.into_iter().flatten().map(|table| format!("{table}.")));
+        format!("{item}{tables}{key}")
+    }
+
+    /// Reads the table in which its keys start, and the whole draft.
+    pub(super) fn with_table<T>(self, read: impl FnOnce(&Table, &Value) -> T) -> T {
+        let (whole, path) = (self.value.read(), self.path(""));
+        let table = path.strip_suffix('.').map_or(&*whole, |path| json::get(&whole, path));
+        read(table.as_object().unwrap_or(&Table::new()), &whole)
     }
 
     pub fn at(self, key: &'static str, label: &'static str) -> Field {
@@ -85,9 +101,9 @@ impl Draft {
     }
 
     /// Whether to flag the tab that has the keys which `belongs` accepts.
-    pub fn is_wrong(self, belongs: fn(&Problem) -> bool) -> Signal<bool> {
+    pub fn is_wrong(self, belongs: impl Fn(&str) -> bool + Send + Sync + 'static) -> Signal<bool> {
         Signal::derive(move || {
-            self.submitted.get() && self.problems().iter().any(|problem| problem.is_error() && belongs(problem))
+            self.submitted.get() && self.problems().iter().any(|problem| problem.is_error() && belongs(&problem.key))
         })
     }
 

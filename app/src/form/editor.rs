@@ -4,11 +4,12 @@ use heddle_model::{Checked, Config, Kind, Problem, ProblemDocument, Scope};
 use leptos::prelude::*;
 use serde_json::Value;
 
+use super::leading::reveal_soon;
 use super::{Draft, focus_soon, json};
 use crate::api::{self, Stored};
 use crate::components::{Prompts, Question, Task};
 use crate::live::Live;
-use crate::navigation::{LeaveGuard, NEW, Navigator, object_href};
+use crate::navigation::{FIELD, LeaveGuard, NEW, Navigator, Query, object_href};
 use crate::session;
 use crate::timing::Delay;
 
@@ -39,14 +40,19 @@ pub struct Editor {
     pub(super) elsewhere: RwSignal<Vec<Problem>>,
     pub(super) failure: RwSignal<Option<ProblemDocument>>,
     pub(super) task: Task,
-    live: Live,
-    prompts: Prompts,
-    navigator: Navigator,
+    pub(super) live: Live,
+    pub(super) prompts: Prompts,
+    pub(super) navigator: Navigator,
 }
 
 impl Editor {
     /// `None` if there is no such object. A new one starts as `fresh`.
     pub fn open(kind: Kind, address: String, fresh: Value, tidy: Tidy) -> Option<Self> {
+        Self::open_beside(kind, address, fresh, tidy, Signal::stored(false))
+    }
+
+    /// For a page that also has views without the form. A check reads the whole configuration, and those need none.
+    pub fn open_beside(kind: Kind, address: String, fresh: Value, tidy: Tidy, is_hidden: Signal<bool>) -> Option<Self> {
         let (live, is_new) = (Live::get(), address == NEW);
         let stored = if is_new { None } else { Some(untrack(|| live.object(kind, &address))?) };
         let draft = Draft::new(stored.as_ref().map_or_else(|| fresh.clone(), |stored| stored.object.clone()));
@@ -81,7 +87,11 @@ impl Editor {
             navigator: Navigator::get(),
         };
         LeaveGuard::protect(&href, unsaved);
-        editor.keep_checking();
+        editor.keep_checking(Memo::new(move |was| was == Some(&true) || !is_hidden.get()));
+        // By what is stored, so that an operator who chooses a command as the origin can choose again.
+        Effect::new(move || draft.locked.set(live.config(|config| editor.lock_in(config)).is_some()));
+        let field = Memo::new(move |_| Query::Url(editor.navigator).get(FIELD));
+        Effect::new(move || reveal_soon(field.get()));
         // With nothing to lose, the form simply follows what others save.
         Effect::new(move || {
             if editor.is_outdated() && !unsaved.get() && editor.current.read().is_some() {
@@ -91,8 +101,16 @@ impl Editor {
         Some(editor)
     }
 
-    fn keep_checking(self) {
-        untrack(|| self.check());
+    fn keep_checking(self, is_needed: Memo<bool>) {
+        let check_now = move || {
+            untrack(|| {
+                if is_needed.get() {
+                    self.check()
+                }
+            })
+        };
+        check_now();
+        Effect::watch(move || is_needed.get(), move |_, _, _| check_now(), false);
         let typing = Delay::new();
         let inputs = move || {
             self.object.track();
@@ -100,8 +118,8 @@ impl Editor {
             self.live.config(|config| Kind::ALL.into_iter().map(|kind| config.names(kind).len()).sum::<usize>())
         };
         let check = move |objects: &usize, _: Option<&usize>, _: Option<()>| match *objects {
-            ..=CHECKED_AT_ONCE => untrack(|| self.check()),
-            _ => typing.start(400, move || untrack(|| self.check())),
+            ..=CHECKED_AT_ONCE => check_now(),
+            _ => typing.start(400, check_now),
         };
         Effect::watch(inputs, check, false);
     }
@@ -136,13 +154,40 @@ impl Editor {
 
     /// Why this user could not save it, if so.
     pub(super) fn lock(self) -> Option<&'static str> {
-        let runs_command = || self.outcome.read().runs_command(self.kind, &self.name.read());
-        match () {
-            () if session::may(Scope::Admin) => None,
-            () if self.kind.is_for_administrators() => Some("Only an administrator may change this."),
-            () if !session::may(Scope::Edit) => Some("A viewer may try changes out here, but not save them."),
-            () => runs_command().then_some("Only an administrator may change what runs a command."),
+        self.live
+            .config(|config| self.lock_in(config))
+            .filter(|_| !self.unsaved.get())
+            .or_else(|| self.lock_in(&self.outcome.read()))
+    }
+
+    fn lock_in(self, config: &Config) -> Option<&'static str> {
+        match self.kind {
+            _ if session::may(Scope::Admin) => None,
+            kind if kind.is_for_administrators() => Some("Only an administrator may change this."),
+            Kind::Collectors if self.is_new => Some("Only an administrator may add a collector, which needs a token."),
+            _ if !session::may(Scope::Edit) => Some("A viewer may read this, but not change it."),
+            kind => (config.runs_command(kind, &self.name.read()))
+                .then_some("Only an administrator may change what runs a command."),
         }
+    }
+
+    /// Opens the tab that has the field of a key, and focuses that field.
+    pub fn lead_to(self, key: &str) {
+        Query::Url(self.navigator).set(&[(FIELD, key)]);
+        reveal_soon(key.to_owned());
+    }
+
+    /// A wrong field on the screen comes before one on another tab.
+    fn lead_to_error(self) {
+        let Some(first) = untrack(|| self.draft.problems()).into_iter().find(Problem::is_error) else { return };
+        focus_soon("[aria-invalid=true]".to_owned());
+        request_animation_frame(move || {
+            if self.name.try_get_untracked().is_some()
+                && matches!(document().query_selector("[aria-invalid=true]"), Ok(None))
+            {
+                self.lead_to(&first.key);
+            }
+        });
     }
 
     /// Whether someone else has saved or deleted the object since the draft began.
@@ -177,6 +222,9 @@ impl Editor {
     /// The name and the object, if they may be sent to be saved or tried out. If not, the form shows why.
     pub fn submit(self) -> Option<(String, Value)> {
         self.check();
+        if self.draft.found.read_untracked().iter().any(Problem::is_error) {
+            self.lead_to_error();
+        }
         self.draft.submit().then(|| (self.name.get(), self.object.get()))
     }
 
@@ -185,7 +233,8 @@ impl Editor {
         let (own, elsewhere) = self.sort_out(problem.errors.clone());
         self.draft.refused.set(own);
         self.elsewhere.set(elsewhere);
-        focus_soon("[aria-invalid=true]".to_owned());
+        self.draft.submitted.set(true);
+        self.lead_to_error();
     }
 
     /// Saves, unless there is nothing to save, and then goes on.
@@ -230,8 +279,14 @@ impl Editor {
             Kind::Collectors => "Its token ends, and it is disconnected. Jobs lose the instances that it runs.",
             Kind::CiTypes => "Its stored CIs stay, but no bulk can create or identify one any more.",
             Kind::Notifiers => "What it has not delivered yet is dropped.",
-            Kind::Jobs => "Its instances stop. The data that they have written stays.",
-            _ => "This cannot be undone. The data that it has collected stays.",
+            Kind::Jobs => {
+                "Its instances stop, and its offsets are deleted; only a new job that reads the same files into the \
+                 same destination goes on from them. The data that it has written stays."
+            }
+            Kind::Pipelines => {
+                "Its cursor is deleted with it. The data that it has written and the history of its runs stay."
+            }
+            _ => "It fires no more. The history of its runs stays.",
         };
         let title = format!("Delete the {} {name}?", self.kind.noun());
         self.prompts.ask(Question { title, consequence, yes: "Delete", no: "Keep it", on_yes });

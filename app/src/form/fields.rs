@@ -18,6 +18,13 @@ pub(super) struct Remarks {
 impl Remarks {
     pub fn new(field: Field) -> Self {
         let touched = RwSignal::new(false);
+        field.draft.labels.write().insert(field.path(), field.label);
+        // A form that starts afresh, as after it has been sent, has no touched field.
+        Effect::new(move || {
+            if !field.draft.submitted.get() {
+                touched.set(false);
+            }
+        });
         let problems = Memo::new(move |_| {
             // Nobody is scolded for a field that they have not reached yet.
             let (value, path) = (field.get(), field.path());
@@ -58,7 +65,7 @@ impl Remarks {
                 },
             );
             let class = if problem.is_error() { "error" } else { "warning" };
-            view! { <p class=class>{sentence(&format!("{subject} {}", problem.message))}</p> }
+            view! { <p class=class>{sentence(&format!("{subject} {}", self.field.draft.in_own_words(&problem)))}</p> }
         };
         view! {
             <div class="remarks" id=self.id()>
@@ -109,7 +116,8 @@ pub fn Text(
     let control = match lines {
         Some(lines) => view! {
             <textarea
-                id=at.id() class:code=code rows=lines spellcheck="false" placeholder=placeholder
+                id=at.id() data-key=at.path() readonly=at.draft.locked
+                class:code=code rows=lines spellcheck="false" placeholder=placeholder
                 aria-invalid=move || remarks.invalid() aria-describedby=remarks.id()
                 prop:value=typed on:input=on_input
             ></textarea>
@@ -117,7 +125,8 @@ pub fn Text(
         .into_any(),
         None => view! {
             <input
-                id=at.id() class:code=code spellcheck="false" autocapitalize="off" placeholder=placeholder list=list
+                id=at.id() data-key=at.path() readonly=at.draft.locked
+                class:code=code spellcheck="false" autocapitalize="off" placeholder=placeholder list=list
                 type=if autocomplete.ends_with("password") { "password" } else { "text" }
                 inputmode=(entry == Entry::Number).then_some("numeric") autocomplete=autocomplete
                 aria-invalid=move || remarks.invalid() aria-describedby=remarks.id()
@@ -161,7 +170,8 @@ pub fn Select(
         <div class="field">
             <label for=at.id()>{at.label}</label>
             <select
-                id=at.id() aria-invalid=move || remarks.invalid() aria-describedby=remarks.id()
+                id=at.id() data-key=at.path() disabled=at.draft.locked
+                aria-invalid=move || remarks.invalid() aria-describedby=remarks.id()
                 on:change=move |event| remarks.enter(Entry::Verbatim.read(&event_target_value(&event)))
             >{move || options(choices.get(), &chosen.read())}</select>
             {remarks.view(hint)}
@@ -185,7 +195,8 @@ pub fn Checkbox(
     view! {
         <div class="field checkbox">
             <input
-                type="checkbox" id=at.id() aria-describedby=remarks.id()
+                type="checkbox" id=at.id() data-key=at.path() disabled=at.draft.locked
+                aria-invalid=move || remarks.invalid() aria-describedby=remarks.id()
                 prop:checked=move || at.get().as_bool().unwrap_or(default) on:change=on_change
             />
             <label for=at.id()>{at.label}</label>

@@ -5,9 +5,11 @@ use leptos::ev::SubmitEvent;
 use leptos::prelude::*;
 
 use super::editor::NAME;
-use super::{Editor, Entry, Text, focus_soon, json};
-use crate::components::{Failure, Header, sentence};
-use crate::format::counted;
+use super::leading::guessed_label;
+use super::{Editor, Entry, NamingButtons, Text, focus_soon, json};
+use crate::components::{Failure, Header, sentence, trouble_banner};
+use crate::format::{capitalised, counted};
+use crate::navigation::field_href;
 
 const MAX_PROBLEMS_LISTED: usize = 10;
 
@@ -32,14 +34,15 @@ pub fn EditorFrame(
         editor.save_and(|| ());
     };
     view! {
-        <form class="page" novalidate on:submit=save>
+        <form class="page" class:locked=editor.draft.locked novalidate on:submit=save>
             <Header title>
                 {status.run()}
                 <div class="actions">
-                    <Unsaved editor/><DeleteButton editor/>{actions.run()}<SaveButton editor/>
+                    <Unsaved editor/><NamingButtons editor/><DeleteButton editor/>{actions.run()}<SaveButton editor/>
                 </div>
             </Header>
             <Obstacles editor/>
+            {(!editor.is_new).then(|| trouble_banner(editor.kind, editor.name))}
             {children()}
         </form>
     }
@@ -88,16 +91,32 @@ pub fn Obstacles(editor: Editor) -> impl IntoView {
 fn errors(editor: Editor) -> Option<impl IntoView> {
     let mut errors = if editor.draft.submitted.get() { editor.draft.problems() } else { Vec::new() };
     errors.retain(Problem::is_error);
-    errors.extend(editor.elsewhere.get());
-    let listed = |error: &Problem| view! { <li><code>{error.key.clone()}</code>" "{sentence(&error.message)}</li> };
+    let own = |error: Problem| {
+        let (title, message) = (editor.draft.title_of(&error.key), editor.draft.in_own_words(&error));
+        let lead = move |_| editor.lead_to(&error.key);
+        view! { <li><button type="button" class="link" on:click=lead>{title}</button>" "{sentence(&message)}</li> }
+            .into_any()
+    };
+    let errors = Vec::from_iter(errors.into_iter().map(own).chain(editor.elsewhere.read().iter().map(error_elsewhere)));
     (!errors.is_empty()).then(|| {
         view! {
             <div class="note bad" role="alert">
                 <strong>{counted(errors.len() as u64, "problem")}" to mend first"</strong>
-                <ul>{errors.iter().take(MAX_PROBLEMS_LISTED).map(listed).collect_view()}</ul>
+                <ul>{errors.into_iter().take(MAX_PROBLEMS_LISTED).collect_view()}</ul>
             </div>
         }
     })
+}
+
+/// With a link to the field of the object that it is in.
+fn error_elsewhere(error: &Problem) -> AnyView {
+    let (table, rest) = error.key.split_once('.').unwrap_or_default();
+    let place = Kind::from_table(table).map(|kind| {
+        let (name, key) = if kind == Kind::Settings { ("", rest) } else { rest.split_once('.').unwrap_or((rest, "")) };
+        let object = format!("{} {name}", capitalised(kind.noun()));
+        view! { <a href=field_href(kind, name, key)>{object.trim_end().to_owned()}": "{guessed_label(key)}</a> }
+    });
+    view! { <li>{place}" "{sentence(&error.message)}</li> }.into_any()
 }
 
 #[component]
@@ -106,7 +125,7 @@ fn Conflict(editor: Editor) -> impl IntoView {
         let (base, current) = (editor.base.get()?, editor.current.get()?);
         let listed = |change: json::Change| {
             let value = change.value.as_ref().map_or_else(|| "blank".to_owned(), |value| Entry::Text.show(value));
-            view! { <li><code>{change.key()}</code>" is now "{value}</li> }
+            view! { <li>{editor.draft.title_of(&change.key())}" is now "{value}</li> }
         };
         Some(json::changes(&base.object, &current.object).into_iter().map(listed).collect_view())
     };

@@ -1,5 +1,6 @@
 //! Columns offered under a field, to be put in at the caret.
 
+use heddle_model::keys::Syntax;
 use js_sys::{Function, Reflect};
 use leptos::ev::FocusEvent;
 use leptos::html::Div;
@@ -12,24 +13,13 @@ use web_sys::HtmlElement;
 const RESERVED: [&str; 14] =
     ["and", "or", "not", "in", "is", "if", "else", "none", "true", "false", "row", "params", "self", "loop"];
 
-/// How a field names a column.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Syntax {
-    Expression,
-    Template,
-    Sql,
-    List,
-}
-
-impl Syntax {
-    /// `None` for a name that this syntax cannot spell.
-    fn spell(self, column: &str) -> Option<String> {
-        match self {
-            Self::Expression => Some(expression_for(column)),
-            Self::Template => Some(format!("{{{{ {} }}}}", expression_for(column))),
-            Self::Sql => is_word(column).then(|| format!(":{column}")),
-            Self::List => (!column.contains(',')).then(|| column.to_owned()),
-        }
+/// `None` for a name that this syntax cannot spell.
+fn spell(syntax: Syntax, column: &str) -> Option<String> {
+    match syntax {
+        Syntax::Expression => Some(expression_for(column)),
+        Syntax::Template => Some(format!("{{{{ {} }}}}", expression_for(column))),
+        Syntax::Sql => is_word(column).then(|| format!(":{column}")),
+        Syntax::List => (!column.contains(',')).then(|| column.to_owned()),
     }
 }
 
@@ -72,12 +62,12 @@ pub fn Insertable(#[prop(into)] columns: Signal<Vec<String>>, syntax: Syntax, ch
         type_text(&format!("{}{text}", if needs_comma { ", " } else { "" }))
     };
     let offer = move |column: String| {
-        let (text, label) = (syntax.spell(&column)?, format!("Insert {column}"));
+        let (text, label) = (spell(syntax, &column)?, format!("Insert {column}"));
         Some(view! { <button type="button" aria-label=label on:click=move |_| _ = insert(&text)>{column}</button> })
     };
     let offers = move || {
         let buttons: Vec<_> = columns.get().into_iter().filter_map(offer).collect();
-        (!buttons.is_empty()).then(|| view! { <div class="offers"><small>"Insert"</small>{buttons}</div> })
+        (!buttons.is_empty()).then(|| view! { <div class="offers edits"><small>"Insert"</small>{buttons}</div> })
     };
     view! { <div class="insertable" node_ref=wrapper on:focusin=remember>{children()}{offers}</div> }
 }

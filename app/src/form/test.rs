@@ -4,21 +4,25 @@ use heddle_model::{ConnectionTest, Span};
 use leptos::prelude::*;
 use serde_json::Value;
 
-use super::Editor;
+use super::{Editor, Trial};
 use crate::api::{self, Reply};
-use crate::components::{Failure, Task, sentence};
+use crate::components::{Failure, sentence};
 use crate::format;
 
 #[component]
 pub fn Test(editor: Editor, label: &'static str, success: &'static str) -> impl IntoView {
-    let (task, tested) = (Task::new(), RwSignal::new(None::<(Value, Reply<ConnectionTest>)>));
+    let (trial, tested) = (Trial::new(), RwSignal::new(None::<(Value, Reply<ConnectionTest>)>));
     let test = move |_| {
         let Some((name, source)) = editor.submit() else { return };
         tested.set(None);
-        task.run(api::test(editor.kind, name, source.clone()), move |reply| match reply {
-            Err(problem) if !problem.errors.is_empty() => editor.refused(&problem),
-            reply => tested.set(Some((source, reply))),
-        });
+        let sent = source.clone();
+        trial.run(
+            |signal| api::test(editor.kind, name, sent, signal),
+            move |reply| match reply {
+                Err(problem) if !problem.errors.is_empty() => editor.refused(&problem),
+                reply => tested.set(Some((source, reply))),
+            },
+        );
     };
     // An answer speaks only for the connection that was tested.
     let is_current = move |source: &Value| {
@@ -39,9 +43,10 @@ pub fn Test(editor: Editor, label: &'static str, success: &'static str) -> impl 
         Err(problem) => Some(view! { <Failure problem/> }.into_any()),
     };
     view! {
-        <button type="button" data-for="administrator" aria-disabled=move || task.aria_busy() on:click=test>{label}</button>
+        <button type="button" data-for="administrator" aria-disabled=move || trial.task.aria_busy() on:click=test>{label}</button>
+        " "{trial.cancel_button()}
         <div role="status">
-            {move || task.is_busy().then(|| view! { <p class="note plain">"Connecting…"</p> })}{outcome}
+            {move || trial.task.is_busy().then(|| view! { <p class="note plain">"Connecting…"</p> })}{outcome}
         </div>
     }
 }

@@ -1,6 +1,7 @@
 //! What the server is doing and how it is configured, kept current by the live feed.
 
 mod socket;
+mod trouble;
 
 use std::collections::BTreeMap;
 
@@ -11,6 +12,7 @@ use heddle_model::{
 use leptos::prelude::*;
 use leptos::task::spawn_local;
 
+pub use self::trouble::Board;
 use crate::api::{self, Stored};
 use crate::timing::every;
 
@@ -44,6 +46,7 @@ pub struct Live {
     pub collectors: RwSignal<BTreeMap<String, CollectorStatus>>,
     pub jobs: RwSignal<BTreeMap<String, JobStatus>>,
     pub datain: RwSignal<BulkQueue>,
+    pub board: Board,
     watched: RwSignal<Option<Watched>>,
     second: Trigger,
     /// How far the server's clock is ahead of the browser's, in milliseconds.
@@ -65,11 +68,13 @@ struct Watched {
 
 impl Live {
     pub fn provide() -> Self {
+        let stored = RwSignal::default();
         let live = Self {
             connection: RwSignal::new(Connection::Opening),
             reconnected: Trigger::new(),
             config_loaded: RwSignal::new(None),
-            stored: RwSignal::default(),
+            stored,
+            board: Board::new(stored),
             runs: RwSignal::default(),
             run_statuses: Trigger::new(),
             triggers: RwSignal::default(),
@@ -114,6 +119,11 @@ impl Live {
 
     pub fn trigger(self, name: &str) -> TriggerStatus {
         self.triggers.read().get(name).cloned().unwrap_or_default()
+    }
+
+    /// When the trigger is next due, or else now. It is what predictions start from.
+    pub fn next_start(self, trigger: &str) -> Time {
+        untrack(|| self.trigger(trigger).next_firing.unwrap_or_else(|| self.now()))
     }
 
     pub fn source(self, name: &str) -> SourceStatus {
@@ -161,7 +171,10 @@ impl Live {
                 return;
             }
             self.is_fetching_config.set_value(false);
-            let loaded = reply.map(|stored| self.stored.set(stored));
+            let loaded = reply.map(|mut stored| {
+                stored.config.zones = std::mem::take(&mut stored.zones);
+                self.stored.set(stored);
+            });
             self.forget_deleted_jobs();
             if self.config_loaded.get_untracked() != Some(Ok(())) {
                 self.config_loaded.set(Some(loaded));
@@ -216,6 +229,7 @@ impl Live {
         }
         take_statuses(self.collectors, frame.collectors, is_snapshot);
         take_statuses(self.jobs, frame.jobs, is_snapshot);
+        self.board.apply(frame.troubles, frame.results, is_snapshot);
         if let Some(queue) = frame.datain {
             self.datain.set(queue);
         }

@@ -69,6 +69,8 @@ impl Feed {
         self.failures.set(0);
         if frame.kind == FrameKind::Snapshot {
             self.send_watch();
+            // The login may have changed while there was no socket to be closed.
+            check_login();
         }
         self.live.apply(frame);
     }
@@ -101,6 +103,10 @@ impl Feed {
         self.failures.set(self.failures.get().saturating_add(1));
         self.live.connection.set(Connection::Lost);
         // A refused WebSocket does not say why, but a request does if the login has ended.
-        spawn_local(async { drop(api::session().await.map(session::opened)) });
+        check_login();
     }
+}
+
+fn check_login() {
+    spawn_local(async { drop(api::session().await.map(session::opened)) });
 }

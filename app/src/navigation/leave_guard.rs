@@ -4,6 +4,7 @@ use wasm_bindgen::{JsCast, JsValue};
 use web_sys::{Element, HtmlAnchorElement};
 
 use super::base_path;
+use crate::session::{self, Access};
 
 /// Asks before a link, the Back button or closing the tab drops unsaved changes.
 #[derive(Clone, Copy)]
@@ -36,7 +37,7 @@ impl LeaveGuard {
             }
         });
         window_event_listener(ev::beforeunload, move |event| {
-            if guard.unsaved_at().is_some() {
+            if guard.unsaved_at().is_some() && untrack(session::access) != Access::Superseded {
                 event.prevent_default();
             }
         });

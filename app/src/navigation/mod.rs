@@ -17,12 +17,15 @@ pub use query::Query;
 /// Stands in an editor's address for the name of an object that is yet to be created. No name holds a `~`.
 pub const NEW: &str = "~new";
 
+/// The parameter of an editor's address that names a field to go to, by its dotted key inside the object.
+pub const FIELD: &str = "field";
+
 pub const EXPLORER: &str = "explorer";
 pub const RECONCILIATION: &str = "reconciliation";
 
 /// The groups of the menu, each with the addresses and the names of its pages.
 pub const MENU: &[(&str, &[(&str, &str)])] = &[
-    ("", &[("", "Overview"), ("runs", "Runs")]),
+    ("", &[("", "Overview"), ("troubles", "Trouble"), ("runs", "Runs")]),
     (
         "Collect",
         &[
@@ -77,8 +80,13 @@ pub fn object_href(kind: Kind, name: &str) -> String {
         Kind::Settings => kind.table().to_owned(),
         Kind::Sources if name == WAREHOUSE => WAREHOUSE.to_owned(),
         Kind::Sources if name == TOPOLOGY => EXPLORER.to_owned(),
+        Kind::Pipelines => format!("{}/{}", kind.table(), encode(heddle_model::pipeline_name(name))),
         _ => format!("{}/{}", kind.table(), encode(name)),
     }
+}
+
+pub fn field_href(kind: Kind, name: &str, key: &str) -> String {
+    with_query(&object_href(kind, name), &[(FIELD, key.to_owned())])
 }
 
 pub fn run_href(id: RunId) -> String {

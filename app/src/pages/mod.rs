@@ -1,8 +1,8 @@
 //! One module for each entry of the menu.
 
 pub mod admin;
+pub mod auth;
 pub mod collectors;
-pub mod door;
 pub mod gateways;
 pub mod jobs;
 pub mod notifiers;
@@ -13,5 +13,6 @@ pub mod settings;
 pub mod sources;
 pub mod topology;
 pub mod triggers;
+pub mod troubles;
 pub mod tuning;
 pub mod warehouse;

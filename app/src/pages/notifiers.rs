@@ -12,6 +12,14 @@ use crate::live::Live;
 use crate::navigation::Query;
 use crate::timing::throttled;
 
+const FORMATS: [(&str, &str); 5] = [
+    ("generic", "Generic"),
+    ("slack", "Slack"),
+    ("teams", "Microsoft Teams"),
+    ("discord", "Discord"),
+    ("google_chat", "Google Chat"),
+];
+
 /// Alerts and deliveries are not in the live feed, and follow their causes by some seconds.
 fn now_and_then() -> Trigger {
     let live = Live::get();
@@ -90,7 +98,7 @@ fn Delivery(name: String, #[prop(optional)] with_cause: bool) -> impl IntoView {
 }
 
 fn tidy(_: &Config, notifier: &mut Value) {
-    let others: &[&str] = if notifier["kind"] == "email" { &["headers"] } else { &["from", "to"] };
+    let others: &[&str] = if notifier["kind"] == "email" { &["headers", "format"] } else { &["from", "to"] };
     others.iter().for_each(|key| set_key(notifier, key, Value::Null));
 }
 
@@ -103,7 +111,11 @@ pub fn notifier_page(name: String) -> impl IntoView {
         view! {
             <Text
                 at=draft.at("url", "URL") code=true placeholder="https://chat.example.com/hooks/…"
-                hint="It gets a POST of JSON, whose `text` chat services show. Its path is stored encrypted and never shown again."
+                hint="It gets a POST of JSON. Its path is stored encrypted and never shown again."
+            />
+            <Select
+                at=draft.at("format", "Format") blank="By the URL's host" choices=|| choices(&FORMATS)
+                hint="Slack, Teams, Discord and Google Chat are known by their hosts. Any other gets the generic body."
             />
             <Pairs at=draft.at("headers", "Headers") noun="header" hint="Values are stored encrypted and never shown again."/>
         }
@@ -120,7 +132,7 @@ pub fn notifier_page(name: String) -> impl IntoView {
                     <Show when=is_email fallback=webhook>
                         <Text
                             at=draft.at("url", "Mail Server") code=true placeholder="smtp://user:password@mail.example.com:587"
-                            hint="`smtp://` uses STARTTLS where there is a password, and `smtps://` uses TLS from the start."
+                            hint="`smtp://` uses STARTTLS where it is offered, and `smtps://` uses TLS from the start."
                         />
                         <Text at=draft.at("from", "From") placeholder="heddle@example.com"/>
                         <Text at=draft.at("to", "To") entry=Entry::Words placeholder="ops@example.com" hint="Several with commas."/>

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use heddle_model::{Color, Kind, Queue, Run, RunStatus, Time};
+use heddle_model::{Color, Kind, Queue, Reason, Run, Time};
 use leptos::prelude::*;
 
 use super::collectors::{collector_pill, cpu_gauge};
@@ -13,7 +13,7 @@ use super::runs::{StartButton, run_length};
 use crate::components::*;
 use crate::format::{count, counted};
 use crate::live::{Connection, Live};
-use crate::navigation::{object_href, run_href};
+use crate::navigation::object_href;
 
 /// How many lines a card shows. Each has a page with the rest.
 const LINES: usize = 8;
@@ -32,7 +32,7 @@ pub fn OverviewPage() -> impl IntoView {
                 <Show when=move || !has_run.get()>
                     <FirstSteps/>
                 </Show>
-                <Show when=move || live.config(|config| config.triggers.len() + config.collectors.len() + config.jobs.len() + config.gateways.len() != 0) || !live.runs.read().is_empty()>
+                <Show when=move || live.config(|config| config.triggers.len() + config.collectors.len() + config.jobs.len() + config.gateways.len() != 0) || !live.runs.read().is_empty() || !live.board.troubles.read().is_empty()>
                     <Activity/>
                 </Show>
             </Show>
@@ -99,7 +99,8 @@ fn Activity() -> impl IntoView {
             .collect::<Vec<_>>()
     });
     let sum = move |part: fn(&Run) -> u64| active.read().iter().map(part).sum::<u64>();
-    let troubles = Memo::new(move |_| troubles(live));
+    let unseen = Memo::new(move |_| live.board.ids(|trouble| trouble.acknowledged.is_none()));
+    let seen = move || live.board.troubles.read().len() - unseen.read().len();
     let firings = Memo::new(move |_| {
         let statuses = live.triggers.read();
         let firing = |name: &String| Some((statuses.get(name)?.next_firing?, name.clone()));
@@ -108,7 +109,10 @@ fn Activity() -> impl IntoView {
         firings.sort();
         firings
     });
-    let overdue = move || troubles.read().iter().filter(|trouble| trouble.is_overdue).count();
+    let calm = move || match seen() {
+        0 => view! { <p class="soft">"Nothing is wrong."</p> }.into_any(),
+        _ => view! { <p class="soft">"All "<a href=TROUBLES>"trouble"</a>" has been acknowledged."</p> }.into_any(),
+    };
     let firing = move |(time, name): &(Time, String)| {
         view! { <li>{link(Kind::Triggers, name)}<span class="end">{ago(*time, live.now())}</span></li> }.into_any()
     };
@@ -125,10 +129,6 @@ fn Activity() -> impl IntoView {
     };
     let under_way =
         move || lines(active.read().iter().map(|run| running(run, live)), "No trigger or pipeline is running.", "runs");
-    let attention = move || {
-        let none = "No run has failed, and no trigger is overdue.";
-        lines(troubles.read().iter().map(|trouble| trouble.view(live.now())), none, "triggers")
-    };
     let next = move || lines(firings.read().iter().map(firing), "No trigger is scheduled.", "triggers");
     view! {
         <div class="stats">
@@ -145,17 +145,18 @@ fn Activity() -> impl IntoView {
                 detail=move || format!("in {}", counted(sum(|run| (run.elements.queued != 0).into()), "run"))
             />
             <Stat
-                label="Trouble" figure=move || format!("{} failed", troubles.read().len() - overdue())
-                detail=move || match red_jobs(live) {
-                    0 => format!("{} overdue", overdue()),
-                    red => format!("{} overdue, {}", overdue(), counted(red, "red job")),
-                }
+                label="Trouble" figure=move || format!("{} to attend to", count(unseen.read().len() as u64))
+                detail=move || format!("{} acknowledged", count(seen() as u64))
             />
         </div>
         <div class="columns wide-first">
             <div class="stack">
+                <Card title="Needs attention">
+                    <Show when=move || !unseen.read().is_empty() fallback=move || calm>
+                        {trouble_lines(unseen, LINES, TROUBLES.to_owned())}
+                    </Show>
+                </Card>
                 <Card title="Running now">{under_way}</Card>
-                <Card title="Needs attention">{attention}</Card>
                 <Show when=move || live.config(|config| !config.jobs.is_empty())>
                     <Card title="Jobs">{move || job_lines(live)}</Card>
                 </Show>
@@ -217,29 +218,29 @@ fn source_lines(live: Live) -> AnyView {
     }
     let line = |name: &String| {
         let (in_use, waiting) = statuses.get(name).map_or((0, 0), |status| (status.in_use, status.waiting));
-        let cap = stored.config.max_threads(name);
+        let cap = statuses.get(name).and_then(|status| status.limit);
+        let cause = statuses.get(name).and_then(|status| status.limited_by.as_ref()).map(|why| {
+            let word = if why.reason == Reason::Health { "health" } else { "window" };
+            pill("warn", "▼", word)
+        });
         let text = match (cap, in_use) {
+            (Some(0), _) => "paused".to_owned(),
             (Some(cap), _) => format!("{in_use} of {}", count(cap)),
             (None, 0) => "idle".to_owned(),
             (None, _) => format!("{in_use} in use"),
         };
         let waiting = (waiting != 0).then(|| soft(format!("{} waiting", count(waiting))));
-        let squares = (cap.is_some() || in_use != 0).then(|| thread_squares(in_use, cap.unwrap_or(in_use), 0));
+        let squares =
+            (cap.is_some() || in_use != 0).then(|| thread_squares(in_use, cap.unwrap_or_default().max(in_use), 0));
         view! {
             <li>
-                {link(Kind::Sources, name)}{waiting}
+                {link(Kind::Sources, name)}{cause}{waiting}
                 <span class="end">{squares}<span class="when soft">{text}</span></span>
             </li>
         }
         .into_any()
     };
     lines(names.into_iter().map(line), "There is no data source.", "sources")
-}
-
-fn red_jobs(live: Live) -> u64 {
-    let statuses = live.jobs.read();
-    let is_red = |name: &&String| statuses.get(*name).is_some_and(|status| status.color == Color::Red);
-    live.config(|config| config.jobs.keys().filter(is_red).count() as u64)
 }
 
 /// The red ones first.
@@ -293,62 +294,4 @@ fn gateway_lines(live: Live) -> AnyView {
         .into_any()
     };
     lines(names.iter().map(line), "There is no gateway.", "gateways")
-}
-
-#[derive(PartialEq)]
-struct Trouble {
-    is_overdue: bool,
-    title: String,
-    href: String,
-    since: Time,
-    cause: Option<String>,
-}
-
-impl Trouble {
-    fn view(&self, now: Time) -> AnyView {
-        view! {
-            <li>
-                {if self.is_overdue { pill("warn", "▲", "Overdue") } else { status_pill(RunStatus::Failed) }}
-                <a href=self.href.clone()>{self.title.clone()}</a>
-                <span class="end">{ago(self.since, now)}</span>
-                {self.cause.as_deref().map(|cause| view! { <p class="detail soft">{sentence(cause)}</p> })}
-            </li>
-        }
-        .into_any()
-    }
-}
-
-/// Overdue firings, and each trigger or pipeline whose last run failed.
-fn troubles(live: Live) -> Vec<Trouble> {
-    let (stored, statuses, runs) = (live.stored.read(), live.triggers.read(), live.runs.read());
-    let failed = |name: &str, id, since| Trouble {
-        is_overdue: false,
-        title: format!("{name} #{id}"),
-        href: run_href(id),
-        since,
-        cause: runs.get(&id).and_then(|run: &Run| run.error.clone()),
-    };
-    let mut troubles = Vec::new();
-    for (name, status) in statuses.iter().filter(|(name, _)| stored.config.triggers.contains_key(*name)) {
-        troubles.extend(status.pending.as_ref().map(|pending| Trouble {
-            is_overdue: true,
-            title: name.clone(),
-            href: object_href(Kind::Triggers, name),
-            since: pending.since,
-            cause: Some(pending.waiting.message.clone()),
-        }));
-        let last = status.last_run.filter(|last| last.status == RunStatus::Failed);
-        troubles.extend(last.map(|last| failed(name, last.id, last.ended_at)));
-    }
-    let direct = runs
-        .values()
-        .filter(|run| run.job.is_none())
-        .filter_map(|run| Some((run.pipeline.as_ref()?, (run, run.ended_at?))));
-    for (name, (run, ended_at)) in direct.collect::<BTreeMap<_, _>>() {
-        if run.status == RunStatus::Failed && stored.config.pipelines.contains_key(name) {
-            troubles.push(failed(name, run.id, ended_at));
-        }
-    }
-    troubles.sort_by_key(|trouble| Reverse(trouble.since));
-    troubles
 }

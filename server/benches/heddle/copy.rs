@@ -12,12 +12,12 @@ use tempfile::TempDir;
 use crate::support::{Postgres, sqlite_value};
 use crate::{ROUNDS, median, verdict};
 
-const COLUMNS: &str = "(year int, month int, day int, dep_time int, sched_dep_time int, dep_delay int, arr_time int, \
+pub const COLUMNS: &str = "(year int, month int, day int, dep_time int, sched_dep_time int, dep_delay int, arr_time int, \
     sched_arr_time int, arr_delay int, carrier text, flight int, tailnum text, origin text, dest text, air_time int, \
     distance int, hour int, minute int, time_hour timestamptz)";
-const ROWS: i64 = 336_776;
-const DISTANCE: i64 = 350_217_607;
-const MEMORY_TARGET_MB: f64 = 64.0;
+pub const ROWS: i64 = 336_776;
+pub const DISTANCE: i64 = 350_217_607;
+pub const MEMORY_TARGET_MB: f64 = 64.0;
 
 struct Route {
     from_postgres: bool,
@@ -32,13 +32,13 @@ const ROUTES: [Route; 4] = [
         from_postgres: false,
         to_postgres: true,
         native: r#"psql -Xq "$TO" -c "$TABLE" -c 'copy flights from stdin csv header' <"$CSV""#,
-        target: 0.9,
+        target: 0.95,
     },
     Route {
         from_postgres: true,
         to_postgres: true,
         native: r#"psql -Xq "$FROM" -c 'copy flights to stdout binary' | psql -Xq "$TO" -c "$TABLE" -c 'copy flights from stdin binary'"#,
-        target: 0.9,
+        target: 0.95,
     },
     Route {
         from_postgres: false,
@@ -59,6 +59,7 @@ enum Contender {
     Native,
     Plain,
     WithSteps,
+    WithChecks,
 }
 
 struct Ends {
@@ -70,15 +71,21 @@ struct Ends {
     _folder: TempDir,
 }
 
+/// Writes `flights.csv`, with the table so many times.
+pub fn flights(folder: &Path, copies: i64) -> PathBuf {
+    let text = fs::read_to_string(std::env::var("HEDDLE_FLIGHTS").expect("run this through scripts/bench")).unwrap();
+    let ((header, rows), csv) = (text.split_once('\n').unwrap(), folder.join("flights.csv"));
+    let mut file = File::create(&csv).unwrap();
+    writeln!(file, "{header}").unwrap();
+    (0..copies).for_each(|_| file.write_all(rows.as_bytes()).unwrap());
+    file.sync_all().unwrap();
+    csv
+}
+
 impl Ends {
     async fn new(copies: i64) -> Self {
-        let flights = std::env::var("HEDDLE_FLIGHTS").expect("run this through scripts/bench");
-        let (text, folder) = (fs::read_to_string(flights).unwrap(), TempDir::new().unwrap());
-        let ((header, rows), csv) = (text.split_once('\n').unwrap(), folder.path().join("flights.csv"));
-        let mut file = File::create(&csv).unwrap();
-        writeln!(file, "{header}").unwrap();
-        (0..copies).for_each(|_| file.write_all(rows.as_bytes()).unwrap());
-        file.sync_all().unwrap();
+        let folder = TempDir::new().unwrap();
+        let csv = flights(folder.path(), copies);
         let mut ends = Self { csv, copies, from: Postgres::new().await, to: Postgres::new().await, _folder: folder };
         assert!(ends.shell(ROUTES[0].native).env("TO", &ends.from.url).status().unwrap().success());
         ends.from.run("vacuum analyze flights").await;
@@ -95,6 +102,9 @@ impl Ends {
     fn config(&self, route: &Route, contender: Contender) -> Value {
         let table = |source| json!({"source": source, "table": "flights"});
         let steps = json!([{"set": {"gain": "dep_delay - arr_delay"}}, {"filter": "distance > 0"}]);
+        let checks = json!({
+            "min_rows": 1, "max_shrink": 20, "not_null": ["carrier", "flight"], "unique": ["month", "day", "carrier", "flight", "origin"],
+        });
         json!({
             "sources": {
                 "files": {"kind": "folder", "path": self.csv.parent()},
@@ -105,6 +115,7 @@ impl Ends {
             "pipelines": {"p": {
                 "from": if route.from_postgres { table("from") } else { json!({"source": "files", "file": "flights.csv"}) },
                 "steps": if contender == Contender::WithSteps { steps } else { json!([]) },
+                "expect": if contender == Contender::WithChecks { checks } else { json!({}) },
                 "to": table(if route.to_postgres { "to" } else { "out" }),
             }},
         })
@@ -139,14 +150,20 @@ impl Ends {
 /// Does `heddle run`, and returns the seconds and the peak megabytes of the process, and the run.
 pub fn run_file(folder: &Path, config: &Value, what: [&str; 2]) -> (f64, f64, heddle_model::Run) {
     fs::write(folder.join("heddle.toml"), toml::to_string(config).unwrap()).unwrap();
+    let (seconds, megabytes, output) = measure_command(folder, &["run", "heddle.toml", "--json", what[0], what[1]]);
+    (seconds, megabytes, serde_json::from_slice(&output).unwrap())
+}
+
+/// The same for any command, with its output.
+pub fn measure_command(folder: &Path, arguments: &[&str]) -> (f64, f64, Vec<u8>) {
     let mut command = Command::new("time");
-    command.args(["-f", "%M", "-o", "peak", env!("CARGO_BIN_EXE_heddle"), "run", "heddle.toml", "--json"]).args(what);
+    command.args(["-f", "%M", "-o", "peak", &crate::support::binary()]).args(arguments);
     let began = Instant::now();
     let output = command.current_dir(folder).stderr(Stdio::null()).output().unwrap();
     let seconds = began.elapsed().as_secs_f64();
     assert!(output.status.success(), "{output:?}");
     let kibibytes: f64 = fs::read_to_string(folder.join("peak")).unwrap().trim().parse().unwrap();
-    (seconds, kibibytes * 1024.0 / 1e6, serde_json::from_slice(&output.stdout).unwrap())
+    (seconds, kibibytes * 1024.0 / 1e6, output.stdout)
 }
 
 impl Route {
@@ -177,6 +194,29 @@ pub async fn speed() {
             verdict(plain >= route.target * native),
             with_steps / plain,
             verdict(with_steps >= plain / 2.0)
+        );
+    }
+}
+
+pub async fn checks() {
+    // More rounds than elsewhere, since the difference is smaller than that between two of them.
+    let rounds = 3 * ROUNDS;
+    println!(
+        "\nflights with all four rules of `expect`, in seconds; whole processes, taking turns; medians of {rounds}"
+    );
+    let mut ends = Ends::new(1).await;
+    for route in &ROUTES {
+        let mut times: [Vec<f64>; 2] = Default::default();
+        for _ in 0..rounds {
+            for (contender, times) in [Contender::Plain, Contender::WithChecks].iter().zip(&mut times) {
+                times.push(ends.copy(route, *contender).await.0);
+            }
+        }
+        let [plain, checked] = times.map(median);
+        let (label, cost) = (route.label(), 100.0 * (checked / plain - 1.0));
+        println!(
+            "  {label:25} plain {plain:.3}, checked {checked:.3}: {cost:+.1}%, target 10%: {}",
+            verdict(cost <= 10.0)
         );
     }
 }

@@ -84,9 +84,10 @@ pub fn scale() {
         let ratio = each / *least.get_or_insert(each);
         println!(
             "  {elements:6} into one table: {:.0} µs, {ratio:.2} times that at 1,000, target 2: {}; \
-             {megabytes:.0} MB; {process:.1} s for the whole process",
+             {megabytes:.0} MB, target 300: {}; {process:.1} s for the whole process",
             each * 1e6,
-            verdict(ratio <= 2.0)
+            verdict(ratio <= 2.0),
+            verdict(megabytes < 300.0)
         );
     }
     for elements in [1_000, 10_000] {

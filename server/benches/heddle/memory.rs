@@ -1,11 +1,14 @@
 //! The server's peak memory while it collects a million rows, from each kind of source.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 
 use axum::Router;
 use axum::body::Body;
+use axum::extract::Query;
+use axum::routing::get;
 use serde_json::{Value, json};
 
 use crate::support::{Postgres, Server, StoreKind, serve, sqlite_value};
@@ -34,7 +37,7 @@ pub async fn measure() {
     let mut csv = BufWriter::new(File::create(folder.path().join("rows.csv")).unwrap());
     writeln!(csv, "id,name,amount,at,note").unwrap();
     (0..ROWS).for_each(|id| writeln!(csv, "{id},name {id},{}.25,2026-01-05T10:00:00Z,\"{NOTE}\"", id % 9_973).unwrap());
-    csv.flush().unwrap();
+    csv.into_inner().unwrap();
 
     let columns =
         format!("id, 'name ' || id as name, id % 9973 + 0.25 as amount, current_timestamp as at, '{NOTE}' as note");
@@ -45,7 +48,10 @@ pub async fn measure() {
     let create = format!("create table rows as {ids} select {columns} from ids");
     rusqlite::Connection::open(&sqlite).unwrap().execute(&create, []).unwrap();
     let stream = async || Body::from_stream(futures_util::stream::iter(json_array().map(Ok::<_, Infallible>)));
-    let api = serve(Router::new().fallback(stream)).await;
+    let page = async |Query(asked): Query<HashMap<String, u64>>| {
+        format!("[{}]", Vec::from_iter((asked["offset"]..ROWS).take(500).map(json_row)).join(","))
+    };
+    let api = serve(Router::new().route("/pages", get(page)).fallback(stream)).await;
 
     println!("\n{ROWS} rows of five columns into the embedded warehouse; each with a new server");
     for (label, source, from) in [
@@ -53,6 +59,11 @@ pub async fn measure() {
         ("PostgreSQL", json!({"kind": "postgres", "url": postgres.url}), json!({"table": "rows"})),
         ("SQLite", json!({"kind": "sqlite", "path": sqlite}), json!({"table": "rows"})),
         ("one HTTP reply", json!({"kind": "http", "url": api}), json!({})),
+        (
+            "pages of 500",
+            json!({"kind": "http", "url": api}),
+            json!({"path": "/pages", "paginate": {"kind": "offset"}}),
+        ),
     ] {
         collect(label, source, from).await;
     }

@@ -69,7 +69,7 @@ async fn start_fleet(server: &Server) -> Agent {
         "-detach",
         &url,
         binary,
-        concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/collectors.nomad.hcl"),
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/collectors.nomad.hcl"),
     ]);
     all_online(server).await;
     agent

@@ -16,12 +16,12 @@ const ELEMENTS: usize = 48;
 const MILLISECONDS: f64 = 300.0;
 const WORKLOADS: u64 = 12;
 
-fn log_normal(luck: &mut Rng, median: f64, deviation: f64) -> f64 {
+pub fn log_normal(luck: &mut Rng, median: f64, deviation: f64) -> f64 {
     let normal = (-2.0 * (1.0 - luck.f64()).ln()).sqrt() * (std::f64::consts::TAU * luck.f64()).cos();
     (median * (deviation * normal).exp()).round()
 }
 
-async fn seconds_of_a_run(server: &Server) -> f64 {
+pub async fn seconds_of_a_run(server: &Server) -> f64 {
     let id = server.start_run("triggers/t").await;
     loop {
         // Asking more often would take processor time from it.
@@ -44,12 +44,19 @@ struct Case {
     target: f64,
 }
 
-fn path(milliseconds: f64) -> Value {
+pub fn path(milliseconds: f64) -> Value {
     json!({"path": format!("/?ms={milliseconds}")})
 }
 
 fn sleeping(milliseconds: f64) -> Value {
     json!({"query": format!("select 1 as id from pg_sleep({milliseconds} / 1000.0)")})
+}
+
+pub fn locking(milliseconds: f64) -> Value {
+    let (free, locked) = (milliseconds * 0.0008, milliseconds * 0.0002);
+    let locked =
+        format!("select pg_sleep({locked}) from (select pg_advisory_xact_lock(7) from pg_sleep({free}) offset 0) a");
+    json!({"query": format!("select count(*) as id from ({locked} offset 0) b where pg_sleep is not null")})
 }
 
 async fn over_http(label: &'static str, target: f64, slowdown: fn(f64) -> f64) -> Case {
@@ -86,7 +93,7 @@ impl Case {
         for &threads in self.untried {
             let config = Checked::tables(&self.tables(threads)).config;
             let model = WhatIf::new(&config, "t", &history).unwrap();
-            let predicted = model.predict(&model.limits(&config));
+            let predicted = model.predict(&model.limits(&config, heddle_model::Time(0)));
             server.apply(self.tables(threads)).await;
             let error = predicted.length.seconds() / seconds_of_a_run(&server).await - 1.0;
             let mark = if predicted.extrapolated.is_empty() { "" } else { "*" };
@@ -101,13 +108,6 @@ impl Case {
 
 pub async fn untried_limits() {
     println!("\nThe error of the predicted time for {ELEMENTS} elements, by threads; * is shown as extrapolated");
-    let locking = |milliseconds: f64| {
-        let (free, locked) = (milliseconds * 0.0008, milliseconds * 0.0002);
-        let locked = format!(
-            "select pg_sleep({locked}) from (select pg_advisory_xact_lock(7) from pg_sleep({free}) offset 0) a"
-        );
-        json!({"query": format!("select count(*) as id from ({locked} offset 0) b where pg_sleep is not null")})
-    };
     let waiting = [
         over_http("HTTP, no slowdown", 0.05, |_| 1.0).await,
         on_postgres("PostgreSQL, no slowdown", 0.05, sleeping).await,

@@ -80,3 +80,40 @@ pub async fn measure() {
     }
     server.finish().await;
 }
+
+/// The step `each`, with ten children for each row.
+pub async fn children() {
+    let url = serve(Router::new().fallback(async || {
+        tokio::task::spawn_blocking(|| std::thread::sleep(LATENCY)).await.unwrap();
+        Json(Vec::from_iter((0..10).map(|number| json!({"number": number, "note": "a child"}))))
+    }))
+    .await;
+    println!(
+        "\nChildren from an API that takes {LATENCY:?} a request; {ROWS_PER_THREAD} rows a thread; {ROUNDS} runs each"
+    );
+    let (server, ideal) = (Server::start().await, LATENCY * ROWS_PER_THREAD as u32);
+    for threads in [1, 8, 24] {
+        let rows = threads * ROWS_PER_THREAD;
+        server.write("data/rows.csv", &(0..rows).fold("id\n".to_owned(), |csv, id| csv + &format!("{id}\n")));
+        let steps = json!([{"each": {"source": "api", "path": "/{{ id }}", "into": "child"}}, {"flatten": "child"}]);
+        let pipeline = json!({"threads": threads, "from": {"source": "files", "file": "rows.csv"}, "steps": steps});
+        let sources = json!({"files": {"kind": "folder", "path": "."}, "api": {"kind": "http", "url": url}});
+        server.apply(json!({"sources": sources, "pipelines": {"p": pipeline}})).await;
+        let mut shares = Vec::new();
+        for _ in 0..ROUNDS {
+            let id = server.start_run("pipelines/p").await;
+            tokio::time::sleep(ideal).await;
+            let run = server.ended(id).await;
+            assert_eq!(run.rows_written as usize, rows * 10);
+            shares.push(ideal.as_secs_f64() / run.seconds);
+        }
+        let share = median(shares);
+        println!(
+            "  {threads:2} threads {:.1}% of threads ÷ latency; target {:.0}%: {}",
+            share * 100.0,
+            TARGET * 100.0,
+            verdict(share >= TARGET)
+        );
+    }
+    server.finish().await;
+}

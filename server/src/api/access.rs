@@ -16,14 +16,25 @@ pub(super) fn scopes_for(method: &Method, route: &str) -> &'static [Scope] {
         ["metrics"] => &[Metrics],
         ["collectors", _, "connection"] => &[Collect],
         ["topology", "bulks" | "queue", ..] if method.is_safe() => &[Read, Topology],
+        // It takes a thread of the source.
+        ["sources", _, "tables" | "files"] => &[Edit],
         _ if method.is_safe() => &[Read],
         ["schedules", "preview"] => &[Read],
-        ["topology", "bulks"] => &[Topology],
+        ["topology", "bulks" | "cis", ..] => &[Topology],
         ["gateways", _, "events"] => &[Events],
-        ["runs", ..] | ["triggers" | "pipelines", _, "runs" | "state"] | ["jobs", _, _] => &[Run],
-        ["gateways", _, "start" | "stop" | "replay" | "discard"] => &[Run],
+        ["triggers" | "pipelines" | "collectors" | "jobs" | "gateways" | "ci_types", _, "rename" | "duplicate"] => {
+            &[Edit]
+        }
+        ["triggers", _, "backfills", ..] | ["backfills", ..] => &[Run],
+        ["runs", ..] | ["triggers" | "pipelines", _, "runs" | "state" | "discard" | "verify"] | ["jobs", _, _] => {
+            &[Run]
+        }
+        ["gateways", _, "start" | "stop" | "replay" | "discard"] | ["troubles", _] => &[Run],
         ["triggers" | "pipelines" | "collectors" | "jobs" | "gateways" | "ci_types", _] => &[Edit],
-        ["pipelines", _, "preview"] | ["config", "apply"] | ["warehouse", "tables", _] => &[Edit],
+        ["pipelines", _, "preview" | "plan"]
+        | ["triggers", _, "limits"]
+        | ["config", _]
+        | ["warehouse", "tables", _] => &[Edit],
         _ => &[Admin],
     }
 }

@@ -1,4 +1,4 @@
-//! The browser app's files, which the build script embeds compressed.
+//! The browser app's files, which the binary's build script embeds compressed.
 
 use std::io::Read;
 
@@ -6,21 +6,20 @@ use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use flate2::read::GzDecoder;
 
-use super::door::text;
+use super::auth::text;
 use super::extract::Path;
 use super::{ApiError, Result, State};
 
-struct Asset {
-    name: &'static str,
-    gzip: &'static [u8],
+pub struct Asset {
+    pub name: &'static str,
+    pub gzip: &'static [u8],
     /// A fifth smaller, but browsers take it only over HTTPS and from their own machine.
-    brotli: &'static [u8],
+    pub brotli: &'static [u8],
 }
 
-const ASSETS: &[Asset] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
-
 fn find(name: &str) -> Result<&'static Asset> {
-    ASSETS.iter().find(|asset| asset.name == name).ok_or_else(|| ApiError::not_found("There is no such file"))
+    let found = crate::parts().assets.iter().find(|asset| asset.name == name);
+    found.ok_or_else(|| ApiError::not_found("There is no such file"))
 }
 
 fn unpacked(packed: &[u8]) -> anyhow::Result<Vec<u8>> {

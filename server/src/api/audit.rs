@@ -7,12 +7,14 @@ use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use heddle_model::{AuditEntry, Kind, Page, Session};
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::extract::{Paging, Query};
 use super::{Api, Result, Shared, State};
 use crate::now;
+use crate::store::topology::ci_number;
 use crate::store::{AuditFilter, CursorKey};
 
 const MAX_NAME_CHARS: usize = 200;
@@ -55,16 +57,23 @@ impl Deed {
             percent_encoding::percent_decode_str(name).decode_utf8_lossy().chars().take(MAX_NAME_CHARS).collect();
         let mut words = route.split('/').skip(1).filter(|word| !word.starts_with('{')).map(str::to_owned);
         let (table, part) = (words.next()?, words.next().unwrap_or_default());
-        let is_deed = !request.method().is_safe() && table != "schedules" && part != "bulks";
+        let is_deed = !request.method().is_safe()
+            && table != "schedules"
+            && part != "bulks"
+            && part != "plan"
+            && !route.ends_with("backfills/preview");
         is_deed.then(|| Self { user: caller.user.clone(), method: request.method().clone(), table, name, part })
     }
 
     fn action(&self, before: &Value) -> &str {
         match (self.part.as_str(), self.method == Method::DELETE) {
-            ("" | "tables", true) => "delete",
+            ("", true) if self.table == "tokens" => "revoke",
+            ("" | "tables" | "cis", true) => "delete",
+            ("cis", false) => "merge",
             ("", false) if before.is_null() => "create",
             ("", false) => "update",
             ("runs", _) => "run",
+            ("backfills", _) => "backfill",
             ("state", true) => "reset cursor",
             ("state", false) => "set cursor",
             ("offsets", _) => "reset offsets",
@@ -85,7 +94,7 @@ impl Deed {
                 json!({"status": run.status, "stopping": run.stopping})
             }
             ("pipelines", "state") => {
-                let saved = api.store.cursor(&CursorKey::of(name, config.pipelines.get(name)?)).await.ok()?;
+                let saved = api.store.cursor(&CursorKey::of(name, config.pipelines.get(name)?, &config)).await.ok()?;
                 json!({"cursor": saved.map(|saved| saved.cursor.value)})
             }
             ("jobs", "offsets") => {
@@ -93,7 +102,7 @@ impl Deed {
                 offsets.into_iter().take(OFFSETS_RECORDED).map(|offset| (offset.owner, offset.value)).collect()
             }
             ("jobs", _) => {
-                let job = api.runtime.board.borrow().job(name).cloned().unwrap_or_default();
+                let job = api.runtime.live_state.borrow().job(name).cloned().unwrap_or_default();
                 json!({"status": job.status, "collectors": Vec::from_iter(job.instances.iter().map(|one| &one.collector))})
             }
             (table, "token") => {
@@ -103,27 +112,34 @@ impl Deed {
                 let status = api.gateways.get(name).await.ok()??.status();
                 json!({"state": status.state, "queued": status.queued, "failed": status.failed})
             }
+            ("topology", "cis") => json!(api.topology.graph().ci(ci_number(name)?).await.ok()??),
             ("users", _) => json!({"role": api.store.account(name).await.ok()??.user.role}),
             ("tokens", _) => json!(api.store.tokens(Some(name.to_owned()), 0, 1).await.ok()?.items.pop()?),
             _ => return None,
         })
     }
 
-    /// Does it, and records it if it succeeds or is not allowed. A caller who hangs up escapes neither.
+    /// Does it, and records it if it succeeds or is not allowed. A caller who hangs up escapes neither, but ends a test
+    /// or a preview, whose answer nobody would get.
     pub async fn record(
         self,
         api: Shared,
         reply: impl Future<Output = Result<Response>> + Send + 'static,
     ) -> Result<Response> {
-        let is_configuration = self.part == "apply" || self.part.is_empty() && Kind::from_table(&self.table).is_some();
+        let is_configuration = ["apply", "limits", "batch", "rename"].contains(&self.part.as_str())
+            || self.part.is_empty() && Kind::from_table(&self.table).is_some();
+        let (is_trial, hung_up) = (["test", "preview"].contains(&self.part.as_str()), CancellationToken::new());
+        let _hang_up = is_trial.then(|| hung_up.clone().drop_guard());
         let recorded = async move {
             let before = match Kind::from_table(&self.table).filter(|_| is_configuration) {
                 Some(kind) => api.runtime.catalog().config.shown(kind, &self.name),
                 None => self.state(&api).await,
             };
-            let (before, mut response) = (before.unwrap_or_default(), reply.await.into_response());
+            let reply = hung_up.run_until_cancelled(reply).await;
+            let (before, mut response) =
+                (before.unwrap_or_default(), reply.map(IntoResponse::into_response).unwrap_or_default());
             let refused = response.status() == StatusCode::FORBIDDEN;
-            if refused && api.door.refusals.lock().await.admit(&self.user)
+            if refused && api.auth.refusals.lock().await.admit(&self.user)
                 || response.status().is_success() && !is_configuration
             {
                 let (name, after) = match response.extensions_mut().remove::<Made>() {

@@ -9,7 +9,7 @@ use heddle_model::{CollectorSample, CollectorStatus, IssuedToken, Kind, Page, Sc
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::door::{bearer, text};
+use super::auth::{bearer, text};
 use super::extract::Path;
 use super::{Api, ApiError, Result, Shared, State};
 use crate::collector::{MAX_MESSAGE_BYTES, Session};
@@ -33,7 +33,7 @@ pub fn own_routes() -> OpenApiRouter<Shared> {
 #[utoipa::path(get, path = "/collectors/{name}/status", tag = "collectors", params(("name" = String, Path)),
     responses((status = 200, body = CollectorStatus)))]
 async fn collector_status(api: State, Path(name): Path<String>, headers: HeaderMap) -> Result<Json<CollectorStatus>> {
-    let status = api.runtime.board.borrow().collector(&name).cloned();
+    let status = api.runtime.live_state.borrow().collector(&name).cloned();
     let mut status = status.ok_or_else(|| ApiError::no_such(Kind::Collectors, &name))?;
     // Until a collector has said by which URL it knows the server.
     if api.is_public_url_given {
@@ -50,7 +50,7 @@ async fn collector_status(api: State, Path(name): Path<String>, headers: HeaderM
 #[utoipa::path(get, path = "/collectors/{name}/history", tag = "collectors", params(("name" = String, Path)),
     responses((status = 200, body = Page<CollectorSample>)))]
 async fn collector_history(api: State, Path(name): Path<String>) -> Result<Json<Page<CollectorSample>>> {
-    let samples = api.runtime.board.borrow().samples(&name);
+    let samples = api.runtime.live_state.borrow().samples(&name);
     samples.map(Page::whole).map(Json).ok_or_else(|| ApiError::no_such(Kind::Collectors, &name))
 }
 

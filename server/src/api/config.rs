@@ -5,18 +5,19 @@ use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::{Extension, Json};
 use heddle_model::secrets::Hiding;
 use heddle_model::{
-    Applied, Apply, CiType, Collector, Config, Gateway, Job, Kind, Named, Notifier, Page, Pipeline, Problem, Scope,
-    Session, Settings, Source, Trigger, VersionedConfig,
+    AffectedCursor, Applied, Apply, CiType, Collector, Config, Gateway, Job, Kind, Named, Notifier, Page, Pipeline,
+    Problem, Scope, Session, Settings, Source, Span, Time, Trigger, VersionedConfig,
 };
 use serde_json::Value;
 use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
 use super::access::{require_for_change, without_claims};
-use super::door::text;
+use super::auth::text;
 use super::extract::{Body, Paging, Path};
+use super::naming::{self, NewName};
 use super::{Api, ApiError, Result, Shared, State};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Reach, effect_on_cursor};
 
 const MAX_APPLY_BYTES: usize = 32 << 20;
 const USERS_NAMED: usize = 10;
@@ -24,9 +25,10 @@ const USERS_NAMED: usize = 10;
 type Caller = Extension<Session>;
 type Tagged = ([(HeaderName, String); 1], Json<Value>);
 
-/// The same four routes for each kind, spelt out so that the OpenAPI document has each kind's schema.
+/// The same routes for each kind, spelt out so that the OpenAPI document has each kind's schema.
 macro_rules! routes_of_kind {
-    ($table:ident, $kind:ident, $object:ident, $all:literal, $one:literal, [$list:ident, $get:ident, $put:ident, $delete:ident]) => {{
+    ($table:ident, $kind:ident, $object:ident, $all:literal, $one:literal, [$list:ident, $get:ident, $put:ident, $delete:ident],
+        [$rename:ident $rename_path:literal, $duplicate:ident $duplicate_path:literal]) => {{
         #[utoipa::path(get, path = $all, tag = stringify!($table), params(Paging), responses((status = 200, body = Page<Named>)))]
         async fn $list(api: State, caller: Caller, paging: Paging) -> Json<Page<Named>> {
             Json(list(&api.runtime.catalog().config, &caller, Kind::$kind, paging))
@@ -51,7 +53,23 @@ macro_rules! routes_of_kind {
             delete(&api, &caller, Kind::$kind, &name, &headers).await
         }
 
-        OpenApiRouter::new().routes(routes!($list)).routes(routes!($get, $put, $delete))
+        /// Gives it another name, and mends what refers to it. A stale `If-Match` gets 412; a name that is taken, or
+        /// work under way that uses the object, 409.
+        #[utoipa::path(post, path = $rename_path, tag = stringify!($table), params(("name" = String, Path)), request_body = NewName,
+            responses((status = 200, body = Applied)))]
+        async fn $rename(api: State, caller: Caller, Path(name): Path<String>, headers: HeaderMap, body: Body) -> Result<Json<Applied>> {
+            naming::rename(&api, &caller, Kind::$kind, name, &headers, body).await
+        }
+
+        /// Makes a copy with the same secrets and no history. The warnings say in which keys it differs.
+        #[utoipa::path(post, path = $duplicate_path, tag = stringify!($table), params(("name" = String, Path)), request_body = NewName,
+            responses((status = 201, body = Applied)))]
+        async fn $duplicate(api: State, caller: Caller, Path(name): Path<String>, headers: HeaderMap, body: Body) -> Result<naming::Duplicated> {
+            naming::duplicate(&api, &caller, Kind::$kind, name, &headers, body).await
+        }
+
+        let edits = OpenApiRouter::new().routes(routes!($list)).routes(routes!($get, $put, $delete));
+        edits.routes(routes!($rename)).routes(routes!($duplicate))
     }};
 }
 
@@ -63,7 +81,8 @@ pub fn routes() -> OpenApiRouter<Shared> {
             Source,
             "/sources",
             "/sources/{name}",
-            [list_sources, get_source, put_source, delete_source]
+            [list_sources, get_source, put_source, delete_source],
+            [rename_source "/sources/{name}/rename", duplicate_source "/sources/{name}/duplicate"]
         ))
         .merge(routes_of_kind!(
             triggers,
@@ -71,7 +90,8 @@ pub fn routes() -> OpenApiRouter<Shared> {
             Trigger,
             "/triggers",
             "/triggers/{name}",
-            [list_triggers, get_trigger, put_trigger, delete_trigger]
+            [list_triggers, get_trigger, put_trigger, delete_trigger],
+            [rename_trigger "/triggers/{name}/rename", duplicate_trigger "/triggers/{name}/duplicate"]
         ))
         .merge(routes_of_kind!(
             pipelines,
@@ -79,7 +99,8 @@ pub fn routes() -> OpenApiRouter<Shared> {
             Pipeline,
             "/pipelines",
             "/pipelines/{name}",
-            [list_pipelines, get_pipeline, put_pipeline, delete_pipeline]
+            [list_pipelines, get_pipeline, put_pipeline, delete_pipeline],
+            [rename_pipeline "/pipelines/{name}/rename", duplicate_pipeline "/pipelines/{name}/duplicate"]
         ))
         .merge(routes_of_kind!(
             collectors,
@@ -87,16 +108,26 @@ pub fn routes() -> OpenApiRouter<Shared> {
             Collector,
             "/collectors",
             "/collectors/{name}",
-            [list_collectors, get_collector, put_collector, delete_collector]
+            [list_collectors, get_collector, put_collector, delete_collector],
+            [rename_collector "/collectors/{name}/rename", duplicate_collector "/collectors/{name}/duplicate"]
         ))
-        .merge(routes_of_kind!(jobs, Jobs, Job, "/jobs", "/jobs/{name}", [list_jobs, get_job, put_job, delete_job]))
+        .merge(routes_of_kind!(
+            jobs,
+            Jobs,
+            Job,
+            "/jobs",
+            "/jobs/{name}",
+            [list_jobs, get_job, put_job, delete_job],
+            [rename_job "/jobs/{name}/rename", duplicate_job "/jobs/{name}/duplicate"]
+        ))
         .merge(routes_of_kind!(
             gateways,
             Gateways,
             Gateway,
             "/gateways",
             "/gateways/{name}",
-            [list_gateways, get_gateway, put_gateway, delete_gateway]
+            [list_gateways, get_gateway, put_gateway, delete_gateway],
+            [rename_gateway "/gateways/{name}/rename", duplicate_gateway "/gateways/{name}/duplicate"]
         ))
         .merge(routes_of_kind!(
             ci_types,
@@ -104,7 +135,8 @@ pub fn routes() -> OpenApiRouter<Shared> {
             CiType,
             "/ci_types",
             "/ci_types/{name}",
-            [list_ci_types, get_ci_type, put_ci_type, delete_ci_type]
+            [list_ci_types, get_ci_type, put_ci_type, delete_ci_type],
+            [rename_ci_type "/ci_types/{name}/rename", duplicate_ci_type "/ci_types/{name}/duplicate"]
         ))
         .merge(routes_of_kind!(
             notifiers,
@@ -112,7 +144,8 @@ pub fn routes() -> OpenApiRouter<Shared> {
             Notifier,
             "/notifiers",
             "/notifiers/{name}",
-            [list_notifiers, get_notifier, put_notifier, delete_notifier]
+            [list_notifiers, get_notifier, put_notifier, delete_notifier],
+            [rename_notifier "/notifiers/{name}/rename", duplicate_notifier "/notifiers/{name}/duplicate"]
         ))
         .routes(routes!(get_settings, put_settings))
         .routes(routes!(get_config))
@@ -134,15 +167,25 @@ async fn put_settings(api: State, caller: Caller, headers: HeaderMap, body: Body
 async fn get_config(api: State, caller: Caller) -> Json<VersionedConfig> {
     let catalog = api.runtime.catalog();
     let (config, versions) = (catalog.config.redacted(|kind| hiding(&caller, kind)), catalog.versions.clone());
-    Json(VersionedConfig { version: catalog.version, config, versions, allow_commands: api.allow_commands })
+    let named = catalog.config.sources.values().filter_map(|source| source.timezone.clone());
+    let from = Time(crate::now().0 - Span::DAY.0 as i64);
+    let zones = named.map(|name| (name.clone(), catalog.config.zone(Some(&name), from))).collect();
+    Json(VersionedConfig { version: catalog.version, config, versions, allow_commands: api.allow_commands, zones })
 }
 
 /// Applies the keys that changed in a file since it was last applied, all or nothing.
 #[utoipa::path(post, path = "/config/apply", tag = "config", request_body = Apply, responses((status = 200, body = Applied)))]
 async fn apply_config(api: State, caller: Caller, body: Body) -> Result<Json<Applied>> {
-    let Apply { config, dry_run, prune } = body.read()?;
+    let Apply { config, dry_run, prune, exact } = body.read()?;
+    // Read first, since a pipeline's cursor goes with it.
+    let (before, cursors) = (api.runtime.catalog().config.clone(), api.store.own_cursors().await?);
     let apply = |catalog: &Catalog| {
-        let (mut next, applied) = catalog.apply(&config, prune, api.allow_commands)?;
+        let (mut next, mut applied) = catalog.apply(&config, Reach { prune, exact }, api.allow_commands)?;
+        let affected = |(pipeline, cursor): (String, String)| {
+            before.pipelines.get(&pipeline)?.from.cursor()?;
+            Some(AffectedCursor { message: effect_on_cursor(&pipeline, &before, &next.config)?, pipeline, cursor })
+        };
+        applied.cursors = cursors.into_iter().filter_map(affected).collect();
         if !caller.may(Scope::Admin) {
             next.applied = without_claims(&catalog.applied, &next.applied).into();
         }
@@ -180,7 +223,7 @@ fn tagged(catalog: &Catalog, caller: &Session, kind: Kind, name: &str) -> Result
 }
 
 /// Checks `If-Match` and `If-None-Match`, and says whether the object exists.
-fn check_preconditions(catalog: &Catalog, kind: Kind, name: &str, headers: &HeaderMap) -> Result<bool> {
+pub(super) fn check_preconditions(catalog: &Catalog, kind: Kind, name: &str, headers: &HeaderMap) -> Result<bool> {
     let exists = catalog.config.object(kind, name).is_some();
     let own = etag(catalog, kind, name);
     // A proxy that compresses replies makes their tags weak.

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::StatusCode;
 use heddle_model::{ElementStatus, Kind, Pipeline, PipelineState, Problem};
-use heddle_pipeline::Cursor;
+use heddle_runner::Cursor;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -16,20 +16,22 @@ pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new().routes(routes!(get_state, put_state, delete_state))
 }
 
-fn pipeline(api: &Api, name: &str) -> Result<Pipeline> {
-    api.runtime.catalog().config.pipelines.get(name).cloned().ok_or_else(|| ApiError::no_such(Kind::Pipelines, name))
+fn find(api: &Api, name: &str) -> Result<(CursorKey, Pipeline)> {
+    let config = &api.runtime.catalog().config;
+    let pipeline = config.pipelines.get(name).ok_or_else(|| ApiError::no_such(Kind::Pipelines, name))?;
+    Ok((CursorKey::of(name, pipeline, config), pipeline.clone()))
 }
 
 #[utoipa::path(get, path = "/pipelines/{name}/state", tag = "pipelines", params(("name" = String, Path)),
     responses((status = 200, body = PipelineState)))]
 async fn get_state(api: State, Path(name): Path<String>) -> Result<Json<PipelineState>> {
-    let pipeline = pipeline(&api, &name)?;
+    let (key, pipeline) = find(&api, &name)?;
     let counts = |SavedCursor { cursor, holds, .. }: &SavedCursor| {
-        let is_of_column = pipeline.is_endless() || Some(&cursor.column) == pipeline.from.cursor.as_ref();
+        let is_of_column = pipeline.is_streaming() || Some(cursor.column.as_str()) == pipeline.from.cursor();
         // Whether a newer one still fits, only a run finds out.
         (*holds || cursor.began_at().is_some()) && is_of_column && !cursor.value.is_empty()
     };
-    let saved = api.store.cursor(&CursorKey::of(&name, &pipeline)).await?.filter(counts);
+    let saved = api.store.cursor(&key).await?.filter(counts);
     let (cursor, saved_at) = saved.map(|saved| (saved.cursor.value, saved.saved_at)).unzip();
     Ok(Json(PipelineState { cursor, saved_at }))
 }
@@ -43,10 +45,13 @@ async fn put_state(api: State, Path(name): Path<String>, body: Body) -> Result<J
         *number = number.to_string().into();
     }
     let PipelineState { cursor, .. } = Body(Some(state)).read()?;
-    let pipeline = pipeline(&api, &name)?;
-    let (key, Pipeline { from, labels, .. }) = (CursorKey::of(&name, &pipeline), pipeline);
-    let cursor = match (cursor, from.cursor) {
+    let (key, pipeline) = find(&api, &name)?;
+    let Pipeline { from, labels, .. } = &pipeline;
+    let cursor = match (cursor, from.cursor()) {
         (None, _) => None,
+        _ if pipeline.has_tables() => {
+            return Err(ApiError::conflict("Each table has a cursor of its own; those can only be reset"));
+        }
         _ if !labels.is_empty() && api.runtime.catalog().config.is_local(&from.source) => {
             return Err(ApiError::conflict(
                 "Each collector has its own copy of this source, and its own cursor; those can only be reset",
@@ -54,7 +59,7 @@ async fn put_state(api: State, Path(name): Path<String>, body: Body) -> Result<J
         }
         (Some(value), Some(column)) if !value.trim().is_empty() => {
             let saved = api.store.cursor(&key).await?.map(|saved| saved.cursor);
-            let order = Cursor::set(&column, &value, saved.as_ref(), now().0);
+            let order = Cursor::set(column, &value, saved.as_ref(), now().0);
             Some(order.map_err(|problem| vec![Problem::error("cursor", problem)])?)
         }
         (Some(_), Some(_)) => return Err(vec![Problem::error("cursor", "must be a value, or null to reset it")].into()),
@@ -74,14 +79,17 @@ async fn delete_state(api: State, Path(name): Path<String>) -> Result<StatusCode
 }
 
 async fn set(api: &Api, name: &str, cursor: Option<Cursor>) -> Result<()> {
-    let pipeline = pipeline(api, name)?;
-    let key = CursorKey::of(name, &pipeline);
+    let (key, pipeline) = find(api, name)?;
     let running_in = {
-        let board = api.runtime.board.borrow();
+        let live_state = api.runtime.live_state.borrow();
         let runs_it = |id| {
-            board.elements(id).into_iter().flatten().any(|one| one.name == name && one.status == ElementStatus::Running)
+            live_state
+                .elements(id)
+                .into_iter()
+                .flatten()
+                .any(|one| heddle_model::pipeline_name(&one.name) == name && one.status == ElementStatus::Running)
         };
-        board.runs_under_way().filter(|run| run.job.is_none()).map(|run| run.id).find(|id| runs_it(*id))
+        live_state.runs_under_way().filter(|run| run.job.is_none()).map(|run| run.id).find(|id| runs_it(*id))
     };
     match (running_in, cursor) {
         (Some(run), _) => Err(ApiError::conflict(format!(

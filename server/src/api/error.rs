@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use heddle_engine::Declined;
 use heddle_model::{Kind, Problem, ProblemDocument};
 
-use crate::runtime::{NoThread, ShuttingDown, StoreUnwell, TooSlow};
+use crate::runtime::{InUse, NoThread, ShuttingDown, StoreUnwell, TooSlow};
 
 pub const PROBLEM_JSON: &str = "application/problem+json";
 
@@ -56,15 +56,15 @@ impl From<Declined> for ApiError {
     fn from(declined: Declined) -> Self {
         let status = match declined {
             Declined::Unknown(_) => StatusCode::NOT_FOUND,
-            Declined::Busy(..) => StatusCode::CONFLICT,
+            Declined::Busy(..) | Declined::Backfilling(..) => StatusCode::CONFLICT,
             Declined::TooManyRuns(_) => StatusCode::TOO_MANY_REQUESTS,
         };
         Self::new(status, declined)
     }
 }
 
-impl From<heddle_pipeline::Error> for ApiError {
-    fn from(error: heddle_pipeline::Error) -> Self {
+impl From<heddle_runner::Error> for ApiError {
+    fn from(error: heddle_runner::Error) -> Self {
         let status = match &error {
             error if error.is_not_found() => StatusCode::NOT_FOUND,
             error if error.is_invalid() => StatusCode::BAD_REQUEST,
@@ -78,7 +78,7 @@ impl From<anyhow::Error> for ApiError {
     fn from(error: anyhow::Error) -> Self {
         if error.is::<ShuttingDown>() || error.is::<StoreUnwell>() {
             Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
-        } else if error.is::<NoThread>() {
+        } else if error.is::<NoThread>() || error.is::<InUse>() {
             Self::conflict(error)
         } else if error.is::<TooSlow>() {
             Self::new(StatusCode::GATEWAY_TIMEOUT, error)

@@ -2,13 +2,14 @@
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, FromRequestParts, Request};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
 use heddle_model::{Page, check};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::auth::text;
 use super::{ApiError, Result};
 
 const DEFAULT_LIMIT: u64 = 100;
@@ -38,6 +39,21 @@ impl<S: Send + Sync> FromRequest<S> for Body {
         let json = (!bytes.is_empty()).then(|| serde_json::from_slice(&bytes)).transpose();
         json.map(Self).map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, format!("The body is not JSON: {error}")))
     }
+}
+
+/// Checks `If-Match` and `If-None-Match` against the tag of an object, which is `None` if it does not exist.
+pub fn check_tags(headers: &HeaderMap, own: Option<&str>, noun: &str, name: &str) -> Result<()> {
+    // A proxy that compresses replies makes their tags weak.
+    let matches = |tags: &str| {
+        let mut tags = tags.split(',').map(|tag| tag.trim().trim_start_matches("W/"));
+        own.is_some_and(|own| tags.any(|tag| tag == "*" || tag == own))
+    };
+    let detail = match (text(headers, "if-match"), text(headers, "if-none-match")) {
+        (Some(tags), _) if !matches(tags) => "Someone else has changed or deleted it meanwhile".to_owned(),
+        (_, Some(tags)) if matches(tags) => format!("There already is a {noun} `{name}`"),
+        _ => return Ok(()),
+    };
+    Err(ApiError::new(StatusCode::PRECONDITION_FAILED, detail))
 }
 
 pub struct Path<T>(pub T);

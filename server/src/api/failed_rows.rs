@@ -4,7 +4,7 @@ use axum::Json;
 use axum::response::IntoResponse;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use heddle_model::{FailedRow, Page, RunId};
-use heddle_pipeline::TextTable;
+use heddle_warehouse::TextTable;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 

@@ -10,11 +10,11 @@ use heddle_model::{
     ChosenEvents, EventCount, FailedEvent, GatewayKind, GatewaySample, GatewayStatus, IssuedToken, Kind, Page, Problem,
     Scope, StartGateway,
 };
-use heddle_pipeline::{Event, MAX_REQUEST_BYTES};
+use heddle_runner::{Event, MAX_REQUEST_BYTES};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::door::bearer;
+use super::auth::bearer;
 use super::extract::{Body, Paging, Path};
 use super::{Api, ApiError, Result, Shared, State};
 use crate::gateway::{Gateway, Objection, Refusal};
@@ -64,7 +64,7 @@ async fn find(api: &Api, name: &str) -> Result<Arc<Gateway>> {
     responses((status = 200, body = GatewayStatus)))]
 async fn gateway_status(api: State, Path(name): Path<String>) -> Result<Json<GatewayStatus>> {
     let status = find(&api, &name).await?.status();
-    let waiting = api.runtime.board.borrow().gateway(&name).and_then(|shown| shown.waiting.clone());
+    let waiting = api.runtime.live_state.borrow().gateway(&name).and_then(|shown| shown.waiting.clone());
     Ok(Json(GatewayStatus { waiting: waiting.filter(|_| status.queued > 0), ..status }))
 }
 
@@ -97,8 +97,8 @@ async fn stop_gateway(api: State, Path(name): Path<String>) -> Result<Json<Gatew
 #[utoipa::path(get, path = "/gateways/{name}/failed", tag = "gateways", params(("name" = String, Path), Paging),
     responses((status = 200, body = Page<FailedEvent>)))]
 async fn failed_events(api: State, Path(name): Path<String>, paging: Paging) -> Result<Json<Page<FailedEvent>>> {
-    find(&api, &name).await?;
-    Ok(Json(api.store.failed_events(&name, paging.offset, paging.limit).await?))
+    let gateway = find(&api, &name).await?;
+    Ok(Json(api.store.failed_events(gateway.id(), paging.offset, paging.limit).await?))
 }
 
 /// Puts failed events back in the queue, with their old numbers and idempotency keys. If one could overwrite a newer

@@ -20,6 +20,7 @@ pub fn routes() -> OpenApiRouter<Shared> {
         .routes(routes!(balance_job))
         .routes(routes!(synchronize_job))
         .routes(routes!(move_job))
+        .routes(routes!(give_up_job))
         .routes(routes!(job_offsets, reset_job_offsets))
 }
 
@@ -30,7 +31,7 @@ fn pipeline_of(api: &Api, name: &str) -> Result<String> {
 
 fn status_of(api: &Api, name: &str) -> Result<JobStatus> {
     pipeline_of(api, name)?;
-    Ok(api.runtime.board.borrow().job(name).cloned().unwrap_or_default())
+    Ok(api.runtime.live_state.borrow().job(name).cloned().unwrap_or_default())
 }
 
 /// Returns once the order is stored.
@@ -82,6 +83,13 @@ async fn move_job(api: State, Path(name): Path<String>) -> Result<Json<JobStatus
     give(&api, name, JobOrder::Move).await
 }
 
+/// Takes the instances on offline collectors as ended. Such a collector drops them when it returns. With none, 409.
+#[utoipa::path(post, path = "/jobs/{name}/give_up", tag = "jobs", params(("name" = String, Path)),
+    responses((status = 200, body = JobStatus)))]
+async fn give_up_job(api: State, Path(name): Path<String>) -> Result<Json<JobStatus>> {
+    give(&api, name, JobOrder::GiveUp).await
+}
+
 #[utoipa::path(get, path = "/jobs/{name}/offsets", tag = "jobs", params(("name" = String, Path), Paging),
     responses((status = 200, body = Page<Offset>)))]
 async fn job_offsets(api: State, Path(name): Path<String>, paging: Paging) -> Result<Json<Page<Offset>>> {
@@ -97,7 +105,7 @@ async fn reset_job_offsets(api: State, Path(name): Path<String>) -> Result<Statu
     }
     let (of, config) = (pipeline_of(&api, &name)?, api.runtime.catalog().config.clone());
     if let Some(pipeline) = config.pipelines.get(&of) {
-        let key = CursorKey { job: name.clone(), ..CursorKey::of(&of, pipeline) };
+        let key = CursorKey { job: name.clone(), ..CursorKey::of(&of, pipeline, &config) };
         api.store.reset_cursors(key, pipeline, crate::now()).await?;
     }
     give(&api, name, JobOrder::ForgetOffsets).await.map(|_| StatusCode::NO_CONTENT)

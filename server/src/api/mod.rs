@@ -1,32 +1,40 @@
 //! The HTTP API, the live feed and the app's files.
 
 mod access;
-mod alerts;
 mod assets;
 mod audit;
+mod auth;
+mod backfills;
+mod batch;
 mod collectors;
 mod config;
 mod cursors;
-mod door;
 mod download;
 mod error;
 mod extract;
 mod failed_rows;
+mod files;
 mod gateways;
+mod history;
 mod jobs;
 mod live;
 mod monitoring;
+mod naming;
+mod notifiers;
 mod passwords;
 mod people;
+mod previews;
 mod query_keys;
 mod runs;
 mod session;
 mod sso;
 pub mod standby;
+mod tables;
 mod throttle;
 mod topology;
 mod topology_bulks;
 mod trials;
+mod troubles;
 mod tuning;
 mod warehouse;
 
@@ -43,8 +51,9 @@ use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityRequirement
 use utoipa::openapi::{Content, Ref, ResponseBuilder, Server};
 use utoipa_axum::router::OpenApiRouter;
 
-pub use door::Door;
+pub use auth::Auth;
 
+pub use self::assets::Asset;
 use self::error::ApiError;
 pub use self::session::has_administrator;
 use crate::collector::Hub;
@@ -62,10 +71,13 @@ pub struct Api {
     pub store: Store,
     pub topology: Topology,
     pub vault: Vault,
-    pub door: Door,
+    pub auth: Auth,
     pub hub: Hub,
     pub gateways: Arc<crate::gateway::Gateways>,
     pub post: crate::alerts::Post,
+    pub troubles: crate::trouble::Troubles,
+    /// Held from reading a backfill to starting it, so that it is not started twice from one state.
+    pub backfilling: tokio::sync::Mutex<()>,
     /// Where people reach the app, with the base path.
     pub public_url: String,
     /// If not, the URL by which a collector knows the server is a better guess.
@@ -92,10 +104,12 @@ type Result<T> = std::result::Result<T, ApiError>;
 struct Document;
 
 pub fn router(api: Shared) -> Router {
-    let guard = middleware::from_fn_with_state(api.clone(), door::guard);
+    let guard = middleware::from_fn_with_state(api.clone(), auth::guard);
     let (guarded, mut document) = OpenApiRouter::with_openapi(<Document as utoipa::OpenApi>::openapi())
         .merge(config::routes())
+        .merge(batch::routes())
         .merge(runs::routes())
+        .merge(backfills::routes())
         .merge(failed_rows::routes())
         .merge(cursors::routes())
         .merge(trials::routes())
@@ -107,7 +121,9 @@ pub fn router(api: Shared) -> Router {
         .merge(topology::routes())
         .merge(topology_bulks::routes())
         .merge(live::routes())
-        .merge(alerts::routes())
+        .merge(notifiers::routes())
+        .merge(troubles::routes())
+        .merge(history::routes())
         .merge(people::routes())
         .merge(audit::routes())
         .merge(session::routes())
@@ -131,7 +147,7 @@ pub fn router(api: Shared) -> Router {
         })
         .layer(guard.clone())
         .merge(open)
-        .layer(middleware::from_fn(door::same_origin));
+        .layer(middleware::from_fn(auth::same_origin));
     let mut router = Router::new()
         .nest(&format!("{base}/api/v1"), v1)
         .route(&format!("{base}/assets/{{name}}"), get(assets::asset))

@@ -8,8 +8,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::audit::Made;
-use super::door::text;
-use super::extract::{Body, Paging, Path};
+use super::extract::{Body, Paging, Path, check_tags};
 use super::passwords::{hashed, name_problem, password_problem, refuse};
 use super::{Api, ApiError, Result, Shared, State};
 use crate::now;
@@ -43,7 +42,8 @@ async fn list_users(api: State, paging: Paging) -> Result<Json<Page<User>>> {
     Ok(Json(paging.of(api.store.users().await?, |user| user)))
 }
 
-/// Creates a user, or changes one's role or password. `If-None-Match: *` gets 412 where it exists.
+/// Creates a user, or changes one's role or password. `If-Match` with a stale `version`, or `If-None-Match: *` where it
+/// exists, gets 412.
 #[utoipa::path(put, path = "/users/{name}", tag = "people", params(("name" = String, Path)), request_body = UserDraft,
     responses((status = 200, body = User), (status = 201, body = User)))]
 async fn put_user(
@@ -53,11 +53,11 @@ async fn put_user(
     body: Body,
 ) -> Result<(StatusCode, Extension<Made>, Json<User>)> {
     let UserDraft { role, password } = body.read()?;
-    let _turn = api.door.failures.lock().await;
-    let (status, mut account) = match api.store.account(&name).await? {
-        Some(_) if text(&headers, "if-none-match") == Some("*") => {
-            return Err(ApiError::new(StatusCode::PRECONDITION_FAILED, format!("There already is a user `{name}`")));
-        }
+    let _guard = api.auth.failures.lock().await;
+    let stored = api.store.account(&name).await?;
+    let tag = stored.as_ref().map(|account| format!("\"{}\"", account.user.version));
+    check_tags(&headers, tag.as_deref(), "user", &name)?;
+    let (status, mut account) = match stored {
         Some(Account { subject: Some(_), .. }) => {
             return Err(ApiError::conflict(format!(
                 "`{name}` uses single sign-on, so the provider sets the role and the password"
@@ -69,7 +69,7 @@ async fn put_user(
                 name_problem("name", &name),
                 password.is_none().then(|| Problem::error("password", "is required")),
             ])?;
-            let user = User { name, role, single_sign_on: false, signed_in_at: None };
+            let user = User { name, role, single_sign_on: false, signed_in_at: None, version: 0 };
             (StatusCode::CREATED, Account { user, password_hash: None, subject: None })
         }
     };
@@ -81,24 +81,24 @@ async fn put_user(
     account.password_hash = password.as_deref().map(hashed).transpose()?.or(account.password_hash);
     api.save_account(&account, password.is_some()).await?;
     let state = if password.is_some() { json!({"role": role, "password": "set anew"}) } else { json!({"role": role}) };
-    Ok((status, Extension(Made { name: None, state }), Json(account.user)))
+    Ok((status, Extension(Made { name: None, state }), Json(find(&api, &account.user.name).await?.user)))
 }
 
 /// Also ends the user's logins. The tokens that the user has made stay.
 #[utoipa::path(delete, path = "/users/{name}", tag = "people", params(("name" = String, Path)), responses((status = 204)))]
 async fn delete_user(api: State, Path(name): Path<String>) -> Result<StatusCode> {
-    let _turn = api.door.failures.lock().await;
+    let _guard = api.auth.failures.lock().await;
     let user = find(&api, &name).await?.user;
     keep_an_administrator(&api, &user).await?;
     api.store.delete_user(&user.name).await?;
-    api.door.revoked.send_replace(());
+    api.auth.revoked.send_replace(());
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Signs the user out everywhere.
 #[utoipa::path(delete, path = "/users/{name}/sessions", tag = "people", params(("name" = String, Path)), responses((status = 204)))]
 async fn end_sessions(api: State, Path(name): Path<String>) -> Result<StatusCode> {
-    let _turn = api.door.failures.lock().await;
+    let _guard = api.auth.failures.lock().await;
     api.save_account(&find(&api, &name).await?, true).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -119,7 +119,7 @@ async fn issue_token(
     refuse([name_problem("name", &name), scopes.is_empty().then(|| Problem::error("scopes", "is required"))])?;
     scopes.sort();
     scopes.dedup();
-    let _turn = api.door.failures.lock().await;
+    let _guard = api.auth.failures.lock().await;
     if api.store.tokens(Some(name.clone()), 0, 1).await?.total > 0 {
         return Err(ApiError::conflict(format!("There already is a token `{name}`")));
     }
@@ -138,6 +138,6 @@ async fn revoke_token(api: State, Path(name): Path<String>) -> Result<StatusCode
     api.store
         .delete_token(&token.ok_or_else(|| ApiError::not_found(format!("There is no token `{name}`")))?.name)
         .await?;
-    api.door.revoked.send_replace(());
+    api.auth.revoked.send_replace(());
     Ok(StatusCode::NO_CONTENT)
 }

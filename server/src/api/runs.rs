@@ -20,6 +20,7 @@ pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new()
         .routes(routes!(run_trigger))
         .routes(routes!(run_pipeline))
+        .routes(routes!(verify_pipeline))
         .routes(routes!(list_runs))
         .routes(routes!(get_run))
         .routes(routes!(list_elements))
@@ -32,7 +33,7 @@ pub fn routes() -> OpenApiRouter<Shared> {
 impl Api {
     /// The board knows row counts and waiting reasons that are not worth a write to the store.
     fn run_on_board(&self, id: RunId) -> Option<Run> {
-        let mut run = self.runtime.board.borrow().run(id)?.clone();
+        let mut run = self.runtime.live_state.borrow().run(id)?.clone();
         run.seconds = (run.ended_at.unwrap_or_else(now) - run.created_at).seconds();
         Some(run)
     }
@@ -50,31 +51,41 @@ impl Api {
         if !problems.is_empty() {
             return Err(problems.into());
         }
+        if let Some(problem) = crate::backfill::would_double(&new, &self.store, &self.runtime.catalog().config).await? {
+            return Err(vec![problem].into());
+        }
         let id = self.runtime.request_run(new).await??;
         let run = self.run(id).await?;
-        let state = serde_json::json!({"run": id, "threads": run.threads, "params": run.params});
+        let state = serde_json::json!({"run": id, "threads": run.threads, "params": run.params, "at": run.backdated.then_some(run.scheduled_time)});
         Ok((StatusCode::ACCEPTED, Extension(Made { name: None, state }), Json(run)))
     }
 }
 
-fn requested(target: Target, body: Body) -> Result<NewRun> {
-    let request: RunRequest = body.read()?;
-    let cursor_answer = request.answer().map_err(|problem| vec![problem])?;
-    Ok(NewRun { params: request.params, threads: request.threads, cursor_answer, ..target.into() })
+fn requested(api: &Api, target: Target, body: Body) -> Result<NewRun> {
+    Ok(NewRun::requested(target, body.read()?, &api.runtime.catalog().config).map_err(|problem| vec![problem])?)
 }
 
 /// Runs a trigger now. While one of its runs is under way, the answer is 409.
 #[utoipa::path(post, path = "/triggers/{name}/runs", tag = "runs", params(("name" = String, Path)),
     request_body = Option<RunRequest>, responses((status = 202, body = Run)))]
 async fn run_trigger(api: State, Path(name): Path<String>, body: Body) -> Result<Accepted> {
-    api.start(requested(Target::Trigger(name), body)?).await
+    api.start(requested(&api, Target::Trigger(name), body)?).await
+}
+
+/// Starts a run that compares a pipeline's destination with its origin, and writes nothing. The keys that differ are its
+/// failed rows.
+#[utoipa::path(post, path = "/pipelines/{name}/verify", tag = "runs", params(("name" = String, Path)),
+    request_body = Option<RunRequest>, responses((status = 202, body = Run)))]
+async fn verify_pipeline(api: State, Path(name): Path<String>, body: Body) -> Result<Accepted> {
+    let new = requested(&api, Target::Pipeline(name), body)?.verifying(&api.runtime.catalog().config);
+    api.start(new.map_err(ApiError::conflict)?).await
 }
 
 /// Runs one pipeline now. If it may not overlap with a run that is under way, the answer is 409.
 #[utoipa::path(post, path = "/pipelines/{name}/runs", tag = "runs", params(("name" = String, Path)),
     request_body = Option<RunRequest>, responses((status = 202, body = Run)))]
 async fn run_pipeline(api: State, Path(name): Path<String>, body: Body) -> Result<Accepted> {
-    api.start(requested(Target::Pipeline(name), body)?).await
+    api.start(requested(&api, Target::Pipeline(name), body)?).await
 }
 
 /// Repeats a run that has ended, with its `params`, its scheduled time and its idempotency keys.
@@ -113,11 +124,12 @@ async fn get_run(api: State, Path(id): Path<RunId>) -> Result<Json<Run>> {
     responses((status = 200, body = Page<Element>)))]
 async fn list_elements(api: State, Path(id): Path<RunId>, paging: Paging) -> Result<Json<Page<Element>>> {
     {
-        let board = api.runtime.board.borrow();
-        if let (Some(run), Some(elements)) = (board.run(id), board.elements(id)) {
-            return Ok(Json(
-                paging.of(elements, |element| Element { waiting: run.reason(element).cloned(), ..element.clone() }),
-            ));
+        let live_state = api.runtime.live_state.borrow();
+        if let (Some(run), Some(elements)) = (live_state.run(id), live_state.elements(id)) {
+            return Ok(Json(paging.of(elements, |element| Element {
+                waiting: run.reason(element).cloned().map(Box::new),
+                ..element.clone()
+            })));
         }
     }
     api.run(id).await?;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::door::text;
+use super::auth::text;
 use super::extract::Body;
 use super::passwords::{hashed, is_right, name_problem, password_problem, refuse};
 use super::throttle::Guesser;
@@ -50,13 +50,13 @@ async fn sign_in(
     body: Body,
 ) -> Result<(SetCookie, Json<Session>)> {
     let Login { user: name, password } = body.read()?;
-    let forwarded = headers.get_all("x-forwarded-for").iter().next_back().filter(|_| api.door.is_behind_proxy);
+    let forwarded = headers.get_all("x-forwarded-for").iter().next_back().filter(|_| api.auth.is_behind_proxy);
     let forwarded = forwarded.and_then(|list| list.to_str().ok()?.rsplit(',').next()?.trim().parse().ok());
     let (address, name) = (forwarded.unwrap_or(peer.ip()), name.trim());
     let guessers = [Guesser::Address(address), Guesser::Name(digest(&name.to_lowercase()))];
-    let mut failures = api.door.failures.lock().await;
+    let mut failures = api.auth.failures.lock().await;
     failures.check(&guessers)?;
-    if name == DEMO_USER && api.door.demo_password == Some(digest(&password)) {
+    if name == DEMO_USER && api.auth.demo_password == Some(digest(&password)) {
         let account = administrator(DEMO_USER, None);
         api.store.save_account(&account, false).await?;
         return api.open_session(&headers, account, SESSION_LASTS).await;
@@ -81,7 +81,7 @@ async fn sign_out(api: State, headers: HeaderMap) -> Result<(StatusCode, SetCook
         && let Some(account) = api.store.session_account(&session, now()).await?
     {
         api.store.close_session(&session).await?;
-        api.door.revoked.send_replace(());
+        api.auth.revoked.send_replace(());
         api.note_own(&account.user.name, "sign out", false, Value::Null).await;
     }
     Ok((StatusCode::NO_CONTENT, api.login_cookie(&headers, String::new(), Span(0))))
@@ -97,7 +97,7 @@ async fn change_password(
 ) -> Result<(SetCookie, Json<Session>)> {
     let NewPassword { current, password } = body.read()?;
     let (mut failures, guessers) =
-        (api.door.failures.lock().await, [Guesser::Name(digest(&caller.user.to_lowercase()))]);
+        (api.auth.failures.lock().await, [Guesser::Name(digest(&caller.user.to_lowercase()))]);
     let account = api.store.account(&caller.user).await?.filter(|_| caller.has_password);
     let mut account = account.ok_or_else(|| ApiError::conflict("You have no password here"))?;
     failures.check(&guessers)?;
@@ -115,7 +115,13 @@ pub async fn has_administrator(store: &Store) -> anyhow::Result<bool> {
 }
 
 fn administrator(name: &str, password_hash: Option<String>) -> Account {
-    let user = User { name: name.to_owned(), role: Role::Administrator, single_sign_on: false, signed_in_at: None };
+    let user = User {
+        name: name.to_owned(),
+        role: Role::Administrator,
+        single_sign_on: false,
+        signed_in_at: None,
+        version: 0,
+    };
     Account { user, password_hash, subject: None }
 }
 
@@ -124,8 +130,8 @@ fn administrator(name: &str, password_hash: Option<String>) -> Account {
     responses((status = 200, body = Session)))]
 async fn set_up(api: State, headers: HeaderMap, body: Body) -> Result<(SetCookie, Json<Session>)> {
     let setup: Setup = body.read()?;
-    let mut token = api.door.setup_token.lock().await;
-    if *token != Some(digest(&setup.token)) || !api.door.is_reset && has_administrator(&api.store).await? {
+    let mut token = api.auth.setup_token.lock().await;
+    if *token != Some(digest(&setup.token)) || !api.auth.is_reset && has_administrator(&api.store).await? {
         let detail =
             "This link has been used, or is from an earlier start. `heddle serve --reset-admin` prints a new one";
         return Err(ApiError::new(StatusCode::FORBIDDEN, detail));
@@ -143,7 +149,7 @@ async fn set_up(api: State, headers: HeaderMap, body: Body) -> Result<(SetCookie
 impl Api {
     pub(super) async fn save_account(&self, account: &Account, ends_sessions: bool) -> Result<()> {
         self.store.save_account(account, ends_sessions).await?;
-        self.door.revoked.send_replace(());
+        self.auth.revoked.send_replace(());
         Ok(())
     }
 
@@ -160,6 +166,13 @@ impl Api {
         lasts: Span,
     ) -> Result<(SetCookie, Json<Session>)> {
         let (token, User { name, role, .. }) = (random_token(), &account.user);
+        // The browser's other tabs must not go on showing one user's pages while they act as another.
+        if let Some(replaced) = self.session_digest(headers)
+            && self.store.session_account(&replaced, now()).await?.is_some_and(|other| other.user.name != *name)
+        {
+            self.store.close_session(&replaced).await?;
+            self.auth.revoked.send_replace(());
+        }
         self.store.open_session(digest(&token), name, now(), now() + lasts).await?;
         self.note_own(name, "sign in", false, json!({"role": role})).await;
         Ok((self.login_cookie(headers, token, lasts), Json(account.into())))

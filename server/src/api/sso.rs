@@ -11,11 +11,11 @@ use serde_json::Value;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::door::cookie;
+use super::auth::cookie;
 use super::extract::Query;
 use super::passwords::name_problem;
 use super::{Api, ApiError, Result, Shared, State};
-use crate::sso::{Attempt, Person, Provider};
+use crate::sso::{Attempt, GroupsWithheld, Person, Provider};
 use crate::store::Account;
 
 const ATTEMPT_LASTS: Span = Span(10 * Span::MINUTE.0);
@@ -30,11 +30,11 @@ pub fn routes() -> OpenApiRouter<Shared> {
 
 #[utoipa::path(get, path = "/sso", tag = "session", security(()), responses((status = 200, body = SignInOptions)))]
 async fn sign_in_options(api: State) -> Json<SignInOptions> {
-    Json(SignInOptions { single_sign_on: api.door.provider.is_some() })
+    Json(SignInOptions { single_sign_on: api.auth.provider.is_some() })
 }
 
 fn provider(api: &Api) -> Result<&Provider> {
-    api.door.provider.as_ref().ok_or_else(|| ApiError::not_found("This server has no single sign-on"))
+    api.auth.provider.as_ref().ok_or_else(|| ApiError::not_found("This server has no single sign-on"))
 }
 
 fn attempt_cookie(api: &Api) -> String {
@@ -103,9 +103,10 @@ async fn identify(
 async fn callback(api: State, headers: HeaderMap, Query(answer): Query<Answer>) -> Result<Response> {
     let (Person { subject, name, role }, page) = match identify(&api, provider(&api)?, &headers, answer).await {
         Ok(identified) => identified,
+        Err(error) if error.is::<GroupsWithheld>() => return Ok(turned_back(&api, "groups", error)),
         Err(error) => return Ok(turned_back(&api, "failed", error)),
     };
-    let _turn = api.door.failures.lock().await;
+    let _guard = api.auth.failures.lock().await;
     let known = api.store.account_of_subject(&subject).await?;
     let Some(role) = role else {
         if let Some(account) = &known {
@@ -120,7 +121,7 @@ async fn callback(api: State, headers: HeaderMap, Query(answer): Query<Answer>) 
         None if name_problem("", &name).is_none() && api.store.account(&name).await?.is_none() => name,
         None => return Ok(turned_back(&api, "name", format!("the name {name:?} is taken, or cannot be a user's"))),
     };
-    let user = User { name, role, single_sign_on: true, signed_in_at: None };
+    let user = User { name, role, single_sign_on: true, signed_in_at: None, version: 0 };
     let account = Account { user, password_hash: None, subject: Some(subject) };
     api.save_account(&account, false).await?;
     let (cookie, _) = api.open_session(&headers, account, SESSION_LASTS).await?;

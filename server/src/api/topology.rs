@@ -1,20 +1,28 @@
-//! Reading the topology graph.
+//! Reading the topology graph, and mending single CIs.
 
-use axum::Json;
 use axum::http::StatusCode;
-use heddle_model::{Ci, Neighbor, Page, Relationship, TopologyCounts};
+use axum::{Extension, Json};
+use heddle_model::{
+    Bulk, BulkReport, BulkStatus, ChangeAction, Ci, CiChange, CiMerge, Neighbor, Page, Problem, Relationship, Session,
+    TopologyCounts,
+};
 use serde::Deserialize;
+use serde_json::json;
+use tokio::time::timeout;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Paging, Path, Query};
+use super::audit::Made;
+use super::extract::{Body, Paging, Path, Query};
+use super::topology_bulks::{LONGEST_WAIT, entry};
 use super::{ApiError, Result, Shared, State};
 use crate::store::topology::{CiFilter, CiNumber, RelationshipFilter, ci_number};
 
 pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new()
         .routes(routes!(list_cis))
-        .routes(routes!(get_ci))
+        .routes(routes!(get_ci, delete_ci))
+        .routes(routes!(merge_ci))
         .routes(routes!(list_neighbors))
         .routes(routes!(list_relationships))
         .routes(routes!(count_by_type))
@@ -83,6 +91,61 @@ async fn list_cis(
     responses((status = 200, body = Ci)))]
 async fn get_ci(api: State, Path(id): Path<String>) -> Result<Json<Ci>> {
     Ok(Json(stored(&api, &id).await?.1))
+}
+
+/// Sends an edit through DataIn, and waits for it. It is 202 if the queue takes too long.
+async fn edit(api: &State, user: String, bulk: Bulk, merge: Option<CiMerge>) -> Result<(StatusCode, BulkReport)> {
+    let config = api.runtime.catalog().config.clone();
+    let queued = api.topology.submit_edit(user, &bulk, merge, &config.ci_types).await?;
+    let id = queued.map_err(|full| ApiError::new(StatusCode::TOO_MANY_REQUESTS, full))?.id;
+    api.closing.run_until_cancelled(timeout(LONGEST_WAIT, api.topology.ended(id))).await;
+    let report = entry(api, id).await?;
+    match report.errors.first() {
+        Some(error) => Err(ApiError::conflict(error.message.clone())),
+        None if report.status == BulkStatus::Applied => Ok((StatusCode::OK, report)),
+        None => Ok((StatusCode::ACCEPTED, report)),
+    }
+}
+
+/// Deletes it with its relationships, by a bulk of its own.
+#[utoipa::path(delete, path = "/topology/cis/{id}", tag = "topology", params(("id" = String, Path)),
+    responses((status = 200, body = BulkReport), (status = 202, body = BulkReport)))]
+async fn delete_ci(
+    api: State,
+    Extension(caller): Extension<Session>,
+    Path(id): Path<String>,
+) -> Result<(StatusCode, Json<BulkReport>)> {
+    let id = Some(stored(&api, &id).await?.1.id);
+    let cis = vec![CiChange { action: ChangeAction::Delete, id, ..CiChange::default() }];
+    let (status, report) = edit(&api, caller.user, Bulk { cis, ..Bulk::default() }, None).await?;
+    Ok((status, Json(report)))
+}
+
+#[derive(Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
+struct MergeRequest {
+    /// The ID of the CI that goes.
+    from: String,
+}
+
+/// Gives it the relationships of another CI of its type and the attributes that it lacks, and deletes that one.
+#[utoipa::path(post, path = "/topology/cis/{id}/merge", tag = "topology", params(("id" = String, Path)),
+    request_body = MergeRequest, responses((status = 200, body = BulkReport), (status = 202, body = BulkReport)))]
+async fn merge_ci(
+    api: State,
+    Extension(caller): Extension<Session>,
+    Path(id): Path<String>,
+    body: Body,
+) -> Result<(StatusCode, Extension<Made>, Json<BulkReport>)> {
+    let MergeRequest { from } = body.read()?;
+    let ((number, staying), (_, going)) = (stored(&api, &id).await?, stored(&api, &from).await?);
+    if going.id == staying.id || going.kind != staying.kind {
+        return Err(vec![Problem::error("from", format!("must be another CI of the type `{}`", staying.kind))].into());
+    }
+    let (status, report) = edit(&api, caller.user, Bulk::default(), Some(CiMerge { from, into: id })).await?;
+    let mut state = json!(api.topology.graph().ci(number).await?.unwrap_or(staying));
+    state["merged"] = json!(going);
+    Ok((status, Extension(Made { name: None, state }), Json(report)))
 }
 
 /// Each of its relationships with the CI at the other end: first those that lead from it. `type` is the relationship's.

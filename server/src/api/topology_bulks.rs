@@ -22,7 +22,7 @@ use crate::topology::{MAX_BULK_BYTES, Refused};
 
 const MAX_KEY_BYTES: usize = 255;
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(120);
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new()
@@ -124,7 +124,7 @@ struct Showing {
     brief: bool,
 }
 
-async fn entry(api: &State, id: BulkId) -> Result<BulkReport> {
+pub(super) async fn entry(api: &State, id: BulkId) -> Result<BulkReport> {
     api.topology.log().entry(id).await?.ok_or_else(|| ApiError::not_found(format!("The log has no bulk {id}")))
 }
 

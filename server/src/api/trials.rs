@@ -1,14 +1,11 @@
-//! Trying a source, a pipeline or a schedule before it is saved.
+//! Trying a source or a schedule before it is saved.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use axum::{Extension, Json};
 use heddle_model::schedule::{Schedule, time_zone};
-use heddle_model::{
-    Config, ConnectionTest, Kind, Pipeline, Preview, Problem, ScheduleDraft, SchedulePreview, Session, Source,
-};
-use heddle_pipeline::Job;
+use heddle_model::{Config, ConnectionTest, Kind, Problem, ScheduleDraft, SchedulePreview, Session, Source};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -16,14 +13,16 @@ use super::access::require_for_change;
 use super::extract::{Body, Path};
 use super::{Api, ApiError, Result, Shared, State};
 use crate::now;
+use crate::runtime::AdHoc;
 
-const PREVIEW_ROWS: usize = 50;
 const FIRINGS_SHOWN: usize = 5;
 
 pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new()
         .routes(routes!(test_source))
-        .routes(routes!(preview_pipeline))
+        .merge(super::previews::routes())
+        .merge(super::tables::routes())
+        .merge(super::files::routes())
         .routes(routes!(preview_schedule))
 }
 
@@ -51,33 +50,13 @@ async fn test_source(
     let config = with_draft(&api, &caller, Kind::Sources, &name, body)?;
     let source = config.sources.get(&name).cloned().ok_or_else(|| ApiError::no_such(Kind::Sources, &name))?;
     let runner = api.runtime.runner.clone();
-    let test = api.runtime.errand(vec![name], "a connection test".to_owned(), |_, stop| async move {
+    let test = api.runtime.run_ad_hoc(vec![name], AdHoc::ConnectionTest, |_, stop| async move {
         let started = Instant::now();
-        let answer = runner.test_connection(&source, stop).await;
+        let answer = runner.connectors().test(&source, stop).await;
         let (ok, seconds) = (answer.is_ok(), started.elapsed().as_secs_f64());
         ConnectionTest { ok, message: answer.unwrap_or_else(|error| error.to_string()), seconds }
     });
     Ok(Json(test.await?))
-}
-
-/// The first rows of the pipeline in the body, or else of the stored one. Nothing is written.
-#[utoipa::path(post, path = "/pipelines/{name}/preview", tag = "pipelines", params(("name" = String, Path)),
-    request_body = Option<Pipeline>, responses((status = 200, body = Preview)))]
-async fn preview_pipeline(
-    api: State,
-    Extension(caller): Extension<Session>,
-    Path(name): Path<String>,
-    body: Body,
-) -> Result<Json<Preview>> {
-    let config = with_draft(&api, &caller, Kind::Pipelines, &name, body)?;
-    let pipeline = config.pipelines.get(&name).cloned().ok_or_else(|| ApiError::no_such(Kind::Pipelines, &name))?;
-    let sources = pipeline.read_sources().cloned().collect();
-    let (label, runner) = (format!("a preview of {name}"), api.runtime.runner.clone());
-    let job = Job::new(&name, pipeline, config);
-    let preview = api
-        .runtime
-        .errand(sources, label, |host, stop| async move { runner.preview(job, PREVIEW_ROWS, host, stop).await });
-    Ok(Json(preview.await?.map_err(|error| ApiError::new(axum::http::StatusCode::BAD_GATEWAY, error))?))
 }
 
 /// A cron schedule in words, with its next firings.

@@ -1,17 +1,23 @@
 //! Advice on a run, what runs have shown, and the decisions of `auto`.
 
-use axum::Json;
-use heddle_model::{Advice, History, Kind, Page, RunId, Speed, Tuning};
+use axum::{Extension, Json};
+use heddle_model::{
+    Advice, ApplyChanges, History, Kind, Page, RunId, Session, Speed, TriggerEffect, Tuning, UsageSample,
+};
 use serde::Deserialize;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{Paging, Path, Query};
+use super::access::require_for_change;
+use super::extract::{Body, Paging, Path, Query};
 use super::{ApiError, Result, Shared, State};
+use crate::catalog::Catalog;
 
 pub fn routes() -> OpenApiRouter<Shared> {
     OpenApiRouter::new()
         .routes(routes!(get_advice))
+        .routes(routes!(apply_limits))
+        .routes(routes!(get_usage))
         .routes(routes!(get_history))
         .routes(routes!(get_speeds))
         .routes(routes!(list_tunings))
@@ -26,6 +32,42 @@ async fn get_advice(api: State, Path(id): Path<RunId>) -> Result<Json<Advice>> {
         return Err(ApiError::conflict(format!("Run {id} has not ended yet")));
     }
     Ok(Json(crate::advice::of(run, &api.store, api.runtime.catalog().config.clone()).await?))
+}
+
+/// Makes a suggestion's changes, all or none, and says what they do to each trigger that they concern.
+#[utoipa::path(post, path = "/triggers/{name}/limits", tag = "tuning", params(("name" = String, Path)),
+    request_body = ApplyChanges, responses((status = 200, body = Page<TriggerEffect>)))]
+async fn apply_limits(
+    api: State,
+    Extension(caller): Extension<Session>,
+    Path(name): Path<String>,
+    body: Body,
+) -> Result<Json<Page<TriggerEffect>>> {
+    let ApplyChanges { changes, dry_run } = body.read()?;
+    let edit = |catalog: &Catalog| {
+        if !catalog.config.triggers.contains_key(&name) {
+            return Err(ApiError::no_such(Kind::Triggers, &name));
+        }
+        let config = crate::advice::changed(&catalog.config, &name, &changes)?;
+        require_for_change(&caller, &catalog.config, &config).map(|()| (catalog.with(config), catalog.config.clone()))
+    };
+    let (after, before) = match dry_run {
+        true => tokio::task::block_in_place(|| edit(&api.runtime.catalog()))
+            .map(|(after, before)| (after.into(), before))?,
+        false => api.runtime.edit(&api.vault, &caller.user, edit).await?,
+    };
+    Ok(Json(Page::whole(crate::advice::effects(&name, &changes, [before, after.config.clone()], &api.store).await?)))
+}
+
+/// The source's threads in use, its limit in force and its health during the last day, oldest first.
+#[utoipa::path(get, path = "/sources/{name}/usage", tag = "sources", params(("name" = String, Path)),
+    responses((status = 200, body = Page<UsageSample>)))]
+async fn get_usage(api: State, Path(name): Path<String>) -> Result<Json<Page<UsageSample>>> {
+    let config = api.runtime.catalog().config.clone();
+    if !config.sources.contains_key(&name) {
+        return Err(ApiError::no_such(Kind::Sources, &name));
+    }
+    Ok(Json(Page::whole(api.store.usage(config.id(Kind::Sources, &name), crate::now()).await?)))
 }
 
 /// How long the trigger's elements take, and how its sources slow down under load, as its last runs have shown.

@@ -4,7 +4,8 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use futures_util::StreamExt;
-use heddle_model::{Chart, Page, RowFilter, Rows, Table, WAREHOUSE};
+use heddle_model::{Chart, Config, Page, RowFilter, Rows, Table, WAREHOUSE};
+use heddle_warehouse::Warehouse;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -22,13 +23,19 @@ pub fn routes() -> OpenApiRouter<Shared> {
 }
 
 async fn thread(api: &Api) -> Result<impl Send + use<>> {
-    Ok(api.runtime.threads_of(vec![WAREHOUSE.to_owned()], "someone browsing the warehouse".to_owned()).await?)
+    Ok(api
+        .runtime
+        .threads_of(
+            vec![WAREHOUSE.to_owned()],
+            crate::runtime::AdHoc::Other("someone browsing the warehouse".to_owned()),
+        )
+        .await?)
 }
 
 #[utoipa::path(get, path = "/warehouse/tables", tag = "warehouse", params(Paging), responses((status = 200, body = Page<Table>)))]
 async fn list_tables(api: State, paging: Paging) -> Result<Json<Page<Table>>> {
     let _thread = thread(&api).await?;
-    let tables = api.runtime.runner.tables(&api.runtime.catalog().config).await?;
+    let tables = warehouse(&api, &api.runtime.catalog().config).tables().await?;
     Ok(Json(paging.of(tables, |table| table)))
 }
 
@@ -43,7 +50,7 @@ async fn list_rows(
 ) -> Result<Json<Rows>> {
     let _thread = thread(&api).await?;
     let config = &api.runtime.catalog().config;
-    Ok(Json(api.runtime.runner.rows(config, &name, &filter, paging.offset, paging.limit).await?))
+    Ok(Json(warehouse(&api, config).rows(&name, &filter, paging.offset, paging.limit).await?))
 }
 
 /// A metric's series.
@@ -51,7 +58,7 @@ async fn list_rows(
     responses((status = 200, body = Chart)))]
 async fn get_chart(api: State, Path(name): Path<String>) -> Result<Json<Chart>> {
     let _thread = thread(&api).await?;
-    Ok(Json(api.runtime.runner.chart(&api.runtime.catalog().config, &name).await?))
+    Ok(Json(warehouse(&api, &api.runtime.catalog().config).chart(&name).await?))
 }
 
 /// All of a table's rows that pass the filter, as a file.
@@ -64,7 +71,7 @@ async fn download(
     Query(filter): Query<RowFilter>,
 ) -> Result<impl IntoResponse> {
     let thread = thread(&api).await?;
-    let chunks = api.runtime.runner.download(&api.runtime.catalog().config, &name, &filter, download.format()).await?;
+    let chunks = warehouse(&api, &api.runtime.catalog().config).download(&name, &filter, download.format()).await?;
     let holding_the_thread = chunks.inspect(move |_| _ = &thread);
     Ok(attachment(&name, &download, holding_the_thread))
 }
@@ -74,6 +81,10 @@ async fn download(
 async fn drop_table(api: State, Path(name): Path<String>) -> Result<StatusCode> {
     let _thread = thread(&api).await?;
     let config = &api.runtime.catalog().config;
-    api.runtime.runner.drop_table(config, &name).await?;
+    warehouse(&api, config).drop_table(&name).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+fn warehouse<'a>(api: &'a Api, config: &'a Config) -> Warehouse<'a> {
+    Warehouse { connectors: api.runtime.runner.connectors(), config }
 }

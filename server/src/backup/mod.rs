@@ -23,14 +23,14 @@ const DUMP: &str = "store.pgdump";
 
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
-    /// The version that made it.
+    /// The version of Heddle that made the backup.
     pub heddle: String,
     pub taken_at: Time,
-    /// With their lengths.
+    /// Each file's length, by its name.
     pub files: BTreeMap<String, u64>,
 }
 
-/// It works beside a running server. `folder` must not be there yet, and is gone again after a failure.
+/// Takes a backup, even while a server runs. `folder` must not exist yet, and is removed after a failure.
 pub async fn take(data_dir: &Path, database: Option<&str>, with_key: bool, folder: &Path) -> Result<Manifest> {
     ensure!(
         database.is_some() || Store::exists_in(data_dir),
@@ -80,7 +80,7 @@ fn copy_with_dump(files: &[PathBuf], url: &str, folder: &Path) -> Result<()> {
     run("pg_dump", url, &flags, &folder.join(DUMP))
 }
 
-/// Into a data folder, and a database, that hold no store. The whole backup is checked before anything is written.
+/// Restores into a data folder, and a database, that hold no store. The whole backup is checked before any write.
 pub async fn restore(folder: &Path, data_dir: &Path, database: Option<&str>) -> Result<Manifest> {
     let manifest = fs::read(folder.join(MANIFEST))
         .with_context(|| format!("{} is no whole backup: it has no {MANIFEST}", folder.display()))?;
@@ -108,7 +108,7 @@ pub async fn restore(folder: &Path, data_dir: &Path, database: Option<&str>) -> 
         );
         if name.ends_with(".db") {
             snapshot::check(&folder.join(name))?;
-            // A log that an earlier file has left would be applied to this one.
+            // A leftover write-ahead log would be applied to the restored file.
             ensure!(
                 !data_dir.join(format!("{name}-wal")).exists(),
                 "{} has a {name}-wal; restore into an empty folder",

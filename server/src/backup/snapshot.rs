@@ -15,8 +15,8 @@ fn open(file: &Path) -> Result<Connection> {
         .with_context(|| format!("cannot read {}", file.display()))
 }
 
-/// A read transaction on each. They are begun one after another, so they show one instant only if nothing was
-/// committed meanwhile, which other connections can tell.
+/// Opens a read transaction on each file. They begin one after another, so they show one instant only if nothing was
+/// committed meanwhile; this retries until a second set of connections confirms that.
 fn freeze(files: &[PathBuf], mut also: impl FnMut() -> Result<()>) -> Result<Vec<Connection>> {
     let open_all = || files.iter().map(|file| open(file)).collect::<Result<Vec<_>>>();
     let (readers, witnesses, began) = (open_all()?, open_all()?, Instant::now());
@@ -38,7 +38,7 @@ fn freeze(files: &[PathBuf], mut also: impl FnMut() -> Result<()>) -> Result<Vec
     bail!("the files were never still together for an instant")
 }
 
-/// The last call of `also` is at that instant.
+/// Copies the files into `folder` as of one instant. `also` runs on each try, so its last call is at that instant.
 pub fn copy(files: &[PathBuf], folder: &Path, also: impl FnMut() -> Result<()>) -> Result<()> {
     for (file, reader) in files.iter().zip(freeze(files, also)?) {
         let path = folder.join(file.file_name().unwrap_or_default());

@@ -5,13 +5,47 @@ use std::collections::{BTreeMap, BTreeSet};
 use heddle_model::{Applied, Checked, Collector, Config, Kind, Problem};
 use serde_json::{Map, Value};
 
-use super::{Catalog, changed_objects};
+use super::difference::differences;
+use super::rename::unpin_tables;
+use super::{Catalog, changed_objects, split_renames};
+
+/// What a file may undo.
+#[derive(Clone, Copy, Default)]
+pub struct Reach {
+    /// It deletes the objects that have left it.
+    pub prune: bool,
+    /// It undoes edits that were made elsewhere.
+    pub exact: bool,
+}
 
 impl Catalog {
     /// The catalog after the file's `tables`, or every problem if one of them is an error.
-    pub fn apply(&self, tables: &Value, prune: bool, allow_commands: bool) -> Result<(Self, Applied), Vec<Problem>> {
+    pub fn apply(&self, tables: &Value, reach: Reach, allow_commands: bool) -> Result<(Self, Applied), Vec<Problem>> {
+        let mut problems = Vec::new();
+        let (tables, declared) = split_renames(tables, &mut problems);
+        let (renamed, warnings) = self.with_renames(&declared)?;
+        problems.extend(warnings);
+        let (mut next, mut applied) = renamed.merge_file(&tables, problems, reach, allow_commands)?;
+
+        let (in_file, config) = (|kind: Kind, name: &str| !tables[kind.table()][name].is_null(), next.config.clone());
+        next.note_renames(&declared, |kind, name| in_file(kind, name) || config.object(kind, name).is_none());
+        let renames = next.identities.renames_since(&self.identities).into_iter();
+        applied.renamed = renames.filter(|one| declared.contains(one)).map(|one| one.kind.key(&one.to)).collect();
+        Ok((next, applied))
+    }
+
+    /// Merges the file into the configuration. `problems` are those that have been found so far.
+    fn merge_file(
+        &self,
+        tables: &Value,
+        problems: Vec<Problem>,
+        Reach { prune, exact }: Reach,
+        allow_commands: bool,
+    ) -> Result<(Self, Applied), Vec<Problem>> {
         let mut merged = Checked::read(tables);
+        merged.problems.extend(problems);
         let file = std::mem::replace(&mut merged.config, Config::clone(&self.config));
+        unpin_tables(&mut merged.config);
         let mut baseline = Checked::from(file.clone());
         let mut warnings = Vec::new();
 
@@ -22,9 +56,13 @@ impl Catalog {
             objects.map(|(kind, name, _)| (kind, name)).filter(|(kind, name)| writes_other_defaults(kind.key(name))),
         );
 
+        changed.extend(changed_objects(&self.config, &file).into_iter().filter(|_| exact));
+
         for (kind, name) in changed {
             let key = kind.key(name);
-            match (self.applied.object(kind, name), file.object(kind, name), self.config.object(kind, name)) {
+            match (self.applied.object(kind, name), file.object(kind, name), merged.config.object(kind, name)) {
+                (_, Some(now), Some(_)) if exact => merged.put(kind, name, &now),
+                (None, None, _) if !prune => {}
                 (before, Some(now), Some(current)) => {
                     let (then, written) = (self.written_defaults.get(&key), defaults.get(&key));
                     let before = before.map(|before| with_defaults(kind, before, then));
@@ -33,7 +71,10 @@ impl Catalog {
                     let object = merge(&key, before.as_ref(), Some(&now), Some(&current), &mut warnings);
                     merged.put(kind, name, &object.unwrap_or_else(|| Map::new().into()));
                 }
-                (_, Some(now), None) => merged.put(kind, name, &now),
+                (_, Some(now), None) => {
+                    merged.problems.extend(self.renamed_meanwhile(kind, name));
+                    merged.put(kind, name, &now);
+                }
                 (Some(before), None, Some(_)) if !prune => {
                     warnings
                         .push(Problem::warning(key, "has left the file, and stays on the server; --prune deletes it"));
@@ -57,9 +98,17 @@ impl Catalog {
             match (self.config.object(kind, name), checked.config.object(kind, name)) {
                 (None, _) => applied.created.push(kind.key(name)),
                 (_, None) => applied.deleted.push(kind.key(name)),
-                _ => applied.updated.push(kind.key(name)),
+                _ => {
+                    applied.updated.push(kind.key(name));
+                    applied.changes.extend(differences(kind, name, &self.config, &checked.config));
+                }
             }
         }
+        // With its secrets and its tables in place, as the server would have it.
+        let wanted = Config { ids: self.config.ids.clone(), ..file };
+        let wanted = self.completed(wanted.into(), allow_commands).config;
+        let drifted = changed_objects(&checked.config, &wanted).into_iter();
+        applied.drift = drifted.flat_map(|(kind, name)| differences(kind, name, &checked.config, &wanted)).collect();
         Ok((
             Self { applied: baseline.config.into(), written_defaults: defaults.into(), ..self.with(checked.config) },
             applied,
@@ -74,7 +123,8 @@ fn objects_in(tables: &Value) -> impl Iterator<Item = (Kind, &str, &Value)> {
     named.chain([(Kind::Settings, "", &tables[Kind::Settings.table()])])
 }
 
-/// To write `enabled = true` into a file is a change, though the object that it describes stays the same.
+/// By object, the keys that the file sets to their defaults. Adding `enabled = true` to a file counts as a change,
+/// though the parsed object stays the same.
 fn written_defaults(tables: &Value, file: &Config) -> BTreeMap<String, Map<String, Value>> {
     let of_object = |(kind, name, written): (Kind, &str, &Value)| {
         let read = with_defaults(kind, file.object(kind, name)?, None);
@@ -85,14 +135,14 @@ fn written_defaults(tables: &Value, file: &Config) -> BTreeMap<String, Map<Strin
     objects_in(tables).filter_map(of_object).collect()
 }
 
-/// An object that has, of the keys with a default value, these and no others.
+/// The object with `defaults` spelled out, and with no other key that has its default value.
 fn with_defaults<'a>(
     kind: Kind,
     mut object: Value,
     defaults: impl IntoIterator<Item = &'a Map<String, Value>>,
 ) -> Value {
     let Some(keys) = object.as_object_mut() else { return object };
-    // The only kind that spells them out.
+    // Only collectors serialize their default values.
     if kind == Kind::Collectors {
         let blank = serde_json::json!(Collector::default());
         keys.retain(|key, value| blank[key] != *value);
@@ -103,7 +153,7 @@ fn with_defaults<'a>(
     object
 }
 
-/// A three-way merge of one key, where `None` is blank.
+/// A three-way merge of one key, where `None` means that the key is absent.
 fn merge(
     key: &str,
     before: Option<&Value>,
@@ -132,8 +182,8 @@ fn merge(
     file.cloned()
 }
 
-/// Keys that are each right may not fit together, as `every` from the browser and `schedule` from the file, and
-/// the file may need what was deleted in the browser. Such objects become what the file says.
+/// Resets objects to the file's version where the merge is invalid: `every` from the browser may clash with `schedule`
+/// from the file, or the file may need an object that was deleted in the browser.
 fn prefer_the_file(merged: &mut Checked, file: &Config, problems: &[Problem]) -> Vec<Problem> {
     let at_fault: BTreeSet<String> = (problems.iter().filter(|problem| problem.is_error()))
         .map(|problem| problem.key.splitn(3, '.').take(2).collect::<Vec<_>>().join("."))

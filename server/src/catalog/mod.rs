@@ -1,6 +1,10 @@
 //! The server's configuration with its versions, and the edits that lead from one to the next.
 
 mod apply;
+mod difference;
+mod duplicate;
+mod identities;
+mod rename;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,14 +12,20 @@ use std::sync::Arc;
 use heddle_model::{Checked, Config, Kind, Problem, SourceKind};
 use serde_json::{Map, Value};
 
+pub use self::apply::Reach;
+pub use self::difference::effect_on_cursor;
+pub use self::identities::{Identities, Identity};
+pub use self::rename::{RENAMED_FROM, split_renames};
+
 #[derive(Clone, Default)]
 pub struct Catalog {
     /// With its secrets in place.
     pub config: Arc<Config>,
     /// Each object as a file had it when it was last applied.
     pub applied: Arc<Config>,
-    /// The keys of that file which `applied` does not show, since they had their default values. By object.
+    /// By object, the keys that the file set to their default values, which `applied` therefore does not show.
     pub written_defaults: Arc<BTreeMap<String, Map<String, Value>>>,
+    pub identities: Arc<Identities>,
     pub version: i64,
     /// The version at which each object last changed, by its key.
     pub versions: BTreeMap<String, i64>,
@@ -30,12 +40,18 @@ impl Catalog {
     pub fn draft(&self, kind: Kind, name: &str, object: &Value, allow_commands: bool) -> Result<Config, Vec<Problem>> {
         let mut checked = Checked::from(Config::clone(&self.config));
         checked.put(kind, name, object);
-        let mut checked = self.completed(checked, allow_commands);
+        self.checked(checked, allow_commands)
+    }
+
+    /// An edited configuration, or all that is wrong with it.
+    pub fn checked(&self, edited: impl Into<Checked>, allow_commands: bool) -> Result<Config, Vec<Problem>> {
+        let mut checked = self.completed(edited.into(), allow_commands);
         checked.problems.retain(Problem::is_error);
         if checked.problems.is_empty() { Ok(checked.config) } else { Err(checked.problems) }
     }
 
-    /// Puts stored secrets in the place of markers, and adds all that is wrong with a successor of this configuration.
+    /// Completes and validates an edited configuration: puts the stored secrets in place of their markers, and adds
+    /// every problem.
     fn completed(&self, mut checked: Checked, allow_commands: bool) -> Checked {
         for (name, source) in &mut checked.config.sources {
             let (key, stored) = (Kind::Sources.key(name), self.config.sources.get(name));
@@ -66,16 +82,20 @@ impl Catalog {
                     .extend(pipeline.restore_secrets(stored).iter().map(|missing| no_secret(&key, missing)));
             }
         }
+        rename::pin_tables(&mut checked.config);
         let mut checked = checked.validated();
-        checked.problems.extend(heddle_pipeline::check(&checked.config));
+        checked.problems.extend(rename::taken_tables(&checked.config));
+        checked.problems.extend(heddle_runner::check(&checked.config));
         checked
     }
 
-    /// The catalog that follows this one.
+    /// The next catalog, with `config` as its configuration and with versions and IDs updated.
     pub fn with(&self, config: Config) -> Self {
         let (mut next, mut writes) = (self.clone(), self.config.writes.clone());
         let changed = changed_objects(&self.config, &config);
         next.version += i64::from(!changed.is_empty());
+        Arc::make_mut(&mut next.identities)
+            .register(changed.iter().copied().filter(|(kind, name)| config.object(*kind, name).is_some()));
         for (kind, name) in changed {
             match config.object(kind, name) {
                 Some(_) => next.versions.insert(kind.key(name), next.version),
@@ -88,7 +108,7 @@ impl Catalog {
                 }
             }
         }
-        Self { config: Config { writes, ..config }.into(), ..next }
+        Self { config: Config { writes, ids: next.identities.object_ids(), ..config }.into(), ..next }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The command line's way to a server.
+//! The HTTP client with which commands call a server.
 
 use std::time::{Duration, Instant};
 
@@ -28,7 +28,7 @@ pub struct Server {
 pub struct Client {
     http: reqwest::Client,
     servers: Vec<reqwest::Url>,
-    /// Of the active one.
+    /// The URL of the active server.
     url: String,
     token: String,
 }

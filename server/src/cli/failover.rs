@@ -1,4 +1,4 @@
-//! A server's turns as a standby and as the active one, where several share a PostgreSQL.
+//! Failover among servers that share a PostgreSQL: standing by, taking over and stepping down.
 
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -17,9 +17,10 @@ use crate::store::{Candidate, Lease, Standing, Store, check_age};
 use crate::vault::Vault;
 
 const ASK_EVERY: Duration = Duration::from_millis(250);
-/// Set for a server that has lost the lease, and so waits for a database that is away.
+/// An environment variable, set when a server restarts after losing the lease. It then waits for an unreachable
+/// database.
 const RETURNING: &str = "HEDDLE_RETURNING";
-/// What was asked for at the first start is not done again.
+/// Flags that are dropped when the server restarts itself, so that they take effect only once.
 const FLAGS_FOR_ONE_START: [&str; 2] = ["--reset-admin", "--forget-secrets"];
 const SAME_KEY: &str = "servers that share a database need the same key; set HEDDLE_KEY for all";
 
@@ -27,7 +28,7 @@ pub fn host_name() -> String {
     sysinfo::System::host_name().unwrap_or_else(|_| "localhost".to_owned())
 }
 
-pub struct Turn<'a> {
+pub struct Election<'a> {
     pub database: &'a str,
     pub data_dir: &'a Path,
     /// Where other machines reach this server.
@@ -43,12 +44,12 @@ pub struct Turn<'a> {
 pub enum Arrival {
     #[default]
     AtItsStart,
-    /// With the file that had been applied last when it started, if there was a store.
+    /// It took over as a standby. Holds the last applied file as of this server's start, if there was a store.
     FromStandby(Option<Arc<Config>>),
     AfterLosingTheLease,
 }
 
-impl Turn<'_> {
+impl Election<'_> {
     /// Answers as a standby until this server has the lease.
     pub async fn wait(self) -> Result<(Lease, Arrival)> {
         let holder = format!("{} {}", host_name(), self.data_dir.display());
@@ -89,7 +90,7 @@ impl Turn<'_> {
             }
             tokio::time::sleep(ASK_EVERY).await;
         };
-        // The last server may have been a newer one.
+        // The previous active server may have been a newer version, and have migrated the store.
         check_age(self.data_dir, Some(self.database)).await?;
         let arrival = match (is_returning, has_stood_by) {
             (true, _) => Arrival::AfterLosingTheLease,
@@ -99,7 +100,7 @@ impl Turn<'_> {
         Ok((lease, arrival))
     }
 
-    /// A standby that could not take over is refused now, and not when it is needed.
+    /// Fails now, rather than at a failover, if this server could not read the store. Returns the last applied file.
     async fn check_fitness(&self) -> Result<Option<Arc<Config>>> {
         let is_current = check_age(self.data_dir, Some(self.database)).await?;
         let Some(vault) = self.vault.filter(|_| is_current) else { return Ok(None) };
@@ -109,7 +110,7 @@ impl Turn<'_> {
         Ok(Some(catalog.applied))
     }
 
-    /// Fails if it has another than the active server, though no secret be stored yet. False while that is not known.
+    /// Fails if this server's key differs from the active server's, even with no secret stored. False while unknown.
     async fn has_same_key(&self) -> Result<bool> {
         let (Ok(store), Some(vault)) = (Store::onlooker(self.database).await, self.vault) else { return Ok(false) };
         let fits = store.is_key_in_use(vault).await.ok().flatten();
@@ -119,7 +120,7 @@ impl Turn<'_> {
     }
 }
 
-/// Once the lease is lost, this process starts anew as a standby. To its work that is the same as a crash.
+/// Once the lease is lost, restarts this process as a standby. For running work, that is the same as a crash.
 pub async fn step_down_when_lost(lease: Lease, leaving: CancellationToken) {
     lease.lost().await;
     if leaving.is_cancelled() {

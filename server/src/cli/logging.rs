@@ -20,9 +20,9 @@ pub fn start(format: Format) {
         || tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     let json = || lines().json().flatten_event(true).with_current_span(false).with_span_list(false);
     let is_json = *FORMAT.get_or_init(|| format) == Format::Json;
-    // The NATS client tells of each connection, and of errors that its gateway shows anyway.
+    // The NATS client logs each connection, and errors that its gateway shows anyway.
     let levels = Targets::new().with_default(LevelFilter::INFO).with_target("async_nats", LevelFilter::OFF);
-    // It would repeat the value of a URL's parameter that it does not know, which may be a secret.
+    // sqlx would log the value of a URL parameter that it does not know, which may be a secret.
     let levels = levels.with_target("sqlx_postgres::options", LevelFilter::OFF);
     let levels = levels.with_target("sqlx::postgres::notice", LevelFilter::WARN);
     let layer = if is_json { json().boxed() } else { lines().boxed() };
@@ -38,7 +38,7 @@ pub fn note(text: impl AsRef<str>) {
     }
 }
 
-/// Why the program ends.
+/// Reports the error with which the program exits.
 pub fn last_words(text: &str) {
     if FORMAT.get() == Some(&Format::Json) { tracing::error!("{text}") } else { note(format!("heddle: {text}")) }
 }

@@ -1,9 +1,13 @@
 //! The command line. Results go to standard output; progress and logs go to standard error.
 
+mod apply;
+mod backfill;
 mod backup;
 mod client;
 mod collector;
+mod copy;
 mod failover;
+mod history;
 mod inspect;
 mod logging;
 mod progress;
@@ -12,9 +16,12 @@ mod run;
 mod schema;
 mod serve;
 mod signals;
+mod standalone;
+mod tables;
+mod verify;
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::anyhow;
@@ -57,22 +64,34 @@ enum Command {
     Demo(serve::Serve),
     /// Start the server
     Serve(serve::Serve),
+    /// Copy a database, a table or a file to another, with no configuration
+    Copy(copy::Copy),
     /// Do one run from a file, with no server
     Run(run::RunFile),
+    /// Compare a pipeline's destination with its origin, value by value
+    Verify(verify::Verify),
     /// Start a run on a server
     Start(remote::Start),
+    /// Run a trigger for each of its firings on some days, on a server or from a file
+    Backfill(backfill::Backfill),
+    /// List the latest runs, of a server or a data folder
+    Runs(history::Runs),
+    /// Print a run's log
+    Logs(history::Logs),
+    /// Print a run's failed rows
+    FailedRows(history::FailedRows),
     /// Start, stop, synchronize, balance or move a job on a server
     Job(remote::OrderJob),
     /// Show what a server is doing
     Status(remote::Status),
-    /// Show a trigger's limits and, with history, its predicted time; runs nothing
-    Plan(inspect::Plan),
+    /// Show a trigger's limits and predicted time, or what a pipeline would do with each of its tables; runs nothing
+    Plan(inspect::PlanArgs),
     /// Report every error and warning in a file
     Check(inspect::Check),
     /// Apply a file to a server, all or nothing
-    Apply(remote::ApplyFile),
+    Apply(apply::ApplyFile),
     /// Print a server's configuration as TOML, without its secrets
-    Export(remote::Export),
+    Export(apply::Export),
     /// Run pipelines on this machine for a server
     Collector(collector::Collector),
     /// Copy a server's store, warehouse and key into a new folder, while it runs
@@ -139,14 +158,20 @@ async fn dispatch(command: Command) -> Result {
     match command {
         Command::Demo(arguments) => serve::demo(arguments).await,
         Command::Serve(arguments) => serve::serve(arguments).await,
+        Command::Copy(arguments) => copy::copy(arguments).await,
+        Command::Verify(arguments) => verify::verify(arguments).await,
         Command::Run(arguments) => run::run(arguments).await,
         Command::Start(arguments) => remote::start(arguments).await,
+        Command::Backfill(arguments) => backfill::backfill(arguments).await,
+        Command::Runs(arguments) => history::runs(arguments).await,
+        Command::Logs(arguments) => history::logs(arguments).await,
+        Command::FailedRows(arguments) => history::failed_rows(arguments).await,
         Command::Job(arguments) => remote::order_job(arguments).await,
         Command::Status(arguments) => remote::status(arguments).await,
         Command::Plan(arguments) => inspect::plan(arguments).await,
         Command::Check(arguments) => inspect::check(&arguments),
-        Command::Apply(arguments) => remote::apply(arguments).await,
-        Command::Export(arguments) => remote::export(arguments).await,
+        Command::Apply(arguments) => apply::apply(arguments).await,
+        Command::Export(arguments) => apply::export(arguments).await,
         Command::Collector(arguments) => collector::collector(arguments).await,
         Command::Backup(arguments) => backup::backup(arguments).await,
         Command::Restore(arguments) => backup::restore(arguments).await,
@@ -174,12 +199,30 @@ fn report(file: &ConfigFile, problems: &[Problem]) -> Result {
     }
 }
 
-/// A file's configuration, and the folder in which its relative paths start.
-fn load(path: &Path) -> Result<(Config, PathBuf)> {
-    let file = ConfigFile::read(path).map_err(Failure::Usage)?;
-    let checked = file.check();
-    report(&file, &checked.problems)?;
-    Ok((checked.config, file.folder))
+#[derive(Args)]
+struct Profile {
+    /// Lay the file's tables under [profiles.NAME] over the others
+    #[arg(long, value_name = "NAME", env = "HEDDLE_PROFILE")]
+    profile: Option<String>,
+}
+
+impl Profile {
+    /// A variable that is set to nothing chooses none.
+    fn name(&self) -> Option<&str> {
+        self.profile.as_deref().filter(|name| !name.is_empty())
+    }
+
+    fn read(&self, path: &Path) -> Result<ConfigFile> {
+        ConfigFile::read(path, self.name()).map_err(Failure::Usage)
+    }
+
+    /// Also checks it.
+    fn load(&self, path: &Path) -> Result<(Config, ConfigFile)> {
+        let file = self.read(path)?;
+        let checked = file.check();
+        report(&file, &checked.problems)?;
+        Ok((checked.config, file))
+    }
 }
 
 fn require(config: &Config, kind: Kind, name: &str) -> Result {
@@ -207,6 +250,9 @@ struct WhatToRun {
     /// Override one of the pipelines' params; the value is JSON if it can be read as that, else text
     #[arg(long = "param", value_name = "NAME=VALUE", value_parser = parse_param)]
     params: Vec<(String, serde_json::Value)>,
+    /// The scheduled time, in the trigger's time zone unless it has an offset; a day alone means the first firing on it
+    #[arg(long, value_name = "TIME")]
+    at: Option<String>,
     /// Go on from the saved cursors, although an origin or a destination has changed
     #[arg(long, conflicts_with_all = ["reset_cursor", "force"])]
     keep_cursor: bool,
@@ -240,7 +286,15 @@ fn parse_param(text: &str) -> std::result::Result<(String, serde_json::Value), S
 impl WhatToRun {
     fn request(&self) -> heddle_model::RunRequest {
         let Self { threads, keep_cursor, reset_cursor, replace, force, .. } = *self;
-        heddle_model::RunRequest { threads, params: self.params(), keep_cursor, reset_cursor, replace, force }
+        heddle_model::RunRequest {
+            threads,
+            params: self.params(),
+            at: self.at.clone(),
+            keep_cursor,
+            reset_cursor,
+            replace,
+            force,
+        }
     }
 
     fn named(&self) -> (Kind, &str) {
@@ -260,19 +314,19 @@ impl WhatToRun {
     fn params(&self) -> Params {
         self.params.iter().cloned().collect()
     }
+}
 
-    /// Prints the run, and fails if it has ended in any way but success.
-    fn conclude(&self, run: &Run) -> Result {
-        print(if self.json { serde_json::to_string(run)? } else { progress::summary(run) });
-        match (run.status, &run.error) {
-            (RunStatus::Queued | RunStatus::Running | RunStatus::Succeeded, _) => Ok(()),
-            // Each element's error has been shown as it ended.
-            (_, Some(_)) if run.elements.failed > 0 => {
-                Err(anyhow!("{} failed", counted(run.elements.failed, "element")).into())
-            }
-            (_, Some(error)) => Err(anyhow!("{error}").into()),
-            (status, None) => Err(anyhow!("the run was {}", status.name()).into()),
+/// Prints the run, and fails if it has ended in any way but success.
+fn conclude(run: &Run, as_json: bool) -> Result {
+    print(if as_json { serde_json::to_string(run)? } else { progress::summary(run) });
+    match (run.status, &run.error) {
+        (RunStatus::Queued | RunStatus::Running | RunStatus::Succeeded, _) => Ok(()),
+        // Each element's error has been shown as it ended.
+        (_, Some(_)) if run.elements.failed > 0 => {
+            Err(anyhow!("{} failed", counted(run.elements.failed, "element")).into())
         }
+        (_, Some(error)) => Err(anyhow!("{error}").into()),
+        (status, None) => Err(anyhow!("the run was {}", status.name()).into()),
     }
 }
 

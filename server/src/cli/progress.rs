@@ -33,6 +33,11 @@ impl Progress {
         Self { bars, overall, waiting, running: BTreeMap::new(), reported: BTreeSet::new() }
     }
 
+    /// One that waits for its first start has neither a bar nor a line.
+    pub fn shows(element: &Element) -> bool {
+        !element.attempts.is_empty() || element.status.has_ended()
+    }
+
     /// `elements` must have at least those that changed since the last call.
     pub fn show(&mut self, run: &Run, elements: Vec<Element>) {
         for element in elements {
@@ -43,7 +48,7 @@ impl Progress {
                 self.bars.remove(&bar);
             }
             if element.status.has_ended() && self.reported.insert(element.name.clone()) {
-                self.bars.suspend(|| note(ending(&element)));
+                self.bars.suspend(|| note(ending(&element, run.verifies())));
             }
         }
         self.overall.set_prefix(format!("{} #{}", run.name(), run.id));
@@ -84,10 +89,16 @@ impl Drop for Progress {
     }
 }
 
-fn ending(element: &Element) -> String {
+fn ending(element: &Element, verifies: bool) -> String {
     let (name, error) = (&element.name, element.error.as_deref().unwrap_or_default());
     let seconds = element.attempts.last().and_then(|attempt| attempt.length()).unwrap_or_default().seconds();
     let line = match element.status {
+        // Each of its tables has had its line.
+        _ if element.tables.is_some() => String::new(),
+        ElementStatus::Succeeded if verifies => {
+            format!("same      {name}: {} in {seconds:.2} s", counted(element.rows_read, "row"))
+        }
+        ElementStatus::Failed if verifies && element.rows_failed > 0 => format!("differs   {name}"),
         ElementStatus::Succeeded => {
             format!("ok        {name}: {} in {seconds:.2} s", counted(element.rows_written, "row"))
         }
@@ -96,10 +107,10 @@ fn ending(element: &Element) -> String {
         _ => format!("cancelled {name}"),
     };
     let text = element.warnings.iter().fold(line, |text, warning| format!("{text}\nwarning   {name}: {warning}"));
-    printable(&text)
+    printable(text.trim_start())
 }
 
-/// A source's words must not steer the terminal.
+/// Blanks out control characters, so that text from a source cannot send escape sequences to the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n', " ")
 }

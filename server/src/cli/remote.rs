@@ -1,17 +1,15 @@
-//! The commands that talk to a server: `start`, `job`, `status`, `apply` and `export`.
+//! The commands that talk to a server: `start`, `job` and `status`.
 
 use std::fmt::Write;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use heddle_model::{Applied, Apply, Frame, GatewayStatus, JobStatus, Run, VersionedConfig};
+use heddle_model::{Frame, GatewayStatus, JobStatus, Run};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::client::{Client, Server, refused};
 use super::progress::{Progress, printable, threads};
-use super::{Failure, Result, WhatToRun, counted, print, report};
-use crate::config_file::ConfigFile;
+use super::{Result, WhatToRun, counted, print};
 
 const POLL: Duration = Duration::from_millis(250);
 
@@ -32,7 +30,7 @@ pub async fn start(arguments: Start) -> Result {
     let path = format!("/{}/{}/runs", kind.table(), utf8_percent_encode(name, NON_ALPHANUMERIC));
     let mut run: Run = client.post(&path, &arguments.what.request()).await?.map_err(refused)?;
     if !arguments.wait {
-        return arguments.what.conclude(&run);
+        return super::conclude(&run, arguments.what.json);
     }
     let (mut progress, mut shown) = (Progress::new(), None);
     loop {
@@ -48,7 +46,7 @@ pub async fn start(arguments: Start) -> Result {
         if run.status.has_ended() {
             drop(progress);
             super::advise(client.get(&format!("/runs/{}/advice", run.id)).await.ok());
-            return arguments.what.conclude(&run);
+            return super::conclude(&run, arguments.what.json);
         }
         tokio::time::sleep(POLL).await;
         run = client.through_failover(async |client| client.get(&own).await).await?;
@@ -99,15 +97,26 @@ pub async fn status(arguments: Status) -> Result {
 
 fn in_words(status: &Frame) -> Result<String> {
     let under_way: Vec<&Run> = status.runs.iter().filter(|run| !run.status.has_ended()).collect();
-    let mut text = format!("{} under way\n", counted(under_way.len() as u64, "run"));
+    let mut text = String::new();
+    for trouble in status.troubles.values().flatten() {
+        let seen = trouble.acknowledged.as_ref().map(|by| format!(", acknowledged by {}", by.user)).unwrap_or_default();
+        let run = trouble.run.map(|run| format!(" in run {run}")).unwrap_or_default();
+        let (event, since) = (trouble.event.name(), trouble.since.timestamp());
+        writeln!(text, "{} {}: {event}{run}, since {since:.0}{seen}", trouble.kind.noun(), trouble.name)?;
+        writeln!(text, "  {}\n  {}\n", trouble.cause, trouble.remedy)?;
+    }
+    writeln!(text, "{} under way", counted(under_way.len() as u64, "run"))?;
     for run in under_way {
         let (ended, elements) = (run.elements.ended(), counted(run.elements.total, "element"));
         writeln!(
             text,
-            "  {} #{} {}: {ended} of {elements} ended, {}",
+            "  {} #{} {}{}: {ended} of {elements} ended, {}",
             run.name(),
             run.id,
             run.status.name(),
+            run.backfill
+                .map(|id| format!(" for {:.0} in backfill {id}", run.scheduled_time.timestamp()))
+                .unwrap_or_default(),
             threads(run)
         )?;
         for queue in &run.waiting {
@@ -119,7 +128,9 @@ fn in_words(status: &Frame) -> Result<String> {
         let next = trigger
             .next_firing
             .map_or("no firing scheduled".to_owned(), |time| format!("next at {:.0}", time.timestamp()));
-        let last = trigger.last_run.map(|run| format!("; #{} {}", run.id, run.status.name())).unwrap_or_default();
+        // As in the app: a rerun of a part says nothing of the whole.
+        let result = status.results.get(&heddle_model::Kind::Triggers.key(name)).and_then(Option::as_ref);
+        let last = result.map(|last| format!("; #{} {:?}", last.run, last.status).to_lowercase()).unwrap_or_default();
         let overdue = trigger.pending.as_ref().map(|pending| format!("; overdue: {}", pending.waiting.message));
         writeln!(text, "  {name}: {next}{last}{}", overdue.unwrap_or_default())?;
     }
@@ -150,51 +161,4 @@ fn in_words(status: &Frame) -> Result<String> {
         writeln!(text, "  {name}: {}, {queued} queued, {active} active, {failed} failed{error}", state.name())?;
     }
     Ok(text)
-}
-
-#[derive(Args)]
-pub struct ApplyFile {
-    /// The configuration file
-    file: PathBuf,
-    /// Say what would change, and change nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Delete the objects that have left the file; their data stays
-    #[arg(long)]
-    prune: bool,
-    #[command(flatten)]
-    server: Server,
-}
-
-pub async fn apply(arguments: ApplyFile) -> Result {
-    let file = ConfigFile::read(&arguments.file).map_err(Failure::Usage)?;
-    // Even a file that is known to be wrong goes to the server, which finds the rest of its errors.
-    let dry_run = arguments.dry_run || !file.problems.is_empty();
-    let request = Apply { config: file.tables.clone(), dry_run, prune: arguments.prune };
-    let applied: Applied = match Client::new(&arguments.server).await?.post("/config/apply", &request).await? {
-        Ok(applied) => applied,
-        Err(refusal) => {
-            report(&file, &[file.problems.clone(), refusal.errors.clone()].concat())?;
-            return Err(refused(refusal));
-        }
-    };
-    report(&file, &[file.problems.clone(), applied.warnings].concat())?;
-
-    let would = if dry_run { "would be " } else { "" };
-    let changes = [("created", applied.created), ("updated", applied.updated), ("deleted", applied.deleted)];
-    let lines = changes.iter().flat_map(|(verb, keys)| keys.iter().map(move |key| format!("{key} {would}{verb}\n")));
-    print(Some(lines.collect::<String>()).filter(|lines| !lines.is_empty()).unwrap_or("Nothing to change".to_owned()));
-    Ok(())
-}
-
-#[derive(Args)]
-pub struct Export {
-    #[command(flatten)]
-    server: Server,
-}
-
-pub async fn export(arguments: Export) -> Result {
-    let stored: VersionedConfig = Client::new(&arguments.server).await?.get("/config").await?;
-    print(toml::to_string(&stored.config)?);
-    Ok(())
 }

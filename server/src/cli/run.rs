@@ -1,24 +1,22 @@
 //! `heddle run`: one run through the same engine and store, with no server.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use clap::Args;
 use heddle_engine::{NewRun, Target};
-use heddle_model::{Config, ItemError, RerunRequest, Run, RunId, Stop};
-use heddle_pipeline::{Environment, Runner};
+use heddle_model::{Config, ItemError, RerunRequest, Run, RunId, RunRequest, Stop};
 
 use super::progress::Progress;
 use super::signals::Signals;
-use super::{DEFAULT_DATA_DIR, Failure, Result, WhatToRun, advise, load, note, require};
-use crate::catalog::Catalog;
-use crate::data_dir::DataDir;
+use super::standalone::{Standalone, cancel_on_signal};
+use super::{DEFAULT_DATA_DIR, Failure, Profile, Result, WhatToRun, advise, conclude, require};
 use crate::runtime::{Role, Runtime};
-use crate::store::{RunFilter, Store, check_age};
+use crate::store::{RunFilter, Store};
 use crate::topology::Topology;
 
+const PAGE: usize = 1_000;
 const REDRAW: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
@@ -34,52 +32,50 @@ pub struct RunFile {
     #[arg(long, conflicts_with_all = ["keep_cursor", "reset_cursor"])]
     resume: bool,
     /// Run only the rows that failed in the last run of the same thing
-    #[arg(long, conflicts_with_all = ["resume", "params", "keep_cursor", "reset_cursor"])]
+    #[arg(long, conflicts_with_all = ["resume", "params", "at", "keep_cursor", "reset_cursor"])]
     failed_rows: bool,
+    #[command(flatten)]
+    profile: Profile,
 }
 
 pub async fn run(arguments: RunFile) -> Result {
-    let (mut config, base_dir) = load(&arguments.file)?;
+    let (config, file) = arguments.profile.load(&arguments.file)?;
     let (kind, name) = arguments.what.named();
     require(&config, kind, name)?;
-    let target = arguments.what.target();
-    let request = arguments.what.request();
-    let answer = if arguments.failed_rows { Ok(None) } else { request.answer() };
-    let cursor_answer = answer.map_err(|_| Failure::Usage(anyhow!("--force needs --reset-cursor or --failed-rows")))?;
-    let mut new = NewRun { params: request.params, threads: request.threads, cursor_answer, ..target.clone().into() };
-    if let Some(problem) = new.problems(&config).into_iter().find(|problem| problem.is_error()) {
-        return Err(Failure::Usage(anyhow!("--{problem}")));
+    let (target, request) = (arguments.what.target(), arguments.what.request());
+    if request.force && !request.reset_cursor && !arguments.failed_rows {
+        return Err(Failure::Usage(anyhow!("--force needs --reset-cursor or --failed-rows")));
     }
-    if let Some((name, _)) = target.pipelines(&config).find(|(_, pipeline)| !pipeline.labels.is_empty()) {
-        return Err(Failure::Usage(anyhow!(
-            "`{name}` has `labels`, so it needs a server with collectors; use `heddle start`"
-        )));
-    }
-    let data_dir = DataDir::lock(&arguments.data, "heddle run").map_err(Failure::Usage)?;
-    check_age(&data_dir.path, None).await.map_err(Failure::Usage)?;
-    let store = Store::open(&data_dir.path, None).await.map_err(Failure::Usage)?;
-    store.identify_writes(&mut config).await?;
-    if arguments.failed_rows {
-        new = of_failed_rows(&arguments.what, &store, &config).await?;
-    }
-    let signals = Signals::catch()?;
-
-    let mut runner = Runner::new(Environment {
-        base_dir,
-        data_dir: data_dir.path.clone(),
-        allow_commands: true,
-        allowed_paths: None,
+    let (request, wrong) = (RunRequest { force: request.force && request.reset_cursor, ..request }, |problem| {
+        Failure::Usage(anyhow!("--{problem}"))
     });
-    let mut topology = None;
-    if target.pipelines(&config).any(|(_, pipeline)| pipeline.uses_topology()) {
-        let opened = topology.insert(Topology::open(&data_dir.path, None).await.map_err(Failure::Usage)?);
-        runner = runner.with_topology(Arc::new(opened.clone()));
+    let mut new = NewRun::requested(target.clone(), request, &config).map_err(wrong)?;
+    new.problems(&config)
+        .into_iter()
+        .find(|problem| problem.is_error())
+        .map_or(Ok(()), |problem| Err(wrong(problem)))?;
+    let own = Standalone::open("heddle run", &arguments.data, &target, config, &file).await?;
+    drop(file);
+    if !arguments.resume
+        && let Some(problem) = crate::backfill::would_double(&new, &own.store, &own.config).await?
+    {
+        return Err(wrong(problem));
     }
-    let role = Role::Standalone { resume: arguments.resume.then(|| target.clone()) };
-    let catalog = Catalog { config: config.into(), ..Catalog::default() };
-    let (runtime, _driver) = Runtime::start(role, catalog, None, store.clone(), runner).await?;
+    if arguments.failed_rows {
+        new = of_failed_rows(&arguments.what, &own.store, &own.config).await?;
+    }
+    let (run, item_error) = execute(&own, new, arguments.resume).await?;
+    advise(crate::advice::of(run.clone(), &own.store, own.config.clone()).await.ok());
+    own.close(run.error.is_some()).await;
+    conclude(&run, arguments.what.json)?;
+    item_error.map_or(Ok(()), |error| Err(anyhow!("DataIn did not apply all changes. {}", error.message).into()))
+}
 
-    let resumed = runtime.board.borrow().runs_under_way().find(|run| Target::of(run) == target).map(|run| run.id);
+/// Does a run to its end, and shows how it goes. With `resumes`, an unfinished run of the same thing takes its place.
+pub async fn execute(own: &Standalone, new: NewRun, resumes: bool) -> Result<(Run, Option<ItemError>)> {
+    let (signals, target) = (Signals::catch()?, new.target.clone());
+    let runtime = own.start(Role::Standalone { resume: resumes.then(|| target.clone()) }).await?;
+    let resumed = runtime.live_state.borrow().runs_under_way().find(|run| Target::of(run) == target).map(|run| run.id);
     if let (Some(_), Target::Trigger(trigger)) = (resumed, &target) {
         runtime.learn(trigger.clone()).await?;
     }
@@ -87,21 +83,12 @@ pub async fn run(arguments: RunFile) -> Result {
         Some(id) => id,
         None => runtime.request_run(new).await?.map_err(|declined| anyhow!("{declined}"))?,
     };
-    let (run, item_error) = tokio::select! {
-        run = async { with_changes(follow(&runtime, &store, id).await?, topology.as_ref()).await } => run?,
-        failure = cancel_on_signal(&runtime, id, signals) => return Err(failure),
-    };
-    advise(crate::advice::of(run.clone(), &store, runtime.catalog().config.clone()).await.ok());
-    if run.error.is_some() && !runtime.catalog().config.notifiers.is_empty() {
-        note("No notifier is told of this, since only a server sends alerts");
+    let stopper = runtime.clone();
+    let cancel = async move { stopper.stop_run(id, Stop::Cancel, "Cancelled by a signal".to_owned()).await };
+    tokio::select! {
+        run = async { with_changes(follow(&runtime, &own.store, id).await?, own.topology.as_ref()).await } => run,
+        failure = cancel_on_signal(signals, cancel) => Err(failure),
     }
-    runtime.runner.close().await;
-    store.close().await;
-    if let Some(topology) = topology {
-        topology.close().await;
-    }
-    arguments.what.conclude(&run)?;
-    item_error.map_or(Ok(()), |error| Err(anyhow!("DataIn did not apply all changes. {}", error.message).into()))
 }
 
 /// Waits for DataIn, and returns the run with what became of its changes, and the first error among them.
@@ -115,7 +102,7 @@ async fn with_changes(mut run: Run, topology: Option<&Topology>) -> Result<(Run,
 
 async fn of_failed_rows(what: &WhatToRun, store: &Store, config: &Config) -> Result<NewRun> {
     let filter = RunFilter { trigger: what.trigger.clone(), pipeline: what.pipeline.clone(), ..RunFilter::default() };
-    let last = store.runs(&filter, 0, 1).await?.items.pop();
+    let last = store.runs(&filter, 0, 100).await?.items.into_iter().find(|run| !run.verifies());
     let last = last.ok_or_else(|| Failure::Usage(anyhow!("the data folder has no run of the {}", what.target())))?;
     // A run of failed rows that did not get through them has left them where they were.
     let has_own = !store.elements_with_failed_rows(last.id).await?.is_empty();
@@ -129,35 +116,30 @@ async fn of_failed_rows(what: &WhatToRun, store: &Store, config: &Config) -> Res
 }
 
 async fn follow(runtime: &Runtime, store: &Store, id: RunId) -> Result<Run> {
-    let (mut board, mut progress, mut seen) = (runtime.board.clone(), Progress::new(), 0);
+    let (mut live_state, mut progress, mut seen) = (runtime.live_state.clone(), Progress::new(), 0);
     loop {
         let (run, changed) = {
-            let board = board.borrow_and_update();
-            let changed = board.changed_elements(id, std::mem::replace(&mut seen, board.version));
+            let live_state = live_state.borrow_and_update();
+            let changed = live_state.changed_elements(id, std::mem::replace(&mut seen, live_state.version));
             (
-                board.run(id).cloned().context("the run has left the board")?,
-                changed.map(|changed| changed.cloned().collect()),
+                live_state.run(id).cloned().context("the run has left the board")?,
+                changed.map(|changed| {
+                    changed.map(|(_, element)| element).filter(|one| Progress::shows(one)).cloned().collect()
+                }),
             )
         };
         match changed {
             Some(elements) => progress.show(&run, elements),
             None => {
-                progress.show(&run, store.all_elements(id).await?);
+                for offset in (0..u64::from(run.elements.total).max(1)).step_by(PAGE) {
+                    progress.show(&run, store.elements(id, offset, PAGE as u64).await?.items);
+                }
                 return Ok(run);
             }
         }
-        let has_ended = board.wait_for(|board| board.elements(id).is_none());
+        let has_ended = live_state.wait_for(|live_state| live_state.elements(id).is_none());
         if let Ok(ended) = tokio::time::timeout(REDRAW, has_ended).await {
             ended.context("the thread manager failed")?;
         }
     }
-}
-
-async fn cancel_on_signal(runtime: &Runtime, id: RunId, mut signals: Signals) -> Failure {
-    signals.next().await;
-    note("Cancelling; signal again to leave without waiting");
-    let runtime = runtime.clone();
-    tokio::spawn(async move { runtime.stop_run(id, Stop::Cancel, "Cancelled by a signal".to_owned()).await });
-    signals.next().await;
-    anyhow!("left before all work had ended").into()
 }

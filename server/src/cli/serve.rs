@@ -8,24 +8,26 @@ use anyhow::{Context, anyhow};
 use clap::Args;
 use heddle_engine::Target;
 use heddle_model::Span;
-use heddle_pipeline::{Environment, Runner};
+use heddle_runner::{Environment, Runner};
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::failover::{Arrival, Turn, host_name, step_down_when_lost};
+use super::failover::{Arrival, Election, host_name, step_down_when_lost};
 use super::signals::Signals;
 use super::{DEFAULT_DATA_DIR, Failure, Result, note, report};
-use crate::api::{self, Api, Door};
+use crate::api::{self, Api, Auth};
 use crate::catalog::Catalog;
 use crate::collector::Hub;
 use crate::config_file::ConfigFile;
 use crate::data_dir::DataDir;
 use crate::gateway::Gateways;
+use crate::keyring::StoredTokens;
 use crate::listen::Socket;
 use crate::runtime::{Role, Runtime};
 use crate::store::{Lease, ObjectRows, Store, check_age};
 use crate::topology::Topology;
+use crate::trouble::Troubles;
 use crate::vault::Vault;
 use crate::{alerts, demo, dial, sso};
 
@@ -37,6 +39,8 @@ pub struct Serve {
     /// Apply this file at the start: the keys that changed in it since it was last applied
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    profile: super::Profile,
     /// The folder for the store, the embedded warehouse and the key [default: heddle-data; for the demo, heddle-data/demo]
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
@@ -98,7 +102,7 @@ enum Guest {
 }
 
 pub async fn serve(arguments: Serve) -> Result {
-    let file = arguments.config.as_deref().map(ConfigFile::read).transpose().map_err(Failure::Usage)?;
+    let file = arguments.config.as_deref().map(|path| arguments.profile.read(path)).transpose()?;
     let data_dir = DataDir::lock(arguments.data.as_deref().unwrap_or(DEFAULT_DATA_DIR.as_ref()), "heddle serve");
     serve_from(&arguments, &data_dir.map_err(Failure::Usage)?, file.as_ref(), Guest::Administrator).await
 }
@@ -108,7 +112,10 @@ pub async fn demo(arguments: Serve) -> Result {
     let data_dir =
         DataDir::lock(arguments.data.as_deref().unwrap_or(&own_folder), "heddle demo").map_err(Failure::Usage)?;
     let company = demo::open_for_business(&data_dir.path).await.map_err(Failure::Usage)?;
-    let mut file = ConfigFile::read(arguments.config.as_deref().unwrap_or(&company)).map_err(Failure::Usage)?;
+    let mut file = match &arguments.config {
+        Some(path) => arguments.profile.read(path)?,
+        None => ConfigFile::read(&company, None).map_err(Failure::Usage)?,
+    };
     if arguments.config.is_some() {
         file.include(&company)?;
     }
@@ -123,18 +130,18 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
     let advertised = given(&arguments.advertise_url).unwrap_or(socket.url(&host_name())? + base_path);
     let (local_url, public_url) =
         (socket.local_url()? + base_path, given(&arguments.public_url).unwrap_or(advertised.clone()));
-    let mut door = Door::new(std::env::var("HEDDLE_TOKEN").ok().as_deref());
-    door.provider = sso::Provider::new(&arguments.sso, &public_url).map_err(Failure::Usage)?;
-    door.is_behind_proxy = arguments.behind_proxy;
+    let mut auth = Auth::new(std::env::var("HEDDLE_TOKEN").ok().as_deref());
+    auth.provider = sso::Provider::new(&arguments.sso, &public_url).map_err(Failure::Usage)?;
+    auth.is_behind_proxy = arguments.behind_proxy;
 
     check_age(data_dir, None).await.map_err(Failure::Usage)?;
     let vault = Vault::open(data_dir).map_err(Failure::Usage)?;
     let (mut lease, mut arrival, leaving) = (None, Arrival::default(), CancellationToken::new());
     if let Some(database) = &arguments.database {
         let vault = Some(&vault).filter(|_| !arguments.forget_secrets);
-        let turn = Turn { database, data_dir, url: advertised, base_path, socket: &socket, vault };
+        let election = Election { database, data_dir, url: advertised, base_path, socket: &socket, vault };
         tokio::select! {
-            taken = turn.wait() => (lease, arrival) = taken.map(|(lease, arrival)| (Some(lease), arrival)).map_err(Failure::Usage)?,
+            taken = election.wait() => (lease, arrival) = taken.map(|(lease, arrival)| (Some(lease), arrival)).map_err(Failure::Usage)?,
             () = signals.next() => return Ok(()),
         }
     }
@@ -143,19 +150,22 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
     let served = async {
         let (store, catalog) = open_store(arguments, data_dir, lease.as_ref(), &vault).await.map_err(Failure::Usage)?;
         let link_url = given(&arguments.public_url).unwrap_or(local_url.clone());
-        let invitation = invitation(&mut door, &guest, arguments.reset_admin, &store, &link_url).await?;
+        let invitation = invitation(&mut auth, &guest, arguments.reset_admin, &store, &link_url).await?;
         let first_edit = first_edit(file, arrival, &catalog, &vault, arguments.allow_commands)?;
         let base_dir = file.map_or(data_dir, |file| &file.folder);
         let (runtime, topology, driver) =
             start_work(arguments, data_dir, base_dir, catalog, first_edit, &store).await?;
+        let post = alerts::Post::new(runtime.clone(), store.clone(), public_url.clone());
         let api = Arc::new(Api {
+            backfilling: Default::default(),
             gateways: start_gateways(&guest, &runtime, &store).await?,
-            post: alerts::start(runtime.clone(), store.clone(), public_url.clone()).await?,
+            troubles: Troubles::start(runtime.clone(), store.clone(), topology.clone(), post.clone()).await?,
+            post,
             runtime,
             store,
             topology,
             vault,
-            door,
+            auth,
             hub: Hub::default(),
             spool_folder: data_dir.join("tmp"),
             public_url,
@@ -178,7 +188,7 @@ async fn serve_from(arguments: &Serve, data_dir: &DataDir, file: Option<&ConfigF
             if let Some(stores) = stores {
                 stores.close().await;
             }
-            api.runtime.runner.close().await;
+            api.runtime.runner.connectors().close().await;
             api.store.close().await;
             api.topology.close().await;
         };
@@ -210,11 +220,11 @@ async fn open_store(
     Ok((store, catalog))
 }
 
-async fn invitation(door: &mut Door, guest: &Guest, reset_admin: bool, store: &Store, url: &str) -> Result<String> {
+async fn invitation(auth: &mut Auth, guest: &Guest, reset_admin: bool, store: &Store, url: &str) -> Result<String> {
     Ok(match guest {
-        Guest::Demo => format!("Open the demo at\n\n    {url}/welcome#{}\n ", door.invite_demo_user()),
+        Guest::Demo => format!("Open the demo at\n\n    {url}/welcome#{}\n ", auth.invite_demo_user()),
         Guest::Administrator if reset_admin || !api::has_administrator(store).await? => {
-            let token = door.invite_administrator(reset_admin);
+            let token = auth.invite_administrator(reset_admin);
             format!("Set up the administrator with this link, which works once:\n\n    {url}/setup#{token}\n ")
         }
         Guest::Administrator => String::new(),
@@ -230,15 +240,17 @@ async fn start_work(
     store: &Store,
 ) -> Result<(Runtime, Topology, JoinHandle<()>)> {
     let topology = Topology::open(data_dir, store.lease.as_ref()).await.map_err(Failure::Usage)?;
-    let runner = Runner::new(Environment {
+    let connectors = crate::connectors(Environment {
         base_dir: base_dir.to_owned(),
         data_dir: data_dir.to_owned(),
         allow_commands: arguments.allow_commands,
         allowed_paths: None,
-    });
-    let runner = runner.with_topology(Arc::new(topology.clone())).keeping_out_of(arguments.database.as_deref());
+    })
+    .with_keyring(StoredTokens::new(store, data_dir));
+    let runner = Runner::new(connectors.keeping_out_of(arguments.database.as_deref()).owned_by(store.home(data_dir)))
+        .with_topology(Arc::new(topology.clone()));
     let (runtime, driver) = Runtime::start(Role::Server, catalog, first_edit, store.clone(), runner).await?;
-    topology.follow(runtime.board.clone());
+    topology.follow(runtime.live_state.clone());
     if store.lease.is_some() && runtime.catalog().config.settings.warehouse.is_none() {
         tracing::warn!(
             "The warehouse is a file on this machine, which a standby would lack; the setting `warehouse` can name a SQL source"
@@ -283,7 +295,7 @@ fn first_edit(
 }
 
 fn apply(file: &ConfigFile, stored: &Catalog, vault: &Vault, allow_commands: bool) -> Result<Edit> {
-    let applied = stored.apply(&file.tables, false, allow_commands);
+    let applied = stored.apply(&file.tables(), Default::default(), allow_commands);
     let problems = applied.as_ref().map_or_else(Clone::clone, |(_, applied)| applied.warnings.clone());
     report(file, &[file.problems.clone(), problems].concat())?;
     let (catalog, _) = applied.map_err(|_| Failure::Usage(anyhow!("the configuration has errors")))?;

@@ -8,7 +8,7 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// From now on neither ends the process by itself.
+    /// Installs the handlers, after which neither signal ends the process by itself.
     pub fn catch() -> std::io::Result<Self> {
         Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
     }

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
+use super::previews::Errand;
 use crate::lock;
 
 #[derive(Default)]
@@ -16,6 +17,8 @@ struct Seat {
     heard_at: Instant,
     /// Closed once its connection has ended. Sending ends that, for this reason.
     dismissal: watch::Sender<String>,
+    /// Nothing for a collector that makes no previews.
+    errands: Option<mpsc::Sender<Errand>>,
 }
 
 pub(super) struct Refusal {
@@ -29,6 +32,7 @@ impl Hub {
         &self,
         name: &str,
         identity: String,
+        errands: Option<mpsc::Sender<Errand>>,
         timeout: Duration,
     ) -> Result<watch::Receiver<String>, Refusal> {
         let mut seats = lock(&self.0);
@@ -48,8 +52,13 @@ impl Hub {
             _ = seat.dismissal.send(format!("another process has connected as the collector `{name}`"));
         }
         let (dismissal, dismissed) = watch::channel(String::new());
-        seats.insert(name.to_owned(), Seat { identity, heard_at: Instant::now(), dismissal });
+        seats.insert(name.to_owned(), Seat { identity, heard_at: Instant::now(), dismissal, errands });
         Ok(dismissed)
+    }
+
+    /// Nothing unless it is connected.
+    pub(super) fn errands(&self, name: &str) -> Option<Option<mpsc::Sender<Errand>>> {
+        lock(&self.0).get(name).filter(|seat| !seat.dismissal.is_closed()).map(|seat| seat.errands.clone())
     }
 
     pub(super) fn heard(&self, name: &str) {

@@ -3,6 +3,7 @@
 pub mod agent;
 mod calls;
 mod hub;
+mod previews;
 mod protocol;
 mod session;
 

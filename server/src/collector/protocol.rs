@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use heddle_engine::{Assignment, Epoch, Outcome, RowCounts};
 use heddle_model::{
-    Config, CursorAnswer, Decision, FailedRow, KnownWrites, Level, Params, Pipeline, Positive, RateLimit, Reading,
-    Source, Threads, Time,
+    Config, CursorAnswer, Decision, FailedRow, KnownWrites, Level, ObjectIds, Params, Pipeline, Positive, Preview,
+    RateLimit, Reading, Source, SourceKind, Threads, Time, Window,
 };
-use heddle_pipeline::{Checkpoint, Cursor, DestinationState, Job, KeptRow};
+use heddle_runner::{Checkpoint, Cursor, DestinationState, FailedRowRecord, PreviewFailure, RunSpec, Work};
 use serde::{Deserialize, Serialize};
 
 pub const VERSION: u32 = 1;
@@ -31,11 +31,23 @@ pub enum Up {
         reading: Reading,
         #[serde(default)]
         work: Vec<WorkReport>,
+        /// That of the orders which it has followed last.
+        #[serde(default)]
+        lease_milliseconds: Option<u64>,
     },
     /// All the row threads that a piece of work has or waits for, by numbers of its own choice.
     Loans {
         epoch: Epoch,
         wanted: BTreeSet<u64>,
+        /// Those of them that it has.
+        #[serde(default)]
+        held: BTreeSet<u64>,
+    },
+    /// So many requests have gone to a source while the server was away.
+    Sent {
+        epoch: Epoch,
+        source: String,
+        requests: u32,
     },
     Pause {
         epoch: Epoch,
@@ -58,6 +70,28 @@ pub enum Up {
         #[serde(flatten)]
         call: Call,
     },
+    /// Answered like [`Call::Request`].
+    PreviewRequest {
+        id: u64,
+        preview: u64,
+        source: String,
+    },
+    Previewed {
+        preview: u64,
+        #[serde(flatten)]
+        result: Previewed,
+    },
+    /// Answered with [`Answer::Token`] once nobody else holds it.
+    TakeToken {
+        id: u64,
+        key: String,
+    },
+    /// Answered once the new one, if there is one, is stored.
+    GiveToken {
+        id: u64,
+        key: String,
+        token: Option<String>,
+    },
     /// All work has stopped.
     Goodbye,
 }
@@ -71,6 +105,19 @@ pub struct Hello {
     pub server: String,
     #[serde(default)]
     pub labels: Vec<String>,
+    /// It answers [`Down::Preview`].
+    #[serde(default)]
+    pub previews: bool,
+    /// It knows `tables`, `deletes` and runs that verify. An older one would take the last for a run that writes.
+    #[serde(default)]
+    pub databases: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Previewed {
+    Rows(Box<Preview>),
+    Error(PreviewFailure),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -82,8 +129,8 @@ pub struct WorkReport {
     #[serde(default)]
     pub sending: Vec<String>,
     /// What holds it up, such as a destination that is down.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trouble: Option<String>,
+    #[serde(default, rename = "trouble", skip_serializing_if = "Option::is_none")]
+    pub stall: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -108,7 +155,7 @@ pub enum Call {
 pub enum Cargo {
     /// A [`Saved`].
     Checkpoint,
-    /// A parcel for the warehouse.
+    /// A forwarded batch for the warehouse.
     Rows,
     /// An [`End`].
     End,
@@ -145,6 +192,12 @@ pub enum Down {
         #[serde(flatten)]
         answer: Answer,
     },
+    /// Asks for the first rows of a [`Definition`].
+    Preview {
+        preview: u64,
+        work: serde_json::Value,
+        rows: usize,
+    },
     #[serde(other)]
     Unknown,
 }
@@ -165,6 +218,9 @@ pub struct Order {
     pub assignment: Assignment,
     /// By source: the milliseconds to leave between requests while the server is away.
     pub paces: BTreeMap<String, u64>,
+    /// By source: the milliseconds from now before the first of those, where its share of the rate is used up.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub delays: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -174,6 +230,25 @@ pub struct Limits {
     pub max_threads: Option<Positive>,
     pub rate_limit: RateLimit,
     pub paused_milliseconds: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timezone: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub windows: Vec<Window>,
+    /// Its threads follow its health, which only the server knows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub health: bool,
+}
+
+impl Limits {
+    /// A source that has these limits, less its health.
+    pub fn to_source(&self) -> Source {
+        let Self { max_threads, rate_limit, timezone, windows, .. } = self.clone();
+        Source { max_threads, rate_limit, timezone, windows, ..Source::new(SourceKind::Folder) }
+    }
+
+    pub fn has_variable_limits(&self) -> bool {
+        self.health || !self.windows.is_empty()
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -181,7 +256,10 @@ pub struct Limits {
 pub enum Answer {
     Done,
     FailedRows {
-        rows: Vec<Kept>,
+        rows: Vec<FailedRowMessage>,
+    },
+    Token {
+        token: Option<String>,
     },
     /// It may work another time.
     Later {
@@ -201,7 +279,12 @@ pub struct Definition {
     pipeline: Pipeline,
     #[serde(default)]
     writes: KnownWrites,
+    #[serde(default)]
+    ids: ObjectIds,
     sources: BTreeMap<String, Source>,
+    /// The pipeline's own, for its time zone.
+    #[serde(default)]
+    triggers: BTreeMap<String, heddle_model::Trigger>,
     scheduled_time: Time,
     params: Params,
     load_id: String,
@@ -221,29 +304,37 @@ pub struct Definition {
     only_failed_rows: bool,
     instances_share_destination: bool,
     last_measurement_time: Option<String>,
+    #[serde(default)]
+    work: Work,
+    #[serde(default)]
+    verifies: bool,
 }
 
 impl Definition {
-    pub fn of(job: Job, auto_from: Option<u32>) -> Self {
+    pub fn of(spec: RunSpec, auto_from: Option<u32>) -> Self {
         Self {
-            writes: job.config.writes.only(&job.name),
-            name: job.name,
-            pipeline: job.pipeline,
-            sources: job.config.sources.clone(),
-            scheduled_time: job.scheduled_time,
-            params: job.params,
-            load_id: job.load_id,
-            key_base: job.key_base,
-            threads: auto_from.unwrap_or(job.threads),
+            writes: spec.config.writes.clone(),
+            ids: spec.config.ids.clone(),
+            name: spec.name,
+            pipeline: spec.pipeline,
+            sources: spec.config.sources.clone(),
+            triggers: spec.config.triggers.clone(),
+            scheduled_time: spec.scheduled_time,
+            params: spec.params,
+            load_id: spec.load_id,
+            key_base: spec.key_base,
+            threads: auto_from.unwrap_or(spec.threads),
             auto: auto_from.is_some(),
-            position: job.resume,
-            cursor: job.cursor,
-            slot: job.slot,
-            answer: job.answer,
-            destination: job.destination,
-            only_failed_rows: job.only_failed_rows,
-            instances_share_destination: job.instances_share_destination,
-            last_measurement_time: job.last_measurement_time,
+            position: spec.resume,
+            cursor: spec.cursor,
+            slot: spec.slot,
+            answer: spec.answer,
+            destination: spec.destination,
+            only_failed_rows: spec.only_failed_rows,
+            instances_share_destination: spec.instances_share_destination,
+            last_measurement_time: spec.last_measurement_time,
+            work: spec.work,
+            verifies: spec.verifies,
         }
     }
 
@@ -251,12 +342,19 @@ impl Definition {
         self.auto.then_some(self.threads)
     }
 
-    pub fn into_job(self, collector: &str) -> Job {
-        Job {
+    pub fn into_spec(self, collector: &str) -> RunSpec {
+        RunSpec {
             run: None,
             name: self.name,
             pipeline: self.pipeline,
-            config: Config { sources: self.sources, writes: self.writes, ..Config::default() }.into(),
+            config: Config {
+                sources: self.sources,
+                triggers: self.triggers,
+                writes: self.writes,
+                ids: self.ids,
+                ..Config::default()
+            }
+            .into(),
             scheduled_time: self.scheduled_time,
             params: self.params,
             load_id: self.load_id,
@@ -268,6 +366,8 @@ impl Definition {
             answer: self.answer,
             destination: self.destination,
             only_failed_rows: self.only_failed_rows,
+            work: self.work,
+            verifies: self.verifies,
             collector: Some(collector.to_owned()),
             instances_share_destination: self.instances_share_destination,
             last_measurement_time: self.last_measurement_time,
@@ -276,19 +376,19 @@ impl Definition {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Kept {
+pub struct FailedRowMessage {
     row: FailedRow,
     payload: String,
 }
 
-impl From<KeptRow> for Kept {
-    fn from(KeptRow { shown, payload }: KeptRow) -> Self {
+impl From<FailedRowRecord> for FailedRowMessage {
+    fn from(FailedRowRecord { shown, payload }: FailedRowRecord) -> Self {
         Self { row: shown, payload }
     }
 }
 
-impl From<Kept> for KeptRow {
-    fn from(Kept { row, payload }: Kept) -> Self {
+impl From<FailedRowMessage> for FailedRowRecord {
+    fn from(FailedRowMessage { row, payload }: FailedRowMessage) -> Self {
         Self { shown: row, payload }
     }
 }
@@ -298,7 +398,7 @@ pub struct Saved {
     pub position: Option<String>,
     pub cursor: Option<Cursor>,
     pub forget_failed_above: Option<u64>,
-    pub failed: Vec<Kept>,
+    pub failed: Vec<FailedRowMessage>,
 }
 
 impl From<Saved> for Checkpoint {
@@ -313,6 +413,9 @@ pub struct End {
     pub outcome: Outcome,
     #[serde(default)]
     pub rows: RowCounts,
+    /// The key that is likeliest to mend a failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
 }
 
 /// Begins a binary message, on a line of its own. The rest of the message is the part.

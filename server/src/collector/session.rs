@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use axum::extract::ws::{Message, WebSocket};
 use heddle_engine::{Epoch, Report};
-use heddle_model::Kind;
 use heddle_model::check::check_labels;
+use heddle_model::{Kind, Span};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
@@ -19,8 +19,9 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Hub;
-use super::calls::{MAX_PARCEL_BYTES, answer, brief};
+use super::calls::{MAX_FORWARDED_BYTES, about_token, answer, brief};
 use super::hub::Refusal;
+use super::previews::Previews;
 use super::protocol::{
     self, Answer, Call, Down, Hello, Limits, MAX_MESSAGE_BYTES, Order, PartHeader, Up, VERSION, WorkReport,
 };
@@ -28,10 +29,10 @@ use crate::catalog::Catalog;
 use crate::runtime::{Assigned, News, Orders, RemoteWork, Runtime, shortened};
 use crate::vault::Vault;
 
-const HELLO_PATIENCE: Duration = Duration::from_secs(10);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HELLO_TEXT: usize = 500;
 const MAX_CALLS_UNDER_WAY: usize = 10_000;
-const LONGEST_PAUSE: Duration = Duration::from_secs(3_600);
+const LONGEST_PAUSE: Duration = Duration::from_secs(86_400);
 
 pub struct Session<'a> {
     pub name: String,
@@ -64,17 +65,26 @@ struct Lane {
 
 struct Talk {
     socket: WebSocket,
-    patience: Duration,
+    longest_wait: Duration,
     lanes: BTreeMap<Epoch, Lane>,
     calls: JoinSet<Down>,
     briefings: mpsc::Sender<Down>,
+    previews: Previews,
+    knows_databases: bool,
 }
 
 impl Session<'_> {
     pub async fn run(self, socket: WebSocket) {
         let (briefings, briefed) = mpsc::channel(1);
-        let mut talk =
-            Talk { socket, patience: HELLO_PATIENCE, lanes: BTreeMap::new(), calls: JoinSet::new(), briefings };
+        let mut talk = Talk {
+            socket,
+            longest_wait: HELLO_TIMEOUT,
+            lanes: BTreeMap::new(),
+            calls: JoinSet::new(),
+            briefings,
+            previews: Previews::default(),
+            knows_databases: false,
+        };
         let Err(ending) = self.converse(&mut talk, briefed).await;
         if let Some(Refusal { message, retry }) = ending {
             tracing::warn!("Refused the collector {}: {message}", self.name);
@@ -89,10 +99,13 @@ impl Session<'_> {
         talk: &mut Talk,
         mut briefed: mpsc::Receiver<Down>,
     ) -> Result<std::convert::Infallible, Ending> {
-        let hello = timeout(HELLO_PATIENCE, talk.hello()).await.map_err(|_| try_again("no `hello` came"))??;
+        let hello = timeout(HELLO_TIMEOUT, talk.hello()).await.map_err(|_| try_again("no `hello` came"))??;
         let timeout = || self.runtime.catalog().config.settings.collector_timeout().duration();
         self.register().await?;
-        let mut dismissed = self.hub.admit(&self.name, hello.identity, timeout())?;
+        talk.knows_databases = hello.databases;
+        let (errand_sender, mut errands) = mpsc::channel(1);
+        let mut dismissed =
+            self.hub.admit(&self.name, hello.identity, hello.previews.then_some(errand_sender), timeout())?;
         let (sender, mut orders) = watch::channel(Orders::default());
         let url = format!("{}/collectors/{}", self.public_url.unwrap_or(hello.server.trim_end_matches('/')), self.name);
         self.runtime.tell(News::Connected { collector: self.name.clone(), labels: hello.labels, url, orders: sender });
@@ -103,7 +116,7 @@ impl Session<'_> {
             if !self.runtime.catalog().config.collectors.contains_key(&self.name) {
                 return Err(refusal("the collector was deleted on the server"));
             }
-            talk.patience = timeout();
+            talk.longest_wait = timeout();
             tokio::select! {
                 biased;
                 _ = dismissed.changed() => return Err(refusal(dismissed.borrow().clone())),
@@ -113,6 +126,10 @@ impl Session<'_> {
                     talk.pass_on(orders).await?;
                 }
                 Some(message) = briefed.recv() => talk.send(&message).await?,
+                Some(errand) = errands.recv() => {
+                    let order = talk.previews.begin(errand);
+                    talk.send(&order).await?;
+                }
                 Some(Ok(answer)) = talk.calls.join_next() => talk.send(&answer).await?,
                 message = talk.socket.recv() => {
                     heard_at = Instant::now();
@@ -122,7 +139,7 @@ impl Session<'_> {
                         _ => {}
                     }
                 }
-                () = sleep_until(heard_at + talk.patience) => return Err(None),
+                () = sleep_until(heard_at + talk.longest_wait) => return Err(None),
             }
         }
     }
@@ -150,7 +167,7 @@ impl Session<'_> {
         let work = |epoch| talk.lanes.get(&epoch).map(|lane| &lane.work);
         match message {
             Up::Hello(_) => return Err(refusal("`hello` came twice")),
-            Up::Report { stamp, reading, work } => {
+            Up::Report { stamp, reading, work, lease_milliseconds } => {
                 if [Some(reading.cpu_load), reading.memory].iter().flatten().any(|share| !(0.0..=100.0).contains(share))
                 {
                     return Err(refusal("`cpu_load` and `memory` must be from 0 to 100"));
@@ -158,16 +175,29 @@ impl Session<'_> {
                 self.hub.heard(&self.name);
                 let rows = work.iter().filter_map(|one| Some((one.epoch, one.rows?))).collect();
                 let running = work.iter().map(|one| one.epoch).collect();
-                let trouble = |one: &WorkReport| Some((one.epoch.element.run, shortened(one.trouble.clone()?)));
-                let troubles = work.iter().filter_map(trouble).collect();
+                let stall = |one: &WorkReport| Some((one.epoch.element.run, shortened(one.stall.clone()?)));
+                let stalls = work.iter().filter_map(stall).collect();
                 let sending =
                     work.into_iter().flat_map(|one| one.sending.into_iter().map(move |source| (one.epoch, source)));
-                let report = Report { reading, running, sending: sending.collect(), troubles };
+                let report = Report {
+                    reading,
+                    running,
+                    sending: sending.collect(),
+                    stalls,
+                    lease: lease_milliseconds.map(Span),
+                };
                 // Waiting for the engine keeps a flood of reports out of its inbox.
                 let reported = |taken| News::Reported { collector: self.name.clone(), stamp, report, rows, taken };
                 self.runtime.ask(reported).await.map_err(|_| None)?;
             }
-            Up::Loans { epoch, wanted } => work(epoch).into_iter().for_each(|work| work.set_loans(&wanted)),
+            Up::Loans { epoch, wanted, held } => {
+                work(epoch).into_iter().for_each(|work| work.set_loans(&wanted, &held))
+            }
+            Up::Sent { epoch, source, requests } => {
+                if let Some(work) = work(epoch).filter(|work| work.sources().any(|own| own == source)) {
+                    work.count_requests(source, requests);
+                }
+            }
             Up::Pause { epoch, source, milliseconds } => {
                 if let Some(work) = work(epoch).filter(|work| work.sources().any(|own| own == source)) {
                     work.host().pause(&source, Duration::from_millis(milliseconds).min(LONGEST_PAUSE));
@@ -177,7 +207,9 @@ impl Session<'_> {
                 work(epoch).into_iter().for_each(|work| work.host().log(level, message.clone()))
             }
             Up::Tuned { epoch, decision } => work(epoch).into_iter().for_each(|work| work.tuned(decision)),
-            Up::Call { .. } if talk.calls.len() >= MAX_CALLS_UNDER_WAY => {
+            Up::Call { .. } | Up::PreviewRequest { .. } | Up::TakeToken { .. } | Up::GiveToken { .. }
+                if talk.calls.len() >= MAX_CALLS_UNDER_WAY =>
+            {
                 return Err(try_again(format!("more than {MAX_CALLS_UNDER_WAY} calls are under way")));
             }
             Up::Call { id, epoch, call } => {
@@ -187,6 +219,19 @@ impl Session<'_> {
                 let (work, body) = (lane.work.clone(), lane.body.take_if(|_| matches!(call, Call::Deliver { .. })));
                 talk.calls.spawn(async move { Down::Answer { id, answer: answer(work, call, body).await } });
             }
+            Up::PreviewRequest { id, preview, source } => {
+                let answer = talk.previews.request(preview, source);
+                talk.calls.spawn(async move { Down::Answer { id, answer: answer.await } });
+            }
+            Up::TakeToken { id, key } => {
+                let answer = about_token(self.runtime.runner.connectors().keyring.clone(), key, None);
+                talk.calls.spawn(async move { Down::Answer { id, answer: answer.await } });
+            }
+            Up::GiveToken { id, key, token } => {
+                let answer = about_token(self.runtime.runner.connectors().keyring.clone(), key, Some(token));
+                talk.calls.spawn(async move { Down::Answer { id, answer: answer.await } });
+            }
+            Up::Previewed { preview, result } => talk.previews.end(preview, result),
             Up::Goodbye => {
                 self.hub.vacate(&self.name);
                 self.runtime.tell(News::Departed(self.name.clone()));
@@ -222,8 +267,10 @@ fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, Ending> {
 
 impl Talk {
     async fn send(&mut self, message: &Down) -> Result<(), Ending> {
-        let sent =
-            timeout(self.patience, self.socket.send(Message::text(serde_json::to_string(message).map_err(|_| None)?)));
+        let sent = timeout(
+            self.longest_wait,
+            self.socket.send(Message::text(serde_json::to_string(message).map_err(|_| None)?)),
+        );
         sent.await.ok().and_then(Result::ok).ok_or(None)
     }
 
@@ -249,23 +296,32 @@ impl Talk {
 
     async fn pass_on(&mut self, orders: Orders) -> Result<(), Ending> {
         let (mut before, mut sources, mut work) = (std::mem::take(&mut self.lanes), BTreeMap::new(), Vec::new());
-        for Assigned { assignment, paces, work: remote } in orders.work {
+        for Assigned { assignment, paces, delays, work: remote } in orders.work {
             for (name, source) in remote.sources().filter_map(|name| orders.config.sources.get_key_value(name)) {
                 let limits = Limits {
                     local: orders.config.is_local(name),
                     max_threads: source.max_threads,
                     rate_limit: source.rate_limit.clone(),
                     paused_milliseconds: remote.pause_of(name).0,
+                    timezone: source.timezone.clone(),
+                    windows: source.windows.clone(),
+                    health: source.health.is_some(),
                 };
                 sources.insert(name.clone(), limits);
             }
             let lane = before.remove(&remote.epoch).unwrap_or_else(|| Lane {
-                _briefing: AbortOnDropHandle::new(tokio::spawn(brief(remote.clone(), self.briefings.clone()))),
+                _briefing: AbortOnDropHandle::new(tokio::spawn(brief(
+                    remote.clone(),
+                    self.knows_databases,
+                    self.briefings.clone(),
+                ))),
                 work: remote,
                 body: None,
             });
             self.lanes.insert(assignment.epoch, lane);
-            work.push(Order { assignment, paces: paces.into_iter().map(|(source, pace)| (source, pace.0)).collect() });
+            let [paces, delays] =
+                [paces, delays].map(|spans| spans.into_iter().map(|(source, span)| (source, span.0)).collect());
+            work.push(Order { assignment, paces, delays });
         }
         self.send(&Down::Orders(protocol::Orders {
             stamp: orders.stamp,
@@ -290,6 +346,6 @@ impl Talk {
             body.as_mut().filter(|(_, length)| *length == at).ok_or_else(|| refusal("a part is out of order"))?;
         *length += part.len() as u64;
         // The rest is only counted, and the delivery then rejected.
-        if *length <= MAX_PARCEL_BYTES { file.write_all(part).map_err(unwritable) } else { Ok(()) }
+        if *length <= MAX_FORWARDED_BYTES { file.write_all(part).map_err(unwritable) } else { Ok(()) }
     }
 }

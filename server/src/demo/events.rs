@@ -1,10 +1,10 @@
-//! The demo's events: orders that keep coming from the web shop, and parcel scans that piled up overnight.
+//! The demo's events: orders that keep coming from the web shop, and forwarded batch scans that piled up overnight.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use heddle_pipeline::Event;
+use heddle_runner::Event;
 use serde_json::{Value, json};
 
 use crate::gateway::Gateways;

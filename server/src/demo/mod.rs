@@ -2,6 +2,7 @@
 //! Only the data is made up. Heddle collects it as it would any other.
 
 mod discovery;
+mod erp;
 mod events;
 mod services;
 mod stores;
@@ -18,7 +19,7 @@ use rusqlite::Connection;
 pub use stores::Stores;
 
 /// Run at once, so that the first screen is alive.
-pub const FIRST_RUNS: &[&str] = &["company", "help_desk", "finance", "discovery"];
+pub const FIRST_RUNS: &[&str] = &["company", "help_desk", "finance", "discovery", "prices"];
 const TILL_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Builds the company in the data folder, starts its services, and returns the path of its configuration.

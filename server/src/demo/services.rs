@@ -33,7 +33,13 @@ pub async fn start() -> anyhow::Result<SocketAddr> {
     };
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let address = listener.local_addr()?;
-    tokio::spawn(axum::serve(listener, service("crm").merge(service("carrier")).merge(service("cloud"))).into_future());
+    tokio::spawn(
+        axum::serve(
+            listener,
+            service("crm").merge(service("carrier")).merge(service("cloud")).merge(super::erp::routes()),
+        )
+        .into_future(),
+    );
     Ok(address)
 }
 

@@ -51,9 +51,9 @@ impl Stores {
 }
 
 async fn start_jobs(runtime: Runtime) {
-    let mut board = runtime.board.clone();
-    _ = board
-        .wait_for(|board| STORES.iter().all(|(name, _)| board.collector(name).is_some_and(|one| one.online)))
+    let mut live_state = runtime.live_state.clone();
+    _ = live_state
+        .wait_for(|live_state| STORES.iter().all(|(name, _)| live_state.collector(name).is_some_and(|one| one.online)))
         .await;
     for job in JOBS {
         // It may have been deleted.

@@ -1,4 +1,4 @@
-//! Takes a gateway's events from its queue, and gives each turn a thread. It asks for one thread at a time, so the
+//! Takes a gateway's events from its queue, and gives each task a thread. It asks for one thread at a time, so the
 //! engine decides anew among the gateways for each.
 
 use std::collections::VecDeque;
@@ -7,56 +7,59 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
-use heddle_pipeline::{Loan, round_id};
+use heddle_runner::{ThreadPermit, micro_batch_id};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::line::{Line, ORDERED};
-use super::plan::{Batching, Plan};
-use super::turn::{Ended, Turn};
+use super::plan::{Batching, GatewayPlan};
+use super::read_ahead::{ORDERED, ReadAhead};
+use super::task::{Ended, Task};
 use super::{Commons, Gateway};
 use crate::store::Queued;
 use crate::vault::random_token;
 
 const MAX_BATCH: usize = 1_000;
-/// A batch doubles after a turn that took less, and halves after one that took twice as long. That keeps turns fair
-/// and a stop quick, however costly an event is.
-const QUICK_TURN: Duration = Duration::from_millis(250);
+/// A batch doubles after a task that was quicker than this, and halves after one that took twice as long. That keeps
+/// the gateways' shares fair and a stop quick, however costly an event is.
+const QUICK_TASK: Duration = Duration::from_millis(250);
 const STORE_RETRY: Duration = Duration::from_secs(1);
 
 struct Dispatcher<'a> {
     gateway: &'a Arc<Gateway>,
-    plan: Arc<Plan>,
-    line: Line,
-    /// The batches that were under way at a crash, which are done again as they were: alone, and before all else.
-    /// Nothing until they have been read.
+    plan: Arc<GatewayPlan>,
+    read_ahead: ReadAhead,
+    /// The batches that were under way at a crash. They run again unchanged, one at a time, before anything else.
+    /// `None` until they have been read from the store.
     interrupted: Option<VecDeque<Vec<Queued>>>,
     is_recovering: bool,
-    /// Each with its keys, and the count of replays when it began.
-    turns: JoinSet<(Ended, Vec<u64>, u64)>,
+    /// Each task returns its result, its events' keys, and the count of replays when it began.
+    tasks: JoinSet<(Ended, Vec<u64>, u64)>,
     batch: usize,
     replays: u64,
-    /// What its batches' load IDs are made of.
+    /// A random prefix and a counter, which together make each batch's load ID.
     stream: (String, u64),
 }
 
-/// Returns once it is stopped and its turns have ended.
+/// Dispatches events until `stop` fires and the last task has ended.
 pub(super) async fn run(gateway: &Arc<Gateway>, stop: &CancellationToken) {
     let Commons { runtime, store, .. } = &*gateway.commons;
     while !stop.is_cancelled() {
-        let Some(plan) = Plan::new(&gateway.queue.name, &runtime.catalog(), &store.id) else { return stop.cancel() };
+        let Some(plan) = GatewayPlan::new(&gateway.queue.name, &runtime.catalog(), &store.id) else {
+            return stop.cancel();
+        };
         dispatch(gateway, plan, &stop.child_token()).await;
     }
 }
 
-/// A turn that waits out an outage also fires `stop`, after an edit. The queue is then read again from its start.
-async fn dispatch(gateway: &Arc<Gateway>, plan: Plan, stop: &CancellationToken) {
+/// Dispatches until `stop` fires. A task that waits out an outage fires it too after an edit, so that [`run`] reads the
+/// queue again from its start.
+async fn dispatch(gateway: &Arc<Gateway>, plan: GatewayPlan, stop: &CancellationToken) {
     let (runtime, name) = (&gateway.commons.runtime, &gateway.queue.name);
-    let (line, interrupted, turns, replays) = Default::default();
+    let (read_ahead, interrupted, tasks, replays) = Default::default();
     let (plan, stream) = (Arc::new(plan), (random_token(), 0));
     let mut own =
-        Dispatcher { gateway, plan, line, interrupted, is_recovering: false, turns, batch: 1, replays, stream };
-    let (mut changed, mut asked) = (gateway.queue.changed.subscribe(), None::<BoxFuture<'_, Box<dyn Loan>>>);
+        Dispatcher { gateway, plan, read_ahead, interrupted, is_recovering: false, tasks, batch: 1, replays, stream };
+    let (mut changed, mut asked) = (gateway.queue.changed.subscribe(), None::<BoxFuture<'_, Box<dyn ThreadPermit>>>);
     while !stop.is_cancelled() {
         changed.mark_unchanged();
         if own.follow_changes() {
@@ -76,7 +79,7 @@ async fn dispatch(gateway: &Arc<Gateway>, plan: Plan, stop: &CancellationToken) 
         tokio::select! {
             biased;
             () = stop.cancelled() => {}
-            Some(joined) = own.turns.join_next() => own.end(joined.ok()),
+            Some(joined) = own.tasks.join_next() => own.end(joined.ok()),
             Some(thread) = futures_util::future::OptionFuture::from(asked.as_mut()) => {
                 asked = None;
                 let _gate = gateway.active.gate.lock().await;
@@ -89,25 +92,25 @@ async fn dispatch(gateway: &Arc<Gateway>, plan: Plan, stop: &CancellationToken) 
         }
     }
     drop(asked);
-    while let Some(joined) = own.turns.join_next().await {
+    while let Some(joined) = own.tasks.join_next().await {
         own.end(joined.ok());
     }
     gateway.active.clear();
 }
 
 impl Dispatcher<'_> {
-    /// Returns whether the plan is a new one.
+    /// Takes up replays and edits of the configuration. Returns whether the plan was replaced.
     fn follow_changes(&mut self) -> bool {
         let (commons, queue) = (&self.gateway.commons, &self.gateway.queue);
         if std::mem::replace(&mut self.replays, queue.counts().replays) != self.replays {
-            self.line.rewind();
+            self.read_ahead.rewind();
         }
         let catalog = Some(commons.runtime.catalog()).filter(|catalog| catalog.version != self.plan.version);
-        let Some(plan) = catalog.and_then(|catalog| Plan::new(&queue.name, &catalog, &commons.store.id)) else {
+        let Some(plan) = catalog.and_then(|catalog| GatewayPlan::new(&queue.name, &catalog, &commons.store.id)) else {
             return false;
         };
-        if plan.job.pipeline != self.plan.job.pipeline {
-            self.line.rewind();
+        if plan.spec.pipeline != self.plan.spec.pipeline {
+            self.read_ahead.rewind();
             self.batch = 1;
         }
         self.plan = Arc::new(plan);
@@ -122,9 +125,9 @@ impl Dispatcher<'_> {
         }
     }
 
-    /// Beside a turn that is under way, a second load is worth its cost only for a whole batch.
+    /// The fewest events for which a task begins. Beside a running task, a second load pays only for a full batch.
     fn least(&self) -> usize {
-        if self.plan.batching == Batching::ByTime && !self.turns.is_empty() { self.batch } else { 1 }
+        if self.plan.batching == Batching::ByTime && !self.tasks.is_empty() { self.batch } else { 1 }
     }
 
     async fn read_ahead(&mut self) -> Result<()> {
@@ -134,7 +137,7 @@ impl Dispatcher<'_> {
             let mut claimed = commons.store.claimed_events(&queue.name).await?;
             self.find_keys(&mut claimed).await;
             for queued in claimed {
-                match batches.iter_mut().find(|batch| batch[0].turn == queued.turn) {
+                match batches.iter_mut().find(|batch| batch[0].load_id == queued.load_id) {
                     Some(batch) => batch.push(queued),
                     None => batches.push(vec![queued]),
                 }
@@ -143,60 +146,61 @@ impl Dispatcher<'_> {
         }
         loop {
             let last = queue.counts().totals.accepted;
-            let (unread, ready) = (last.saturating_sub(self.line.read_to) as usize, self.line.ready(self.batch()));
+            let (unread, ready) =
+                (last.saturating_sub(self.read_ahead.read_to) as usize, self.read_ahead.ready(self.batch()));
             let is_wanted = unread > 0 && ready < self.batch() && ready + unread >= self.least();
-            let Some((most, bytes)) = self.line.room().filter(|_| is_wanted) else { return Ok(()) };
-            let mut page = commons.store.queued_events(&queue.name, self.line.read_to, most, bytes).await?;
+            let Some((most, bytes)) = self.read_ahead.room().filter(|_| is_wanted) else { return Ok(()) };
+            let mut page = commons.store.queued_events(&queue.name, self.read_ahead.read_to, most, bytes).await?;
             if page.is_empty() {
-                self.line.read_to = last;
+                self.read_ahead.read_to = last;
             }
-            // Where keys cannot be told, it is safe for all events to keep their order.
-            let is_ordered = !self.find_keys(&mut page).await || self.plan.job.pipeline.ordered;
+            // If the keys cannot be computed, the safe choice is to keep all events in order.
+            let is_ordered = !self.find_keys(&mut page).await || self.plan.spec.pipeline.ordered;
             for queued in page {
-                self.line.push(if is_ordered { Some(ORDERED) } else { queued.key }, queued);
+                self.read_ahead.push(if is_ordered { Some(ORDERED) } else { queued.key }, queued);
             }
         }
     }
 
     /// Gives each event its key, where one is needed. Returns whether that has worked.
     async fn find_keys(&self, page: &mut [Queued]) -> bool {
-        let job = &self.plan.job;
-        if job.pipeline.ordered && !self.plan.overwrites || job.pipeline.partition().is_empty() || page.is_empty() {
+        let spec = &self.plan.spec;
+        if spec.pipeline.ordered && !self.plan.overwrites || spec.pipeline.partition().is_empty() || page.is_empty() {
             return true;
         }
         let events = page.iter().map(|queued| (queued.id, queued.event.clone())).collect();
-        let Ok(keys) = self.gateway.commons.runtime.runner.partitions(job.clone(), events).await else { return false };
+        let Ok(keys) = self.gateway.commons.runtime.runner.partitions(spec.clone(), events).await else { return false };
         page.iter_mut().for_each(|queued| queued.key = keys.get(&queued.id).copied());
         true
     }
 
     fn wants_thread(&self) -> bool {
-        // Turns give their threads back before they are on record, and must not pile up behind a slow store.
-        let most = 2 * self.plan.job.config.settings.gateway_threads() as usize;
+        // Tasks release their threads before their results are stored, so cap them, or a slow store piles them up.
+        let most = 2 * self.plan.spec.config.settings.gateway_threads() as usize;
         match self.is_recovering {
             _ if self.gateway.outage.is_on() => false,
-            true => self.turns.is_empty(),
-            false => self.turns.len() < most && self.line.ready(self.least()) == self.least(),
+            true => self.tasks.is_empty(),
+            false => self.tasks.len() < most && self.read_ahead.ready(self.least()) == self.least(),
         }
     }
 
-    fn begin(&mut self, thread: Box<dyn Loan>, stop: CancellationToken) {
+    fn begin(&mut self, thread: Box<dyn ThreadPermit>, stop: CancellationToken) {
         let (keys, events) = match self.interrupted.as_mut().and_then(VecDeque::pop_front) {
             Some(events) => {
                 self.gateway.spend(events.len());
                 (Vec::new(), events)
             }
-            None => self.line.take(self.gateway.spend(self.line.ready(self.batch()))),
+            None => self.read_ahead.take(self.gateway.spend(self.read_ahead.ready(self.batch()))),
         };
         self.stream.1 += 1;
-        let claim = (self.plan.batching != Batching::None).then(|| round_id(&self.stream.0, self.stream.1));
+        let claim = (self.plan.batching != Batching::None).then(|| micro_batch_id(&self.stream.0, self.stream.1));
         self.gateway.active.begin(&events);
-        let (turn, replays) = (Turn::new(self.gateway.clone(), self.plan.clone(), events, thread, stop), self.replays);
-        let work = async move { (turn.run(claim).await, keys, replays) };
+        let (task, replays) = (Task::new(self.gateway.clone(), self.plan.clone(), events, thread, stop), self.replays);
+        let work = async move { (task.run(claim).await, keys, replays) };
         // Templates, and the steps after a request, would otherwise compute on the threads that answer the API.
         match self.plan.is_cpu_bound {
-            true => self.turns.spawn_blocking(|| tokio::runtime::Handle::current().block_on(work)),
-            false => self.turns.spawn(work),
+            true => self.tasks.spawn_blocking(|| tokio::runtime::Handle::current().block_on(work)),
+            false => self.tasks.spawn(work),
         };
     }
 
@@ -204,20 +208,20 @@ impl Dispatcher<'_> {
         let Some((Ended { ids, took, has_failures }, keys, replays)) = joined else {
             return self.gateway.fail("Heddle met an internal error; its log has the details".to_owned());
         };
-        self.line.release(&keys, &ids);
+        self.read_ahead.release(&keys, &ids);
         self.gateway.active.end(&ids);
         self.is_recovering = self.interrupted.as_ref().is_some_and(|batches| !batches.is_empty());
-        if took > 2 * QUICK_TURN {
+        if took > 2 * QUICK_TASK {
             self.batch = self.batch.min(ids.len().div_ceil(2));
-        } else if took < QUICK_TURN {
+        } else if took < QUICK_TASK {
             self.batch = self.batch.max(2 * ids.len()).min(MAX_BATCH);
         }
         if !has_failures {
             return;
         }
-        // A replay of its failed events was passed over while they still counted as its own.
+        // A replay of this task's failed events was skipped while they still counted as in the task, so read again.
         if replays != self.gateway.queue.counts().replays {
-            self.line.rewind();
+            self.read_ahead.rewind();
         }
         self.gateway.check_failed_events();
     }

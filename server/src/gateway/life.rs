@@ -11,7 +11,7 @@ use futures_util::future::{BoxFuture, OptionFuture};
 use heddle_model::{
     Config, GatewayKind, GatewaySample, GatewayState, GatewayStatus, Kind, Origin, Source, Startup, Time,
 };
-use heddle_pipeline::{Condition, Event, Intake, Subscription, Troubles};
+use heddle_runner::{Condition, Event, Intake, Stalls, Subscription};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -24,9 +24,9 @@ use crate::runtime::shortened;
 use crate::store::{Entry, Hold};
 use crate::{lock, now};
 
-/// Between two automatic gateways, after the first has started or has had its patience.
+/// The pause between the starts of two automatic gateways, counted from when the first is running or has timed out.
 const STAGGER: Duration = Duration::from_millis(250);
-const START_PATIENCE: Duration = Duration::from_secs(2);
+const START_TIMEOUT: Duration = Duration::from_secs(2);
 const SAMPLES_KEPT: usize = 300;
 /// A gateway whose events all fail stops here, before they fill the disk.
 const MAX_FAILED_EVENTS: u64 = 250_000;
@@ -40,7 +40,7 @@ pub enum Refusal {
 /// Why an order to start or stop has not had its whole effect.
 pub enum Objection {
     Conflict(&'static str),
-    /// It has been followed, but a restart of the server would undo it.
+    /// The order took effect but was not stored, so a restart of the server would undo it.
     NotStored,
 }
 
@@ -50,19 +50,19 @@ struct Life {
     state: GatewayState,
     stop: CancellationToken,
     failure: Option<String>,
-    /// Why it cannot listen at present.
-    trouble: Option<String>,
-    /// What its broker has lost. That stays until a user starts it again.
+    /// Why the listener is down at present.
+    stall: Option<String>,
+    /// What the broker has lost. It is shown until a user starts the gateway again.
     loss: Option<String>,
-    /// As the store has it, or is about to.
+    /// Why the gateway waits for a user's Start. Mirrors the store, and may be one commit ahead of it.
     hold: Option<Hold>,
-    /// It has been deleted, and its queue is yet to be [abandoned](Entry::Abandon).
+    /// The gateway has been deleted, and its queue is yet to be [abandoned](Entry::Abandon).
     was_deleted: bool,
     address: Option<String>,
     events_left: Option<u64>,
-    /// Nothing while it is not in the configuration.
+    /// `None` while the gateway is not in the configuration.
     startup: Option<Startup>,
-    /// A change of these takes a restart.
+    /// What the listener is set up from. A change restarts the gateway.
     listener: (GatewayKind, Origin, Option<Source>),
     starts_again: bool,
 }
@@ -80,7 +80,7 @@ impl Life {
 #[derive(Default)]
 struct History {
     samples: VecDeque<GatewaySample>,
-    /// When how many events had been accepted and processed.
+    /// The time of the last sample, and the totals of accepted and processed events then.
     last: Option<(Time, u64, u64)>,
 }
 
@@ -88,11 +88,11 @@ pub struct Gateway {
     pub(super) queue: Arc<Queue>,
     pub(super) commons: Arc<Commons>,
     pub(super) outage: Outage,
-    pub(super) troubles: Troubles,
+    pub(super) stalls: Stalls,
     pub(super) active: Active,
     life: watch::Sender<Life>,
     history: Mutex<History>,
-    /// Its digest, as of a version of the catalog. Each request needs it.
+    /// The token's digest, cached for one version of the catalog, since every request needs it.
     token: tokio::sync::Mutex<Option<(i64, Option<String>)>>,
 }
 
@@ -102,15 +102,25 @@ impl Gateway {
         if let Some(Hold::Halted(why)) = hold {
             (life.state, life.failure) = (GatewayState::Failed, Some(why));
         }
-        let (outage, troubles, active, history, token) = Default::default();
-        Arc::new(Self { queue, commons, outage, troubles, active, life: watch::Sender::new(life), history, token })
+        let (outage, stalls, active, history, token) = Default::default();
+        Arc::new(Self { queue, commons, outage, stalls, active, life: watch::Sender::new(life), history, token })
+    }
+
+    /// The name under which the store and the broker know the gateway. A rename does not change it.
+    pub fn id(&self) -> &str {
+        &self.queue.name
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.commons.runtime.catalog().config.name_of(Kind::Gateways, self.id()).to_owned()
     }
 
     pub(super) fn is_under_way(&self) -> bool {
         self.life.borrow().is_under_way()
     }
 
-    /// Keeps what a deleted gateway has left in the queue from a later one of its name. No turn may be under way.
+    /// Marks a deleted gateway's queued events as failed, so that a later gateway of that name does not take them. No
+    /// task may be under way.
     pub(super) async fn abandon_queue_if_deleted(&self) -> Result<(), String> {
         if self.life.borrow().was_deleted {
             self.queue.submit(Entry::Abandon).await?;
@@ -138,8 +148,8 @@ impl Gateway {
             filtered: counts.totals.filtered,
             failed: counts.totals.failed,
             rejected: counts.rejected,
-            error: (life.failure.clone().or(life.trouble.clone()))
-                .or(self.troubles.oldest().map(shortened))
+            error: (life.failure.clone().or(life.stall.clone()))
+                .or(self.stalls.oldest().map(shortened))
                 .or(life.loss.clone()),
             waiting: None,
             events_left: life.events_left,
@@ -165,7 +175,7 @@ impl Gateway {
     /// Starts, stops or restarts, as an edit asks.
     pub(super) fn follow(self: &Arc<Self>, config: &Config) {
         self.queue.count(|counts| counts.limit = config.settings.gateway_queue_limit().into());
-        let own = config.gateways.get(&self.queue.name);
+        let own = config.gateways.get(config.name_of(Kind::Gateways, &self.queue.name));
         self.life.send_modify(|life| {
             let before = std::mem::replace(&mut life.startup, own.map(|own| own.startup));
             let listener = own.map(|own| (own.kind, own.from.clone(), config.sources.get(&own.from.source).cloned()));
@@ -196,13 +206,13 @@ impl Gateway {
         });
     }
 
-    /// The answer comes once the store has it.
+    /// Sets or clears the hold. The future resolves once that is stored.
     fn hold(&self, life: &mut Life, hold: Option<Hold>) -> BoxFuture<'static, Result<(), Objection>> {
         life.hold.clone_from(&hold);
         self.queue.submit(Entry::Hold(hold)).map(|stored| stored.map(drop).map_err(|_| Objection::NotStored)).boxed()
     }
 
-    /// A gateway that is running only takes the new number of events.
+    /// Starts the gateway, to stop after `events` events if given. If it is running already, only that number changes.
     pub async fn start(self: &Arc<Self>, events: Option<u64>) -> Result<(), Objection> {
         let mut answer = Ok(None);
         self.life.send_modify(|life| {
@@ -214,7 +224,7 @@ impl Gateway {
                     Err(Objection::Conflict("The gateway is stopping; start it once it has stopped"))
                 }
                 state => {
-                    // One that is to stop by itself must not run on after a restart of the server.
+                    // A gateway that is to stop after some events is stored as stopped, so a server restart ends it.
                     let stored = self.hold(life, events.map(|_| Hold::Stopped));
                     (life.events_left, life.loss) = (events, None);
                     if matches!(state, GatewayState::Stopped | GatewayState::Failed) {
@@ -239,12 +249,12 @@ impl Gateway {
                 (life.state, life.failure) = (GatewayState::Stopped, None);
             }
         });
-        // So that the answer for an idle one says that it has stopped.
+        // Wait briefly, so that the reply for an idle gateway already says that it has stopped.
         _ = timeout(Duration::from_millis(100), self.life.subscribe().wait_for(|life| !life.is_under_way())).await;
         OptionFuture::from(stored).await.unwrap_or(Ok(()))
     }
 
-    /// Fails it on an event, which the store has with the hold.
+    /// Fails the gateway on a failed event. The caller has stored the hold, in the same entry as that event.
     pub(super) fn halt(&self, why: String) {
         self.life.send_modify(|life| life.hold = Some(Hold::Halted(why.clone())));
         self.fail(why);
@@ -266,7 +276,7 @@ impl Gateway {
         }
     }
 
-    /// Takes up to so many from the events that it has left, and stops it with the last.
+    /// Grants up to `wanted` events out of `events_left`, and stops the gateway when none are left.
     pub(super) fn spend(&self, wanted: usize) -> usize {
         let mut granted = wanted;
         self.life.send_if_modified(|life| {
@@ -283,7 +293,7 @@ impl Gateway {
 
     async fn until_started(&self) {
         if self.life.borrow().state == GatewayState::Starting {
-            _ = timeout(START_PATIENCE, self.life.subscribe().wait_for(|life| life.state != GatewayState::Starting))
+            _ = timeout(START_TIMEOUT, self.life.subscribe().wait_for(|life| life.state != GatewayState::Starting))
                 .await;
         }
     }
@@ -304,9 +314,9 @@ impl Gateway {
     }
 
     pub async fn has_token(&self, digest: &str) -> Result<bool> {
-        let (mut token, version) = (self.token.lock().await, self.commons.runtime.board.borrow().catalog.version);
+        let (mut token, version) = (self.token.lock().await, self.commons.runtime.live_state.borrow().catalog.version);
         if token.as_ref().is_none_or(|(read_at, _)| *read_at != version) {
-            *token = Some((version, self.commons.store.token(Kind::Gateways, &self.queue.name).await?));
+            *token = Some((version, self.commons.store.token(Kind::Gateways, &self.name()).await?));
         }
         Ok(token.as_ref().is_some_and(|(_, own)| own.as_deref() == Some(digest)))
     }
@@ -314,7 +324,7 @@ impl Gateway {
     pub async fn set_token(&self, digest: Option<String>) -> Result<()> {
         let mut token = self.token.lock().await;
         *token = None;
-        self.commons.store.set_token(Kind::Gateways, &self.queue.name, digest).await
+        self.commons.store.set_token(Kind::Gateways, &self.name(), digest).await
     }
 
     fn begin(self: &Arc<Self>, life: &mut Life, is_staggered: bool) {
@@ -324,11 +334,11 @@ impl Gateway {
 
     fn run(self: Arc<Self>, stop: CancellationToken, is_staggered: bool) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let turn = if is_staggered { stop.run_until_cancelled(self.commons.starting.lock()).await } else { None };
+            let task = if is_staggered { stop.run_until_cancelled(self.commons.starting.lock()).await } else { None };
             let pass_turn = stop.run_until_cancelled(async {
                 self.until_started().await;
                 sleep(STAGGER).await;
-                drop(turn);
+                drop(task);
             });
             if let Err(error) = self.abandon_queue_if_deleted().await {
                 self.fail(format!("cannot set aside the events of an earlier gateway of this name: {error}"));
@@ -341,10 +351,10 @@ impl Gateway {
             _ = self.abandon_queue_if_deleted().await;
             self.life.send_modify(|life| {
                 life.state = if life.failure.is_some() { GatewayState::Failed } else { GatewayState::Stopped };
-                (life.trouble, life.address) = (None, None);
+                (life.stall, life.address) = (None, None);
                 match &life.failure {
-                    Some(why) => tracing::warn!("The gateway {} has failed: {why}", self.queue.name),
-                    None => tracing::info!("The gateway {} has stopped", self.queue.name),
+                    Some(why) => tracing::warn!("The gateway {} has failed: {why}", self.name()),
+                    None => tracing::info!("The gateway {} has stopped", self.name()),
                 }
                 let has_halted = matches!(life.hold, Some(Hold::Halted(_)));
                 match std::mem::take(&mut life.starts_again) && !has_halted && life.events_left != Some(0) {
@@ -356,16 +366,16 @@ impl Gateway {
     }
 
     async fn listen(self: &Arc<Self>, stop: &CancellationToken) {
-        let (Commons { runtime, store, .. }, name) = (&*self.commons, &self.queue.name);
+        let (Commons { runtime, store, .. }, id) = (&*self.commons, self.id());
         let (kind, from, _) = self.life.borrow().listener.clone();
-        let door = Arc::new(Door(self.clone(), stop.clone()));
+        let intake = Arc::new(QueueIntake(self.clone(), stop.clone()));
         if kind == GatewayKind::Http {
-            return door.report(Condition::Listening(None));
+            return intake.report(Condition::Listening(None));
         }
         let listen = async {
-            let (config, state) = (runtime.catalog().config.clone(), store.listener_state(name).await?);
-            let subscription = Subscription { from, config, name: format!("heddle-{}-{name}", &store.id[..8]), state };
-            anyhow::Ok(runtime.runner.listen(subscription, door, stop.clone()).await?)
+            let (config, state) = (runtime.catalog().config.clone(), store.listener_state(id).await?);
+            let subscription = Subscription { from, config, name: format!("heddle-{}-{id}", &store.id[..8]), state };
+            anyhow::Ok(runtime.runner.listen(subscription, intake, stop.clone()).await?)
         };
         if let Err(error) = listen.await {
             self.fail(format!("{error:#}"));
@@ -373,10 +383,10 @@ impl Gateway {
     }
 }
 
-/// A gateway as its listener sees it, until it is stopped.
-struct Door(Arc<Gateway>, CancellationToken);
+/// The listener's way into a gateway's queue. The token ends the retries of a commit when the gateway stops.
+struct QueueIntake(Arc<Gateway>, CancellationToken);
 
-impl Intake for Door {
+impl Intake for QueueIntake {
     fn room(&self) -> BoxFuture<'_, usize> {
         Box::pin(self.0.queue.room())
     }
@@ -390,19 +400,19 @@ impl Intake for Door {
     }
 
     fn report(&self, condition: Condition) {
-        let name = &self.0.queue.name;
+        let name = self.0.name();
         self.0.life.send_modify(|life| {
             if std::mem::replace(&mut life.state, GatewayState::Running) != GatewayState::Running {
                 tracing::info!("The gateway {name} is running");
             }
             match condition {
-                Condition::Listening(address) => (life.address, life.trouble) = (address, None),
+                Condition::Listening(address) => (life.address, life.stall) = (address, None),
                 Condition::Lost(what) => {
                     tracing::warn!("Gateway {name}: {what}");
                     life.loss = Some(shortened(what));
                 }
                 Condition::Down(why) => {
-                    if life.trouble.replace(shortened(why.clone())).is_none() {
+                    if life.stall.replace(shortened(why.clone())).is_none() {
                         tracing::warn!("The gateway {name} cannot listen, and keeps trying: {why}");
                     }
                 }

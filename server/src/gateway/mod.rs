@@ -1,14 +1,14 @@
-//! Event gateways. A listener fills a durable [`queue`], from which [`dispatch`] takes events in [`turn`]s, each on one
+//! Event gateways. A listener fills a durable [`queue`], from which [`dispatch`] takes events in [`task`]s, each on one
 //! thread of the engine's pool. This file keeps the running gateways in line with the configuration.
 
 mod dispatch;
 mod life;
-mod line;
 mod outage;
 mod plan;
 mod queue;
+mod read_ahead;
 mod replay;
-mod turn;
+mod task;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -16,11 +16,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use heddle_engine::CpuLoad;
+use heddle_model::Kind;
 use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
 use tokio::time::MissedTickBehavior;
 
 pub use self::life::{Gateway, Objection, Refusal};
-use self::queue::{Clerk, Queue};
+use self::queue::{GroupCommitter, Queue};
 use crate::collector::agent::meter::Meter;
 use crate::runtime::Runtime;
 use crate::store::{Entry, Store};
@@ -29,7 +30,7 @@ use crate::{lock, now};
 /// Statuses go to the live feed at each tick, the CPU is read at every second one, and history at every fourth.
 const TICK: Duration = Duration::from_millis(250);
 
-/// Those that the server may use, which in a container may be fewer than the machine has.
+/// How many CPUs the server may use, which in a container may be fewer than the machine has.
 pub fn cpus() -> u32 {
     std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32)
 }
@@ -38,43 +39,44 @@ pub fn cpus() -> u32 {
 struct Commons {
     runtime: Runtime,
     store: Store,
-    /// Held by the automatic gateway whose turn it is to start.
+    /// Held by the automatic gateway that is starting, so that they start one after another.
     starting: tokio::sync::Mutex<()>,
 }
 
 pub struct Gateways {
     commons: Arc<Commons>,
-    clerk: Clerk,
+    committer: GroupCommitter,
     known: Mutex<Known>,
     following: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
 struct Known {
-    /// That of the catalog which they follow.
+    /// The version of the catalog that these gateways reflect.
     version: Option<i64>,
+    /// By name.
     configured: BTreeMap<String, Arc<Gateway>>,
-    /// Deleted, and not yet stopped. One that comes back meanwhile must not run twice.
+    /// Deleted gateways that have not stopped yet, by ID. One that is declared again meanwhile must not run twice.
     leaving: BTreeMap<String, Arc<Gateway>>,
 }
 
 impl Gateways {
-    /// The automatic ones begin to start.
+    /// Loads the configured gateways, and begins to start the automatic ones.
     pub async fn start(runtime: Runtime, store: Store) -> Result<Arc<Self>> {
-        let catalog = runtime.catalog();
-        for name in store.unsettled_gateways().await?.iter().filter(|name| !catalog.config.gateways.contains_key(*name))
-        {
-            store.enter(&[(name, &Entry::Abandon)], now()).await?;
+        let config = runtime.catalog().config.clone();
+        let is_deleted = |id: &&String| !config.gateways.contains_key(config.name_of(Kind::Gateways, id));
+        for id in store.unsettled_gateways().await?.iter().filter(is_deleted) {
+            store.enter(&[(id, &Entry::Abandon)], now()).await?;
         }
-        let (clerk, (known, following, starting)) = (Clerk::start(store.clone()), Default::default());
+        let (committer, (known, following, starting)) = (GroupCommitter::start(store.clone()), Default::default());
         let gateways =
-            Arc::new(Self { commons: Arc::new(Commons { runtime, store, starting }), clerk, known, following });
+            Arc::new(Self { commons: Arc::new(Commons { runtime, store, starting }), committer, known, following });
         gateways.follow_catalog().await?;
         tokio::spawn(gateways.clone().tend());
         Ok(gateways)
     }
 
-    /// As of the latest edit.
+    /// The gateway of this name, as of the latest edit.
     pub async fn get(&self, name: &str) -> Result<Option<Arc<Gateway>>> {
         self.follow_catalog().await?;
         Ok(lock(&self.known).configured.get(name).cloned())
@@ -82,40 +84,44 @@ impl Gateways {
 
     /// False from a commit that has failed until the store takes writes again.
     pub fn is_store_well(&self) -> bool {
-        self.clerk.is_store_well()
+        self.committer.is_store_well()
     }
 
-    /// To be called after an edit that may delete a gateway, which must be noticed before another takes its name.
+    /// Brings the gateways in line with the catalog. Call it after an edit that may delete one, so that the deletion is
+    /// seen before another gateway takes the name.
     pub async fn follow_catalog(&self) -> Result<()> {
-        let is_current = || lock(&self.known).version == Some(self.commons.runtime.board.borrow().catalog.version);
+        let is_current = || lock(&self.known).version == Some(self.commons.runtime.live_state.borrow().catalog.version);
         if is_current() {
             return Ok(());
         }
         let _following = self.following.lock().await;
         let (catalog, mut configured) = (self.commons.runtime.catalog(), BTreeMap::new());
+        let mut by_id = {
+            let known = lock(&self.known);
+            let all = known.configured.values().chain(known.leaving.values());
+            BTreeMap::from_iter(all.map(|gateway| (gateway.id().to_owned(), gateway.clone())))
+        };
         for name in catalog.config.gateways.keys() {
-            let known = Some(lock(&self.known))
-                .and_then(|known| known.configured.get(name).or(known.leaving.get(name)).cloned());
-            let gateway = match known {
+            let id = catalog.config.id(Kind::Gateways, name);
+            let gateway = match by_id.remove(id) {
                 Some(gateway) => gateway,
                 None => {
-                    let queue = Queue::new(name, self.commons.store.event_totals(name).await?, self.clerk.clone());
-                    Gateway::new(queue, self.commons.store.hold(name).await?, self.commons.clone())
+                    let queue = Queue::new(id, self.commons.store.event_totals(id).await?, self.committer.clone());
+                    Gateway::new(queue, self.commons.store.hold(id).await?, self.commons.clone())
                 }
             };
             configured.insert(name.clone(), gateway);
         }
         let stopped: Vec<Arc<Gateway>> = {
             let known = &mut *lock(&self.known);
-            known.leaving.append(&mut known.configured);
-            known.leaving.retain(|name, _| !configured.contains_key(name));
+            known.leaving = by_id;
             known.leaving.values().chain(configured.values()).for_each(|gateway| gateway.follow(&catalog.config));
             known.configured = configured;
             known.leaving.values().filter(|gateway| !gateway.is_under_way()).cloned().collect()
         };
         for gateway in stopped {
             gateway.abandon_queue_if_deleted().await.map_err(|error| anyhow!(error))?;
-            lock(&self.known).leaving.remove(&gateway.queue.name);
+            lock(&self.known).leaving.remove(gateway.id());
         }
         lock(&self.known).version = Some(catalog.version);
         Ok(())
@@ -149,10 +155,10 @@ impl Gateways {
     }
 }
 
-/// Where the CPU cannot be measured it reads as idle, so that the pool still ramps up.
+/// Measures CPU load. Where that is impossible it reads as idle, so that the pool still ramps up.
 struct Gauge {
     meters: Option<(Meter, System)>,
-    /// The server's own CPU time so far, in milliseconds.
+    /// When the server's own CPU time was last read, and its total then in milliseconds.
     last: (Instant, u64),
 }
 
@@ -177,7 +183,7 @@ impl Gauge {
 
     fn read(&mut self) -> CpuLoad {
         let own = self.own_load().unwrap_or(0.0);
-        // A server that is kept to some of the CPUs can saturate those alone.
+        // A server that is confined to some of the CPUs can saturate them while the machine looks idle.
         CpuLoad { machine: self.meters.as_mut().map_or(0.0, |(meter, _)| meter.read().cpu_load).max(own), own }
     }
 }

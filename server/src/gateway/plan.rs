@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 
-use heddle_model::{Config, Destination, Method, OnError, Pipeline, SourceKind, Workload, WriteMode};
-use heddle_pipeline::Job;
+use heddle_model::{Config, Destination, Kind, OnError, Pipeline, SourceKind, Workload, WriteMode};
+use heddle_runner::RunSpec;
 
 use crate::catalog::Catalog;
 use crate::lock;
@@ -12,59 +12,56 @@ use crate::vault::digest;
 
 const MAX_WARNINGS: usize = 50;
 
-/// How many events share a turn.
+/// How many events share a task.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Batching {
-    /// Each makes requests of its own.
+    /// One event to a task, since each makes requests of its own or may halt the gateway.
     None,
     /// An API's `batch_size`.
     UpTo(usize),
-    /// They only go to a table or a file, so as many as are done in a moment.
+    /// As many as a quick task gets through. For events that only go to a table or a file.
     ByTime,
 }
 
-pub(super) struct Plan {
+pub(super) struct GatewayPlan {
     pub version: i64,
-    pub job: Job,
-    /// A turn holds a thread of each. It waits for the Rate Limit of the first before it takes any.
+    pub spec: RunSpec,
+    /// The sources of which a task holds one thread each. It waits for the first one's Rate Limit before it takes any.
     pub sources: Vec<String>,
     pub batching: Batching,
     pub halts: bool,
     pub is_cpu_bound: bool,
     /// Whether an event may take the place of an earlier one at a destination.
     pub overwrites: bool,
-    /// Stands for what an event's key is made from. Keys from before an edit of that cannot be compared with new ones.
+    /// A digest of the settings that an event's key is computed from. Keys with different digests cannot be compared.
     key_basis: String,
     warnings: Mutex<HashSet<String>>,
 }
 
-impl Plan {
-    pub fn new(name: &str, catalog: &Catalog, store_id: &str) -> Option<Self> {
+impl GatewayPlan {
+    /// `None` if the gateway with this ID, or its pipeline, is no longer configured.
+    pub fn new(id: &str, catalog: &Catalog, store_id: &str) -> Option<Self> {
         let config = &catalog.config;
-        let gateway = config.gateways.get(name)?;
-        let mut pipeline = config.pipelines.get(&gateway.pipeline)?.clone();
-        let from = &mut pipeline.from;
-        from.types.extend(gateway.from.types.clone());
-        (from.decimal, from.date_order) =
-            (gateway.from.decimal.or(from.decimal), gateway.from.date_order.or(from.date_order));
+        let gateway = config.gateways.get(config.name_of(Kind::Gateways, id))?;
+        let pipeline = gateway.feeding(config.pipelines.get(&gateway.pipeline)?.clone());
 
         let mut sources: Vec<String> = pipeline.row_sources().map(|source| config.resolve(source).to_owned()).collect();
-        sources.sort_by_key(|name| config.sources.get(name).is_none_or(|source| source.rate_limit.is_blank()));
+        sources.sort_by_key(|name| config.sources.get(name).is_none_or(|source| !source.has_rate_limit()));
         let halts = pipeline.on_error() == OnError::Halt;
         let is_api = config.source_kind(pipeline.to.source()) == Some(SourceKind::Http);
-        let batching = match pipeline.to.batch_size {
-            Some(size) => Batching::UpTo(size.get() as usize),
+        let batching = match pipeline.batch_size() {
+            Some(size) => Batching::UpTo(size),
             None if halts || is_api || sources.len() > 1 => Batching::None,
             None => Batching::ByTime,
         };
         let (overwrites, key_basis) = (overwrites(&pipeline, config), key_basis(&pipeline));
-        let job = Job {
-            key_base: format!("{store_id}-{name}"),
-            ..Job::of_events(&gateway.pipeline, pipeline, config.clone())
+        let spec = RunSpec {
+            key_base: format!("{store_id}-{id}"),
+            ..RunSpec::of_events(&gateway.pipeline, pipeline, config.clone())
         };
         Some(Self {
             version: catalog.version,
-            job,
+            spec,
             sources,
             batching,
             halts,
@@ -75,12 +72,13 @@ impl Plan {
         })
     }
 
-    /// Whether an event would now go another way.
-    pub fn is_outdated(&self, name: &str, catalog: &Catalog) -> bool {
+    /// Whether an edit has changed the pipeline or its connections since this plan was made.
+    pub fn is_outdated(&self, id: &str, catalog: &Catalog) -> bool {
         let differs = |new: Self| {
-            new.job.pipeline != self.job.pipeline || !new.job.config.connects_alike(&self.job.config, &new.job.pipeline)
+            new.spec.pipeline != self.spec.pipeline
+                || !new.spec.config.connects_alike(&self.spec.config, &new.spec.pipeline)
         };
-        catalog.version != self.version && Self::new(name, catalog, "").is_some_and(differs)
+        catalog.version != self.version && Self::new(id, catalog, "").is_some_and(differs)
     }
 
     /// An event's key as the store keeps it.
@@ -92,7 +90,7 @@ impl Plan {
         stored_key.starts_with(&self.key_basis)
     }
 
-    /// Each event would give the same one.
+    /// Logs each distinct warning only once, since every event would repeat it.
     pub fn warn_once(&self, gateway: &str, message: String) {
         let mut warnings = lock(&self.warnings);
         if warnings.len() < MAX_WARNINGS && warnings.insert(message.clone()) {
@@ -104,9 +102,7 @@ impl Plan {
 fn overwrites(pipeline: &Pipeline, config: &Config) -> bool {
     let overwrites = |to: &Destination| match config.source_kind(to.source()) {
         // Only the API knows what a POST does. Events that must keep their order by a key are taken to be updates.
-        Some(SourceKind::Http) => {
-            to.method.is_some_and(|method| method != Method::Post) || !pipeline.partition_by.is_empty()
-        }
+        Some(SourceKind::Http) => to.overwrites_by_method() || !pipeline.partition_by.is_empty(),
         _ => to.is_topology() || to.incremental_mode().needs_key() && to.incremental_mode() != WriteMode::InsertMissing,
     };
     pipeline.steps.iter().flat_map(|step| &step.write).chain([&pipeline.to]).any(overwrites)
@@ -116,7 +112,7 @@ fn key_basis(pipeline: &Pipeline) -> String {
     let names = pipeline.partition();
     let is_key = |column: &String| names.iter().any(|name| name.eq_ignore_ascii_case(column));
     let is_computed = pipeline.steps.iter().flat_map(|step| &step.set).any(|columns| columns.keys().any(is_key));
-    let types = Vec::from_iter(pipeline.from.types.iter().filter(|(column, _)| is_key(column)));
+    let types = Vec::from_iter(pipeline.from.hints().types.into_iter().filter(|(column, _)| is_key(column)));
     let basis = serde_json::json!([names, types, is_computed.then_some(&pipeline.steps)]);
     digest(&basis.to_string()).chars().take(12).collect()
 }

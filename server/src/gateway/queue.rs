@@ -1,10 +1,11 @@
-//! A gateway's durable queue, and the one task that commits for all of them. What comes during one commit makes the next.
+//! A gateway's durable queue, and the group committer that all queues share. Entries that arrive during one commit form
+//! the next.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use heddle_pipeline::MAX_REQUEST_BYTES;
+use heddle_runner::MAX_REQUEST_BYTES;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -13,22 +14,23 @@ use crate::store::{Entry, Finished, Store, Totals};
 use crate::{lock, now};
 
 const MAX_ENTRIES_PER_COMMIT: usize = 1_000;
-/// The engine's commits wait for the same connection.
+/// Keeps a commit short, since the engine's commits wait for the same connection.
 const MAX_EVENTS_PER_COMMIT: usize = 2_000;
 const LONGEST_GATHERING: Duration = Duration::from_millis(5);
 const GONE: &str = "the server is shutting down";
 const RETRY: Duration = Duration::from_secs(1);
-/// After a commit has failed, the store is well again once it takes so much, or as much as that commit had.
+/// After a failed commit, the store counts as well again once it takes a test write of this size, or of that commit's
+/// size if larger.
 const PROBE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Counts {
     pub totals: Totals,
-    /// On their way to the store.
+    /// New events that are not committed yet, but already take up room.
     incoming: u64,
     pub active: u64,
     pub rejected: u64,
-    /// How often failed events have come back.
+    /// How many replays have been committed. The dispatcher reads the queue again when this changes.
     pub replays: u64,
     pub limit: u64,
 }
@@ -48,18 +50,18 @@ pub(super) struct Queue {
     counts: Mutex<Counts>,
     /// Fires after each commit, and when room has been made.
     pub changed: watch::Sender<()>,
-    clerk: Clerk,
+    committer: GroupCommitter,
 }
 
-/// How many events an entry has met, once it is durable.
+/// How many events an entry affected, once it is durable.
 type Answer = Result<u64, String>;
 
 struct Order {
     queue: Arc<Queue>,
     entry: Entry,
-    /// It is from an HTTP client.
+    /// Whether an HTTP client waits for the answer.
     is_request: bool,
-    /// A failure gives the entry back.
+    /// A failure gives the entry back, for a retry.
     answer: oneshot::Sender<Result<u64, (Entry, String)>>,
 }
 
@@ -79,9 +81,9 @@ fn bytes(entry: &Entry) -> usize {
 }
 
 impl Queue {
-    pub fn new(name: &str, totals: Totals, clerk: Clerk) -> Arc<Self> {
+    pub fn new(name: &str, totals: Totals, committer: GroupCommitter) -> Arc<Self> {
         let counts = Mutex::new(Counts { totals, ..Counts::default() });
-        Arc::new(Self { name: name.to_owned(), counts, changed: watch::Sender::new(()), clerk })
+        Arc::new(Self { name: name.to_owned(), counts, changed: watch::Sender::new(()), committer })
     }
 
     pub fn counts(&self) -> Counts {
@@ -107,27 +109,27 @@ impl Queue {
         room as usize
     }
 
-    /// Nothing if the entry has new events that do not all fit.
+    /// Commits a request's entry. `None` if its new events do not all fit in the queue.
     pub async fn enter_if_room(self: &Arc<Self>, entry: Entry) -> Option<Answer> {
         let answer = self.order(entry, true)?.await.ok()?;
         Some(answer.map_err(|(_, error)| error))
     }
 
-    /// Tries once. Entries are made in the order of these calls, whether or not their answers are awaited.
+    /// Tries once to commit an entry. Entries commit in the order of these calls, even if no answer is awaited.
     pub fn submit(self: &Arc<Self>, entry: Entry) -> impl Future<Output = Answer> + use<> {
         let answer = self.order(entry, false);
         async move { answer.ok_or(GONE)?.await.map_err(|_| GONE)?.map_err(|(_, error)| error) }
     }
 
-    /// Tries until it succeeds, or until `patience` ends.
-    pub async fn enter(self: &Arc<Self>, mut entry: Entry, patience: &CancellationToken) -> Answer {
+    /// Retries the commit until it succeeds, or until `longest_wait` is cancelled.
+    pub async fn enter(self: &Arc<Self>, mut entry: Entry, longest_wait: &CancellationToken) -> Answer {
         loop {
             let error;
             (entry, error) = match self.order(entry, false).ok_or(GONE)?.await.map_err(|_| GONE)? {
                 Ok(count) => return Ok(count),
                 Err(failure) => failure,
             };
-            patience.run_until_cancelled(tokio::time::sleep(RETRY)).await.ok_or(error)?;
+            longest_wait.run_until_cancelled(tokio::time::sleep(RETRY)).await.ok_or(error)?;
         }
     }
 
@@ -144,10 +146,10 @@ impl Queue {
             counts.incoming += events.len() as u64;
         }
         let (answer, answered) = oneshot::channel();
-        self.clerk.orders.send(Order { queue: self.clone(), entry, is_request, answer }).ok().map(|()| answered)
+        self.committer.orders.send(Order { queue: self.clone(), entry, is_request, answer }).ok().map(|()| answered)
     }
 
-    /// `met` is nothing if the commit has failed.
+    /// Updates the counts after a commit. `met` is how many events the entry affected, or `None` if the commit failed.
     fn book(&self, entry: &Entry, met: Option<u64>) {
         let (counts, size) = (&mut *lock(&self.counts), size(entry) as u64);
         counts.incoming -= if matches!(entry, Entry::Accept(..)) { size } else { 0 };
@@ -179,15 +181,16 @@ impl Queue {
     }
 }
 
-/// Each sender waits for its answer, or has room in a queue, so few orders pile up.
+/// Commits the entries of all queues in shared transactions. Its channel can be unbounded, since each sender waits for
+/// its answer or has reserved room in a queue.
 #[derive(Clone)]
-pub(super) struct Clerk {
+pub(super) struct GroupCommitter {
     orders: mpsc::UnboundedSender<Order>,
-    /// How many bytes the store must take in order to be well again; 0 while it is.
+    /// The size of the test write that the store must take to count as well again; 0 while it is well.
     unstored: Arc<AtomicUsize>,
 }
 
-impl Clerk {
+impl GroupCommitter {
     pub fn start(store: Store) -> Self {
         let ((orders, inbox), unstored) = (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
         tokio::spawn(commit_in_groups(store, inbox, unstored.clone()));
@@ -199,7 +202,8 @@ impl Clerk {
     }
 }
 
-/// No commit may come to show it, since a load balancer sends nothing to a server that is unwell.
+/// Probes the store until it takes writes again. A real commit may never come to show that, since a load balancer sends
+/// nothing to an unhealthy server.
 async fn await_recovery(store: Store, unstored: Arc<AtomicUsize>) {
     loop {
         tokio::time::sleep(RETRY).await;
@@ -210,8 +214,8 @@ async fn await_recovery(store: Store, unstored: Arc<AtomicUsize>) {
     }
 }
 
-/// Senders who have just been answered are likely to come again at once. Without waiting for them, they and the others
-/// would take turns, and each commit would serve half of them.
+/// How many requests the next commit waits for, and until when. Clients that were just answered tend to send again at
+/// once; without the wait, they and the others would alternate, and each commit would serve only half.
 struct Expected {
     requests: usize,
     until: Instant,

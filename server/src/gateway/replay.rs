@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow};
 use heddle_model::{ChosenEvents, counted};
 
 use super::Gateway;
-use super::plan::Plan;
+use super::plan::GatewayPlan;
 use crate::lock;
 use crate::store::{Entry, Queued, Replayable};
 
@@ -16,35 +16,35 @@ const IDS_PER_ENTRY: usize = 1_000;
 /// An event's ID and its key.
 type Keyed = (u64, Option<u64>);
 
-/// The events in turns, which the store does not yet know to have been written.
+/// The events in tasks, which the store does not yet know to have been written.
 #[derive(Default)]
 pub(super) struct Active {
-    /// A replay holds this from its check to its commit, during which no turn begins.
+    /// A replay holds this lock from its check to its commit, so that no task begins in between.
     pub gate: tokio::sync::Mutex<()>,
-    /// By the first of each turn.
-    turns: Mutex<BTreeMap<u64, Vec<Keyed>>>,
+    /// Each task's events, by the ID of the first.
+    tasks: Mutex<BTreeMap<u64, Vec<Keyed>>>,
 }
 
 impl Active {
     pub fn begin(&self, events: &[Queued]) {
         let keyed = events.iter().map(|queued| (queued.id, queued.key)).collect();
-        lock(&self.turns).extend(events.first().map(|first| (first.id, keyed)));
+        lock(&self.tasks).extend(events.first().map(|first| (first.id, keyed)));
     }
 
     pub fn end(&self, ids: &[u64]) {
-        ids.first().inspect(|first| _ = lock(&self.turns).remove(first));
+        ids.first().inspect(|first| _ = lock(&self.tasks).remove(first));
     }
 
-    /// After a turn has panicked, its events are still here.
+    /// Forgets all tasks, including any that panicked and so never called `end`.
     pub fn clear(&self) {
-        lock(&self.turns).clear();
+        lock(&self.tasks).clear();
     }
 }
 
 /// A failed event, and a later one that it could overwrite.
 struct Overtaken {
     id: u64,
-    /// Nothing if its key is not known, so that any later event may have it.
+    /// `None` if the failed event's key is unknown, so that any later event may share it.
     by: Option<u64>,
 }
 
@@ -68,7 +68,7 @@ impl Gateway {
         self.enter_in_parts(&self.chosen(ids).await?, Entry::Discard).await
     }
 
-    /// In order. Blank `ids` mean all.
+    /// The chosen IDs in order, or those of all failed events if `ids` is `None`.
     async fn chosen(&self, ids: Option<Vec<u64>>) -> Result<Vec<u64>> {
         let Some(mut ids) = ids else { return self.commons.store.failed_event_ids(&self.queue.name).await };
         ids.sort_unstable();
@@ -85,18 +85,18 @@ impl Gateway {
     }
 
     async fn overtaken(&self, ids: &[u64]) -> Result<Vec<Overtaken>> {
-        let (store, name) = (&self.commons.store, &self.queue.name);
-        let plan = Plan::new(name, &self.commons.runtime.catalog(), &store.id).filter(|plan| plan.overwrites);
+        let (store, gateway) = (&self.commons.store, self.id());
+        let plan = GatewayPlan::new(gateway, &self.commons.runtime.catalog(), &store.id).filter(|plan| plan.overwrites);
         let Some(plan) = plan else { return Ok(Vec::new()) };
-        // These first: a turn that ends meanwhile is then found in the store.
-        let mut active: Vec<Keyed> = lock(&self.active.turns).values().flatten().copied().collect();
+        // Read the running tasks before the store, so that a task which ends in between is found in the store.
+        let mut active: Vec<Keyed> = lock(&self.active.tasks).values().flatten().copied().collect();
         active.sort_unstable();
         let last = active.last().map_or(0, |(id, _)| *id).max(self.queue.counts().totals.last_processed);
         let active: HashMap<String, u64> =
             active.into_iter().filter_map(|(id, key)| Some((plan.stored_key(key?), id))).collect();
         let mut overtaken = Vec::new();
         for ids in ids.chunks(IDS_PER_ENTRY) {
-            for Replayable { id, key, overtaken_by } in store.replayable_events(name, ids).await? {
+            for Replayable { id, key, overtaken_by } in store.replayable_events(gateway, ids).await? {
                 let key = key.filter(|key| plan.could_have_made(key));
                 let by = overtaken_by.or(key.as_ref().and_then(|key| active.get(key).copied().filter(|by| *by > id)));
                 overtaken.extend((by.is_some() || key.is_none() && last > id).then_some(Overtaken { id, by }));

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use heddle_engine::Changes;
-use heddle_model::Level;
+use heddle_model::{Kind, Level};
 use tokio::sync::{mpsc, watch};
 
-use super::Board;
+use super::{LiveState, usage};
 use crate::catalog::Catalog;
 use crate::store::{Batch, LogPlaces, ObjectRows, Store};
 
@@ -30,13 +30,14 @@ impl Decided {
 
 pub(super) struct Committer {
     pub store: Store,
-    pub board: watch::Sender<Board>,
+    pub live_state: watch::Sender<LiveState>,
     pub standalone: bool,
     pub log_places: LogPlaces,
     /// How many batches are done.
     pub committed: watch::Sender<u64>,
     /// Takes the name of each trigger whose run has ended.
     pub ended: mpsc::UnboundedSender<String>,
+    pub usage: mpsc::UnboundedSender<usage::News>,
 }
 
 impl Committer {
@@ -44,7 +45,11 @@ impl Committer {
         while let Some(decided) = batches.recv().await {
             self.commit(&decided).await;
             self.log(&decided.changes);
-            self.board.send_if_modified(|board| board.update(decided.changes, decided.catalog));
+            self.sample(&decided);
+            self.live_state.send_if_modified(|live_state| {
+                decided.objects.iter().flat_map(ObjectRows::renames).for_each(|rename| live_state.rename(&rename));
+                live_state.update(decided.changes, decided.catalog)
+            });
             decided.replies.into_iter().for_each(|reply| reply());
             self.committed.send_modify(|count| *count += 1);
         }
@@ -52,28 +57,42 @@ impl Committer {
 
     /// Tries until it succeeds.
     async fn commit(&self, decided: &Decided) {
+        let catalog = decided.catalog.clone().unwrap_or_else(|| self.live_state.borrow().catalog.clone());
         let batch = Batch {
             objects: &decided.objects,
             changes: &decided.changes,
             log_places: &self.log_places,
             standalone: self.standalone,
-            keep_runs: decided.catalog.as_ref().unwrap_or(&self.board.borrow().catalog).config.settings.keep_runs(),
+            config: &catalog.config,
         };
         loop {
             let error = self.store.commit(&batch).await.err().map(|error| format!("{error:#}"));
-            if self.board.borrow().store_error != error {
+            if self.live_state.borrow().store_error != error {
                 match &error {
                     Some(error) => {
                         tracing::error!("Cannot write to the store, so no work starts until that mends: {error}")
                     }
                     None => tracing::info!("The store takes writes again"),
                 }
-                self.board.send_modify(|board| board.store_error.clone_from(&error));
+                self.live_state.send_modify(|live_state| live_state.store_error.clone_from(&error));
             }
             if error.is_none() {
                 return;
             }
             tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    fn sample(&self, decided: &Decided) {
+        let before = self.live_state.borrow().catalog.clone();
+        // Those that are gone come first, since a source that is renamed goes and comes under one ID.
+        let (gone, present): (Vec<_>, Vec<_>) =
+            decided.changes.sources.iter().partition(|(_, status)| status.is_none());
+        for (name, status) in gone.into_iter().chain(present) {
+            let catalog = decided.catalog.as_ref().filter(|_| status.is_some()).unwrap_or(&before);
+            _ = self
+                .usage
+                .send((catalog.config.id(Kind::Sources, name).to_owned(), status.as_ref().map(usage::sample_of)));
         }
     }
 

@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use heddle_engine::CpuLoad;
 use heddle_model::GatewayStatus;
-use heddle_pipeline::{Host, Loan};
+use heddle_runner::{Host, ThreadPermit};
 use tokio_util::sync::CancellationToken;
 
 use super::host::WorkHost;
-use super::{Command, Runtime};
+use super::{Command, LiveState, Runtime};
 use crate::{lock, now};
 
 impl Runtime {
     /// Waits for a thread of the pool and of each source, and for one request to the first. It may be dropped.
-    pub async fn event_thread(&self, gateway: String, sources: Vec<String>) -> Box<dyn Loan> {
-        match self.workshop.inbox.ask(|granted| Command::EventThread { gateway, sources, granted }).await {
+    pub async fn event_thread(&self, gateway: String, sources: Vec<String>) -> Box<dyn ThreadPermit> {
+        match self.shared.inbox.ask(|granted| Command::EventThread { gateway, sources, granted }).await {
             Ok(permit) => Box::new(permit),
             Err(_) => pending().await,
         }
@@ -24,29 +24,39 @@ impl Runtime {
 
     /// Heeds rate limits and pauses, for work whose first request to `paid` has been counted.
     pub fn limits_for_events(&self, paid: String) -> Arc<dyn Host> {
-        Arc::new(WorkHost::new(None, paid, self.workshop.clone(), CancellationToken::new()))
+        Arc::new(WorkHost::new(None, paid, self.shared.clone(), CancellationToken::new()))
     }
 
     pub fn is_paused(&self, source: &str) -> bool {
-        lock(&self.workshop.pauses).get(source).is_some_and(|until| *until > now())
+        lock(&self.shared.pauses).get(source).is_some_and(|until| *until > now())
+    }
+
+    /// Waits until a window or its health leaves a source no threads.
+    pub async fn until_closed(&self, source: &str) {
+        let is_closed =
+            |live_state: &LiveState| live_state.source(source).is_some_and(|status| status.limit == Some(0));
+        let is_gone = self.live_state.clone().wait_for(is_closed).await.is_err();
+        if is_gone {
+            pending().await
+        }
     }
 
     pub fn report_gateways(&self, statuses: BTreeMap<String, GatewayStatus>, load: Option<CpuLoad>) {
-        self.workshop.inbox.send(Command::Gateways(statuses, load));
+        self.shared.inbox.send(Command::Gateways(statuses, load));
     }
 
     /// Fires when the server begins to shut down.
     pub fn until_draining(&self) -> CancellationToken {
-        self.workshop.draining.child_token()
+        self.shared.draining.child_token()
     }
 
     /// Fires when the server waits no longer for running work.
     pub fn until_interrupted(&self) -> CancellationToken {
-        self.workshop.interrupt.child_token()
+        self.shared.interrupt.child_token()
     }
 
     /// The engine keeps going until this task has ended.
     pub fn spawn_gateway(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.workshop.gateways.spawn(task);
+        self.shared.gateways.spawn(task);
     }
 }

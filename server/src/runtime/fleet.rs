@@ -9,7 +9,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::RemoteWork;
 use super::committer::Decided;
-use super::work::{self, Workshop};
+use super::work::{self, SharedState};
 
 pub enum News {
     Connected {
@@ -54,6 +54,7 @@ pub struct Orders {
 pub struct Assigned {
     pub assignment: Assignment,
     pub paces: BTreeMap<String, Span>,
+    pub delays: BTreeMap<String, Span>,
     pub work: Arc<RemoteWork>,
 }
 
@@ -79,10 +80,15 @@ impl Fleet {
                 self.links.insert(collector, Link { orders, answered: None });
             }
             News::Reported { collector, stamp, report, rows, taken } => {
+                let stalls = report.stalls.clone();
                 if let Some(link) = self.links.get_mut(&collector).filter(|_| engine.reported(&collector, report, now))
                 {
                     link.answered = Some((stamp, engine.config().settings.collector_timeout()));
-                    rows.into_iter().for_each(|(epoch, rows)| _ = self.count(&collector, epoch, rows, engine));
+                    for (epoch, rows) in rows {
+                        if self.count(&collector, epoch, rows, engine) {
+                            engine.stalled(epoch.element, stalls.get(&epoch.element.run).cloned());
+                        }
+                    }
                     self.owed.insert(collector);
                 }
                 _ = taken.send(());
@@ -123,20 +129,25 @@ impl Fleet {
     }
 
     /// Adds the orders that are owed to what follows the next commit.
-    pub fn issue_orders(&mut self, engine: &mut Engine, workshop: &Workshop, decided: &mut Decided, now: Time) {
+    pub fn issue_orders(&mut self, engine: &mut Engine, shared: &SharedState, decided: &mut Decided, now: Time) {
         for collector in std::mem::take(&mut self.owed) {
             let Some(Link { orders, answered: Some((stamp, lease)) }) = self.links.get(&collector) else { continue };
             let mut issued = Orders { stamp: *stamp, lease: *lease, work: Vec::new(), config: engine.config().clone() };
             for assignment in engine.assignments(&collector) {
                 let epoch = assignment.epoch;
                 let prepare = || {
-                    let (job, host) = work::prepare(workshop, engine, epoch.element)?;
-                    Some(Arc::new(RemoteWork::new(epoch, job, host, workshop.clone())))
+                    let (job, host) = work::prepare(shared, engine, epoch.element)?;
+                    Some(Arc::new(RemoteWork::new(epoch, job, host, shared.clone())))
                 };
                 match self.work.get(&epoch).cloned().or_else(prepare) {
                     Some(work) => {
                         self.work.insert(epoch, work.clone());
-                        issued.work.push(Assigned { assignment, paces: engine.paces(epoch), work });
+                        issued.work.push(Assigned {
+                            assignment,
+                            paces: engine.paces(epoch),
+                            delays: engine.pace_delays(epoch),
+                            work,
+                        });
                     }
                     None => engine.ended(epoch.element, Outcome::Failed("Its pipeline was deleted".to_owned()), now),
                 }

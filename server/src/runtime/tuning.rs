@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use heddle_engine::Tuner;
-use heddle_model::{Decision, Fared};
+use heddle_model::{Decision, RequestOutcome};
 use tokio::sync::mpsc;
 
 use super::{Command, Runtime};
@@ -16,8 +16,8 @@ use crate::lock;
 impl Runtime {
     /// Has the trigger's later runs ordered by what the store holds of its earlier ones.
     pub async fn learn(&self, trigger: String) -> Result<()> {
-        let history = self.workshop.store.history(&trigger).await?.into();
-        self.workshop.inbox.send(Command::Learn { trigger, history });
+        let history = self.shared.store.history(&trigger).await?.into();
+        self.shared.inbox.send(Command::Learn { trigger, history });
         Ok(())
     }
 
@@ -26,8 +26,7 @@ impl Runtime {
         let mut triggers = Vec::from_iter(self.catalog().config.triggers.keys().cloned());
         loop {
             for trigger in BTreeSet::from_iter(triggers.drain(..)) {
-                if let Some(Err(error)) = self.workshop.draining.run_until_cancelled(self.learn(trigger.clone())).await
-                {
+                if let Some(Err(error)) = self.shared.draining.run_until_cancelled(self.learn(trigger.clone())).await {
                     tracing::warn!("Cannot read the history of {trigger}, so its order stays as it is: {error:#}");
                 }
             }
@@ -43,7 +42,7 @@ impl Runtime {
 pub struct RowTuner {
     tuner: Mutex<Tuner>,
     limit: AtomicUsize,
-    /// Setbacks before this are the origin's, which row threads have no part in.
+    /// Failures before this are the origin's, which row threads have no part in.
     is_at_work: AtomicBool,
     started: Instant,
 }
@@ -64,8 +63,8 @@ impl RowTuner {
         self.tell(|tuner, now| tuner.finished(took.as_secs_f64(), 1.0, was_pressed, now))
     }
 
-    pub fn setback(&self, fared: Fared) -> Option<Decision> {
-        self.tell(|tuner, now| if fared == Fared::Refused { tuner.refused(now) } else { tuner.failed(now) })
+    pub fn request_failed(&self, outcome: RequestOutcome) -> Option<Decision> {
+        self.tell(|tuner, now| if outcome == RequestOutcome::Refused { tuner.refused(now) } else { tuner.failed(now) })
     }
 
     pub fn surroundings(&self, most: u32, is_saturated: bool) -> Option<Decision> {

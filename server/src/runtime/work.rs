@@ -7,21 +7,24 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use heddle_engine::{ElementId, Engine, Outcome, Ticket};
-use heddle_model::{Config, Params, Pipeline, Threads, Time, WAREHOUSE};
-use heddle_pipeline::{Host, Job, Runner};
+use heddle_model::schedule::day_of;
+use heddle_model::{
+    Config, Kind, Pipeline, Run, SCHEDULED_TIME, Threads, Time, pipeline_name, table_element, table_of,
+};
+use heddle_runner::{Host, MAX_OUTPUT_LINES, RunSpec, Runner, Work};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::host::{Pauses, Place, WorkHost, shortened};
-use super::{Board, Command, ERRAND_TIMEOUT, Inbox, RowTuner, TooSlow};
+use super::host::{ElementInfo, MAX_LOG_LINES, Pauses, WorkHost, shortened};
+use super::{AD_HOC_TIMEOUT, Command, Inbox, LiveState, RowTuner, TooSlow};
 use crate::aborts;
 use crate::store::{CursorKey, Store};
 
 /// What all work shares.
 #[derive(Clone)]
-pub(super) struct Workshop {
+pub(super) struct SharedState {
     pub inbox: Inbox,
-    pub board: watch::Receiver<Board>,
+    pub live_state: watch::Receiver<LiveState>,
     /// How many batches the store has.
     pub committed: watch::Receiver<u64>,
     pub store: Store,
@@ -29,47 +32,56 @@ pub(super) struct Workshop {
     pub pauses: Pauses,
     /// Stops all work, in order to shut down.
     pub interrupt: CancellationToken,
-    /// Stops what is not worth waiting for when the server shuts down: `when` queries and endless work.
+    /// Stops what is not worth waiting for when the server shuts down: `when` queries and streaming work.
     pub draining: CancellationToken,
     /// The gateways that have not stopped yet.
     pub gateways: tokio_util::task::TaskTracker,
 }
 
 /// The attempt that the engine has started last at an element, or `None` if its pipeline is gone.
-pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Option<(Job, Arc<WorkHost>)> {
+pub(super) fn prepare(shared: &SharedState, engine: &Engine, id: ElementId) -> Option<(RunSpec, Arc<WorkHost>)> {
     let (config, (run, element)) = (engine.config().clone(), engine.element(id)?);
     let (name, collector) = (element.name.clone(), element.attempts.last()?.collector.clone());
     let instance = run.instance().and_then(|of| engine.instance(of));
-    let pipeline = instance.map(|(pipeline, _)| pipeline).or(config.pipelines.get(&name))?.clone();
+    let pipeline = instance.map(|(pipeline, _)| pipeline).or(config.pipeline_of(&name))?.clone();
     let failed_rows_of = run.failed_rows_of();
-    let is_borrowed_here =
-        |source: &&str| collector.is_none() || !config.is_local(source) && *source != config.resolve(WAREHOUSE);
     let owner = match (&collector, &run.job) {
         (Some(collector), _) if config.is_local(&pipeline.from.source) => format!("collector {collector}"),
         (_, Some(job)) => format!("instance {}", job.instance),
         _ => String::new(),
-    } + &backfill(&pipeline, &run.params);
+    } + &own_slot(&pipeline, run, &config);
     let job_name = run.job.as_ref().map(|job| job.name.clone()).unwrap_or_default();
-    let place = Place {
+    let info = ElementInfo {
         id,
-        key: CursorKey { job: job_name, owner: owner.clone(), ..CursorKey::of(&name, &pipeline) },
-        row_sources: config.row_sources(&pipeline).into_iter().filter(is_borrowed_here).map(str::to_owned).collect(),
+        key: CursorKey { job: job_name, owner: owner.clone(), ..CursorKey::of(&name, &pipeline, &config) },
+        row_sources: match collector {
+            Some(_) => config.lent_sources(&pipeline),
+            None => config.row_sources(&pipeline).into_iter().map(str::to_owned).collect(),
+        },
         failed_rows_of,
         repeats: run.repeats.filter(|_| run.instance().is_none()).map(|repeats| repeats.run),
         goes_on_from: run.repeats.filter(|_| run.instance().is_some()).map(|repeats| repeats.run),
         // A first attempt may follow one whose start was lost in a crash, but only in a run from before that crash.
-        may_have_position: element.attempts.len() > 1 || id.run <= workshop.board.borrow().last_recovered_run,
+        may_have_position: element.attempts.len() > 1 || id.run <= shared.live_state.borrow().last_recovered_run,
+        most_log_lines: MAX_LOG_LINES + if pipeline.task.is_some() { MAX_OUTPUT_LINES } else { 0 },
         tuner: element.auto.then(|| RowTuner::new(element.row_threads, engine.most_row_threads(id))),
     };
-    // Endless work has no end to wait for, and a collector's outlasts the server.
-    let shutdown = if pipeline.is_endless() && collector.is_none() { &workshop.draining } else { &workshop.interrupt };
-    let host = Arc::new(WorkHost::new(Some(place), element.source.clone(), workshop.clone(), shutdown.child_token()));
+    // Streaming work has no end to wait for, and a collector's outlasts the server.
+    let shutdown = if pipeline.is_streaming() && collector.is_none() { &shared.draining } else { &shared.interrupt };
+    let host = Arc::new(WorkHost::new(Some(info), element.source.clone(), shared.clone(), shutdown.child_token()));
 
     // With the time, since a store that is restored from a backup gives out the same run IDs again.
-    let identity = |created_at: Time, run| format!("{}-{}-{run}-{name}", workshop.store.id, created_at.0);
+    let pipeline_id = config.id(Kind::Pipelines, pipeline_name(&name));
+    let pipeline_id = table_of(&name).map_or(pipeline_id.to_owned(), |table| table_element(pipeline_id, table));
+    let work = match (&element.copy, table_of(&name)) {
+        (Some(copy), _) => Work::Table(copy.clone()),
+        (None, Some(_)) => Work::ForeignKeys(engine.unfinished_tables(id)),
+        (None, None) => Work::Whole,
+    };
+    let identity = |created_at: Time, run| format!("{}-{}-{run}-{pipeline_id}", shared.store.id, created_at.0);
     let first = run.repeated(false);
     let key_base = identity(first.first_created_at, first.first_run);
-    let job = Job {
+    let spec = RunSpec {
         run: Some(run.id),
         load_id: match (run.instance(), failed_rows_of) {
             // An instance that has moved finishes the same load, and so does each run of the same failed rows.
@@ -93,33 +105,41 @@ pub(super) fn prepare(workshop: &Workshop, engine: &Engine, id: ElementId) -> Op
         collector,
         instances_share_destination: instance.is_some_and(|(_, has_others)| has_others),
         last_measurement_time: None,
+        work,
+        verifies: run.verifies(),
     };
-    Some((job, host))
+    Some((spec, host))
 }
 
-/// Other params may choose other rows, so each set of those that the origin binds has a cursor of its own.
-fn backfill(pipeline: &Pipeline, params: &Params) -> String {
-    heddle_pipeline::origin_params(pipeline, params).iter().map(|(name, value)| format!(" {name}={value}")).collect()
+/// Other params or an earlier time may choose other rows, so each set of those that the origin binds has a cursor of its own.
+fn own_slot(pipeline: &Pipeline, run: &Run, config: &Config) -> String {
+    let params = heddle_runner::origin_params(pipeline, &run.params);
+    let slot = String::from_iter(params.iter().map(|(name, value)| format!(" {name}={value}")));
+    match run.backdated && pipeline.from.is_sliced_by_schedule() {
+        false => slot,
+        true if pipeline.mentions(SCHEDULED_TIME) => format!("{slot} at {}", run.scheduled_time),
+        true => format!("{slot} on {}", day_of(run.scheduled_time, config.timezone_of(pipeline))),
+    }
 }
 
 /// Runs an element, once `barrier` batches are committed.
-pub(super) fn start(workshop: &Workshop, engine: &Engine, id: ElementId, barrier: u64) -> Option<Arc<WorkHost>> {
-    let (job, host) = prepare(workshop, engine, id)?;
-    let (mut workshop, own_host) = (workshop.clone(), host.clone());
+pub(super) fn start(shared: &SharedState, engine: &Engine, id: ElementId, barrier: u64) -> Option<Arc<WorkHost>> {
+    let (spec, host) = prepare(shared, engine, id)?;
+    let (mut shared, own_host) = (shared.clone(), host.clone());
     tokio::spawn(async move {
-        _ = workshop.committed.wait_for(|committed| *committed >= barrier).await;
-        let outcome = match own_host.outlasting(|| own_host.with_saved_state(job.clone())).await {
-            Ok(job) => {
-                let shutdown = if job.pipeline.is_endless() { &workshop.draining } else { &workshop.interrupt };
+        _ = shared.committed.wait_for(|committed| *committed >= barrier).await;
+        let outcome = match own_host.outlasting(|| own_host.with_saved_state(spec.clone())).await {
+            Ok(spec) => {
+                let shutdown = if spec.pipeline.is_streaming() { &shared.draining } else { &shared.interrupt };
                 let stop = own_host.stop.clone();
-                attempt(&workshop.runner, job, own_host, stop, || {
+                attempt(&shared.runner, spec, own_host, stop, || {
                     shutdown.is_cancelled().then_some("the server stopped")
                 })
                 .await
             }
             Err(error) => Outcome::Failed(format!("cannot start: {error:#}")),
         };
-        workshop.inbox.send(Command::Ended(id, outcome));
+        shared.inbox.send(Command::Ended(id, outcome));
     });
     Some(host)
 }
@@ -127,18 +147,24 @@ pub(super) fn start(workshop: &Workshop, engine: &Engine, id: ElementId, barrier
 /// Runs a job to its end. If it fails, `interruption` says whether that is through no fault of its own.
 pub async fn attempt(
     runner: &Runner,
-    job: Job,
+    spec: RunSpec,
     host: Arc<dyn Host>,
     stop: CancellationToken,
     interruption: impl FnOnce() -> Option<&'static str>,
 ) -> Outcome {
-    let admitted = match aborts::admit(&job, &*host, &stop).await {
+    let admitted = match aborts::admit(&spec, &*host, &stop).await {
         Ok(admitted) => admitted,
         Err(refusal) => return Outcome::Failed(refusal.to_owned()),
     };
-    let is_endless = job.pipeline.is_endless();
-    match admitted.run(is_endless, AssertUnwindSafe(runner.run(job, host, stop)).catch_unwind()).await {
-        Ok(Ok(())) => Outcome::Succeeded,
+    let is_streaming = spec.pipeline.is_streaming();
+    let work = async {
+        match spec.lists_tables() {
+            true => runner.list_tables(spec, true, Some(host), stop).await.map(Outcome::Listed),
+            false => runner.run(spec, host, stop).await.map(|()| Outcome::Succeeded),
+        }
+    };
+    match admitted.run(is_streaming, AssertUnwindSafe(work).catch_unwind()).await {
+        Ok(Ok(outcome)) => outcome,
         Ok(Err(error)) if error.is_final() => Outcome::RowsFailed(shortened(error.to_string())),
         Ok(Err(error)) => match interruption() {
             Some(why) => Outcome::Interrupted(why.to_owned()),
@@ -150,18 +176,18 @@ pub async fn attempt(
 
 /// Runs a trigger's `when` query.
 pub(super) fn ask(
-    workshop: &Workshop,
+    shared: &SharedState,
     config: Arc<Config>,
     ticket: Ticket,
     trigger: &str,
     due: Time,
     stop: CancellationToken,
 ) {
-    let (runner, inbox) = (workshop.runner.clone(), workshop.inbox.clone());
-    let when = config.triggers.get(trigger).and_then(|trigger| trigger.when.clone());
+    let (runner, inbox) = (shared.runner.clone(), shared.inbox.clone());
+    let (when, trigger) = (config.triggers.get(trigger).and_then(|trigger| trigger.when.clone()), trigger.to_owned());
     tokio::spawn(async move {
         let answer = match when {
-            Some(when) => (within(ERRAND_TIMEOUT, stop.clone(), runner.ask(&config, &when, due, stop)).await)
+            Some(when) => (within(AD_HOC_TIMEOUT, stop.clone(), runner.ask(&config, &trigger, &when, due, stop)).await)
                 .map_or(Err(TooSlow.to_string()), |answer| answer.map_err(|error| shortened(error.to_string()))),
             None => Ok(true),
         };

@@ -1,4 +1,4 @@
-//! Deliveries that have stopped short, which whatever runs next goes on with.
+//! Deliveries to an API. If one stops short, the next run continues it under the same idempotency keys.
 
 use anyhow::Result;
 use heddle_engine::ElementId;
@@ -12,6 +12,16 @@ pub struct Delivery {
     /// Tells apart the deliveries of one pipeline that send different things.
     pub scope: String,
     pub key_base: String,
+}
+
+/// What a new delivery takes over from an unfinished one of its scope.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Takeover {
+    /// A user wants the rows sent again, so the unfinished one is closed.
+    Nothing,
+    /// Only the idempotency keys: for `write` steps on the way to a table or a file, whose load starts over.
+    Keys,
+    KeysAndPosition,
 }
 
 /// The open deliveries of a scope whose elements have ended, oldest first, each with whether it reached its end.
@@ -29,12 +39,12 @@ async fn ended(connection: &mut AnyConnection, element: &str, scope: &str) -> Re
     Ok(ended)
 }
 
-/// Lets an element go on from where it was in an earlier run, with the rows that it had kept there.
+/// Copies an element's checkpoint and failed rows from an earlier run, so that it goes on from there.
 async fn inherit(connection: &mut AnyConnection, earlier: RunId, run: RunId, element: &str) -> Result<()> {
     let select = sqlx::query_scalar("select body from checkpoints where run_id = $1 and element = $2");
     let body: Option<String> = select.bind(earlier).bind(element).fetch_optional(&mut *connection).await?;
     let position: Option<String> = body.map_or(Ok(None), |body| serde_json::from_str(&body))?;
-    let Some(position) = position.as_deref().and_then(heddle_pipeline::continued) else { return Ok(()) };
+    let Some(position) = position.as_deref().and_then(heddle_runner::continued) else { return Ok(()) };
     let place = [run.into(), element.into(), serde_json::to_string(&position)?.into()];
     insert(connection, "checkpoints", ["run_id", "element", "body"], 2, vec![place]).await?;
     let copy = sqlx::query(
@@ -58,19 +68,18 @@ impl Store {
         Ok(ended.iter().any(|(_, key_base, reached_end)| *key_base == delivery.key_base && !reached_end))
     }
 
-    /// Notes an element's delivery. If one of its scope is unfinished and `goes_on`, it takes that one's keys, and with
-    /// `inherits` its position too. Returns the keys' base, and the run that it goes on from.
+    /// Notes an element's delivery. Returns the base of its keys, and the run whose delivery it continues, if any.
     pub async fn begin_delivery(
         &self,
         id: ElementId,
         element: &str,
         Delivery { scope, mut key_base }: Delivery,
-        (goes_on, inherits): (bool, bool),
+        takeover: Takeover,
     ) -> Result<(String, Option<RunId>)> {
         let (mut transaction, mut continued) = (self.writer.begin().await?, None);
         for (run, keys, reached_end) in ended(&mut transaction, element, &scope).await? {
-            if goes_on && !reached_end {
-                // Two that ran side by side are finished one after the other.
+            if takeover != Takeover::Nothing && !reached_end {
+                // If two unfinished deliveries ran side by side, this run continues only the older one.
                 if continued.is_some() {
                     continue;
                 }
@@ -79,7 +88,7 @@ impl Store {
             let close = sqlx::query("update deliveries set is_open = 0 where run_id = $1 and element = $2");
             close.bind(run).bind(element).execute(&mut *transaction).await?;
         }
-        if let Some(earlier) = continued.filter(|_| inherits) {
+        if let Some(earlier) = continued.filter(|_| takeover == Takeover::KeysAndPosition) {
             inherit(&mut transaction, earlier, id.run, element).await?;
         }
         let row =

@@ -9,7 +9,7 @@ use sqlx::AnyConnection;
 
 use super::{Store, insert};
 
-/// What a cursor's owner starts with, if its origin is on that collector's machine.
+/// The prefix of a cursor's owner when the origin is on a collector's machine. The collector's name follows.
 const COLLECTOR: &str = "collector ";
 
 /// Gives a collector the latest offsets that any has saved for a job. The others' are then behind, and are deleted.
@@ -49,6 +49,15 @@ pub(super) async fn delete_token(connection: &mut AnyConnection, kind: Kind, nam
 }
 
 impl Store {
+    pub async fn has_offsets_of_collector(&self, name: &str) -> Result<bool> {
+        let select = sqlx::query_scalar("select distinct owner from cursors where owner like $1");
+        let owners: Vec<String> = select.bind(format!("{COLLECTOR}%")).fetch_all(&self.readers).await?;
+        // A backfill's parameters may follow the name.
+        let is_its =
+            |owner: &String| owner.strip_prefix(COLLECTOR).and_then(|rest| rest.split(' ').next()) == Some(name);
+        Ok(owners.iter().any(is_its))
+    }
+
     pub async fn jobs(&self) -> Result<BTreeMap<String, JobState>> {
         let rows: Vec<(String, String)> =
             sqlx::query_as("select name, body from jobs").fetch_all(&self.readers).await?;

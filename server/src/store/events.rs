@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use heddle_model::{FailedEvent, Page, Time};
-use heddle_pipeline::Event;
+use heddle_runner::Event;
 use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, AssertSqlSafe};
 
@@ -14,19 +14,19 @@ const SHOWN_CHARS: u32 = 4_000;
 const KEYS_PER_QUERY: usize = 1_000;
 const LEFT_BEHIND: &str = "it was still queued when an earlier gateway of this name was deleted";
 
-/// A change to one gateway's queue. Only `Accept` does harm if it is made twice.
+/// A change to one gateway's queue. All but `Accept` are idempotent.
 pub enum Entry {
     /// With the listener's new state, if it has one.
     Accept(Vec<Event>, Option<String>),
     /// These events go to their destination together, under this load ID.
     Claim(Vec<u64>, String),
     Finish(Finished),
-    /// With why the gateway halts on them, if it does.
+    /// Failed events, with the reason for the halt if they halt the gateway.
     Fail(Vec<Failure>, Option<String>),
     Replay(Vec<u64>),
     Discard(Vec<u64>),
     Hold(Option<Hold>),
-    /// The gateway has been deleted. Its queue is kept as failed, so that a later one of its name takes none unasked.
+    /// The gateway was deleted. Its queued events become failed ones, so a later gateway of its name does not run them.
     Abandon,
 }
 
@@ -34,7 +34,7 @@ pub struct Finished {
     pub ids: Vec<u64>,
     /// How many of them a filter has dropped.
     pub filtered: u64,
-    /// The key of each that may have overtaken a failed event.
+    /// The key and the ID of each event that may have overtaken a failed one.
     pub keys: Vec<(String, u64)>,
 }
 
@@ -67,7 +67,7 @@ pub struct Totals {
 pub struct Replayable {
     pub id: u64,
     pub key: Option<String>,
-    /// A later event with its key, which has been processed.
+    /// A later event with the same key that has been processed already.
     pub overtaken_by: Option<u64>,
 }
 
@@ -83,7 +83,7 @@ struct Tally<'a> {
 }
 
 impl Finished {
-    /// 0 if a filter has dropped them all.
+    /// The highest ID, or 0 if a filter has dropped every event.
     pub fn last_processed(&self) -> u64 {
         self.ids.iter().copied().max().filter(|_| self.filtered < self.ids.len() as u64).unwrap_or(0)
     }
@@ -92,25 +92,25 @@ impl Finished {
 pub struct Queued {
     pub id: u64,
     pub received_at: Time,
-    pub turn: Option<String>,
+    pub load_id: Option<String>,
     pub event: Event,
-    /// A hash of the values by which it keeps its order, once the dispatcher has found them.
+    /// A hash of the event's partition values, once the dispatcher has computed it. Equal keys keep their order.
     pub key: Option<u64>,
 }
 
 type QueuedRow = (i64, i64, Option<String>, String, String);
 
-fn queued((id, received_at, turn, place, body): QueuedRow) -> Queued {
+fn queued((id, received_at, load_id, place, body): QueuedRow) -> Queued {
     Queued {
         id: id as u64,
         received_at: Time(received_at),
-        turn,
+        load_id,
         event: Event { body, place, ..Event::default() },
         key: None,
     }
 }
 
-/// A condition for these IDs. Those of a batch mostly follow each other, and a range is found at one go.
+/// An SQL condition for these IDs. A batch's IDs are usually consecutive, and a range is quicker than a list.
 fn among(ids: &[u64]) -> String {
     match ids {
         [first, .., last] if ids.array_windows().all(|[id, next]| id.checked_add(1) == Some(*next)) => {
@@ -121,7 +121,7 @@ fn among(ids: &[u64]) -> String {
     }
 }
 
-/// Runs a statement that ends in `where gateway = $1`, for some of the events. Returns how many it met.
+/// Runs a statement that ends in `where gateway = $1` on the events `ids`. Returns how many it affected.
 async fn for_ids(
     connection: &mut AnyConnection,
     sql: &str,
@@ -171,8 +171,8 @@ async fn change(connection: &mut AnyConnection, gateway: &str, entry: &Entry, no
             }
             Ok(events.len() as u64)
         }
-        Entry::Claim(ids, turn) => {
-            for_ids(connection, "update events set turn = $2 where gateway = $1", gateway, ids, Some(turn)).await
+        Entry::Claim(ids, load_id) => {
+            for_ids(connection, "update events set turn = $2 where gateway = $1", gateway, ids, Some(load_id)).await
         }
         Entry::Finish(Finished { ids, .. }) => for_ids(connection, DELETE, gateway, ids, None).await,
         Entry::Fail(failures, halt) => {
@@ -246,7 +246,7 @@ async fn accept(connection: &mut AnyConnection, gateway: &str, tally: &Tally<'_>
 }
 
 impl Store {
-    /// Makes all entries in one transaction, and returns how many events each has met.
+    /// Commits all entries in one transaction, and returns how many events each affected.
     pub async fn enter(&self, entries: &[(&str, &Entry)], now: Time) -> Result<Vec<u64>> {
         let mut transaction = self.writer.begin().await?;
         let (mut counts, mut by_gateway) = (Vec::new(), BTreeMap::<&str, Tally<'_>>::new());
@@ -274,7 +274,7 @@ impl Store {
         if self.lease.is_none() {
             return Ok(transaction.commit().await.map(|()| counts)?);
         }
-        // PostgreSQL may commit and be gone before it says so. Entered again, the events would be there twice.
+        // PostgreSQL may commit and then lose the connection. A retry would store the events twice, so leave a mark.
         let mark = super::next_id(now).to_string();
         set_meta(&mut transaction, "last_entries", mark.clone()).await?;
         match transaction.commit().await {
@@ -283,7 +283,8 @@ impl Store {
         }
     }
 
-    /// It asks until the database answers; if that takes long, the lease ends and this process with it.
+    /// The mark of the last commit of entries. Retries until the database answers; if that takes long, the lease
+    /// expires and this process ends.
     async fn last_entries(&self) -> Option<String> {
         loop {
             // The lock waits for a commit that is still under way.
@@ -295,7 +296,7 @@ impl Store {
         }
     }
 
-    /// Writes so many bytes and deletes them again, to learn whether the store has room.
+    /// Writes `bytes` bytes and deletes them again, to learn whether the store has room.
     pub async fn try_writing(&self, bytes: usize) -> Result<()> {
         let mut connection = self.writer.acquire().await?;
         set_meta(&mut connection, "filler", "x".repeat(bytes)).await?;
@@ -320,7 +321,7 @@ impl Store {
         Ok(hold.as_deref().map(serde_json::from_str).transpose()?)
     }
 
-    /// Those that have a hold or queued events, deleted ones included.
+    /// The IDs of the gateways that have a hold or queued events, deleted ones included.
     pub async fn unsettled_gateways(&self) -> Result<Vec<String>> {
         let select = sqlx::query_scalar(
             "select name from gateways where hold is not null or exists (select 1 from events where gateway = name)",
@@ -346,7 +347,7 @@ impl Store {
         Ok(select.bind(gateway).fetch_optional(&self.readers).await?)
     }
 
-    /// The next unclaimed events: so many at most, and no more once they have so many bytes.
+    /// The next unclaimed events: at most `most`, and no more once their size has reached `bytes`.
     pub async fn queued_events(&self, gateway: &str, after: u64, most: usize, bytes: usize) -> Result<Vec<Queued>> {
         let select = sqlx::query_as(
             "select id, received_at, turn, place, body from events where gateway = $1 and turn is null and id > $2 and id <= (
@@ -361,7 +362,7 @@ impl Store {
         Ok(select.fetch_all(&self.readers).await?.into_iter().map(queued).collect())
     }
 
-    /// Those of the batches that were under way when the gateway last ended.
+    /// The events of the batches that were under way when the gateway last ended.
     pub async fn claimed_events(&self, gateway: &str) -> Result<Vec<Queued>> {
         let select = sqlx::query_as(
             "select id, received_at, turn, place, body from events where gateway = $1 and turn is not null order by id",

@@ -15,14 +15,14 @@ use tokio::time::{Instant, sleep, timeout};
 
 /// A standby takes over when the lease has not been renewed for this long.
 const LASTS_SECONDS: u64 = 8;
-/// The holder stops this long after it sent the last renewal that got through, which is sooner.
+/// The holder stops this long after sending its last successful renewal, and so before a standby can take over.
 const TRUSTED_FOR: Duration = Duration::from_secs(LASTS_SECONDS - 1);
 const RENEWAL: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(3);
 /// The first key of the advisory locks: "hedl" in ASCII. The second is the epoch, or 0 to create the table.
 const LOCKS: i32 = 0x6865_646c;
 
-/// The connections to this database that hold an epoch, which is their `objid`.
+/// SQL for the advisory locks that connections to this database hold on an epoch. The epoch is their `objid`.
 fn holders() -> String {
     format!(
         "pg_locks where locktype = 'advisory' and classid = {LOCKS} and objsubid = 2 and objid <> 0
@@ -39,7 +39,7 @@ pub(super) async fn connect(url: &str) -> Result<AnyConnection> {
 /// A server that wants the lease.
 pub struct Candidate {
     pub database: String,
-    /// Its machine and its data folder, which it has locked.
+    /// Names the server by its machine and its data folder, which only one process can lock.
     pub holder: String,
     /// Where clients reach it.
     pub url: String,
@@ -50,7 +50,7 @@ pub enum Standing {
     Active(Lease),
     /// With the URL of the server that has the lease.
     Standby(String),
-    /// An earlier process of this same server has it.
+    /// An earlier process of this same server still has the lease.
     AwaitsItself,
 }
 
@@ -64,7 +64,7 @@ impl Candidate {
             Some(connection) => connection,
             None => with_table(connect(&self.database).await?).await?,
         };
-        // A server that finds its own name there has replaced a process that is dead, and need not wait.
+        // A server that finds its own name on the lease, with no connection left, replaces a dead process at once.
         let take = AssertSqlSafe(format!(
             "update lease set epoch = epoch + 1, holder = $1, url = $2, renewed_at = clock_timestamp()
              where renewed_at < clock_timestamp() - interval '{LASTS_SECONDS} s' or holder = $1 and not exists (select from {})
@@ -110,7 +110,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Every connection must pass through here before it is used.
+    /// Locks the epoch on a new connection, and fails if it is not current. Every connection must pass this before use.
     pub(super) async fn admit(&self, connection: &mut AnyConnection) -> sqlx::Result<()> {
         connection.execute(AssertSqlSafe(format!("select pg_advisory_lock_shared({LOCKS}, {})", self.epoch))).await?;
         let current: i64 = sqlx::query_scalar("select epoch from lease").fetch_one(connection).await?;

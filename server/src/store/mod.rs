@@ -1,21 +1,28 @@
 //! What Heddle remembers, in SQLite or PostgreSQL. Each statement here runs unchanged on both.
 
-mod alerts;
 mod audit;
+mod backfills;
 mod deliveries;
 mod edge;
 mod events;
+mod identities;
 mod lease;
+mod notices;
 mod objects;
 mod parts;
 mod people;
+mod pipeline_runs;
 mod retention;
 mod rows;
 mod runs;
+mod sources;
 mod sql;
 pub mod topology;
+mod troubles;
 mod tuning;
+mod undelivered;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,9 +32,8 @@ use heddle_engine::Changes;
 use sqlx::any::AnyPoolOptions;
 use sqlx::{AnyConnection, AnyPool, Connection};
 
-pub use alerts::AlertChanges;
 pub use audit::AuditFilter;
-pub use deliveries::Delivery;
+pub use deliveries::{Delivery, Takeover};
 pub use events::{Entry, Failure, Finished, Hold, Queued, Replayable, Totals};
 pub use lease::{Candidate, Lease, Standing};
 pub use objects::ObjectRows;
@@ -36,6 +42,8 @@ pub use people::Account;
 pub use rows::{CursorKey, SavedCursor};
 pub use runs::{LogPlaces, RunFilter};
 pub use sql::next_id;
+pub use troubles::{ALERTS, RESULTS, TROUBLES, TroubleChanges, alert_key};
+pub use undelivered::Undelivered;
 
 use self::parts::{MAIN, Part};
 use self::sql::{Cell, containing, insert, parse_all, set_meta};
@@ -55,14 +63,15 @@ pub struct Store {
     pub lease: Option<Lease>,
 }
 
-/// All that one turn of the engine has to store.
+/// All that one step of the engine has to store.
 pub struct Batch<'a> {
     pub objects: &'a [ObjectRows],
     pub changes: &'a Changes,
     /// Where each run's new log lines begin.
     pub log_places: &'a LogPlaces,
     pub standalone: bool,
-    pub keep_runs: u32,
+    /// As it is after the batch.
+    pub config: &'a heddle_model::Config,
 }
 
 impl Store {
@@ -77,6 +86,16 @@ impl Store {
             .await?;
         store.id = store.meta("id").await?.unwrap_or_default().into();
         Ok(store)
+    }
+
+    /// Stands for this store, and for no copy of it in another place.
+    pub fn home(&self, data_dir: &Path) -> u64 {
+        let place = match self.lease.as_ref().and_then(|lease| url::Url::parse(&lease.database).ok()) {
+            Some(url) => format!("{:?}", (url.host_str(), url.port(), url.path())),
+            // Not its path, which is the same in every container.
+            None => format!("{:?}", data_dir.metadata().ok().map(|folder| (folder.ino(), folder.created().ok()))),
+        };
+        xxhash_rust::xxh3::xxh3_64(format!("{} {place}", self.id).as_bytes())
     }
 
     pub fn exists_in(data_dir: &Path) -> bool {
@@ -142,7 +161,9 @@ impl Store {
     pub async fn commit(&self, batch: &Batch<'_>) -> Result<()> {
         let changes = batch.changes;
         let states = batch.objects.len() + changes.firings.len() + changes.job_states.len() + changes.tunings.len();
-        if states == 0 && !changes.runs.iter().any(|run| run.must_store) {
+        if states + changes.budgets.len() + changes.backfills.len() == 0
+            && !changes.runs.iter().any(|run| run.must_store)
+        {
             return Ok(());
         }
         let mut transaction = self.writer.begin().await?;
@@ -150,8 +171,10 @@ impl Store {
             objects::write(&mut transaction, rows).await?;
         }
         runs::write(&mut transaction, batch).await?;
+        backfills::write(&mut transaction, batch).await?;
         edge::write(&mut transaction, &changes.job_states).await?;
         tuning::write(&mut transaction, &changes.tunings).await?;
+        sources::write(&mut transaction, &changes.budgets).await?;
         Ok(transaction.commit().await?)
     }
 

@@ -10,7 +10,7 @@ use super::Store;
 
 pub struct Part {
     name: &'static str,
-    /// One that has been released is never edited.
+    /// A migration that has been released is never edited.
     migrations: &'static [&'static str],
 }
 
@@ -20,6 +20,10 @@ pub(super) const MAIN: Part = Part {
         include_str!("../../migrations/heddle/0001.sql"),
         include_str!("../../migrations/heddle/0002.sql"),
         include_str!("../../migrations/heddle/0003.sql"),
+        include_str!("../../migrations/heddle/0004.sql"),
+        include_str!("../../migrations/heddle/0005.sql"),
+        include_str!("../../migrations/heddle/0006.sql"),
+        include_str!("../../migrations/heddle/0007.sql"),
     ],
 };
 pub(super) const GRAPH: Part =

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use heddle_model::{Page, Role, Time, Token, User};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Cell, Store, insert, parse_all};
 
@@ -17,7 +18,9 @@ const ACCOUNTS: &str = "select name, role, password_hash, subject, signed_in_at 
 
 fn account((name, role, password_hash, subject, signed_in_at): AccountRow) -> Result<Account> {
     let role = Role::ALL.into_iter().find(|known| known.name() == role).context("a user has an unknown role")?;
-    let user = User { name, role, single_sign_on: subject.is_some(), signed_in_at: signed_in_at.map(Time) };
+    // The salt of the password's hash keeps this from telling anything. JavaScript holds 48 bits exactly.
+    let version = (xxh3_64(format!("{} {password_hash:?} {subject:?}", role.name()).as_bytes()) >> 16) as i64;
+    let user = User { name, role, single_sign_on: subject.is_some(), signed_in_at: signed_in_at.map(Time), version };
     Ok(Account { user, password_hash, subject })
 }
 
@@ -32,7 +35,7 @@ impl Store {
         Ok(self.accounts("name <> $1", "").await?.into_iter().map(|account| account.user).collect())
     }
 
-    /// In any letter case.
+    /// Finds an account by name, in any letter case.
     pub async fn account(&self, name: &str) -> Result<Option<Account>> {
         Ok(self.accounts("lower(name) = lower($1)", name).await?.pop())
     }

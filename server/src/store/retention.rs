@@ -13,8 +13,11 @@ impl Store {
         let runs = "delete from runs where id in (
             select id from runs where ended_at < $1 and id < (select max(id) from runs)
             and id not in (select repeats from runs where status in ('queued', 'running') and repeats is not null)
+            and id not in (select run_id from undelivered)
             order by id limit 20)";
         while sqlx::query(runs).bind(time.0).execute(&self.writer).await?.rows_affected() > 0 {}
+        let backfills = "delete from backfills where ended_at < $1 and id < (select max(id) from backfills)";
+        sqlx::query(backfills).bind(time.0).execute(&self.writer).await?;
         let audit =
             "delete from audit where id < $1 or id <= (select id from audit order by id desc limit 1 offset $2)";
         sqlx::query(audit).bind(time.0.saturating_mul(1_000)).bind(MAX_AUDIT_ENTRIES).execute(&self.writer).await?;

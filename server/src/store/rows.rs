@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use heddle_model::{Config, FailedRow, Kind, Offset, Page, Pipeline, RunId, Time};
-use heddle_pipeline::{Checkpoint, Cursor, KeptRow};
+use heddle_runner::{Checkpoint, Cursor, FailedRowRecord};
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::sql::signed;
@@ -13,7 +13,7 @@ use super::{Cell, Store, insert};
 /// Few, since a row may be megabytes long.
 const KEPT_ROWS_PER_READ: i64 = 100;
 
-/// What the route starts with of offsets in files. Those outlast their job and their pipeline, as the rows do.
+/// The prefix of the routes of offsets in files. Such offsets outlast their job and pipeline, as the loaded rows do.
 const FILES: &str = "files ";
 
 /// Whose cursor is meant.
@@ -22,26 +22,23 @@ pub struct CursorKey {
     pub pipeline: String,
     /// Blank outside a job.
     pub job: String,
-    /// Blank for the pipeline's own.
+    /// Who keeps the cursor, such as a collector. Blank for the pipeline's own.
     pub owner: String,
-    /// The origin and the destination, as the pipeline names them.
+    /// The origin and the destination, with their sources' IDs.
     pub route: String,
 }
 
 impl CursorKey {
-    pub fn of(name: &str, pipeline: &Pipeline) -> Self {
+    pub fn of(name: &str, pipeline: &Pipeline, config: &Config) -> Self {
         let Pipeline { from, to, .. } = pipeline;
-        let target = to.table.as_deref().or(to.file.as_deref()).unwrap_or(name);
-        let route = format!("{}/{} {}/{target}", from.source, from.table.as_deref().unwrap_or_default(), to.source());
-        let route = match from.tail.as_ref().or(from.directory.as_ref()) {
-            Some(files) => format!(
-                "{FILES}{}/{files} {}/{target}{}",
-                from.source,
-                to.source(),
-                to.path.as_deref().unwrap_or_default()
-            ),
-            None if pipeline.is_endless() => String::new(),
-            None => route,
+        let [origin, destination] = [from.source.as_str(), to.source()].map(|source| config.id(Kind::Sources, source));
+        let target = to.table().or(to.file()).unwrap_or(config.first_name(Kind::Pipelines, name));
+        let route = match from.watched_files() {
+            Some(files) => {
+                format!("{FILES}{origin}/{files} {destination}/{target}{}", to.path().unwrap_or_default())
+            }
+            None if pipeline.is_streaming() => String::new(),
+            None => format!("{origin}/{} {destination}/{target}", from.table().unwrap_or_default()),
         };
         Self { pipeline: name.to_owned(), route, ..Self::default() }
     }
@@ -61,13 +58,18 @@ async fn put_cursor(connection: &mut AnyConnection, key: CursorKey, cursor: &Cur
     insert(connection, "cursors", ["pipeline", "job", "owner", "route", "saved_at", "body"], 3, vec![row]).await
 }
 
+/// A condition: the column has this name, or that of one of its tables' elements.
+pub(super) fn with_tables(column: &str, name: &str) -> String {
+    format!("({column} = {name} or substr({column}, 1, length({name}) + 1) = {name} || '/')")
+}
+
 pub(super) async fn delete_cursors(connection: &mut AnyConnection, kind: Kind, name: &str) -> Result<()> {
     let column = match kind {
         Kind::Pipelines => "pipeline",
         Kind::Jobs => "job",
         _ => return Ok(()),
     };
-    // They are set aside under no pipeline, with their route as their job.
+    // Offsets in files are kept for `adopt_offsets`: under a blank pipeline, with their route in the `job` column.
     let set_aside = format!(
         "insert into cursors (pipeline, job, owner, route, saved_at, body)
          select '', route, owner, route, saved_at, body from cursors as own where {column} = $1 and route like '{FILES}%'
@@ -75,17 +77,23 @@ pub(super) async fn delete_cursors(connection: &mut AnyConnection, kind: Kind, n
              and (saved_at, pipeline, job) > (own.saved_at, own.pipeline, own.job))
          on conflict (pipeline, job, owner) do update set saved_at = excluded.saved_at, body = excluded.body"
     );
-    for sql in [set_aside, format!("delete from cursors where {column} = $1")] {
+    for sql in [set_aside, format!("delete from cursors where {}", with_tables(column, "$1"))] {
         sqlx::query(AssertSqlSafe(sql)).bind(name).execute(&mut *connection).await?;
     }
     Ok(())
 }
 
-async fn put_failed(connection: &mut AnyConnection, run: RunId, element: &str, rows: Vec<KeptRow>) -> Result<()> {
+async fn put_failed(
+    connection: &mut AnyConnection,
+    run: RunId,
+    element: &str,
+    rows: Vec<FailedRowRecord>,
+) -> Result<()> {
     // PostgreSQL refuses a statement that names one row twice.
-    let by_number: BTreeMap<i64, KeptRow> = rows.into_iter().map(|row| (signed(row.shown.number), row)).collect();
+    let by_number: BTreeMap<i64, FailedRowRecord> =
+        rows.into_iter().map(|row| (signed(row.shown.number), row)).collect();
     let mut failed = Vec::new();
-    for (number, KeptRow { shown, payload }) in by_number {
+    for (number, FailedRowRecord { shown, payload }) in by_number {
         let body = serde_json::to_string(&FailedRow { element: element.to_owned(), ..shown })?;
         failed.push([run.into(), element.into(), number.into(), body.into(), payload.into()]);
     }
@@ -93,7 +101,7 @@ async fn put_failed(connection: &mut AnyConnection, run: RunId, element: &str, r
 }
 
 impl Store {
-    /// For the element of a run whose pipeline the key names.
+    /// Saves a checkpoint of the run's element that `key.pipeline` names, with its failed rows and its cursor.
     pub async fn save(&self, run: RunId, key: &CursorKey, checkpoint: Checkpoint, now: Time) -> Result<()> {
         let (mut transaction, element) = (self.writer.begin().await?, key.pipeline.as_str());
         if let Some(number) = checkpoint.forget_failed_above {
@@ -101,7 +109,7 @@ impl Store {
             forget.bind(run).bind(element).bind(signed(number)).execute(&mut *transaction).await?;
         }
         put_failed(&mut transaction, run, element, checkpoint.failed).await?;
-        // As JSON, which has a way to write NUL.
+        // Stored as JSON, which can escape the NUL that PostgreSQL refuses in text.
         let place = [run.into(), element.into(), Cell::from(serde_json::to_string(&checkpoint.position)?)];
         insert(&mut transaction, "checkpoints", ["run_id", "element", "body"], 2, vec![place]).await?;
         if let Some(cursor) = &checkpoint.cursor {
@@ -111,7 +119,7 @@ impl Store {
     }
 
     /// Adds to an element's failed rows, and leaves its position be.
-    pub async fn keep_failed(&self, run: RunId, element: &str, rows: Vec<KeptRow>) -> Result<()> {
+    pub async fn keep_failed(&self, run: RunId, element: &str, rows: Vec<FailedRowRecord>) -> Result<()> {
         put_failed(&mut *self.writer.acquire().await?, run, element, rows).await
     }
 
@@ -123,13 +131,15 @@ impl Store {
     }
 
     /// The next few of an element's failed rows.
-    pub async fn kept_rows(&self, run: RunId, element: &str, after: u64) -> Result<Vec<KeptRow>> {
+    pub async fn kept_rows(&self, run: RunId, element: &str, after: u64) -> Result<Vec<FailedRowRecord>> {
         let select = sqlx::query_as(
             "select body, payload from failed_rows where run_id = $1 and element = $2 and number > $3 order by number limit $4",
         );
         let select = select.bind(run).bind(element).bind(signed(after)).bind(KEPT_ROWS_PER_READ);
         let rows: Vec<(String, String)> = select.fetch_all(&self.readers).await?;
-        rows.into_iter().map(|(body, payload)| Ok(KeptRow { shown: serde_json::from_str(&body)?, payload })).collect()
+        rows.into_iter()
+            .map(|(body, payload)| Ok(FailedRowRecord { shown: serde_json::from_str(&body)?, payload }))
+            .collect()
     }
 
     pub async fn failed_rows(
@@ -143,10 +153,18 @@ impl Store {
         self.page(&format!("failed_rows where run_id = {run}"), &conditions, "element, number", offset, limit).await
     }
 
-    /// The run that has taken an element's failed rows through again.
+    /// The run that has rerun an element's failed rows, if any.
     pub async fn rerun_by(&self, run: RunId, element: &str) -> Result<Option<RunId>> {
         let select = sqlx::query_scalar("select max(rerun_by) from failed_rows where run_id = $1 and element = $2");
         Ok(select.bind(run).bind(element).fetch_one(&self.readers).await?)
+    }
+
+    /// Whether an element has one, apart from those whose error has these words.
+    pub async fn has_failed_row(&self, run: RunId, element: &str, unless: Option<&str>) -> Result<bool> {
+        let select =
+            sqlx::query("select 1 from failed_rows where run_id = $1 and element = $2 and body not like $3 limit 1");
+        let pattern = unless.map(|words| format!("%{words}%")).unwrap_or_default();
+        Ok(select.bind(run).bind(element).bind(pattern).fetch_optional(&self.readers).await?.is_some())
     }
 
     /// The elements of a run that have failed rows, in name order.
@@ -164,9 +182,17 @@ impl Store {
         Ok(Some(SavedCursor {
             cursor: serde_json::from_str(&body)?,
             saved_at: Time(saved_at),
-            // An offset names its files itself.
+            // An offset names its own files, so it holds whatever the route.
             holds: route == key.route || key.route.is_empty() || key.route.starts_with(FILES),
         }))
+    }
+
+    /// Each pipeline that has a cursor outside a job, with its value.
+    pub async fn own_cursors(&self) -> Result<Vec<(String, String)>> {
+        let select =
+            sqlx::query_as("select pipeline, body from cursors where job = '' and owner = '' order by pipeline");
+        let rows: Vec<(String, String)> = select.fetch_all(&self.readers).await?;
+        rows.into_iter().map(|(pipeline, body)| Ok((pipeline, serde_json::from_str::<Cursor>(&body)?.value))).collect()
     }
 
     /// Gives a key the offsets that a deleted job or pipeline has left for the same files and the same destination.
@@ -198,12 +224,13 @@ impl Store {
         put_cursor(&mut *self.writer.acquire().await?, key, cursor, now).await
     }
 
-    /// Those of all owners. A blank `job` stands for the pipeline's own runs.
+    /// Resets the cursors of all owners. A blank `job` stands for the pipeline's own runs.
     pub async fn reset_cursors(&self, key: CursorKey, pipeline: &Pipeline, now: Time) -> Result<()> {
         let mut transaction = self.writer.begin().await?;
-        if pipeline.from.cursor.is_some() {
+        if pipeline.from.cursor().is_some() || pipeline.has_tables() {
             let order = Cursor::reset(now.0);
-            let update = sqlx::query("update cursors set body = $3 where pipeline = $1 and job = $2");
+            let update = format!("update cursors set body = $3 where {} and job = $2", with_tables("pipeline", "$1"));
+            let update = sqlx::query(AssertSqlSafe(update));
             update
                 .bind(&key.pipeline)
                 .bind(&key.job)

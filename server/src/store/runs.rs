@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use futures_util::{StreamExt, TryStreamExt};
 use heddle_engine::Firings;
-use heddle_model::{Element, ElementStatus, LogLine, Page, Run, RunId, RunStatus};
+use heddle_model::{Element, ElementStatus, LogLine, Page, Params, Run, RunId, RunStatus, Time};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::to_string;
 use sqlx::any::AnyArguments;
 use sqlx::{AnyConnection, Arguments, AssertSqlSafe};
 
+use super::sql::words;
 use super::{Batch, Cell, Store, containing, insert, parse_all};
 
 /// Later lines of a run are dropped.
@@ -28,12 +30,12 @@ pub struct RunFilter {
     /// Runs that are instances of this job.
     pub job: Option<String>,
     pub status: Option<RunStatus>,
-    /// Part of the trigger's or pipeline's name.
+    /// Words, each of which is part of the trigger's, pipeline's or job's name, or the run's number, as in `load #7`.
     pub search: Option<String>,
 }
 
 pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> Result<()> {
-    let (mut runs, mut elements, mut log_lines, mut firings) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut runs, mut log_lines, mut firings) = (Vec::new(), Vec::new(), Vec::new());
     let changed = || batch.changes.runs.iter().filter(|change| change.must_store);
     for change in changed() {
         let run = &change.run;
@@ -47,33 +49,38 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
             Cell::Number(run.repeats.map(|repeats| repeats.run)),
             to_string(run)?.into(),
         ]);
-        for (place, element) in &change.elements {
-            let success = element.attempts.last().filter(|_| element.status == ElementStatus::Succeeded);
-            let success = success.filter(|_| run.failed_rows_of().is_none());
-            elements.push([
-                run.id.into(),
-                (*place as i64).into(),
-                element.name.as_str().into(),
-                element.source.as_str().into(),
-                Cell::Number(success.map(|attempt| attempt.started_at.0)),
-                Cell::Number(success.and_then(|attempt| attempt.length()).map(|length| length.0 as i64)),
-                to_string(element)?.into(),
-            ]);
-        }
         for (place, line) in (batch.log_places.get(&run.id).copied().unwrap_or(0)..MAX_LOG_LINES).zip(&change.log) {
             log_lines.push([run.id.into(), place.into(), Cell::Text(line.element.clone()), to_string(line)?.into()]);
         }
     }
     insert(connection, "runs", ["id", "kind", "name", "status", "standalone", "ended_at", "repeats", "body"], 1, runs)
         .await?;
-    insert(
-        connection,
-        "elements",
-        ["run_id", "place", "name", "source", "started_at", "milliseconds", "body"],
-        2,
-        elements,
-    )
-    .await?;
+    let all = Vec::from_iter(changed().flat_map(|change| change.elements.iter().map(|one| (&change.run, one))));
+    // A new run may have 100,000, whose text need not be in memory all at once.
+    for chunk in all.chunks(1_000) {
+        let mut elements = Vec::new();
+        for (run, (place, element)) in chunk {
+            let success = element.attempts.last().filter(|_| element.status == ElementStatus::Succeeded);
+            let success = success.filter(|_| run.failed_rows_of().is_none() && !run.verifies());
+            elements.push([
+                run.id.into(),
+                (*place as i64).into(),
+                element.name.as_str().into(),
+                element.source.as_str().into(),
+                Cell::Number(success.map(|attempt| attempt.started_at.0)),
+                Cell::Number(success.and_then(|attempt| attempt.working_time()).map(|length| length.0 as i64)),
+                to_string(element)?.into(),
+            ]);
+        }
+        insert(
+            connection,
+            "elements",
+            ["run_id", "place", "name", "source", "started_at", "milliseconds", "body"],
+            2,
+            elements,
+        )
+        .await?;
+    }
     insert(connection, "log_lines", ["run_id", "place", "element", "body"], 2, log_lines).await?;
 
     for change in changed() {
@@ -92,10 +99,11 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
             "delete from runs where kind = $1 and name = $2 and ended_at is not null and id <= (
                  select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $3)
              and id not in (select repeats from runs where status in ('queued', 'running') and repeats is not null)
+             and id not in (select run_id from undelivered) and (judged = 1 or standalone = 1 or status = 'succeeded')
              and (not exists (select 1 from failed_rows where run_id = runs.id and rerun_by is null) or id <= (
                  select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $4))",
         );
-        let keep = i64::from(batch.keep_runs);
+        let keep = i64::from(batch.config.settings.keep_runs());
         prune.bind(kind.noun()).bind(name).bind(keep).bind(2 * keep).execute(&mut *connection).await?;
     }
 
@@ -111,6 +119,13 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
         }
     }
     insert(connection, "firings", ["trigger_name", "body"], 1, firings).await
+}
+
+/// The condition for one word of a search, and its value. A job's run is shown by its pipeline, which is its element.
+fn run_has(word: &str) -> (String, String) {
+    let id: RunId = word.trim_start_matches('#').parse().unwrap_or_default();
+    let element = "select 1 from elements where run_id = runs.id and lower(elements.name) like ? escape '!'";
+    (format!("(id = {id} or lower(name) like ? escape '!' or kind = 'job' and exists ({element}))"), containing(word))
 }
 
 impl Store {
@@ -140,13 +155,15 @@ impl Store {
 
     /// Newest first.
     pub async fn runs(&self, filter: &RunFilter, offset: u64, limit: u64) -> Result<Page<Run>> {
-        let conditions = [
+        let mut conditions = vec![
             ("kind = 'trigger' and name = ?", filter.trigger.clone()),
             ("kind = 'pipeline' and name = ?", filter.pipeline.clone()),
             ("kind = 'job' and name = ?", filter.job.clone()),
             ("status = ?", filter.status.map(|status| status.name().to_owned())),
-            ("lower(name) like ? escape '!'", filter.search.as_deref().map(containing)),
         ];
+        let search = filter.search.as_ref().map(|search| search.replace('#', " #"));
+        let searches = Vec::from_iter(words(search.as_deref()).filter(|word| *word != "#").map(run_has));
+        conditions.extend(searches.iter().map(|(condition, word)| (condition.as_str(), Some(word.clone()))));
         self.page("runs where 1 = 1", &conditions, "id desc", offset, limit).await
     }
 
@@ -154,14 +171,29 @@ impl Store {
         self.page(&format!("elements where run_id = {run}"), &[], "place", offset, limit).await
     }
 
-    /// An element of this name in each run after one, with that run, the latest first.
+    /// An element of this name in each run after one that was to write, with that run, the latest first.
     pub async fn later_elements(&self, after: RunId, element: &str) -> Result<Vec<(Run, Element)>> {
         let select = sqlx::query_as(
             "select runs.body, elements.body from elements join runs on runs.id = run_id
              where run_id > $1 and elements.name = $2 order by run_id desc",
         );
         let rows: Vec<(String, String)> = select.bind(after).bind(element).fetch_all(&self.readers).await?;
-        rows.iter().map(|(run, element)| Ok((serde_json::from_str(run)?, serde_json::from_str(element)?))).collect()
+        let all = rows.iter().map(|(run, element)| Ok((serde_json::from_str(run)?, serde_json::from_str(element)?)));
+        all.filter(|one: &Result<(Run, _)>| !one.as_ref().is_ok_and(|(run, _)| run.verifies())).collect()
+    }
+
+    /// The scheduled times for which an element of this name has added rows to a place, with these params, as far as
+    /// history goes.
+    pub async fn delivered_times(&self, element: &str, place: Option<String>, params: &Params) -> Result<Vec<Time>> {
+        // A task whose earlier attempt had committed counts no rows.
+        let has_added = |own: &Element| {
+            own.reached_end
+                && (own.rows_written > 0 || own.adds_to.is_none() && own.attempts.len() > 1)
+                && (own.adds_to.is_none() || own.adds_to == place)
+        };
+        let all = self.later_elements(0, element).await?.into_iter();
+        let added = all.filter(|(run, own)| has_added(own) && run.failed_rows_of().is_none() && run.params == *params);
+        Ok(added.map(|(run, _)| run.scheduled_time).collect())
     }
 
     /// The last of the later runs in which an element of this name read its origin, and counts.
@@ -184,7 +216,13 @@ impl Store {
     }
 
     pub async fn all_elements(&self, run: RunId) -> Result<Vec<Element>> {
-        Ok(self.elements(run, 0, u64::MAX).await?.items)
+        let select = sqlx::query_scalar::<_, String>("select body from elements where run_id = $1 order by place");
+        let read = |body: sqlx::Result<String>| {
+            let mut element: Element = serde_json::from_str(&body?)?;
+            element.attempts.shrink_to_fit();
+            Ok(element)
+        };
+        select.bind(run).fetch(&self.readers).map(read).try_collect().await
     }
 
     pub async fn log(&self, run: RunId, element: Option<String>, offset: u64, limit: u64) -> Result<Page<LogLine>> {

@@ -1,5 +1,6 @@
 //! What the store's statements share.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
@@ -11,6 +12,9 @@ use sqlx::{AnyConnection, Arguments, AssertSqlSafe, Database, Sqlite};
 
 const ROWS_PER_INSERT: usize = 200;
 const BYTES_PER_INSERT: usize = 1 << 20;
+/// These two bound the depth of a search's SQL.
+const MAX_SEARCH_WORDS: usize = 20;
+const MAX_LOWERED_LETTERS: usize = 30;
 
 /// A value for [`insert`].
 #[derive(Clone)]
@@ -37,7 +41,7 @@ impl From<&str> for Cell {
     }
 }
 
-/// Inserts rows, many to a statement. A row with the same first `key_columns` is overwritten, if there are any.
+/// Inserts rows, many to a statement. Unless `key_columns` is 0, that many leading columns are the key of an upsert.
 pub(super) async fn insert<const N: usize>(
     connection: &mut AnyConnection,
     table: &'static str,
@@ -63,7 +67,7 @@ pub(super) async fn insert<const N: usize>(
     Ok(())
 }
 
-/// The placeholders and the values for one statement, or nothing after the last row.
+/// The placeholders and the values for one statement, or `None` after the last row.
 fn next_tuples<const N: usize>(
     rows: &mut impl Iterator<Item = [Cell; N]>,
     is_sqlite: bool,
@@ -99,7 +103,7 @@ pub(super) fn parse_all<T: DeserializeOwned>(bodies: Vec<String>) -> Result<Vec<
     bodies.iter().map(|body| Ok(serde_json::from_str(body)?)).collect()
 }
 
-/// The time in microseconds, or the next number that this process has not given out.
+/// A rising ID: the time in microseconds, or the next number that this process has not given out.
 pub fn next_id(time: Time) -> i64 {
     static LAST: AtomicI64 = AtomicI64::new(0);
     LAST.fetch_max(time.0.saturating_mul(1_000), Relaxed);
@@ -109,6 +113,19 @@ pub fn next_id(time: Time) -> i64 {
 /// A pattern for `lower(...) like ? escape '!'`.
 pub(super) fn containing(text: &str) -> String {
     format!("%{}%", text.trim().to_lowercase().replace('!', "!!").replace('%', "!%").replace('_', "!_"))
+}
+
+/// The words of a search, each of which must be found.
+pub(super) fn words(search: Option<&str>) -> impl Iterator<Item = &str> {
+    search.unwrap_or_default().split_whitespace().take(MAX_SEARCH_WORDS)
+}
+
+/// `lower(text)`, also for the letters of `word` that are not ASCII, which SQLite and the locale `C` leave as they are.
+pub(super) fn lowered(text: &str, word: &str) -> String {
+    let letters = BTreeSet::from_iter(word.to_lowercase().chars().filter(|c| !c.is_ascii() && c.is_lowercase()));
+    let pairs = letters.into_iter().filter(|lower| lower.to_uppercase().len() == 1).take(MAX_LOWERED_LETTERS);
+    let replace = |text, lower: char| format!("replace({text}, '{}', '{lower}')", lower.to_uppercase());
+    format!("lower({})", pairs.fold(text.to_owned(), replace))
 }
 
 pub(super) async fn set_meta(connection: &mut AnyConnection, name: &str, value: String) -> Result<()> {

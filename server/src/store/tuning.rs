@@ -76,7 +76,7 @@ impl Store {
         let bodies = select.bind(pipeline).bind(RUNS_IN_SPEEDS).fetch_all(&self.readers).await?;
         let mut rates: BTreeMap<(bool, u32), Vec<f64>> = BTreeMap::new();
         for element in parse_all::<Element>(bodies)?.into_iter().filter(|element| element.rows_done > 0) {
-            let length = element.attempts.last().and_then(|attempt| attempt.length());
+            let length = element.attempts.last().and_then(|attempt| attempt.working_time());
             // A later attempt's rows include those of the earlier ones.
             let rate = length
                 .filter(|_| element.attempts.len() == 1)

@@ -9,21 +9,21 @@ use super::keys::{Key, keys};
 use super::wording::{Fault, quoted};
 use crate::store::topology::{CiNumber, ci_number};
 
-/// Of the attributes of one CI or relationship, names included.
+/// The limit for the attributes of one CI or relationship, names included.
 pub const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 const MAX_REF_BYTES: usize = 500;
-/// One is the rule. More are repeats, or an error.
+/// How many `within` relationships of an item are considered. One is normal; more are repeats, or an error.
 const MAX_WAYS_WITHIN: usize = 32;
 
 /// How an item says which CI it is about.
 pub enum Naming {
-    /// `None` for text that was never an ID.
+    /// By ID. `None` if the text is not a valid ID.
     Id(Option<CiNumber>),
     /// Only by the `ref` of another item.
     SameAs(usize),
     Keys {
         keys: Vec<Key>,
-        /// How many types its own is within.
+        /// How deeply its type is nested within other types.
         depth: usize,
         /// The relationships that may lead to the CI within which it is identified.
         within: Vec<usize>,
@@ -46,12 +46,12 @@ pub struct Ends {
 
 pub struct Checked {
     pub cis: Vec<Naming>,
-    /// For each CI item, the one that its `ref` stands for. That is itself unless the `ref` is repeated.
+    /// For each CI item, the index of the item that defines its `ref`: itself, unless the `ref` is repeated.
     pub definers: Vec<usize>,
     pub relationships: Vec<Ends>,
 }
 
-/// The items that could not be read, by place: CIs, then relationships.
+/// The items that could not be read, by index: CIs, then relationships.
 pub type Unreadable = [HashMap<usize, Fault>; 2];
 
 pub fn attribute_bytes(attributes: &Attributes) -> usize {
@@ -63,7 +63,7 @@ pub fn too_large() -> Fault {
 }
 
 pub fn check(bulk: &Bulk, types: &CiTypes, [mut bad_cis, mut bad_links]: Unreadable) -> Checked {
-    // A ref stands for its first create, or else for its first item that says who it is.
+    // A ref is defined by its first create, or else by its first item that has a type or an ID.
     let rank = |ci: &CiChange| (ci.kind.is_none() && ci.id.is_none(), ci.action != ChangeAction::Create);
     let mut refs: HashMap<&str, usize> = HashMap::with_capacity(bulk.cis.len());
     for (place, ci) in bulk.cis.iter().enumerate() {
@@ -137,7 +137,8 @@ impl Context<'_> {
                 let problem = "is a create, and so cannot carry an ID: name it with `ref`, or use the action `update`";
                 return Err(Fault::new(ItemFault::CreateWithId, problem));
             }
-            // An `id` may be another item's ref. Not in an enrichment, whose items each have one and whose IDs are data.
+            // An `id` may name another item's ref, but not in an enrichment: there every item has a ref, and IDs come
+            // from the rows.
             let local = self.refs.get(id.as_str()).filter(|_| ci.handle.is_none() && ci_number(id).is_none());
             return Ok(local.map_or(Naming::Id(ci_number(id)), |other| Naming::SameAs(*other)));
         }
@@ -186,7 +187,7 @@ impl Context<'_> {
     }
 
     fn unknown_type(&self, kind: &str) -> Fault {
-        // Each suggestion reads every name.
+        // Capped, since each suggestion compares against every name.
         let known: Vec<&str> = self.types.keys().take(200).map(String::as_str).collect();
         let hint = nearest(kind, &known)
             .map_or("declare it under `ci_types`".to_owned(), |near| format!("did you mean `{near}`?"));

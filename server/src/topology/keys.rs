@@ -11,8 +11,8 @@ const SEPARATOR: char = '\u{1f}';
 #[derive(Clone, Debug, PartialEq)]
 pub struct Key {
     pub set: usize,
-    /// A bit for each higher set that is complete too. Two CIs that share a higher set either match by it or conflict
-    /// in it, so equal keys decide only where these bits do not meet: that is the veto.
+    /// A bit for each more trusted set that is complete too. Two CIs that share such a set match or conflict by it (it
+    /// vetoes this key), so equal keys match only if these bits do not overlap.
     pub higher: u8,
     pub text: String,
 }
@@ -22,7 +22,7 @@ pub fn prefix(kind: &str) -> String {
     format!("{kind} ")
 }
 
-/// The most trusted first.
+/// A key for each identifying set that the attributes fill, the most trusted first.
 pub fn keys(kind: &str, rules: &CiType, attributes: &Attributes) -> Vec<Key> {
     let (mut keys, mut higher) = (Vec::new(), 0);
     for (set, names) in rules.identify_by.iter().enumerate().take(CiType::MAX_SETS) {
@@ -42,7 +42,7 @@ fn key_text(kind: &str, set: usize, names: &[String], attributes: &Attributes) -
         let value = attributes.get(name)?.text()?;
         text.push(SEPARATOR);
         if value.len() > MAX_PLAIN_BYTES / names.len() || value.bytes().any(|byte| byte < b' ') {
-            // No plain value begins with a control character.
+            // The prefix keeps a hash apart from plain values, which have no control characters.
             text.push('\u{1}');
             text += &hex::encode(&Sha256::digest(value.as_bytes())[..16]);
         } else {

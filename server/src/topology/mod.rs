@@ -3,6 +3,7 @@
 mod cache;
 mod check;
 mod keys;
+mod merge;
 mod parse;
 mod pipelines;
 mod reconcile;
@@ -14,13 +15,15 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail};
-use heddle_model::{BulkId, BulkQueue, BulkReport, BulkStatus, ChangeTotals, CiTypes, MAX_BULK_CHANGES, RunId};
+use heddle_model::{
+    Bulk, BulkId, BulkQueue, BulkReport, BulkStatus, ChangeTotals, CiMerge, CiTypes, MAX_BULK_CHANGES, RunId,
+};
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use self::wording::figure;
 use self::writer::HeadStart;
-use crate::runtime::Board;
+use crate::runtime::LiveState;
 use crate::store::Lease;
 use crate::store::topology::{self as store, BulkLog, Graph, NewBulk, Retention};
 use crate::{lock, now};
@@ -38,8 +41,8 @@ pub struct Topology {
     /// Where caches spill.
     data_dir: PathBuf,
     writer: Arc<AbortOnDropHandle<()>>,
-    /// Has the configuration as it is now.
-    board: Arc<OnceLock<watch::Receiver<Board>>>,
+    /// The source of the current configuration, once [`Topology::follow`] has set it.
+    live_state: Arc<OnceLock<watch::Receiver<LiveState>>>,
 }
 
 struct DataIn {
@@ -47,9 +50,9 @@ struct DataIn {
     log: BulkLog,
     queue: watch::Sender<BulkQueue>,
     /// Held from a change of the stored queue until `queue` shows it.
-    turn: Mutex<()>,
+    intake_lock: Mutex<()>,
     uploads: Semaphore,
-    /// Of the latest bulk that found the queue empty, until the reader takes it.
+    /// The early parse of the latest bulk that found the queue empty, until the reader takes it.
     head_start: std::sync::Mutex<Option<(BulkReport, HeadStart)>>,
     /// New bulks are numbered above what the graph has applied, even if the log was lost.
     floor: BulkId,
@@ -67,9 +70,9 @@ pub enum Refused {
 }
 
 impl DataIn {
-    /// Shows the queue as a change of the log leaves it.
+    /// Runs a change of the log, and publishes the state of the queue that it returns.
     async fn measured(&self, change: impl Future<Output = Result<BulkQueue>>) -> Result<()> {
-        let _turn = self.turn.lock().await;
+        let _guard = self.intake_lock.lock().await;
         self.show(change.await?);
         Ok(())
     }
@@ -85,11 +88,11 @@ impl DataIn {
 
     /// Gives the bulk back if the queue is full.
     async fn enqueue(self: Arc<Self>, bulk: NewBulk) -> Result<Result<BulkReport, Box<NewBulk>>> {
-        let _turn = self.turn.lock().await;
+        let _guard = self.intake_lock.lock().await;
         if let Some(key) = &bulk.idempotency_key
             && let Some(first) = self.log.by_key(key).await?
         {
-            // The first commit may have been in doubt, and so have woken nobody.
+            // The first commit may have seemed to fail, in which case the writer has not heard of the bulk.
             self.show(self.log.queue().await?);
             return Ok(Ok(first));
         }
@@ -111,7 +114,7 @@ fn has_room(queue: &BulkQueue) -> bool {
 }
 
 impl Topology {
-    /// Call it with the store's arguments, once that is open. The writer goes on with what was left in the queue.
+    /// Takes the same arguments as the store, which must be open. The writer resumes what was left in the queue.
     pub async fn open(data_dir: &Path, lease: Option<&Lease>) -> Result<Self> {
         let (graph, log) = store::open(data_dir, lease).await?;
         let (floor, queue) = (graph.last_outcome().await?.0, log.queue().await?);
@@ -120,14 +123,14 @@ impl Topology {
             graph,
             log,
             queue: watch::Sender::default(),
-            turn: Mutex::new(()),
+            intake_lock: Mutex::new(()),
             uploads,
             head_start: None.into(),
             floor,
         });
         data_in.show(queue);
         let writer = Arc::new(AbortOnDropHandle::new(tokio::spawn(writer::run(data_in.clone()))));
-        Ok(Self { data_in, data_dir: data_dir.to_owned(), writer, board: Arc::default() })
+        Ok(Self { data_in, data_dir: data_dir.to_owned(), writer, live_state: Arc::default() })
     }
 
     pub fn graph(&self) -> &Graph {
@@ -138,12 +141,12 @@ impl Topology {
         &self.data_in.log
     }
 
-    /// It changes whenever a bulk is accepted, begun or ended.
+    /// The state of the queue, which changes whenever a bulk is accepted, begun or ended.
     pub fn queue(&self) -> watch::Receiver<BulkQueue> {
         self.data_in.queue.subscribe()
     }
 
-    /// The log stores only that a bulk has not ended.
+    /// Marks the report as applying if its bulk is being written, which the log stores only as queued.
     pub fn with_present_status(&self, mut report: BulkReport) -> BulkReport {
         if report.status == BulkStatus::Queued && self.data_in.queue.borrow().applying == Some(report.id) {
             report.status = BulkStatus::Applying;
@@ -156,7 +159,7 @@ impl Topology {
         Ok(self.data_in.uploads.acquire().await?)
     }
 
-    /// Queues a bulk's JSON durably, to be identified by `types`. A key that the log knows gets that bulk's entry.
+    /// Queues a bulk's JSON durably, to be identified by `types`. A known idempotency `key` returns the earlier report.
     pub async fn submit(
         &self,
         body: String,
@@ -179,7 +182,21 @@ impl Topology {
         Ok(self.enqueue(bulk).await?.map_err(|_| Refused::Full))
     }
 
-    /// In a task of its own, so that a caller who goes away leaves no bulk that the writer has not heard of.
+    /// Queues what a user does to a single CI: a bulk, or an empty one that stands for a merge.
+    pub async fn submit_edit(
+        &self,
+        user: String,
+        bulk: &Bulk,
+        merge: Option<CiMerge>,
+        types: &CiTypes,
+    ) -> Result<Result<BulkReport, Refused>> {
+        let (size, user) = (bulk.size() as u64, Some(user));
+        let report = BulkReport { size, strict: true, user, merge, received_at: now(), ..BulkReport::default() };
+        let (rules, body) = (serde_json::to_string(types)?, serde_json::to_string(bulk)?);
+        Ok(self.enqueue(NewBulk { report, idempotency_key: None, rules, body }).await?.map_err(|_| Refused::Full))
+    }
+
+    /// Runs in its own task, so that a cancelled caller cannot leave a stored bulk that the writer has not heard of.
     async fn enqueue(&self, bulk: NewBulk) -> Result<Result<BulkReport, Box<NewBulk>>> {
         tokio::spawn(self.data_in.clone().enqueue(bulk)).await?
     }

@@ -22,7 +22,7 @@ struct Envelope<T> {
     strict: Option<bool>,
 }
 
-/// What a body says of itself.
+/// What is known of a bulk without parsing its items.
 pub struct Outline {
     pub size: usize,
     pub strict: bool,
@@ -39,7 +39,7 @@ pub fn outline(body: &str) -> Result<Outline, String> {
     Ok(Outline { size, strict: envelope.strict.unwrap_or_default() })
 }
 
-/// For a body that has an [`outline`].
+/// Parses a body that has passed [`outline`].
 pub fn parse(body: &str) -> serde_json::Result<(Bulk, Unreadable)> {
     if let Ok(bulk) = serde_json::from_str(body) {
         return Ok((bulk, Unreadable::default()));

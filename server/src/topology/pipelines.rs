@@ -1,12 +1,13 @@
 //! The topology as pipelines read and write it.
 
+use heddle_model::connectors::topology as keys;
 use std::collections::HashMap;
 
 use anyhow::Result;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use heddle_model::{Attribute, Attributes, Bulk, Ci, Origin};
-use heddle_pipeline::{ChangeCache, GraphAccess, Job, Sent};
+use heddle_runner::{ChangeCache, GraphAccess, Provenance, RunSpec, Sent};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::value::to_raw_value;
 use tokio::sync::watch;
@@ -14,7 +15,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Topology;
 use super::cache::{Enrichment, Sender};
-use crate::runtime::Board;
+use super::check::{Naming, check};
+use crate::runtime::LiveState;
 use crate::store::topology::{CiFilter, Graph, RelationshipFilter, ci_number};
 
 const ROWS_PER_READ: u64 = 1_000;
@@ -24,35 +26,52 @@ fn said(error: anyhow::Error) -> String {
 }
 
 impl Topology {
-    /// From now on enrichments take the CI types and the chunk size from here. An endless one has the configuration of
-    /// its start, and would else have the keys rebuilt by its old rules for each of its bulks.
-    pub fn follow(&self, board: watch::Receiver<Board>) {
-        _ = self.board.set(board);
+    /// Makes enrichments take the CI types and the chunk size from the live configuration. Otherwise a streaming one
+    /// would keep the rules of its start, and each of its bulks would rebuild the keys by those.
+    pub fn follow(&self, live_state: watch::Receiver<LiveState>) {
+        _ = self.live_state.set(live_state);
     }
 }
 
 impl GraphAccess for Topology {
-    fn cache(&self, job: &Job, stop: CancellationToken) -> Box<dyn ChangeCache> {
-        let config = self.board.get().map_or_else(|| job.config.clone(), |board| board.borrow().catalog.config.clone());
+    fn cache(&self, spec: &RunSpec, stop: CancellationToken) -> Box<dyn ChangeCache> {
+        let config = self
+            .live_state
+            .get()
+            .map_or_else(|| spec.config.clone(), |live_state| live_state.borrow().catalog.config.clone());
+        let to: keys::Destination = spec.pipeline.to.keys();
         let sender = Sender {
-            run: job.run,
-            element: job.name.clone(),
-            key: job.load_id.clone(),
-            is_endless: job.pipeline.is_endless(),
-            strict: job.pipeline.to.strict,
+            run: spec.run,
+            element: spec.name.clone(),
+            key: spec.load_id.clone(),
+            is_streaming: spec.pipeline.is_streaming(),
+            strict: to.strict,
+            refs: to.cis.into_iter().map(|ci| ci.handle).collect(),
             stop,
         };
         Box::new(Enrichment::new(self.clone(), config, sender))
     }
 
+    fn refusals(&self, spec: &RunSpec, changes: &Bulk) -> Vec<(usize, String)> {
+        let refusal =
+            |(place, naming)| if let Naming::Bad(fault) = naming { Some((place, fault.problem)) } else { None };
+        check(changes, &spec.config.ci_types, Default::default())
+            .cis
+            .into_iter()
+            .enumerate()
+            .filter_map(refusal)
+            .collect()
+    }
+
     fn read(&self, origin: &Origin) -> BoxStream<'static, Result<Vec<u8>, String>> {
+        let origin: keys::Origin = origin.keys();
         let (topology, kind) = (self.clone(), origin.kind.clone());
         let first = match origin.reads_relationships() {
             true => Next::Relationships(RelationshipFilter { kind, ..RelationshipFilter::default() }),
             false => Next::Cis(CiFilter { kind, ..CiFilter::default() }),
         };
         let pages = async move {
-            // So that an element sees what those before it have sent.
+            // Wait for DataIn's queue, so that an element sees what earlier elements have sent.
             topology.caught_up().await?;
             anyhow::Ok(stream::try_unfold(Some(first), move |next| page(topology.graph().clone(), next)))
         };
@@ -61,7 +80,7 @@ impl GraphAccess for Topology {
 }
 
 impl ChangeCache for Enrichment {
-    fn add(&mut self, row: u64, changes: &Bulk) -> Result<(), String> {
+    fn add(&mut self, row: Provenance<'_>, changes: &Bulk) -> Result<(), String> {
         Enrichment::add(self, row, changes).map_err(said)
     }
 
@@ -75,7 +94,7 @@ enum Next {
     Relationships(RelationshipFilter),
 }
 
-/// The next rows as a JSON array. The last is empty.
+/// The next page of rows as a JSON array, and where to go on from. The last page is empty.
 async fn page(graph: Graph, next: Option<Next>) -> Result<Option<(Vec<u8>, Option<Next>)>> {
     let (rows, next) = match next {
         None => return Ok(None),
@@ -119,7 +138,7 @@ fn json(value: &impl Serialize) -> Result<Attribute> {
     Ok(Attribute(to_raw_value(value)?))
 }
 
-/// Its own columns, and then one for each attribute.
+/// A CI or a relationship as a row: its fixed columns, and then one for each attribute.
 struct Row {
     own: Vec<(&'static str, Attribute)>,
     attributes: Attributes,

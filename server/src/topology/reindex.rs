@@ -18,7 +18,7 @@ pub async fn reindex(writer: &mut GraphWriter, types: &CiTypes) -> Result<bool> 
         match writer.rules.insert(kind.clone(), rules.clone()) {
             Some(old) if old == *rules => continue,
             Some(_) => rebuild(writer, kind, rules).await?,
-            // No CI can have had the type.
+            // A new type has no CIs yet.
             None => {}
         }
         is_edited = true;

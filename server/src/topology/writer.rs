@@ -12,22 +12,22 @@ use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_blocking;
 
-use super::check::{Checked, check};
+use super::check::{Checked, Unreadable, check};
 use super::parse::parse;
 use super::reconcile::{Found, Reconciler};
 use super::reindex::reindex;
 use super::wording::Wording;
-use super::{DataIn, RETENTION};
+use super::{DataIn, RETENTION, merge};
 use crate::store::topology::{NewBulk, Pending, ci_id};
 use crate::{lock, now};
 
 /// How many bulks are parsed and checked while one is written.
 const AHEAD: usize = 3;
 const RETRY: Duration = Duration::from_secs(1);
-/// In bytes of a body, which is copied for it.
+/// The body sizes, in bytes, that get a [`HeadStart`]. It costs a copy of the body.
 const WORTH_A_HEAD_START: Range<usize> = 16 << 10..8 << 20;
 
-/// In changes.
+/// After a bulk with this many changes, an idle writer checkpoints SQLite's write-ahead log.
 const WORTH_A_CHECKPOINT: u64 = 1_000;
 
 struct Prepared {
@@ -49,8 +49,8 @@ impl HeadStart {
     }
 }
 
-/// Runs work that computes much between its waits, until the returned future is dropped. Tokio's threads would take
-/// turns at it, and the allocator would keep a bulk's worth of memory for each.
+/// Runs CPU-heavy async work on its own thread, until the returned future is dropped. On Tokio's pool it would move
+/// between threads, and the allocator would keep a bulk's worth of memory for each.
 fn on_own_thread<T: Send + 'static>(
     name: &'static str,
     work: impl Future<Output = Result<T>> + Send + 'static,
@@ -121,8 +121,13 @@ fn prepare(Pending { report, rules, body }: Pending) -> Result<Prepared> {
 }
 
 async fn write_all(data_in: Arc<DataIn>, mut ahead: mpsc::Receiver<Prepared>) -> Result<()> {
-    while let Some(prepared) = ahead.recv().await {
+    while let Some(mut prepared) = ahead.recv().await {
         data_in.queue.send_modify(|queue| queue.applying = Some(prepared.report.id));
+        if let Some(merge) = &prepared.report.merge {
+            prepared.bulk = merge::bulk_of(&data_in.graph, merge).await?;
+            prepared.checked = check(&prepared.bulk, &prepared.types, Unreadable::default());
+            prepared.report.size = prepared.bulk.size() as u64;
+        }
         let report = apply(&data_in, &prepared).await?;
         let is_large = report.size >= WORTH_A_CHECKPOINT;
         spawn_blocking(move || drop(prepared));
@@ -143,7 +148,7 @@ async fn apply(data_in: &DataIn, prepared: &Prepared) -> Result<BulkReport> {
     }
     let mut writer = data_in.graph.write().await?;
     if writer.last_bulk >= report.id {
-        // It was committed, but a crash came before the log knew.
+        // The graph has committed this bulk already, but a crash came before the log recorded that.
         let (last, outcome) = data_in.graph.last_outcome().await?;
         report.status = BulkStatus::Applied;
         return Ok(if last == report.id { serde_json::from_str(&outcome)? } else { ended(report, started) });

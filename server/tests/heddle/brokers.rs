@@ -151,7 +151,7 @@ async fn a_nats_message_that_a_slow_api_holds_goes_to_no_second_reader() {
 }
 
 /// The collector is killed when each event has been through a `write` step, and the destination is down.
-async fn a_round_that_is_cut_short_repeats_its_keys(kind: BrokerKind) {
+async fn a_micro_batch_that_is_cut_short_repeats_its_keys(kind: BrokerKind) {
     let (broker, api, audit) = (Broker::start(kind, None).await, Flaky::start(503).await, Flaky::start(0).await);
     let server = job_of(&broker, json!({"from": broker.origin()}), &api.inbox.url).await;
     server.put("/sources/audit", json!({"kind": "http", "url": audit.inbox.url})).await;
@@ -172,13 +172,13 @@ async fn a_round_that_is_cut_short_repeats_its_keys(kind: BrokerKind) {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_mqtt_round_that_is_cut_short_repeats_its_keys() {
-    a_round_that_is_cut_short_repeats_its_keys(BrokerKind::Mqtt).await;
+async fn an_mqtt_micro_batch_that_is_cut_short_repeats_its_keys() {
+    a_micro_batch_that_is_cut_short_repeats_its_keys(BrokerKind::Mqtt).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_nats_round_that_is_cut_short_repeats_its_keys() {
-    a_round_that_is_cut_short_repeats_its_keys(BrokerKind::Nats).await;
+async fn a_nats_micro_batch_that_is_cut_short_repeats_its_keys() {
+    a_micro_batch_that_is_cut_short_repeats_its_keys(BrokerKind::Nats).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

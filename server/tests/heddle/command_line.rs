@@ -128,13 +128,14 @@ async fn start_and_status_follow_a_server_whose_folder_run_may_not_use() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_example_is_valid_and_those_without_servers_run() {
-    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples");
+    let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples");
     let files: Vec<_> = glob::glob(&format!("{}/*/heddle.toml", examples.display())).unwrap().flatten().collect();
     assert!(files.len() >= 3);
     for file in files {
         let (folder, text) = (tempfile::tempdir().unwrap(), fs::read_to_string(&file).unwrap());
         let checked = Finished::of(heddle(folder.path()).arg("check").arg(&file));
-        assert_eq!((checked.code, checked.err.as_str()), (0, ""), "{}", file.display());
+        let remarks = Vec::from_iter(checked.err.lines().filter(|line| !line.ends_with("which is not set")));
+        assert_eq!((checked.code, remarks), (0, vec![]), "{}", file.display());
         // An example that needs no server says in a comment how to run it.
         for arguments in text.lines().filter_map(|line| line.strip_prefix("#   heddle run heddle.toml ")) {
             let run =
@@ -196,9 +197,13 @@ async fn the_demo_collects_every_element() {
         let status: Frame = demo.get("/status").await;
         let failure = status.runs.iter().find(|run| run.status == RunStatus::Failed);
         assert_eq!(failure, None);
-        status.triggers.values().all(|trigger| trigger.last_run.is_some()).then_some(())
+        status.triggers.iter().all(|(name, trigger)| trigger.last_run.is_some() || name == "closing").then_some(())
     };
     until("each trigger to have run", last_runs).await;
+    let [from, to] = [4, 2]
+        .map(|days| (jiff::Timestamp::now() - jiff::SignedDuration::from_hours(24 * days)).strftime("%F").to_string());
+    demo.post::<serde_json::Value>("/triggers/closing/backfills", json!({"from": from, "to": to})).await;
+    assert_eq!(demo.backfill_ended(1).await.succeeded, 3);
     let pushed: heddle_model::Run = demo.post("/pipelines/push_orders/runs", json!({"threads": 8})).await;
     let pushed = demo.ended(pushed.id).await;
     assert!(pushed.rows_written > 280 && pushed.rows_written + pushed.rows_failed == 300, "{pushed:?}");
@@ -209,8 +214,8 @@ async fn the_demo_collects_every_element() {
     demo.gateway("orders-live", |status| status.processed > 0).await;
     demo.post::<serde_json::Value>("/gateways/scans-backlog/start", json!({"events": 500})).await;
     demo.gateway("scans-backlog", |status| (status.processed, status.queued, status.active) == (500, 11_500, 0)).await;
-    let is_whole = async || (count("/warehouse/tables").await + 3 == count("/pipelines").await).then_some(());
-    until("a table for each pipeline but three", is_whole).await;
+    let is_whole = async || (count("/warehouse/tables").await + 7 == count("/pipelines").await).then_some(());
+    until("a table for each pipeline but the tasks and five more", is_whole).await;
     assert_eq!(demo.graph_size().await, (69 + 204 + 12, 204 + 12 + 56));
 }
 

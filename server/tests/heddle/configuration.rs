@@ -1,5 +1,8 @@
 //! Changing the configuration through the API and from files.
 
+mod previews;
+mod surprises;
+
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
@@ -118,7 +121,11 @@ async fn apply_is_all_or_nothing_and_prunes_only_when_asked() {
     server.put("/triggers/own", json!({})).await;
     server.write("heddle.toml", FILE.split("[pipelines.p]").next().unwrap());
     assert!(server.cli(&["apply", "heddle.toml"]).err.contains("warning: pipelines.p has left the file"));
-    assert_eq!(server.cli(&["apply", "heddle.toml", "--prune"]).out, "pipelines.p deleted\n");
+    let pruned = server.cli(&["apply", "heddle.toml", "--prune"]).out;
+    assert!(
+        pruned.starts_with("pipelines.p deleted\n\n") && pruned.ends_with("triggers.own is not in the file\n"),
+        "{pruned}"
+    );
     assert_eq!(server.get::<Value>("/triggers").await["total"], 2);
 }
 
@@ -151,7 +158,7 @@ async fn a_server_does_not_start_on_a_wrong_file() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_openapi_document_in_the_docs_is_current_and_whole() {
     let served: Value = Server::start().await.get("/openapi.json").await;
-    let (path, text) = (concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/openapi.json"), format!("{served:#}\n"));
+    let (path, text) = (concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/openapi.json"), format!("{served:#}\n"));
     if std::env::var_os("HEDDLE_UPDATE_DOCS").is_some() {
         std::fs::write(path, &text).unwrap();
     }

@@ -93,14 +93,14 @@ async fn another_spelling_goes_on_and_another_origin_asks() {
     project.pipeline()["from"]["table"] = json!("public.people");
     project.config["sources"]["db"]["url"] = json!(database.url.replace("127.0.0.1", "localhost"));
     assert_eq!(project.succeed(&[]), 0);
-    query(&mut project, "SELECT id, 1 AS one\nFROM \"people\";");
+    query(&mut project, "SELECT id\nFROM \"people\";");
     assert_eq!(project.succeed(&[]), 0);
 
     project.config["sources"]["db"]["url"] = json!(other.url);
     assert_eq!(asks(&project, &[]), [Keep, Replace, Force]);
     other.run("insert into people values (201)").await;
     assert_eq!([project.succeed(&["--keep-cursor"]), project.succeed(&[])], [1, 0]);
-    for changed in ["select id, 1 as one from pets", "select id, 1 as one from people where id % 2 = 0"] {
+    for changed in ["select id from pets", "select id from people where id % 2 = 0"] {
         query(&mut project, changed);
         assert_eq!(asks(&project, &[]), [Keep, Replace, Force]);
     }
@@ -108,9 +108,9 @@ async fn another_spelling_goes_on_and_another_origin_asks() {
 
     // By key, other rows of the same table can be written over the old ones, and those of another table cannot.
     project.pipeline()["to"]["key"] = json!(["id"]);
-    query(&mut project, "select id, 1 as one from people");
+    query(&mut project, "select id from people");
     assert_eq!((project.succeed(&[]), project.counts("copy")), (201, (201, 201)));
-    query(&mut project, "select id, 1 as one from pets");
+    query(&mut project, "select id from pets");
     assert_eq!(asks(&project, &[]), [Keep, Reset, Replace]);
 }
 

@@ -131,6 +131,19 @@ async fn either_button_sends_what_is_left_of_a_halted_push_and_only_that() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_renamed_pipeline_goes_on_with_its_delivery_under_the_same_keys() {
+    let api = Api::start().await;
+    let mut project = pushing(&api, json!({}));
+    api.refused.send_replace(vec![14]);
+    project.fail(&[]);
+    project.rename("q");
+    project.pipeline()["renamed_from"] = json!("p");
+    api.refused.send_replace(Vec::new());
+    project.succeed(&[]);
+    assert_eq!(api.repeats(100), [14]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_killed_command_is_continued_by_the_next() {
     for pipeline in [json!({}), json!({"from": {"cursor": "id"}})] {
         let api = Api::start().await;

@@ -155,7 +155,7 @@ async fn a_later_gateway_gets_the_queue_of_a_deleted_one_as_failed_events(store:
 #[tokio::test(flavor = "multi_thread")]
 async fn a_queue_of_the_first_release_goes_on() {
     let server = Server::prepare(StoreKind::Sqlite, &[]).await;
-    let release = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases/0.1.0/sqlite");
+    let release = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/releases/0.1.0/sqlite");
     std::fs::create_dir(server.path("data")).unwrap();
     for file in ["heddle.db", "warehouse.db", "secret.key"] {
         std::fs::copy(format!("{release}/{file}"), server.path("data").join(file)).unwrap();

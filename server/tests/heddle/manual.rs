@@ -1,11 +1,13 @@
 //! The examples in the README and the manual.
 
+mod recipes;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::support::{Finished, Server, StoreKind, heddle, sqlite_value};
 
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
 /// What the examples take for granted.
 const SOURCES: &str = r#"[sources]
@@ -17,14 +19,19 @@ logs = { kind = "folder", path = "." }
 inbox = { kind = "folder", path = "." }
 "#;
 
-fn pages() -> Vec<PathBuf> {
-    let docs = fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    docs.filter(|path| path.extension().is_some_and(|end| end == "md"))
-        .chain([Path::new(ROOT).join("README.md")])
-        .collect()
+fn pages_under(path: PathBuf) -> Vec<PathBuf> {
+    if path.is_dir() {
+        fs::read_dir(path).unwrap().flat_map(|entry| pages_under(entry.unwrap().path())).collect()
+    } else {
+        Vec::from_iter(path.extension().is_some_and(|end| end == "md").then_some(path))
+    }
 }
 
-fn blocks(page: &Path, language: &str) -> Vec<String> {
+fn pages() -> Vec<PathBuf> {
+    ["README.md", "CHANGELOG.md", "docs"].iter().flat_map(|name| pages_under(Path::new(ROOT).join(name))).collect()
+}
+
+pub fn blocks(page: &Path, language: &str) -> Vec<String> {
     let text = fs::read_to_string(page).unwrap();
     text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
 }
@@ -107,5 +114,10 @@ async fn the_schema_is_whole_and_has_the_keys_that_only_files_have() {
     {
         assert!(schema.pointer(pointer).is_some(), "{pointer}");
     }
+    let by_kind = schema["$defs"]["Source"]["allOf"].as_array().unwrap();
+    let sqlite = by_kind.iter().find(|rule| rule["if"]["properties"]["kind"]["const"] == "sqlite").unwrap();
+    let keys = ["kind", "threads_per_trigger", "max_threads", "rate_limit", "path"];
+    assert_eq!(sqlite["then"]["properties"]["url"], false);
+    assert!(keys.iter().all(|key| sqlite["then"]["properties"][key].is_null()));
     assert!(folder.cli(&["completions", "bash"]).out.contains("--allow-commands"));
 }

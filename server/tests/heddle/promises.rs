@@ -2,6 +2,7 @@
 //!
 //! `tests/releases` has a folder for each release, which is never edited. `HEDDLE_PIN=1` writes that of this version.
 
+mod folders;
 mod step_identity;
 
 use std::collections::BTreeSet;
@@ -14,7 +15,7 @@ use serde_json::{Map, Value, json};
 
 use crate::support::{Finished, Server, StoreKind, heddle, until};
 
-const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/releases");
+const RELEASES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/releases");
 const PASSWORD: &str = "a long enough password";
 const ASKED: [&str; 14] = [
     "/config",
@@ -62,26 +63,109 @@ fn lost(old: &Value, new: &Value) -> Option<String> {
     }
 }
 
-fn without_prose(document: Value) -> Value {
-    let is_prose = |key: &str, value: &Value| ["description", "summary", "version"].contains(&key) && value.is_string();
-    match document {
-        Value::Object(keys) => keys
-            .into_iter()
-            .filter(|(key, value)| !is_prose(key, value))
-            .map(|(key, value)| (key, without_prose(value)))
-            .collect(),
-        Value::Array(items) => items.into_iter().map(without_prose).collect(),
-        plain => plain,
+/// What an OpenAPI document says of requests and replies: without prose, and without the names of types and handlers.
+fn wire_format(document: &Value) -> Value {
+    let mut routes = document.clone();
+    routes["components"].as_object_mut().unwrap().remove("schemas");
+    let mut routes = unnamed(&routes, document, &[]);
+    let operations = routes["paths"].as_object_mut().unwrap().values_mut().filter_map(Value::as_object_mut);
+    operations
+        .flat_map(Map::values_mut)
+        .filter_map(|operation| operation.get_mut("requestBody"))
+        .for_each(fix_required);
+    routes
+}
+
+/// A list may grow, but not that of the fields which a request must have. So this makes it one value.
+fn fix_required(schema: &mut Value) {
+    match schema {
+        Value::Object(keys) => {
+            keys.values_mut().for_each(fix_required);
+            if keys.contains_key("properties") {
+                let required = keys.get("required").and_then(Value::as_array).into_iter().flatten();
+                keys.insert(
+                    "required".into(),
+                    format!("{:?}", BTreeSet::from_iter(required.map(Value::as_str))).into(),
+                );
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(fix_required),
+        _ => {}
+    }
+}
+
+/// Puts each schema in the place of the references to it. `open` are those that this part is already inside.
+fn unnamed(part: &Value, document: &Value, open: &[&str]) -> Value {
+    if let Some(reference) = part["$ref"].as_str() {
+        return match open.iter().rev().position(|outer| *outer == reference) {
+            Some(levels) => json!({"recurs": levels}),
+            None => {
+                let mut schema =
+                    unnamed(document.pointer(&reference[1..]).unwrap(), document, &[open, &[reference]].concat());
+                part.get("default").into_iter().for_each(|default| schema["default"] = default.clone());
+                schema
+            }
+        };
+    }
+    let is_incidental = |key: &str, value: &Value| match key {
+        "description" | "summary" | "version" | "operationId" => value.is_string(),
+        "tags" => value.is_array(),
+        // It says no more than that the key may be left out.
+        "default" => value.is_null(),
+        _ => false,
+    };
+    match part {
+        Value::Object(keys) => {
+            let keys = keys.iter().filter(|(key, value)| !is_incidental(key, value));
+            with_one_null(keys.map(|(key, value)| (key.clone(), unnamed(value, document, open))).collect())
+        }
+        Value::Array(items) => items.iter().map(|item| unnamed(item, document, open)).collect(),
+        plain => plain.clone(),
+    }
+}
+
+/// A number that may be null has two spellings, which mean the same.
+fn with_one_null(schema: Value) -> Value {
+    match schema["oneOf"].as_array().map(Vec::as_slice) {
+        Some([number, null]) if number["type"] == "integer" && *null == json!({"type": "null"}) => {
+            let mut number = number.clone();
+            number["type"] = json!(["integer", "null"]);
+            number
+        }
+        _ => schema,
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_route_and_key_of_each_release_is_still_there() {
-    let served = without_prose(Server::start().await.get("/openapi.json").await);
+    let served: Value = Server::start().await.get("/openapi.json").await;
     pinning().into_iter().for_each(|folder| fs::write(folder.join("openapi.json"), served.to_string()).unwrap());
     for release in releases() {
-        assert_eq!(lost(&read_json(release.join("openapi.json")), &served), None, "{release:?}");
+        let pinned = read_json(release.join("openapi.json"));
+        assert_eq!(lost(&wire_format(&pinned), &wire_format(&served)), None, "{release:?}");
     }
+}
+
+#[test]
+fn a_release_pins_the_fields_of_its_types_and_not_their_names() {
+    let pinned = read_json(Path::new(RELEASES).join("0.1.0/openapi.json"));
+    let lost_in = |later: &Value| lost(&wire_format(&pinned), &wire_format(later));
+    let renamed =
+        pinned.to_string().replace("Preview\"", "Sample\"").replace("Column\"", "Field\"").replace("list_runs", "runs");
+    assert_eq!(lost_in(&serde_json::from_str(&renamed).unwrap()), None);
+
+    for (field, changed) in [
+        ("/Login/required", json!(["user", "password", "code"])),
+        ("/Column/properties/name", json!({"type": "integer"})),
+        ("/Color/enum", json!(["green"])),
+    ] {
+        let mut later = pinned.clone();
+        *later["components"]["schemas"].pointer_mut(field).unwrap() = changed;
+        assert!(lost_in(&later).is_some(), "{field}");
+    }
+    let mut later = pinned.clone();
+    later["components"]["schemas"]["Paginate"]["properties"].as_object_mut().unwrap().remove("next").unwrap();
+    assert!(lost_in(&later).is_some());
 }
 
 #[tokio::test(flavor = "multi_thread")]

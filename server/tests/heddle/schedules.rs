@@ -7,13 +7,13 @@ use serde_json::{Value, json};
 use crate::support::{FarEnd, Server, StoreKind, sqlite_value, until};
 use crate::threads::tables;
 
-struct Clocked {
-    server: Server,
+pub struct Clocked {
+    pub server: Server,
     now: Time,
 }
 
 impl Clocked {
-    async fn start(store: StoreKind, at: &str) -> Self {
+    pub async fn start(store: StoreKind, at: &str) -> Self {
         let mut libraries = glob::glob("/usr/lib/*/faketime/libfaketimeMT.so.1").unwrap();
         let library = libraries.next().expect("install libfaketime, as scripts/test does").unwrap();
         let mut server = Server::prepare(store, &[]).await;
@@ -36,7 +36,7 @@ impl Clocked {
         std::fs::rename(self.server.path("clock.new"), self.server.path("clock")).unwrap();
     }
 
-    async fn pass(&mut self, minutes: u64, in_steps_of: u64) {
+    pub async fn pass(&mut self, minutes: u64, in_steps_of: u64) {
         for _ in 0..minutes / in_steps_of {
             self.set_clock(Span(in_steps_of * Span::MINUTE.0));
             // Any order is answered only after a turn of the engine, so all that is due has then fired.

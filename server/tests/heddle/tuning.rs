@@ -1,6 +1,9 @@
 //! History, advice and `auto`, through the real binary.
 
-use heddle_model::{Advice, Change, Frame, GatewayState, Ground, History, Page, Reason, Run, RunId, Speed, Tuning};
+use heddle_model::{
+    Advice, Change, Frame, GatewayState, Ground, History, IssuedToken, Page, Reason, Run, RunId, Speed, TriggerEffect,
+    Tuning,
+};
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
@@ -57,7 +60,42 @@ async fn run_advises_and_plan_suggests_from_the_same_folder() {
     assert!(run.err.contains("Threads per Trigger execution of 1 on api cost this run"), "{run:?}");
     let suggestion = &plan(&["--json"]).json()["suggestion"];
     assert_eq!(suggestion["changes"], json!([{"key": "threads_per_trigger", "source": "api", "value": 2}]));
-    assert!(plan(&[]).out.contains("That is extrapolated: no run has tried such a load on api."));
+    assert!(plan(&[]).out.contains("costs a run"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn applying_says_what_each_trigger_pays_and_saves_all_or_nothing() {
+    let (server, service) = (Server::start().await, Service::start(Model::taking(0.0)).await);
+    let mut tables = trigger(&service, json!(4), ["a", "b", "c", "d"].map(|name| (name.to_owned(), 500)));
+    tables["triggers"]["own"] = json!({});
+    tables["pipelines"]["x"] = json!({"trigger": "own", "from": {"source": "api"}});
+    server.apply(tables).await;
+    server.ended(server.start_run("triggers/t").await).await;
+    let request = |source: &str, value: u32, dry_run: bool| {
+        let changes = json!([{"key": "max_concurrent_threads", "value": 3}, {"key": "threads_per_trigger", "source": source, "value": value}]);
+        json!({"changes": changes, "dry_run": dry_run})
+    };
+    let limits = async || {
+        let (trigger, source) = (server.get::<Value>("/triggers/own").await, server.get::<Value>("/sources/api").await);
+        json!([trigger["max_concurrent_threads"], source["threads_per_trigger"]])
+    };
+
+    let effects = server.post::<Page<TriggerEffect>>("/triggers/own/limits", request("api", 1, true)).await.items;
+    assert_eq!(
+        (effects[0].trigger.as_str(), effects[0].seconds_after, effects[1].trigger.as_str()),
+        ("own", None, "t")
+    );
+    assert!(effects[1].seconds_after.unwrap() > 3.0 * effects[1].seconds_before.unwrap(), "{effects:?}");
+    for wrong in [request("api", 0, false), request("nobody", 1, false)] {
+        assert_eq!(server.call(Method::POST, "/triggers/own/limits", wrong).await.0, StatusCode::UNPROCESSABLE_ENTITY);
+    }
+    let operator: IssuedToken = server.post("/tokens", json!({"name": "operator", "scopes": ["edit"]})).await;
+    let by_operator = server.anonymous(Method::POST, "/triggers/own/limits").bearer_auth(operator.token);
+    assert_eq!(by_operator.json(&request("api", 1, false)).send().await.unwrap().status(), StatusCode::FORBIDDEN);
+    assert_eq!(limits().await, json!([null, 4]));
+    server.post::<Value>("/triggers/own/limits", request("api", 1, false)).await;
+    assert_eq!(limits().await, json!([3, 1]));
+    server.finish().await;
 }
 
 /// The pipeline `p`, which sends each line of `rows.csv` to the source `api`.

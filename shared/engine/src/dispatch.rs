@@ -10,8 +10,8 @@ use heddle_model::{ElementType, RunId, Time, Tuned};
 
 use crate::edge::Candidates;
 use crate::ledger::{Ledger, Limit, Need, Owner};
+use crate::preempt::Refused;
 use crate::rate::{Blocked, Rates};
-use crate::recall::Refused;
 use crate::{Action, ElementId, Engine, Ticket};
 
 /// Why work may not start.
@@ -26,7 +26,7 @@ pub(crate) enum Refusal {
     Rate(Arc<str>, Blocked),
 }
 
-/// What a line or an errand needs in order to start, and how it last fared.
+/// What a line or a permit needs in order to start, and why it last could not.
 #[derive(Clone, Debug)]
 pub(crate) struct Demand {
     /// The source to which it sends a request as it starts.
@@ -37,6 +37,8 @@ pub(crate) struct Demand {
     pub shared: Vec<Need>,
     /// Unless there are none, it needs room on a collector that has them.
     pub labels: Vec<String>,
+    /// Not so for the test of a connection, by which users find out why a health check fails.
+    pub heeds_health: bool,
     pub refusal: Option<Refusal>,
     /// Threads that come free at these limits are held for it. They are only those that have refused it,
     /// so that waiting for a full source does not hold up an idle one.
@@ -45,11 +47,20 @@ pub(crate) struct Demand {
 
 impl Demand {
     pub fn new(origin: Option<Arc<str>>, own: Vec<Need>, shared: Vec<Need>) -> Self {
-        Self { origin, own, shared, labels: Vec::new(), refusal: None, refused_by: BTreeSet::new() }
+        Self { origin, own, shared, labels: Vec::new(), heeds_health: true, refusal: None, refused_by: BTreeSet::new() }
     }
 
     pub fn capped(&self) -> impl Iterator<Item = &Need> {
         self.shared.iter().filter(|need| need.capacity.is_some())
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.shared.iter().filter_map(|need| if let Limit::Source(source) = &need.limit { Some(source) } else { None })
+    }
+
+    /// A need that the limit in force could not meet even if all of its threads were free.
+    fn out_of_reach(&self) -> Option<&Need> {
+        self.capped().find(|need| Some(need.threads) > need.capacity)
     }
 
     /// The most that a run holds of any of the capped sources that this needs.
@@ -72,12 +83,12 @@ impl Demand {
 }
 
 /// When a run last took or returned a thread of each source, counted in tickets.
-pub(crate) struct Turns {
+pub(crate) struct Fairness {
     arrived: Ticket,
     served: BTreeMap<Limit, Ticket>,
 }
 
-impl Turns {
+impl Fairness {
     pub fn new(arrived: Ticket) -> Self {
         Self { arrived, served: BTreeMap::new() }
     }
@@ -92,15 +103,17 @@ impl Turns {
 }
 
 #[derive(Clone, Copy)]
-enum Place {
-    Line(RunId, usize),
-    Errand(Ticket),
+enum Candidate {
+    WaitingLine(RunId, usize),
+    Permit(Ticket),
 }
 
 struct Contender<'a> {
-    place: Place,
+    place: Candidate,
     head: Owner,
     demand: &'a mut Demand,
+    /// It stands behind all other work.
+    is_backfill: bool,
     /// What its run holds of the capped sources that it needs. The run that holds least goes first.
     share: u32,
     /// Among equal shares, the one that has waited longest goes first.
@@ -120,7 +133,12 @@ impl Owed {
     /// Whether the contender may start. Either way, those after it must leave it what it is owed.
     fn admits(&mut self, contender: &mut Contender<'_>, ledger: &Ledger, rates: &Rates, now: Time) -> bool {
         let demand = &mut *contender.demand;
-        demand.refusal = None;
+        demand.refusal = demand.out_of_reach().cloned().map(Refusal::Full);
+        if demand.refusal.is_some() {
+            // It may wait for hours, so nothing is held for it.
+            demand.refused_by.clear();
+            return false;
+        }
         for need in demand.shared.iter().filter(|need| need.capacity.is_some()) {
             let refusal = match self.threads.get(&need.limit) {
                 _ if !ledger.has_room(need, 0) => Refusal::Full(need.clone()),
@@ -128,8 +146,8 @@ impl Owed {
                 _ => continue,
             };
             demand.refusal.get_or_insert(refusal);
-            // A row thread borrows what is free, so nothing is held for it. Nor does the pool idle for an event.
-            if !matches!(contender.head, Owner::Loan(..)) && need.limit != Limit::Pool {
+            // A row thread takes what is free, so nothing is held for it. Nor does the pool idle for an event.
+            if !matches!(contender.head, Owner::RowThread(..)) && need.limit != Limit::Pool {
                 demand.refused_by.insert(need.limit.clone());
             }
         }
@@ -158,23 +176,23 @@ impl Engine {
     pub(crate) fn dispatch(&mut self) {
         loop {
             match self.next_to_start() {
-                Ok(Place::Line(run, line)) => self.start_head(run, line),
-                Ok(Place::Errand(ticket)) => self.start_errand(ticket),
-                Err(refused) => break self.recall_loans(&refused),
+                Ok(Candidate::WaitingLine(run, line)) => self.start_head(run, line),
+                Ok(Candidate::Permit(ticket)) => self.start_permit(ticket),
+                Err(refused) => break self.preempt_row_threads(&refused),
             }
         }
         self.runs.values_mut().for_each(|run| run.note_full_sources(&self.ledger));
         let sources: Vec<_> = self.waiting_for_rates().map(|(source, _)| source).collect();
         sources.iter().for_each(|source| self.rates.save_turn(source));
-        // What the new work has left of its turn.
-        self.actions.extend(self.rates.serve(self.now).into_iter().map(Action::Proceed));
     }
 
     /// What may start, or else those whom a source's Max Threads has refused.
-    fn next_to_start(&mut self) -> Result<Place, Vec<Refused>> {
+    fn next_to_start(&mut self) -> Result<Candidate, Vec<Refused>> {
         let ledger = &self.ledger;
         let (mut contenders, mut highest_shares) = (Vec::new(), BTreeMap::new());
         // While the server shuts down, running work still gets its row threads.
+        let backfills =
+            BTreeSet::from_iter(self.runs.values().filter_map(|one| one.run.backfill.and(Some(one.run.id))));
         for (&id, run) in self.runs.iter_mut().filter(|_| !self.draining) {
             let numbers = run.contenders(ledger, |source| self.rates.blocked(source, self.now).is_some());
             let (mut lines, mut passed) = (run.lines.iter_mut(), 0);
@@ -194,43 +212,59 @@ impl Engine {
                 } else {
                     let share = demand.share(id, ledger);
                     highest_shares.entry(id).and_modify(|highest| *highest = share.max(*highest)).or_insert(share);
-                    let turn = run.turns.waiting_since(demand, &self.rates);
+                    let turn = run.fairness.waiting_since(demand, &self.rates);
                     let head = Owner::Element(ElementId { run: id, index });
-                    contenders.push(Contender { place: Place::Line(id, number), head, demand, share, turn, rank });
+                    contenders.push(Contender {
+                        place: Candidate::WaitingLine(id, number),
+                        head,
+                        demand,
+                        is_backfill: backfills.contains(&id),
+                        share,
+                        turn,
+                        rank,
+                    });
                 }
             }
         }
-        for (&ticket, errand) in self.errands.iter_mut().filter(|(_, errand)| !errand.started) {
-            let (place, head) = (Place::Errand(ticket), errand.owner(ticket));
-            if let Some(full) = errand.demand.own.iter().find(|need| !ledger.has_room(need, 0)) {
-                errand.demand.refusal = Some(Refusal::Full(full.clone()));
+        for (&ticket, permit) in self.permits.iter_mut().filter(|(_, permit)| !permit.started) {
+            let (place, head) = (Candidate::Permit(ticket), permit.owner(ticket));
+            if let Some(full) = permit.demand.own.iter().find(|need| !ledger.has_room(need, 0)) {
+                permit.demand.refusal = Some(Refusal::Full(full.clone()));
                 continue;
             }
             // A run's row threads stand behind its own elements.
-            let share_of = |run| errand.demand.share(run, ledger).max(highest_shares.get(&run).copied().unwrap_or(0));
-            let of_gateway = errand.demand.own.first().map_or(0, |own| ledger.in_use(&own.limit));
+            let share_of = |run| permit.demand.share(run, ledger).max(highest_shares.get(&run).copied().unwrap_or(0));
+            let of_gateway = permit.demand.own.first().map_or(0, |own| ledger.in_use(&own.limit));
             let share = head.run().map_or(of_gateway, share_of);
             contenders.push(Contender {
                 place,
                 head,
-                demand: &mut errand.demand,
+                demand: &mut permit.demand,
+                is_backfill: head.run().is_some_and(|run| backfills.contains(&run)),
                 share,
                 turn: ticket,
                 rank: usize::MAX,
             });
         }
-        contenders.sort_by_key(|one| (one.share, matches!(one.head, Owner::Loan(..)), one.turn, one.rank));
+        contenders.sort_by_key(|one| {
+            (one.is_backfill, one.share, matches!(one.head, Owner::RowThread(..)), one.turn, one.rank)
+        });
 
         let mut owed = Owed::default();
         let refused: Vec<_> =
             contenders.extract_if(.., |one| !owed.admits(one, ledger, &self.rates, self.now)).collect();
+        // Where a request must wait a moment for the store, so does all that is behind it, or the order would change.
+        let origins = contenders.iter().filter_map(|contender| contender.demand.origin.as_deref());
+        if origins.filter(|origin| !self.rates.claim_allowance(origin, self.now)).count() > 0 {
+            return Err(Vec::new());
+        }
         // Fairness picks the run; the run's own order picks among its lines.
         let run = contenders.first().map(|first| first.head.run());
         let of_that_run = contenders.iter().filter(|contender| Some(contender.head.run()) == run);
         of_that_run.min_by_key(|contender| contender.rank).map(|contender| contender.place).ok_or_else(|| {
             let for_threads = refused.into_iter().filter(|one| !matches!(one.demand.refusal, Some(Refusal::Rate(..))));
             for_threads
-                .filter(|one| !one.demand.waits_for_pool())
+                .filter(|one| !one.is_backfill && !one.demand.waits_for_pool() && one.demand.out_of_reach().is_none())
                 .map(|one| Refused { head: one.head, share: one.share, needs: one.demand.shared.clone() })
                 .collect()
         })
@@ -258,7 +292,7 @@ impl Engine {
         self.actions.push(Action::Start(ElementId { run: id, index }));
     }
 
-    /// When a line or an errand that waits for a rate limit may go.
+    /// When a line or a permit that waits for a rate limit may go.
     pub(crate) fn rate_deadline(&self) -> Option<Time> {
         self.waiting_for_rates().map(|(_, blocked)| blocked.until).min()
     }
@@ -268,8 +302,8 @@ impl Engine {
             let paced = |line: &usize| matches!(run.lines[*line].demand.refusal, Some(Refusal::Rate(..)));
             (0..run.lines.len()).filter(paced).map(|line| run.refusal(line, &self.ledger))
         });
-        let errands = self.errands.values().filter(|errand| !errand.started);
-        lines.chain(errands.map(|errand| errand.demand.refusal.clone())).filter_map(|refusal| match refusal? {
+        let permits = self.permits.values().filter(|permit| !permit.started);
+        lines.chain(permits.map(|permit| permit.demand.refusal.clone())).filter_map(|refusal| match refusal? {
             Refusal::Rate(source, blocked) => Some((source, blocked)),
             _ => None,
         })

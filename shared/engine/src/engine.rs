@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use heddle_model::{Config, Element, History, Level, Run, RunId, Span, Stop, Time, WAREHOUSE};
+use heddle_model::{Config, Element, History, Level, Run, RunId, Span, Stop, Time, WAREHOUSE, pipeline_name, table_of};
 
 use crate::auto::Auto;
-use crate::dispatch::Turns;
+use crate::backfill::Backfills;
+use crate::dispatch::Fairness;
 use crate::edge::{Fleet, JobState, Jobs};
-use crate::errands::Errand;
+use crate::governor::Governors;
 use crate::ledger::{Ledger, Limit, Owner};
+use crate::permits::Permit;
 use crate::pool::Pool;
 use crate::rate::Rates;
 use crate::run::ActiveRun;
@@ -25,21 +27,23 @@ pub struct Engine {
     pub(crate) now: Time,
     pub(crate) ledger: Ledger,
     pub(crate) rates: Rates,
+    pub(crate) governors: Governors,
     pub(crate) runs: BTreeMap<RunId, ActiveRun>,
     /// By trigger.
     pub(crate) current_runs: BTreeMap<String, RunId>,
-    pub(crate) errands: BTreeMap<Ticket, Errand>,
+    pub(crate) permits: BTreeMap<Ticket, Permit>,
     /// `None` where triggers fire on request only, as in `heddle run`.
     pub(crate) timetable: Option<Timetable>,
+    pub(crate) backfills: Backfills,
     pub(crate) fleet: Fleet,
     pub(crate) jobs: Jobs,
     pub(crate) pool: Pool,
     pub(crate) auto: Auto,
     /// By trigger.
-    histories: BTreeMap<String, Arc<History>>,
+    pub(crate) histories: BTreeMap<String, Arc<History>>,
     pub(crate) actions: Vec<Action>,
     /// Runs whose end has not been reported yet.
-    ended: Vec<ActiveRun>,
+    pub(crate) ended: Vec<ActiveRun>,
     last_run: RunId,
     last_ticket: u64,
     pub(crate) draining: bool,
@@ -53,10 +57,12 @@ impl Engine {
             now,
             ledger: Ledger::default(),
             rates: Rates::default(),
+            governors: Governors::default(),
             runs: BTreeMap::new(),
             current_runs: BTreeMap::new(),
-            errands: BTreeMap::new(),
+            permits: BTreeMap::new(),
             timetable: None,
+            backfills: Backfills::default(),
             fleet: Fleet::default(),
             jobs: Jobs::new(BTreeMap::new(), 0),
             pool: Pool::default(),
@@ -100,14 +106,17 @@ impl Engine {
                 run.end_attempt(index, Outcome::Interrupted("the server stopped".to_owned()), &self.config, last_seen);
             }
         }
+        for index in run.running().collect::<Vec<_>>() {
+            self.presume_row_threads(ElementId { run: id, index });
+        }
     }
 
     /// An edited limit holds from now on. Running work is never stopped for it.
     pub fn configure(&mut self, config: Arc<Config>, now: Time) {
         let sources = self.config.sources.keys().chain(config.sources.keys()).map(String::as_str);
         self.ledger.changed_sources.extend(sources.chain([WAREHOUSE]).map(Into::into));
-        self.rates.configure(&config);
-        self.runs.values_mut().for_each(|run| run.arrange(&config, now));
+        self.rates.configure(&self.config, &config, now);
+        self.runs.values_mut().for_each(|run| run.rearrange(&config, now));
         if let Some(timetable) = &mut self.timetable {
             timetable.configure(&config, now);
         }
@@ -115,9 +124,10 @@ impl Engine {
         self.configure_jobs(&config);
         let before = std::mem::replace(&mut self.config, config);
         self.outdate_instances(&before);
+        self.configure_governors(&before, now);
         self.histories.retain(|trigger, _| self.config.triggers.contains_key(trigger));
         self.configure_auto(now);
-        self.configure_errands();
+        self.configure_permits();
     }
 
     /// The trigger's later runs are ordered by this, and so is the rest of one that began without any.
@@ -154,7 +164,10 @@ impl Engine {
             _ => return Err(Declined::Unknown(new.target)),
         };
         match in_the_way.or(takes_them.map(|run| run.id)) {
-            Some(run) => Err(Declined::Busy(new.target, run)),
+            Some(run) => Err(match self.runs.get(&run).and_then(|busy| busy.run.backfill) {
+                Some(backfill) => Declined::Backfilling(self.runs[&run].run.name().to_owned(), backfill),
+                None => Declined::Busy(new.target, run),
+            }),
             None if self.runs().filter(|run| run.job.is_none()).count() >= MAX_RUNS_UNDER_WAY => {
                 Err(Declined::TooManyRuns(MAX_RUNS_UNDER_WAY))
             }
@@ -163,12 +176,14 @@ impl Engine {
     }
 
     fn run_in_the_way_of(&self, pipeline: &str) -> Option<RunId> {
-        let is_endless =
-            self.config.pipelines.get(pipeline).filter(|pipeline| self.config.runs_alone(pipeline))?.is_endless();
+        let is_streaming =
+            self.config.pipelines.get(pipeline).filter(|pipeline| self.config.runs_alone(pipeline))?.is_streaming();
         let running = self.ledger.holders(&Limit::Pipeline(pipeline.into())).find_map(|(owner, _)| owner.run());
-        running.or_else(|| {
+        let awaits_tables = |one: &Element| one.name == pipeline && one.tables.is_some() && !one.status.has_ended();
+        let copying = || self.runs.values().find(|run| run.elements.iter().any(awaits_tables)).map(|run| run.run.id);
+        running.or_else(copying).or_else(|| {
             self.runs()
-                .find(|run| run.pipeline.as_deref() == Some(pipeline) && (run.job.is_none() || !is_endless))
+                .find(|run| run.pipeline.as_deref() == Some(pipeline) && (run.job.is_none() || !is_streaming))
                 .map(|run| run.id)
         })
     }
@@ -182,13 +197,22 @@ impl Engine {
             Target::Pipeline(name) => (None, Some(name.clone()), vec![name]),
         };
         let chosen = names.into_iter().filter(|name| new.only.as_ref().is_none_or(|only| only.contains(*name)));
-        let elements = chosen.map(|name| Element { name: name.clone(), ..Element::default() }).collect();
+        let tables = Vec::from_iter(new.only.iter().flatten().filter(|name| table_of(name).is_some()));
+        let element = |name: &String| {
+            let only =
+                tables.iter().filter(|table| pipeline_name(table) == name).map(|table| table.to_string()).collect();
+            Element { name: name.clone(), only, ..Element::default() }
+        };
+        let mut elements = Vec::from_iter(chosen.map(element));
+        elements.shrink_to_fit();
         let run = Run {
             id: self.last_run,
             trigger,
             pipeline,
             cause: new.cause,
             scheduled_time: new.scheduled_time.unwrap_or(self.now),
+            backdated: new.backdated,
+            backfill: new.backfill,
             created_at: self.now,
             params: new.params,
             threads: new.threads,
@@ -210,10 +234,10 @@ impl Engine {
             self.fleet.expect(&job.collector, &self.config, now);
             self.ledger.place(Owner::Instance(run.id), &job.collector);
         }
-        let turns = Turns::new(self.ticket());
+        let fairness = Fairness::new(self.ticket());
         let history = run.trigger.as_ref().and_then(|trigger| self.histories.get(trigger)).cloned().unwrap_or_default();
         let id = run.id;
-        self.runs.insert(id, ActiveRun::new(run, elements, turns, history, &self.config, now));
+        self.runs.insert(id, ActiveRun::new(run, elements, fairness, history, &self.config, now));
         self.apply_tuning(id, now);
     }
 
@@ -227,6 +251,21 @@ impl Engine {
     pub fn progressed(&mut self, id: ElementId, rows: RowCounts) {
         if let Some(run) = self.running(id) {
             run.count_rows(id.index, rows);
+        }
+    }
+
+    /// What holds up a pipeline's own run now, if anything.
+    pub fn stalled(&mut self, id: ElementId, why: Option<String>) {
+        if let Some(run) = self.running(id).filter(|run| run.run.pipeline.is_some() && run.run.stalled != why) {
+            run.run.stalled = why;
+            run.mark_changed();
+        }
+    }
+
+    /// Names the key that may mend the failure with which an attempt is about to end.
+    pub fn blamed(&mut self, id: ElementId, field: String) {
+        if let Some(run) = self.running(id) {
+            run.elements[id.index].field = Some(field);
         }
     }
 
@@ -249,7 +288,7 @@ impl Engine {
         run.note_turn(id.index, turn);
         run.end_attempt(id.index, outcome, &config, now);
         self.ledger.release(Owner::Element(id));
-        self.release_loans_of(id);
+        self.release_row_threads_of(id);
     }
 
     fn running(&mut self, id: ElementId) -> Option<&mut ActiveRun> {
@@ -264,21 +303,35 @@ impl Engine {
     /// Does all that is due.
     pub fn advance(&mut self, now: Time) {
         self.now = now;
-        self.runs.values_mut().for_each(|run| run.pass_time(now, &mut self.actions));
+        for (id, timeout) in Vec::from_iter(self.runs.values_mut().flat_map(|run| run.pass_time(now))) {
+            // Work that is suspended has no request under way.
+            if !self.governors.is_suspended(id) {
+                self.back_off(|owner| owner.element() == Some(id), timeout, now);
+            }
+            self.actions.push(Action::Stop(id));
+        }
         self.expire_collectors();
         self.reserve_shares();
         self.conclude_runs();
-        self.actions.extend(self.rates.serve(now).into_iter().map(Action::Proceed));
-        if self.draining {
-            return self.dispatch();
+        // A run without elements ends at once, and another may follow from that.
+        loop {
+            if !self.draining {
+                self.fire_triggers();
+            }
+            self.advance_backfills();
+            if !self.conclude_runs() {
+                break;
+            }
         }
-        // A run without elements ends at once, and may fire the triggers that come after it.
-        self.fire_triggers();
-        while self.conclude_runs() {
-            self.fire_triggers();
+        if !self.draining {
+            self.place_jobs();
         }
-        self.place_jobs();
+        self.bring_limits_into_force();
+        self.serve_requests();
         self.dispatch();
+        self.watch_sources();
+        // The health checks that are due, and what the new work has left of its turn.
+        self.serve_requests();
     }
 
     fn conclude_runs(&mut self) -> bool {
@@ -289,6 +342,7 @@ impl Engine {
             run.conclude(self.now);
             self.ledger.release(Owner::Instance(run.run.id));
             self.jobs.run_ended(&run.run);
+            self.backfills.run_ended(&run.run, &run.elements, &self.config);
             if let Some(trigger) = &run.run.trigger {
                 self.current_runs.remove(trigger);
                 // So that a run which follows at once need not wait for its history to be learnt.
@@ -305,8 +359,9 @@ impl Engine {
 
     /// When [`Self::advance`] next has something to do without any event.
     pub fn next_deadline(&self) -> Option<Time> {
+        let of_sources = [self.rates.next_deadline(self.now), self.governors.next_deadline(self.now)];
         let of_running_work =
-            self.runs.values().filter_map(ActiveRun::next_deadline).chain(self.rates.next_deadline(self.now));
+            self.runs.values().filter_map(ActiveRun::next_deadline).chain(of_sources.into_iter().flatten());
         let of_new_work = [
             self.rate_deadline(),
             self.fleet.next_deadline(),
@@ -331,9 +386,11 @@ impl Engine {
         let runs = ended.iter_mut().chain(self.runs.values_mut()).filter_map(|run| run.take_change(self.now)).collect();
         let mut changes = Changes { runs, sources: self.take_source_statuses(), ..Changes::default() };
         self.take_timetable_changes(&mut changes);
+        self.backfills.take_changes(&mut changes);
         self.take_edge_changes(&mut changes);
         self.take_pool_changes(&mut changes);
         self.take_tuning_changes(&mut changes);
+        self.take_budget_changes(&mut changes);
         changes
     }
 
@@ -346,6 +403,13 @@ impl Engine {
     pub fn element(&self, id: ElementId) -> Option<(&Run, &Element)> {
         let active = self.runs.get(&id.run)?;
         Some((&active.run, active.elements.get(id.index)?))
+    }
+
+    /// The tables of an element's pipeline that have not succeeded in its run.
+    pub fn unfinished_tables(&self, id: ElementId) -> Vec<String> {
+        let Some((run, (_, element))) = self.runs.get(&id.run).zip(self.element(id)) else { return Vec::new() };
+        let tables = run.unfinished_tables(pipeline_name(&element.name));
+        tables.filter_map(|table| Some(table.copy.as_ref()?.table.clone())).collect()
     }
 
     /// Whether no thread is held.

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use heddle_model::{Holder, Queue, Reason, RunId, SourceStatus, WAREHOUSE, Waiting};
+use heddle_model::{Holder, Positive, Queue, Reason, RunId, SourceStatus, WAREHOUSE, Waiting, counted};
 
 use crate::dispatch::{Demand, Refusal};
-use crate::errands::Purpose;
 use crate::ledger::{Limit, Need, Owner};
+use crate::permits::Purpose;
 use crate::rate::Blocked;
 use crate::run::ActiveRun;
 use crate::{ElementId, Engine};
@@ -56,14 +56,15 @@ impl Engine {
     /// Brings each run's waiting reasons and busy threads up to date.
     pub(crate) fn explain_runs(&mut self) {
         let explained: Vec<(RunId, Vec<Queue>)> = self.runs.iter().map(|(id, run)| (*id, self.queues(run))).collect();
-        let unmet_loans = self.errands.values().filter(|errand| !errand.started);
-        let unmet_loans: BTreeMap<_, _> =
-            unmet_loans.filter_map(|loan| Some((loan.borrower()?, &loan.demand))).collect();
-        let mut held_back: BTreeMap<ElementId, Waiting> = unmet_loans
+        let wanted_threads = self.permits.values().filter(|permit| !permit.started);
+        let wanted_threads: BTreeMap<_, _> =
+            wanted_threads.filter_map(|row_permit| Some((row_permit.element()?, &row_permit.demand))).collect();
+        let mut held_back: BTreeMap<ElementId, Waiting> = wanted_threads
             .into_iter()
             .filter_map(|(element, demand)| Some((element, self.explain_demand(demand)?)))
             .collect();
         held_back.extend(self.throttled_elements());
+        held_back.extend(self.governors.suspended(self.now));
         for (id, queues) in explained {
             let Some(run) = self.runs.get_mut(&id) else { continue };
             for index in run.running().collect::<Vec<_>>() {
@@ -85,8 +86,8 @@ impl Engine {
     fn throttled_elements(&self) -> Vec<(ElementId, Waiting)> {
         let awaited = self.rates.awaited(self.now);
         let explain = |name: &str| {
-            let pipeline = self.config.pipelines.get(name)?;
-            let mut sources = pipeline.row_sources().chain([pipeline.from.source.as_str()]);
+            let pipeline = self.config.pipeline_of(name)?;
+            let mut sources = pipeline.sources();
             let (source, blocked) = sources.find_map(|source| awaited.get_key_value(self.config.resolve(source)))?;
             // Under a Rate Limit the end of the wait moves with each request, which is no news.
             Some(Waiting { until: blocked.by.is_none().then_some(blocked.until), ..explain_rate(source, *blocked) })
@@ -158,6 +159,12 @@ impl Engine {
             names.dedup();
         }
         let holders = Names::of(names.into_iter());
+        if let Limit::Source(source) = &need.limit
+            && let Some(waiting) = self.explain_lowered(source, need)
+        {
+            let held_by = if max == 0 || holders.count == 0 { String::new() } else { format!(", held by {holders}") };
+            return Some(Waiting { message: waiting.message.clone() + &held_by, holders: holders.first, ..waiting });
+        }
         let (reason, source, limit) = match &need.limit {
             Limit::Run(_) => {
                 (Reason::MaxConcurrentThreads, None, format!("The trigger's Max Concurrent Threads is {max}"))
@@ -186,11 +193,25 @@ impl Engine {
         Some(Waiting { source: source.map(ToString::to_string), limit: Some(max), holders: holders.first, ..waiting })
     }
 
+    /// For a source whose limit in force is not its Max Threads.
+    fn explain_lowered(&self, source: &str, need: &Need) -> Option<Waiting> {
+        self.governors.explain(source, need.threads, self.now).or_else(|| {
+            let (threads, until) = self.governors.abandoned(source)?;
+            let message = format!(
+                "{source} may still be at work on {} that timed out, which leaves {} of its Max Threads",
+                counted(threads, "request"),
+                need.capacity?
+            );
+            let waiting = Waiting::new(Reason::MaxThreads, message);
+            Some(Waiting { source: Some(source.to_owned()), limit: need.capacity, until: Some(until), ..waiting })
+        })
+    }
+
     /// With an element's row threads counted as its own.
     fn holders(&self, limit: &Limit) -> BTreeMap<Owner, u32> {
         let mut holders = BTreeMap::new();
         for (owner, threads) in self.ledger.holders(limit) {
-            let owner = if let Owner::Loan(element, _) = owner { Owner::Element(element) } else { owner };
+            let owner = if let Owner::RowThread(element, _) = owner { Owner::Element(element) } else { owner };
             *holders.entry(owner).or_default() += threads;
         }
         holders
@@ -198,13 +219,14 @@ impl Engine {
 
     fn name(&self, owner: Owner) -> String {
         match owner {
-            Owner::Element(id) | Owner::Loan(id, _) => self.element(id).map(|(_, element)| element.name.clone()),
+            Owner::Element(id) | Owner::RowThread(id, _) => self.element(id).map(|(_, element)| element.name.clone()),
             Owner::Instance(_) => None,
-            Owner::Errand(ticket) => match self.errands.get(&ticket).map(|errand| &errand.purpose) {
+            Owner::Permit(ticket) => match self.permits.get(&ticket).map(|permit| &permit.purpose) {
                 Some(Purpose::Other(label)) => Some(label.clone()),
+                Some(Purpose::Test) => Some("a connection test".to_owned()),
                 Some(Purpose::Ask(trigger, _)) => Some(format!("the `when` query of {trigger}")),
                 Some(Purpose::Event(gateway)) => Some(format!("gateway {gateway}")),
-                Some(Purpose::Loan(_)) | None => None,
+                Some(Purpose::RowThread(_)) | None => None,
             },
         }
         .unwrap_or_default()
@@ -212,8 +234,8 @@ impl Engine {
 
     fn name_with_run(&self, owner: Owner) -> String {
         match owner {
-            Owner::Element(id) | Owner::Loan(id, _) => format!("{} (run {})", self.name(owner), id.run),
-            Owner::Errand(_) | Owner::Instance(_) => self.name(owner),
+            Owner::Element(id) | Owner::RowThread(id, _) => format!("{} (run {})", self.name(owner), id.run),
+            Owner::Permit(_) | Owner::Instance(_) => self.name(owner),
         }
     }
 
@@ -230,13 +252,17 @@ impl Engine {
         let status = |source: std::sync::Arc<str>| {
             let exists = &*source == WAREHOUSE || self.config.sources.contains_key(&*source);
             let limit = Limit::Source(source.clone());
+            let max_threads = self.config.sources.get(self.config.resolve(&source)).and_then(|own| own.max_threads);
             let status = exists.then(|| SourceStatus {
                 in_use: self.ledger.in_use(&limit),
-                max_threads: self.config.max_threads(&source),
+                max_threads: max_threads.map(Positive::get),
+                limit: max_threads.map(Positive::get),
+                limited_by: None,
+                health: None,
                 holders: self.holders(&limit).into_iter().take(HOLDERS_LISTED).map(holder).collect(),
                 waiting: waiting.get(&*source).copied().unwrap_or(0),
             });
-            (source.to_string(), status)
+            (source.to_string(), status.map(|status| self.governors.describe(&source, status, self.now)))
         };
         changed.into_iter().map(status).collect()
     }

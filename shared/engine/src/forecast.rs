@@ -3,10 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use heddle_model::{Config, Element, ElementType, History, Run, RunId, Span, Threads, Time};
+use heddle_model::{
+    Config, Element, ElementType, FOREIGN_KEYS, History, Run, RunId, Span, TableCopy, TablesPlan, Threads, Time,
+    table_of,
+};
 
-use crate::advice::{Service, usual};
+use crate::advice::{Service, ratio_at, usual};
 use crate::{Action, ElementId, Engine, Outcome, Target};
+
+/// Work whose sources are not open together within this time never starts.
+pub(crate) const LONGEST_CLOSURE: Span = Span(40 * Span::DAY.0);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Forecast {
@@ -26,10 +32,10 @@ pub struct Bar {
     pub end: Time,
 }
 
-/// A run of the trigger that starts at `Time(0)` and has the sources to itself. `None` without history.
-pub fn forecast(config: &Config, trigger: &str, history: &History) -> Option<Forecast> {
-    let mut engine = replay_engine(config, trigger, history, &history.tuned, Time(0));
-    let run = engine.request_run(Target::Trigger(trigger.to_owned()).into(), Time(0)).ok()?;
+/// A run of the trigger that starts at this time and has the sources to itself. `None` without history.
+pub fn forecast(config: &Config, trigger: &str, history: &History, start: Time) -> Option<Forecast> {
+    let mut engine = replay_engine(config, trigger, history, &history.tuned, start);
+    let run = engine.request_run(Target::Trigger(trigger.to_owned()).into(), start).ok()?;
     replay(engine, run, history)
 }
 
@@ -60,8 +66,11 @@ fn replay_engine(all: &Config, trigger: &str, history: &History, tuned: &BTreeMa
         sources: all.sources.clone(),
         triggers: all.triggers.clone(),
         pipelines: all.elements(trigger).map(|(name, pipeline)| (name.clone(), pipeline.clone())).collect(),
+        zones: all.zones.clone(),
         ..Config::default()
     };
+    // Nobody knows what a source's health will be.
+    config.sources.values_mut().for_each(|source| source.health = None);
     config.triggers.values_mut().for_each(|trigger| trigger.abort_after = None);
     // No collector reports in a replay, so their work is taken to find room.
     config.pipelines.values_mut().for_each(|pipeline| (pipeline.labels, pipeline.timeout) = (Vec::new(), None));
@@ -79,13 +88,13 @@ fn replay(mut engine: Engine, run: RunId, history: &History) -> Option<Forecast>
     let active = engine.runs.get(&run)?;
     active.elements.iter().find(|element| history.seconds.contains_key(&element.name))?;
     let sources: Vec<String> = active.run.limits.sources.iter().map(|source| source.source.clone()).collect();
-    let mut loads = vec![0; sources.len()];
+    let (mut loads, paces) = (vec![0; sources.len()], active.paces());
     let number = |element: &Element| sources.partition_point(|source| *source < element.source);
     active.running().for_each(|index| loads[number(&active.elements[index])] += 1);
 
     let (start, mut now, work_of) = (engine.now, engine.now, usual(history));
     let mut service = Service::new(sources.iter().map(|source| history.sources.get(source).copied()), now);
-    let (mut bars, mut indexes, mut ended) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut bars, mut indexes, mut ended, mut worked_at) = (Vec::new(), Vec::new(), Vec::new(), now);
     loop {
         engine.advance(now);
         for action in engine.take_actions() {
@@ -94,20 +103,38 @@ fn replay(mut engine: Engine, run: RunId, history: &History) -> Option<Forecast>
             let (attempt, source) = (element.attempts.last()?, number(element));
             // What is running already is taken to have met the load that there is now.
             let factor = history.sources.get(&element.source).map_or(1.0, |slowdown| slowdown.factor(loads[source]));
-            let done = (now - attempt.started_at).0 as f64 / factor;
-            service.start(source, bars.len(), (work_of(&element.name) - done).max(0.0));
+            let done = ((now - attempt.started_at).seconds() - attempt.suspended_seconds) * 1_000.0 / factor;
+            let threads =
+                paces[source].threads.min(engine.governors.variable_limit(&element.source).unwrap_or(u32::MAX));
+            let ratio = history.tried.get(&element.source).map_or(1.0, |tried| ratio_at(tried, threads));
+            service.start(source, bars.len(), (work_of(&element.name) * ratio - done).max(0.0));
             let (name, source) = (element.name.clone(), element.source.clone());
             bars.push(Bar { name, source, element: element.element, lane: attempt.lane, start: now, end: now });
             indexes.push(id);
         }
-        let Some(next) = service.next_end().into_iter().chain(engine.next_deadline()).min() else {
+        worked_at = service.next_end().unwrap_or(worked_at);
+        let deadline = engine.next_deadline().filter(|due| *due - worked_at < LONGEST_CLOSURE);
+        let Some(next) = service.next_end().into_iter().chain(deadline).min() else {
             return Some(Forecast { length: now - start, bars });
         };
         now = next.max(now);
         service.pass(now, &mut ended);
         for bar in ended.drain(..) {
             bars[bar].end = now;
-            engine.ended(indexes[bar], Outcome::Succeeded, now);
+            let outcome = usual_outcome(&bars[bar].name, engine.config(), history);
+            engine.ended(indexes[bar], outcome, now);
         }
     }
+}
+
+/// A pipeline with `tables` is taken to find those that it has had.
+fn usual_outcome(element: &str, config: &Config, history: &History) -> Outcome {
+    if !config.pipelines.get(element).is_some_and(|pipeline| pipeline.has_tables()) {
+        return Outcome::Succeeded;
+    }
+    let (keys, tables): (Vec<_>, Vec<_>) =
+        history.tables_of(element).filter_map(|name| table_of(name)).partition(|table| *table == FOREIGN_KEYS);
+    let tables =
+        tables.into_iter().map(|table| TableCopy { table: table.to_owned(), ..TableCopy::default() }).collect();
+    Outcome::Listed(TablesPlan { tables, has_foreign_keys: !keys.is_empty(), ..TablesPlan::default() })
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use heddle_model::RunId;
+use heddle_model::{Config, RunId};
 
 use crate::{ElementId, Ticket};
 
@@ -29,18 +29,25 @@ pub(crate) enum Limit {
 pub(crate) enum Owner {
     Element(ElementId),
     /// One of an element's further row threads.
-    Loan(ElementId, Ticket),
-    Errand(Ticket),
+    RowThread(ElementId, Ticket),
+    Permit(Ticket),
     /// A job's instance, which keeps its place on a collector between attempts too.
     Instance(RunId),
 }
 
 impl Owner {
+    pub fn element(self) -> Option<ElementId> {
+        match self {
+            Self::Element(element) | Self::RowThread(element, _) => Some(element),
+            Self::Instance(_) | Self::Permit(_) => None,
+        }
+    }
+
     pub fn run(self) -> Option<RunId> {
         match self {
-            Self::Element(element) | Self::Loan(element, _) => Some(element.run),
+            Self::Element(element) | Self::RowThread(element, _) => Some(element.run),
             Self::Instance(run) => Some(run),
-            Self::Errand(_) => None,
+            Self::Permit(_) => None,
         }
     }
 }
@@ -51,6 +58,15 @@ pub(crate) struct Need {
     pub limit: Limit,
     pub threads: u32,
     pub capacity: Option<u32>,
+}
+
+impl Need {
+    /// A limit that changes by itself always has a capacity, which is set before each dispatch.
+    pub fn of_source(source: &str, threads: u32, config: &Config) -> Self {
+        let is_variable = config.sources.get(source).is_some_and(|source| source.has_variable_limits());
+        let capacity = if is_variable { Some(u32::MAX) } else { config.max_threads(source) };
+        Self { limit: Limit::Source(source.into()), threads, capacity }
+    }
 }
 
 #[derive(Default)]

@@ -5,28 +5,33 @@
 
 mod advice;
 mod auto;
+mod backfill;
 mod dispatch;
 mod edge;
 mod engine;
-mod errands;
 mod explain;
 mod forecast;
+mod governor;
 mod ledger;
 mod messages;
+mod permits;
 mod plan;
 mod pool;
+mod preempt;
 mod rate;
-mod recall;
+mod rename;
 mod run;
 mod timetable;
 pub mod topology;
 
 pub use advice::{CLOSE_ENOUGH, Limits, Observed, Prediction, WhatIf, learn, median, threads_for_all, why};
 pub use auto::Tuner;
+pub use backfill::{BackfillState, FiringState};
 pub use edge::{Assignment, Epoch, JobOrder, JobState, RESERVED_AFTER, Report};
 pub use engine::Engine;
 pub use forecast::{Bar, Forecast, forecast, forecast_rest};
 pub use messages::*;
 pub use plan::{plan, retune};
 pub use pool::{CpuLoad, SATURATED_PERCENT};
+pub use rate::Budget;
 pub use timetable::Firings;

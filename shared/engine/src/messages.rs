@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::fmt;
 
 use heddle_model::{
-    Cause, CollectorStatus, Config, CursorAnswer, Element, GatewayStatus, JobStatus, LogLine, OfJob, Params, Pipeline,
-    PoolStatus, Problem, Repeats, Run, RunId, SourceStatus, Threads, Time, TriggerStatus, Tuned, Tuning, check,
+    BackfillId, Cause, CollectorStatus, Config, CursorAnswer, Element, GatewayStatus, JobStatus, LogLine, OfJob,
+    Params, Pipeline, PoolStatus, Problem, Repeats, Run, RunId, SourceStatus, TablesPlan, Threads, Time, TriggerStatus,
+    Tuned, Tuning, check,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Firings, JobState};
+use crate::{BackfillState, Budget, Firings, JobState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ElementId {
@@ -18,7 +19,7 @@ pub struct ElementId {
     pub index: usize,
 }
 
-/// Names an errand, a loan, or a request that waits for a rate limit.
+/// Names a permit, a row thread, or a request that waits for a rate limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub(crate) u64);
 
@@ -61,6 +62,9 @@ pub struct NewRun {
     pub cause: Cause,
     /// Blank: now.
     pub scheduled_time: Option<Time>,
+    /// A user or a backfill has chosen that time.
+    pub backdated: bool,
+    pub backfill: Option<BackfillId>,
     pub params: Params,
     pub threads: Option<Threads>,
     pub cursor_answer: Option<CursorAnswer>,
@@ -71,6 +75,32 @@ pub struct NewRun {
 }
 
 impl NewRun {
+    #[cfg(feature = "schedules")]
+    pub fn requested(target: Target, request: heddle_model::RunRequest, config: &Config) -> Result<Self, Problem> {
+        let trigger = match &target {
+            Target::Trigger(name) => Some(name),
+            Target::Pipeline(name) => config.pipelines.get(name).and_then(|pipeline| pipeline.trigger.as_ref()),
+        };
+        let read = |at| heddle_model::schedule::scheduled_time(at, trigger.and_then(|name| config.triggers.get(name)));
+        let scheduled_time = request.at.as_deref().map(read).transpose().map_err(|why| Problem::error("at", why))?;
+        let (cursor_answer, backdated) = (request.answer()?, scheduled_time.is_some());
+        Ok(Self {
+            scheduled_time,
+            backdated,
+            params: request.params,
+            threads: request.threads,
+            cursor_answer,
+            ..target.into()
+        })
+    }
+
+    /// The same run, but it only compares its pipeline's ends.
+    pub fn verifying(self, config: &Config) -> Result<Self, String> {
+        let obstacle = self.target.pipelines(config).find_map(|(_, pipeline)| config.obstacle_to_verifying(pipeline));
+        obstacle.map_or(Ok(()), |why| Err(format!("The {} {why}", self.target)))?;
+        Ok(Self { cause: Cause::Verify, cursor_answer: None, ..self })
+    }
+
     /// What is wrong with its `params` and its Thread Count. The ordered elements of a trigger just keep one thread.
     pub fn problems(&self, config: &Config) -> Vec<Problem> {
         let mut problems = check::params("params", &self.params);
@@ -92,6 +122,8 @@ impl From<Target> for NewRun {
             target,
             cause: Cause::Request,
             scheduled_time: None,
+            backdated: false,
+            backfill: None,
             params: Params::new(),
             threads: None,
             cursor_answer: None,
@@ -108,6 +140,8 @@ pub enum Declined {
     Unknown(Target),
     /// It may not overlap with this run.
     Busy(Target, RunId),
+    /// The trigger has this backfill under way.
+    Backfilling(String, BackfillId),
     TooManyRuns(usize),
 }
 
@@ -116,6 +150,9 @@ impl fmt::Display for Declined {
         match self {
             Self::Unknown(target) => write!(f, "There is no {target}"),
             Self::Busy(target, run) => write!(f, "The {target} is already under way in run {run}"),
+            Self::Backfilling(trigger, id) => {
+                write!(f, "Backfill {id} of `{trigger}` is under way; wait for it, or cancel it")
+            }
             Self::TooManyRuns(most) => write!(f, "{most} runs are under way, which is the most there may be"),
         }
     }
@@ -132,6 +169,8 @@ pub enum Outcome {
     RowsFailed(String),
     /// It was cut short through no fault of its own, for this reason.
     Interrupted(String),
+    /// A pipeline has found its `tables`, each of which becomes an element.
+    Listed(TablesPlan),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -152,15 +191,20 @@ pub enum Action {
     /// Run an element. Its first request to its origin is already counted against the rate limit.
     Start(ElementId),
     Stop(ElementId),
-    /// An errand or a loan has its threads, or a request may be sent.
+    /// A permit has its threads, or a request may be sent.
     Proceed(Ticket),
-    /// Return a loan once its row is done.
-    Recall(Ticket),
+    /// Return a row thread once its row is done.
+    Preempt(Ticket),
     /// Run a trigger's `when` query, and report with [`Engine::answered`](crate::Engine::answered).
     Ask {
         ticket: Ticket,
         trigger: String,
         due: Time,
+    },
+    /// Read a source's health, and report with [`Engine::checked`](crate::Engine::checked). Its request is counted.
+    Check {
+        ticket: Ticket,
+        source: String,
     },
 }
 
@@ -180,16 +224,35 @@ pub struct Changes {
     pub pool: Option<PoolStatus>,
     /// What to store for each limit that is `auto`.
     pub tunings: Vec<(Tuned, Option<Tuning>)>,
+    /// What to store for each source that has a Rate Limit or a pause, by its ID.
+    pub budgets: Vec<(String, Budget)>,
+    /// Each with the firings that have changed.
+    pub backfills: Vec<BackfillState>,
 }
 
 impl Changes {
     pub fn is_empty(&self) -> bool {
-        let Self { runs, firings, triggers, sources, collectors, job_states, jobs, gateways, pool, tunings } = self;
+        let Self {
+            runs,
+            firings,
+            triggers,
+            sources,
+            collectors,
+            job_states,
+            jobs,
+            gateways,
+            pool,
+            tunings,
+            budgets,
+            backfills,
+        } = self;
         [runs.len(), firings.len(), triggers.len(), sources.len(), collectors.len(), job_states.len(), jobs.len()]
             == [0; 7]
             && gateways.is_empty()
             && pool.is_none()
             && tunings.is_empty()
+            && budgets.is_empty()
+            && backfills.is_empty()
     }
 }
 

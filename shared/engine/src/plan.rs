@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use heddle_model::{Config, Plan, Positive, SourcePlan, Threads};
+use heddle_model::{Config, Positive, SourcePlan, ThreadPlan, Threads};
 
 /// The limits of a run of this trigger.
-pub fn plan(config: &Config, trigger: &str) -> Plan {
+pub fn plan(config: &Config, trigger: &str) -> ThreadPlan {
     let mut readers = BTreeMap::new();
     for (_, pipeline) in config.elements(trigger) {
-        *readers.entry(config.resolve(&pipeline.from.source)).or_default() += 1;
+        *readers.entry(config.resolve(pipeline.source())).or_default() += 1;
     }
     plan_for(config, Some(trigger), readers)
 }
@@ -18,7 +18,7 @@ pub(crate) fn plan_for<'a>(
     config: &Config,
     trigger: Option<&str>,
     readers: impl IntoIterator<Item = (&'a str, u32)>,
-) -> Plan {
+) -> ThreadPlan {
     let source_plan = |(source, elements): (&str, u32)| SourcePlan {
         source: source.to_owned(),
         elements,
@@ -28,13 +28,13 @@ pub(crate) fn plan_for<'a>(
         active: 0,
     };
     let max = trigger.and_then(|name| config.triggers.get(name)?.max_concurrent_threads).map(Positive::get);
-    let mut plan = Plan { max, sources: readers.into_iter().map(source_plan).collect(), ..Plan::default() };
+    let mut plan = ThreadPlan { max, sources: readers.into_iter().map(source_plan).collect(), ..ThreadPlan::default() };
     retune(&mut plan, &BTreeMap::new());
     plan
 }
 
 /// Gives the sources that are `auto` the threads that have been found for them, and adds up again.
-pub fn retune(plan: &mut Plan, tuned: &BTreeMap<String, u32>) {
+pub fn retune(plan: &mut ThreadPlan, tuned: &BTreeMap<String, u32>) {
     for source in plan.sources.iter_mut().filter(|source| source.auto) {
         source.threads_per_trigger = tuned.get(&source.source).copied().or(source.threads_per_trigger);
     }

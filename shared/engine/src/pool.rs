@@ -1,14 +1,14 @@
 //! The threads that all gateways share: their ramp after a start, and whether more of them have done harm.
 //!
-//! An event's thread is an errand. The gateway that holds least is served first, as runs are at a source.
+//! An event's thread is a permit. The gateway that holds least is served first, as runs are at a source.
 
 use std::collections::{BTreeMap, VecDeque};
 
 use heddle_model::{GatewayStatus, PoolStatus, Span, Time, gateway_advice, gateway_warning};
 
 use crate::dispatch::{Demand, Refusal};
-use crate::errands::Purpose;
 use crate::ledger::{Limit, Need};
+use crate::permits::Purpose;
 use crate::{Changes, Engine, Ticket};
 
 pub const SATURATED_PERCENT: f32 = 90.0;
@@ -98,14 +98,14 @@ impl Engine {
     /// Asks for a thread of the pool and one of each source, and for one request to the first of those.
     /// [`Action::Proceed`](crate::Action::Proceed) follows when all are there.
     pub fn event_thread(&mut self, gateway: String, sources: Vec<String>) -> Ticket {
-        self.add_errand(sources, Purpose::Event(gateway))
+        self.add_permit(sources, Purpose::Event(gateway))
     }
 
     /// How all gateways are doing. The engine adds what they wait for.
     pub fn report_gateways(&mut self, mut gateways: BTreeMap<String, GatewayStatus>) {
-        for errand in self.errands.values().filter(|errand| !errand.started) {
-            if let Some(status) = errand.gateway().and_then(|name| gateways.get_mut(name)) {
-                status.waiting = self.explain_demand(&errand.demand);
+        for permit in self.permits.values().filter(|permit| !permit.started) {
+            if let Some(status) = permit.gateway().and_then(|name| gateways.get_mut(name)) {
+                status.waiting = self.explain_demand(&permit.demand);
             }
         }
         (self.pool.gateways, self.pool.has_news) = (gateways, true);
@@ -114,7 +114,7 @@ impl Engine {
     /// Each reading that finds room on the CPU doubles a pool that is ramping up.
     pub fn measured(&mut self, load: CpuLoad, now: Time) {
         let (size, is_saturated) = (self.pool_size(), load.machine >= SATURATED_PERCENT);
-        let is_pressed = self.errands.values().any(|errand| errand.demand.waits_for_pool());
+        let is_pressed = self.permits.values().any(|permit| permit.demand.waits_for_pool());
         self.auto.is_saturated = is_saturated && load.own >= OWN_PERCENT;
         let (threads, pool) = (self.pool_threads(), &mut self.pool);
         pool.throughput.note(is_pressed.then_some(size), &pool.gateways, now);
@@ -125,7 +125,7 @@ impl Engine {
         {
             let doubled = size.saturating_mul(2);
             pool.ramp = (doubled < threads).then_some((doubled, now));
-            self.configure_errands();
+            self.configure_permits();
         }
     }
 

@@ -5,18 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 #[cfg(feature = "schedules")]
 use heddle_model::schedule::Schedule;
 use heddle_model::{
-    CatchUp, Cause, Config, LastRun, PendingFiring, Reason, Run, RunStatus, Span, Time, Trigger, TriggerStatus, Waiting,
+    CatchUp, Cause, Config, Kind, LastRun, PendingFiring, Reason, Rename, Run, RunStatus, Span, Time, Trigger,
+    TriggerStatus, Waiting,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::errands::Purpose;
+use crate::permits::Purpose;
 use crate::{Engine, NewRun, Target, Ticket};
 
 /// What is remembered of a trigger across restarts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Firings {
-    /// The keys that decide when it fires. When they change, counting starts afresh, so an edit fires nothing.
+    /// The keys that decide when the trigger fires. When they change, counting starts afresh, so an edit fires nothing.
     timing: String,
     /// No firing at or before this time is still to come.
     counted_until: Time,
@@ -24,6 +25,15 @@ pub struct Firings {
     /// The triggers in its `after` that have succeeded since it last fired that way.
     succeeded: BTreeSet<String>,
     last_run: Option<LastRun>,
+}
+
+impl Firings {
+    /// Follows the rename of a trigger in its `after`.
+    pub fn rename(&mut self, rename: &Rename) {
+        if rename.kind == Kind::Triggers && self.succeeded.remove(&rename.from) {
+            self.succeeded.insert(rename.to.clone());
+        }
+    }
 }
 
 /// Firings that are due, merged into one.
@@ -87,7 +97,7 @@ struct Entry {
     clock: Clock,
     next: Option<Time>,
     gate: Gate,
-    /// Why the last `when` query gave no answer.
+    /// Why the last `when` query failed.
     error: Option<String>,
 }
 
@@ -97,7 +107,7 @@ impl Entry {
         self.firings.pending = Some(Pending { since, due, cause });
     }
 
-    /// Counts the firings that are due, and returns the first and the last of them.
+    /// Advances past the firings that are due, and returns the times of the first and the last.
     fn count(&mut self, now: Time) -> Option<(Time, Time)> {
         let first = self.next.filter(|next| *next <= now)?;
         self.firings.counted_until = self.clock.latest(first, now);
@@ -159,16 +169,34 @@ impl Timetable {
         }
     }
 
+    pub fn rename(&mut self, rename: &Rename) {
+        self.entries.values_mut().for_each(|entry| entry.firings.rename(rename));
+        if rename.move_entry(Kind::Triggers, &mut self.entries) {
+            // The answer to a `when` query that is under way comes for the old name, so it is asked again.
+            self.entries.entry(rename.to.clone()).and_modify(|entry| entry.gate = Gate::Unasked);
+            self.changed.extend(self.entries.keys().chain([&rename.from]).cloned());
+        }
+    }
+
+    /// Whether a firing is due, and its `when` query has not said no.
+    pub fn is_about_to_fire(&self, trigger: &str) -> bool {
+        let entry = self.entries.get(trigger);
+        entry.is_some_and(|entry| entry.firings.pending.is_some() && !matches!(entry.gate, Gate::Closed { .. }))
+    }
+
     pub fn note_change(&mut self, trigger: &str) {
         self.changed.insert(trigger.to_owned());
     }
 
     pub fn run_ended(&mut self, run: &Run, config: &Config, now: Time) {
         let Some(name) = &run.trigger else { return };
+        self.changed.insert(name.clone());
+        if run.backdated {
+            return;
+        }
         if let Some(entry) = self.entries.get_mut(name) {
             let seconds = (now - run.created_at).seconds();
             entry.firings.last_run = Some(LastRun { id: run.id, status: run.status, ended_at: now, seconds });
-            self.changed.insert(name.clone());
         }
         if run.status != RunStatus::Succeeded || run.repeats.is_some_and(|repeats| repeats.partial) {
             return;
@@ -210,7 +238,7 @@ impl Engine {
             }
             let Some(Pending { due, cause, .. }) = entry.firings.pending else { continue };
             match (&config.triggers[name].when, &entry.gate) {
-                // An answer is stale by the time the run in the way has ended.
+                // Ask `when` again later, since its answer will be stale by the time the current run has ended.
                 (_, Gate::Open) if self.current_runs.contains_key(name) => entry.gate = Gate::Unasked,
                 _ if self.current_runs.contains_key(name) => {}
                 (None, _) | (_, Gate::Open) => {
@@ -221,7 +249,7 @@ impl Engine {
                 }
                 (Some(when), Gate::Unasked) => {
                     entry.gate =
-                        Gate::Asking(self.add_errand(vec![when.source.clone()], Purpose::Ask(name.clone(), due)));
+                        Gate::Asking(self.add_permit(vec![when.source.clone()], Purpose::Ask(name.clone(), due)));
                 }
                 (Some(_), Gate::Asking(_) | Gate::Closed { .. }) => {}
             }
@@ -229,9 +257,9 @@ impl Engine {
         self.timetable = Some(timetable);
     }
 
-    /// A `when` query has ended: with whether its number was positive, or with why it gave none.
+    /// Takes the result of a `when` query: whether its number was positive, or its error.
     pub fn answered(&mut self, ticket: Ticket, answer: Result<bool, String>, now: Time) {
-        let asked_for = self.errands.get(&ticket).map(|errand| errand.purpose.clone());
+        let asked_for = self.permits.get(&ticket).map(|permit| permit.purpose.clone());
         self.release(ticket);
         let (Some(Purpose::Ask(name, _)), Some(timetable)) = (asked_for, &mut self.timetable) else { return };
         let asking = |entry: &&mut Entry| matches!(entry.gate, Gate::Asking(asked) if asked == ticket);

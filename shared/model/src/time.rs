@@ -40,6 +40,30 @@ impl FromStr for Time {
     }
 }
 
+/// A day of the calendar; `2026-01-31` on the wire.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(value_type = String, format = Date))]
+pub struct Day(pub jiff::civil::Date);
+
+impl fmt::Display for Day {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:04}-{:02}-{:02}", self.0.year(), self.0.month(), self.0.day())
+    }
+}
+
+impl FromStr for Day {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let day = match Vec::from_iter(text.trim().split('-'))[..] {
+            [year, month, day] if year.len() == 4 => (year.parse().ok().zip(month.parse().ok()).zip(day.parse().ok()))
+                .and_then(|((year, month), day)| jiff::civil::Date::new(year, month, day).ok()),
+            _ => None,
+        };
+        day.map(Self).ok_or_else(|| "must be a day that exists, such as 2026-01-31".to_owned())
+    }
+}
+
 impl Add<Span> for Time {
     type Output = Self;
 
@@ -94,12 +118,23 @@ impl fmt::Display for Span {
 
 const SPAN_SPELLING: &str = "must be a length of time with a unit, such as \"30s\", \"15m\" or \"1h 30m\"";
 
+pub(crate) fn names_months_or_years(text: &str) -> bool {
+    text.to_lowercase()
+        .split(|c: char| !c.is_alphabetic())
+        .any(|unit| unit.starts_with("month") || unit.starts_with('y'))
+}
+
 impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         // In lower case, so that "15M" is not fifteen months.
-        let duration = humantime::parse_duration(&text.trim().to_lowercase()).map_err(|_| SPAN_SPELLING)?;
+        let text = text.trim().to_lowercase();
+        let mut duration = humantime::parse_duration(&text).map_err(|_| SPAN_SPELLING)?;
+        // Nobody means the average month of 30.44 days.
+        if names_months_or_years(&text) {
+            duration = Duration::from_secs(duration.as_secs() / 86_400 * 86_400);
+        }
         match u64::try_from(duration.as_millis()) {
             Ok(millis @ 1..) if millis <= Self::LONGEST.0 => Ok(Self(millis)),
             _ => Err(format!("must be between 1ms and {}", Self::LONGEST)),
@@ -114,6 +149,18 @@ impl Serialize for Time {
 }
 
 impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+impl Serialize for Day {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Day {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
@@ -138,9 +185,15 @@ mod tests {
 
     #[test]
     fn spans_are_read_as_people_type_them() {
-        for (typed, canonical) in
-            [("90s", "90s"), (" 1h 30m ", "90m"), ("15M", "15m"), ("2 days", "2d"), ("250ms", "250ms")]
-        {
+        for (typed, canonical) in [
+            ("90s", "90s"),
+            (" 1h 30m ", "90m"),
+            ("15M", "15m"),
+            ("2 days", "2d"),
+            ("250ms", "250ms"),
+            ("1 month", "30d"),
+            ("1y", "365d"),
+        ] {
             assert_eq!(typed.parse::<Span>().unwrap().to_string(), canonical);
         }
         for refused in ["", "15", "0s", "-1s", "soon", "400d"] {

@@ -40,7 +40,7 @@ fn every_error_is_reported_once_with_its_key() {
             "sources.a.path does not apply to a postgres source",
             "sources.a.threads_per_triger is not a known key; did you mean `threads_per_trigger`?",
             "sources.a.url is required",
-            "sources.b.kind must be one of postgres, mysql, sqlite, http, folder, command, mqtt, nats",
+            "sources.b.kind must be one of postgres, mysql, sqlite, http, folder, s3, sftp, command, mqtt, nats",
             "triggers.t.every must be a length of time with a unit, such as \"30s\", \"15m\" or \"1h 30m\"",
             "triggers.t.max_concurrent_threads must be a whole number of 1 or more, or be left blank",
             "triggers.t.overlap_stages must be true or false",
@@ -113,7 +113,7 @@ fn each_step_reports_its_own_errors() {
         errors(with_api(json!({"steps": steps}))),
         [
             "pipelines.p.steps.0.filtr is not a known key; did you mean `filter`?",
-            "pipelines.p.steps.1 must have exactly one of `set`, `filter`, `lookup` and `write`",
+            "pipelines.p.steps.1 must have exactly one of `set`, `filter`, `lookup`, `write`, `each`, `explode` and `flatten`",
             "pipelines.p.steps.2.lookup.into is required: the column that gets what is found",
             "pipelines.p.steps.2.lookup.path is required",
             "pipelines.p.steps.2.lookup.query does not apply to a lookup in this kind of source",
@@ -167,8 +167,8 @@ fn a_gateway_needs_a_pipeline_without_an_origin_and_the_keys_of_its_kind() {
     });
     let keys: Vec<String> = errors(tables).iter().map(|error| error.split(' ').next().unwrap().to_owned()).collect();
     let expected = "gateways.a.from.listen gateways.b.from.listen gateways.c.from.topic gateways.d.from.source \
-        gateways.e.from.directory gateways.f.pipeline jobs.j.pipeline pipelines.door.from.token \
-        pipelines.door.to.source pipelines.replacing.to.mode";
+        gateways.e.from.directory gateways.e.from.source gateways.f.pipeline jobs.j.pipeline \
+        pipelines.door.from.token pipelines.door.to.source pipelines.replacing.to.mode";
     assert_eq!(keys.join(" "), expected);
 }
 

@@ -31,7 +31,7 @@ pub fn AuditPage() -> impl IntoView {
         <div class="page">
             <Header title="Audit Log"/>
             <Card>
-                <div class="toolbar"><Search query label="Search users and objects"/></div>
+                <div class="toolbar"><Search query label="Search users, actions and objects"/></div>
                 {table}
                 <Pager query total page_rows=PAGE_ROWS/>
             </Card>

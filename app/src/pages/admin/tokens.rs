@@ -51,7 +51,7 @@ pub fn TokensPage() -> impl IntoView {
             None => soft("Never"),
         };
         let columns = vec![
-            Column::text("Name", str::to_owned).class("datum"),
+            Column::text("Name", str::to_owned).class("named"),
             Column::text("Scopes", move |name| token(name).map(scopes).unwrap_or_default()),
             Column::text("Made by", move |name| token(name).map(|token| token.created_by).unwrap_or_default()),
             Column::new("Expires", expiry),
@@ -64,7 +64,7 @@ pub fn TokensPage() -> impl IntoView {
     view! {
         <div class="page">
             <Header title="Tokens"/>
-            <div class="columns wide-first"><Card>{tokens.once_loaded(list)}</Card><NewToken tokens/></div>
+            <div class="columns wide-first"><Card>{tokens.once_loaded(list)}</Card><div data-for="administrator"><NewToken tokens/></div></div>
         </div>
     }
 }

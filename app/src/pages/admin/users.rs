@@ -1,6 +1,6 @@
 //! Users: adding them, and changing their roles and passwords.
 
-use heddle_model::{Problem, Role, User};
+use heddle_model::{Problem, ProblemDocument, Role, User};
 use leptos::prelude::*;
 use serde_json::json;
 
@@ -32,7 +32,7 @@ pub fn UsersPage() -> impl IntoView {
             if user(name).is_some_and(|user| user.single_sign_on) { "Single sign-on" } else { "Password" }
         };
         let columns = vec![
-            Column::text("Name", str::to_owned).class("datum"),
+            Column::text("Name", str::to_owned).class("named"),
             Column::text("Role", move |name| user(name).map(|user| capitalised(user.role.name())).unwrap_or_default()),
             Column::text("Signs in with", move |name| way(name).to_owned()),
             Column::new("Last sign-in", move |name| {
@@ -46,7 +46,7 @@ pub fn UsersPage() -> impl IntoView {
     };
     let side = move |name: Option<String>| match name.and_then(|name| user(&name)) {
         Some(user) => view! { <div class="chosen"><EditUser user users chosen/></div> }.into_any(),
-        None => view! { <NewUser users/> }.into_any(),
+        None => view! { <div data-for="administrator"><NewUser users/></div> }.into_any(),
     };
     view! {
         <div class="page">
@@ -76,7 +76,7 @@ fn NewUser(users: Users) -> impl IntoView {
     let add = move || {
         check();
         let typed = json!({"role": draft.get("role"), "password": draft.get("password")});
-        form.send(api::save_user(draft.text("name"), typed, true), move |user| {
+        form.send(api::save_user(draft.text("name"), typed, None), move |user| {
             prompts.tell(format!("Added {}.", user.name));
             draft.value.set(fresh());
             users.refresh();
@@ -99,7 +99,30 @@ fn EditUser(user: User, users: Users, chosen: RwSignal<Option<String>>) -> impl 
         users.refresh();
         chosen.set(None);
     };
-    let save = move || form.send(api::save_user(name.get_value(), draft.value.get(), false), move |_| done("Saved"));
+    // The user as the form found them. After a conflict it catches up, and keeps what has been typed.
+    let (base, is_stale) = (StoredValue::new(user.clone()), RwSignal::new(false));
+    Effect::new(move || {
+        let User { name, role, version, .. } = base.get_value();
+        let is_newer = |user: &&User| user.name == name && user.version != version;
+        if let Some(newer) = users.with(|all| all.iter().find(is_newer).cloned()).flatten().filter(|_| is_stale.get()) {
+            draft.value.update(|typed| {
+                if typed["role"] == role.name() {
+                    typed["role"] = json!(newer.role);
+                }
+            });
+            base.set_value(newer);
+            is_stale.set(false);
+        }
+    });
+    let save = move || {
+        let request = api::save_user(name.get_value(), draft.value.get(), Some(base.get_value().version));
+        let catch_up = move |problem: &ProblemDocument| {
+            if problem.status == 412 && is_stale.try_set(true).is_none() {
+                users.refresh();
+            }
+        };
+        form.send(async move { request.await.inspect_err(catch_up) }, move |_| done("Saved"));
+    };
     let end_logins = move |_| task.attempt(api::end_sessions(name.get_value()), move |()| done("Ended the logins of"));
     let on_yes = Callback::new(move |()| task.attempt(api::delete_user(name.get_value()), move |()| done("Deleted")));
     let consequence = match user.single_sign_on {

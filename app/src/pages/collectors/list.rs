@@ -4,7 +4,7 @@ use heddle_model::{CollectorStatus, Kind};
 use leptos::prelude::*;
 use leptos_router::hooks::use_params_map;
 
-use super::details::{NewCollector, details};
+use super::details::{Launch, NewCollector, details};
 use super::readings::{collector_pill, cpu_gauge, memory_gauge};
 use crate::components::*;
 use crate::format::count;
@@ -14,7 +14,7 @@ use crate::pages::jobs::QueuedJobs;
 
 #[component]
 pub fn CollectorsPage() -> impl IntoView {
-    let (live, parameters, tokens) = (Live::get(), use_params_map(), Tokens::new(Kind::Collectors));
+    let (live, parameters, launch) = (Live::get(), use_params_map(), Launch::new());
     let unfolded = Memo::new(move |_| parameters.read().get("name").unwrap_or_default());
     let tally = move || {
         let (stored, statuses) = (live.stored.read(), live.collectors.read());
@@ -27,7 +27,7 @@ pub fn CollectorsPage() -> impl IntoView {
         let name = unfolded.read();
         !["", NEW].contains(&name.as_str()) && live.config(|config| !config.collectors.contains_key(&*name))
     };
-    let details = Details { of: unfolded, view: Callback::new(move |name| details(name, tokens).into_any()) };
+    let details = Details { of: unfolded, view: Callback::new(move |name| details(name, launch).into_any()) };
     view! {
         <div class="page">
             <Header title="Edge Data Collectors">
@@ -36,7 +36,7 @@ pub fn CollectorsPage() -> impl IntoView {
                     {new_link(Kind::Collectors, "Add collector")}
                 </div>
             </Header>
-            <Show when=move || unfolded.get() == NEW><NewCollector tokens/></Show>
+            <Show when=move || unfolded.get() == NEW><NewCollector launch/></Show>
             <Show when=is_missing>
                 <p class="note warn">"There is no collector "{unfolded}". It may have been deleted."</p>
             </Show>

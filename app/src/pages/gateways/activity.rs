@@ -44,7 +44,7 @@ pub fn Activity(editor: Editor, status: Memo<GatewayStatus>) -> impl IntoView {
             />
             <PoolStat/>
         </div>
-        <div hidden=move || !can_start()><StartInPart editor/></div>
+        <div data-for="operator" hidden=move || !can_start()><StartInPart editor/></div>
         <Card title="Over time"><History name status/>{waiting}</Card>
         <Show when=move || status.read().failed != 0><FailedEvents name status/></Show>
     }

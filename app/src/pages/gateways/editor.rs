@@ -24,7 +24,8 @@ pub fn gateway_page(name: String) -> impl IntoView {
     if editor.is_new {
         return view! { <EditorFrame editor><Keys editor tokens/></EditorFrame> }.into_any();
     }
-    let (tabs, status) = (Tabs::new(&["activity", "settings"]), Memo::new(move |_| live.gateway(&name.read())));
+    let (tabs, status) =
+        (Tabs::new(&["activity", "settings"], |_| "settings"), Memo::new(move |_| live.gateway(&name.read())));
     // Only a change of state is announced, not each event.
     let state = Memo::new(move |_| status.with(|status| (status.state, status.error.clone())));
     let pill = move || {

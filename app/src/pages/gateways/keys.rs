@@ -1,54 +1,27 @@
 //! The keys of a gateway. Which of them show depends on its kind.
 
-use heddle_model::{Config, GatewayKind, Kind, SourceKind};
+use heddle_model::connectors::Connector;
+use heddle_model::keys::Usage;
+use heddle_model::{Config, GatewayKind, Kind};
 use leptos::prelude::*;
 use serde_json::Value;
 
 use crate::components::{Card, Command, Tokens, link, shell_word};
-use crate::form::{Editor, Entry, NameField, Select, Text, choices, named_choices, set_key};
+use crate::form::{ConnectorFields, Editor, Entry, NameField, Scene, Select, Text, choices, named_choices, tidy_table};
 use crate::live::Live;
 use crate::navigation::{NEW, object_href, server_url};
-use crate::pages::pipelines::{Broker, Directory, EventFormat, Reading, VALUE_KEYS, Values};
 use crate::pages::sources::source_choices;
-
-pub fn kind_name(kind: GatewayKind) -> &'static str {
-    match kind {
-        GatewayKind::Http => "HTTP",
-        GatewayKind::Directory => "Directory watcher",
-        GatewayKind::Tcp => "TCP lines",
-        GatewayKind::Mqtt => "MQTT",
-        GatewayKind::Nats => "NATS JetStream",
-    }
-}
 
 fn kind_of(gateway: &Value) -> GatewayKind {
     serde_json::from_value(gateway["kind"].clone()).unwrap_or_default()
 }
 
-fn source_kind(kind: GatewayKind) -> Option<SourceKind> {
-    match kind {
-        GatewayKind::Http | GatewayKind::Tcp => None,
-        GatewayKind::Directory => Some(SourceKind::Folder),
-        GatewayKind::Mqtt => Some(SourceKind::Mqtt),
-        GatewayKind::Nats => Some(SourceKind::Nats),
-    }
+fn connector_of(config: &Config, gateway: &Value) -> &'static Connector {
+    kind_of(gateway).connector(config.source_kind(gateway["from"]["source"].as_str().unwrap_or_default()))
 }
 
-pub fn tidy(_: &Config, gateway: &mut Value) {
-    let kind = kind_of(gateway);
-    let applies = |key: &str| match source_kind(kind) {
-        Some(source) => key == "source" || source.origin_keys().contains(&key),
-        None => VALUE_KEYS.contains(&key) || (kind == GatewayKind::Tcp && ["listen", "format"].contains(&key)),
-    };
-    let mut from = gateway["from"].as_object().cloned().unwrap_or_default();
-    from.retain(|key, _| {
-        applies(key) && (key != "format" || kind == GatewayKind::Directory || is_event_format(gateway))
-    });
-    set_key(gateway, "from", from.into());
-}
-
-fn is_event_format(gateway: &Value) -> bool {
-    ["json", "jsonl", "lines"].iter().any(|format| gateway["from"]["format"] == *format)
+pub fn tidy(config: &Config, gateway: &mut Value) {
+    tidy_table(config, gateway, "from", Some(connector_of(config, gateway)), Usage::Gateway(kind_of(gateway)));
 }
 
 #[component]
@@ -99,10 +72,11 @@ pub fn Keys(editor: Editor, tokens: Tokens) -> impl IntoView {
 fn Listener(editor: Editor) -> impl IntoView {
     let (live, draft) = (Live::get(), editor.draft);
     let (from, kind) = (draft.inside("from"), Memo::new(move |_| kind_of(&draft.value.read())));
-    let source = Memo::new(move |_| source_kind(kind.get()));
-    let is = move |wanted| move || kind.get() == wanted;
-    let kinds = || GatewayKind::ALL.map(|kind| (kind.name().to_owned(), kind_name(kind).to_owned())).to_vec();
-    let sources = move || source_choices(live, |kind| source.get() == Some(kind));
+    let source = Memo::new(move |_| kind.get().source_kind());
+    let connector = Memo::new(move |_| Some(live.config(|config| connector_of(config, &draft.value.read()))));
+    let scene = Scene::new(connector, Signal::derive(move || Usage::Gateway(kind.get())));
+    let kinds = || GatewayKind::ALL.map(|kind| (kind.name().to_owned(), kind.label().to_owned())).to_vec();
+    let sources = move || source_choices(live, |own| kind.get().takes(own));
     view! {
         <Card title="Events">
             <NameField editor/>
@@ -115,14 +89,7 @@ fn Listener(editor: Editor) -> impl IntoView {
                     </p>
                 </Show>
             </Show>
-            <Show when=is(GatewayKind::Tcp)>
-                <Text at=from.at("listen", "Listen On") code=true placeholder="0.0.0.0:5140" hint="Each line is an event."/>
-                <EventFormat from/>
-            </Show>
-            <Broker from kind=source/>
-            <Show when=is(GatewayKind::Directory) fallback=move || view! { <Values draft/> }>
-                <Directory from/><Reading draft kind=source/>
-            </Show>
+            <ConnectorFields draft=from scene/>
         </Card>
     }
 }

@@ -4,9 +4,8 @@ use heddle_model::{GatewayStatus, Kind};
 use leptos::prelude::*;
 
 use super::controls::{StartOrStop, gateway_pill, is_disabled};
-use super::keys::kind_name;
 use super::pool::{PoolFigures, PoolWarnings};
-use crate::components::{Card, Column, Header, List, link, new_link, soft};
+use crate::components::*;
 use crate::format::count;
 use crate::live::Live;
 use crate::navigation::Query;
@@ -27,9 +26,9 @@ pub fn GatewaysPage() -> impl IntoView {
             .class("number")
     };
     let columns = vec![
-        Column::new("Name", |name| link(Kind::Gateways, name)).by_name(),
+        Column::new("Name", move |name| troubled_link(live, Kind::Gateways, name)).by_name().class("named"),
         Column::new("State", state).by_text(move |name| untrack(|| live.gateway(name)).state.name().to_owned()),
-        Column::text("Kind", move |name| kind_name(gateway(name).kind).to_owned()),
+        Column::text("Kind", move |name| gateway(name).kind.label().to_owned()),
         Column::new("Pipeline", move |name| link(Kind::Pipelines, &gateway(name).pipeline))
             .by_text(move |name| gateway(name).pipeline),
         counter("Queued", |status| status.queued),
@@ -50,7 +49,7 @@ pub fn GatewaysPage() -> impl IntoView {
             <PoolFigures/>
             <Card>
                 <List
-                    label="Gateways" rows=move || live.names(Kind::Gateways) columns query=Query::url()
+                    label="Gateways" rows=move || live.names(Kind::Gateways) columns query=Query::url() objects=Kind::Gateways
                     none="There is no gateway yet. A gateway listens for events, and runs a pipeline for each."
                 />
             </Card>

@@ -5,7 +5,7 @@ use leptos::prelude::*;
 
 use super::orders::StartOrStop;
 use super::status::job_pill;
-use crate::components::{Card, Column, Header, List, link, new_link, sentence};
+use crate::components::*;
 use crate::format::count;
 use crate::live::Live;
 use crate::navigation::Query;
@@ -24,14 +24,15 @@ pub fn JobsPage() -> impl IntoView {
         live.job(name).warning.map(|warning| view! { <p class="error brief">{sentence(&warning)}</p> }).into_any()
     };
     let columns = vec![
-        Column::new("Name", |name| link(Kind::Jobs, name)).by_name(),
+        Column::new("Name", move |name| troubled_link(live, Kind::Jobs, name)).by_name().class("named"),
         Column::new("Status", move |name| job_pill(&live.job(name))).by_text(move |name| {
             let status = live.job(name);
             format!("{} {:?}", if status.color == Color::Red { "red" } else { "green" }, status.status)
         }),
         Column::new("Pipeline", move |name| link(Kind::Pipelines, &job(name).pipeline))
-            .by_text(move |name| job(name).pipeline),
-        Column::text("Labels", move |name| job(name).labels.join(", ")).class("datum"),
+            .by_text(move |name| job(name).pipeline)
+            .class("named"),
+        Column::text("Labels", move |name| job(name).labels.join(", ")).class("named"),
         Column::new("Running", move |name| instances(name).into_any()).by_number(move |name| running(name) as i64),
         Column::new("Warning", warning).class("prose"),
         Column::fixed("Start or stop", |name| view! { <StartOrStop name=name.to_owned()/> }.into_any()),
@@ -43,7 +44,7 @@ pub fn JobsPage() -> impl IntoView {
             </Header>
             <Card>
                 <List
-                    label="Jobs" rows=move || live.names(Kind::Jobs) columns query=Query::url()
+                    label="Jobs" rows=move || live.names(Kind::Jobs) columns query=Query::url() objects=Kind::Jobs
                     none="There is no job yet. A job runs a pipeline on the collectors that have its labels."
                 />
             </Card>

@@ -1,6 +1,6 @@
-//! Start, Stop, Balance, Synchronize and Move.
+//! Start, Stop, Balance, Synchronize, Move and Give up.
 
-use heddle_model::JobPhase;
+use heddle_model::{InstanceState, JobPhase};
 use leptos::prelude::*;
 
 use crate::api;
@@ -61,7 +61,22 @@ pub fn Orders(editor: Editor) -> impl IntoView {
             on_yes,
         });
     };
+    let give_up = Callback::new(move |()| task.attempt(api::order_job(name.get(), "give_up"), drop));
+    let ask_to_give_up = move |_| {
+        prompts.ask(Question {
+            title: format!("Give up the unreachable instances of {}?", name.get()),
+            consequence: "Do so only if their collector is really down: one that is only cut off goes on working. When it \
+                          returns it drops what it has not delivered. Files are then read again from the saved offsets, \
+                          but events that a listener took are lost.",
+            yes: "Give them up",
+            no: "Keep waiting",
+            on_yes: give_up,
+        });
+    };
+    let is_unreachable =
+        move || live.job(&name.read()).instances.iter().any(|one| one.state == InstanceState::Unreachable);
     view! {
+        <Show when=is_unreachable><button type="button" data-for="operator" on:click=ask_to_give_up>"Give up"</button></Show>
         <Show when=move || is_wanted(live, &name.read())>
             <Show when=move || !live.job(&name.read()).stranded_on.is_empty()>
                 <button type="button" data-for="operator" title="Start on another collector, without the offsets" on:click=ask_to_move>

@@ -1,6 +1,6 @@
 //! How far a pipeline has read: seeing, setting and resetting its cursor.
 
-use heddle_model::{PipelineState, Problem};
+use heddle_model::{Pipeline, PipelineState, Problem};
 use leptos::prelude::*;
 use serde_json::{Value, json};
 
@@ -60,7 +60,10 @@ pub fn CursorCard(name: Memo<String>, #[prop(into)] column: Signal<String>) -> i
             on_yes: reset,
         });
     };
+    let has_tables =
+        move || live.config(|config| config.pipelines.get(&*name.read()).is_some_and(Pipeline::has_tables));
     let saved = state.view(move |PipelineState { cursor, saved_at }| match cursor.clone() {
+        _ if has_tables() => "Each table has its own.".into_any(),
         Some(cursor) => {
             let when = saved_at.map(|time| move || view! { "saved "{ago(time, live.now())} });
             view! { <strong><code>{cursor}</code></strong>" "<span class="soft">{when}</span> }.into_any()
@@ -68,12 +71,12 @@ pub fn CursorCard(name: Memo<String>, #[prop(into)] column: Signal<String>) -> i
         None => "None is saved, so the next run reads all rows.".into_any(),
     });
     // The place in a tailed file or a directory can only be reset.
-    let has_column = move || !column.read().is_empty();
-    let is_saved = move || state.with(|state| state.cursor.is_some()) == Some(true);
+    let has_column = move || !column.read().is_empty() && !has_tables();
+    let is_saved = move || has_tables() || state.with(|state| state.cursor.is_some()) == Some(true);
     view! {
         <Card title="Cursor" aside=column>
             <div class="saved-cursor">{saved}</div>
-            <div on:keydown=on_enter(ask_to_set)>
+            <div data-for="operator" on:keydown=on_enter(ask_to_set)>
                 <Show when=has_column>
                     <Text at code=true hint="As the column has it, such as `1042` or `2026-01-31 02:00:00`."/>
                 </Show>

@@ -1,15 +1,17 @@
 //! Where a pipeline's rows go, and as what.
 
-use heddle_model::{ElementType, SourceKind, TOPOLOGY, WAREHOUSE};
+use heddle_model::keys::Part;
+use heddle_model::{ElementType, TOPOLOGY, WAREHOUSE};
 use leptos::prelude::*;
 
+use super::checks::Checks;
 use super::enrichment::Enrichment;
 use super::mapping::MappingCard;
 use super::preview::Previewer;
-use super::target::{Target, Usage};
-use super::{is_endless, source_kind, warehouse_table};
+use super::tidy::destination_usage;
+use super::{connector, has_tables, is_streaming, warehouse_table};
 use crate::components::Card;
-use crate::form::{Editor, Entry, Select, Text, choices, named_choices};
+use crate::form::{ConnectorFields, Editor, Entry, Scene, Select, Text, choices, named_choices};
 use crate::format;
 use crate::live::Live;
 use crate::navigation::table_href;
@@ -18,7 +20,9 @@ use crate::pages::sources::source_choices;
 #[component]
 pub fn Destination(editor: Editor, previewer: Previewer) -> impl IntoView {
     let (live, draft) = (Live::get(), editor.draft);
-    let element = Memo::new(move |_| serde_json::from_value::<ElementType>(draft.get("element")).unwrap_or_default());
+    let element = Memo::new(move |_| {
+        serde_json::from_value::<ElementType>(editor.object.read()["element"].clone()).unwrap_or_default()
+    });
     let is = move |wanted| move || element.get() == wanted;
     let types = || {
         ElementType::ALL[1..]
@@ -44,17 +48,16 @@ pub fn Destination(editor: Editor, previewer: Previewer) -> impl IntoView {
         named_choices(calendars.map(|(name, _)| name.clone()))
     };
     let to = draft.inside("to");
-    let kind = source_kind(to, WAREHOUSE);
+    let connector = connector(to, Part::Destination);
     let is_enrichment = move || to.get("source") == TOPOLOGY;
     let sources = move || {
-        [source_choices(live, |kind| !kind.destination_keys().is_empty()), choices(&[(TOPOLOGY, "The topology")])]
+        [source_choices(live, |kind| kind.connector().has(Part::Destination)), choices(&[(TOPOLOGY, "The topology")])]
             .concat()
     };
-    let is_table = move || !is_enrichment() && kind.get().is_none_or(SourceKind::is_sql);
-    let columns = previewer.columns_before(usize::MAX);
-    let is_endless = is_endless(editor);
-    let is_incremental = Signal::derive(move || is_endless.get() || !editor.object.read()["from"]["cursor"].is_null());
-    let usage = Usage::Destination { name: editor.name, is_incremental, element };
+    let is_table = move || connector.get().is_none_or(|own| own.is_sql);
+    let (is_streaming, has_tables) = (is_streaming(editor), has_tables(editor));
+    let usage = Memo::new(move |_| live.config(|config| destination_usage(config, &editor.object.read())));
+    let scene = Scene::new(connector, usage).named(editor.name).with_columns(previewer.columns_before(usize::MAX));
     let collected = move || {
         let (stored, name) = (live.stored.read(), editor.name.read());
         let table =
@@ -68,10 +71,10 @@ pub fn Destination(editor: Editor, previewer: Previewer) -> impl IntoView {
                     at=to.at("source", "Write To") blank="The warehouse" default=WAREHOUSE
                     choices=sources
                 />
-                <Show when=move || (is_table() && !is_endless.get()) || element.get() != ElementType::Dataset>
+                <Show when=move || (is_table() && !is_streaming.get() && !has_tables.get()) || element.get() != ElementType::Dataset>
                     <Select at=draft.at("element", "Type") blank="Dataset" choices=types hint=meaning/>
                 </Show>
-                <Target to usage columns/>
+                <Show when=move || !is_enrichment()><ConnectorFields draft=to scene/></Show>
                 <Show when=is(ElementType::Metric)>
                     <Select
                         at=draft.at("calendar", "Calendar") blank="None" choices=calendars
@@ -86,8 +89,11 @@ pub fn Destination(editor: Editor, previewer: Previewer) -> impl IntoView {
                 </Show>
                 {collected}
             </Card>
-            <Show when=is_enrichment fallback=move || view! { <MappingCard draft previewer/> }>
-                <Enrichment draft columns/>
+            <Show when=move || !has_tables.get()>
+                <Show when=is_enrichment fallback=move || view! { <MappingCard draft previewer/> }>
+                    <Enrichment draft scene/>
+                </Show>
+                <Checks editor previewer/>
             </Show>
         </div>
     }

@@ -1,43 +1,51 @@
 //! The editor of a pipeline, and its tabs.
 
-use heddle_model::{Kind, Problem};
+use heddle_model::{Kind, WAREHOUSE};
 use leptos::prelude::*;
 use serde_json::{Value, json};
 
 use super::destination::Destination;
-use super::is_fed;
 use super::next_run::NextRun;
 use super::origin::Origin;
 use super::preview::{PreviewCard, Previewer, Stage};
 use super::run::RunTab;
 use super::steps::Steps;
+use super::table_picker::TablePicker;
+use super::table_plan::PlanCard;
+use super::task::TaskTab;
 use super::tidy::tidy;
-use crate::components::{Missing, Tab, Tabs, link};
+use super::{has_tables, is_fed, is_task};
+use crate::api;
+use crate::components::{Missing, Tab, Tabs, Task, link};
 use crate::form::{Editor, EditorFrame, Entry, set_key};
 use crate::live::Live;
-use crate::navigation::Query;
+use crate::navigation::{Navigator, Query, run_href};
+use crate::pages::runs::PipelineHistory;
 
-fn is_origin(problem: &Problem) -> bool {
-    ["name", "from", "params"].iter().any(|key| problem.is_within(key))
+fn tab_of(key: &str) -> &'static str {
+    match key.split('.').next().unwrap_or_default() {
+        "name" | "from" | "params" | "sample_events" => "origin",
+        "steps" => "steps",
+        "to" | "tables" | "element" | "keep" | "calendar" | "expect" => "destination",
+        _ => "run",
+    }
 }
 
-fn is_step(problem: &Problem) -> bool {
-    problem.is_within("steps")
+fn tab_of_task(key: &str) -> &'static str {
+    if matches!(key.split('.').next(), Some("name" | "task" | "params" | "element")) { "task" } else { "run" }
 }
 
-fn is_run(problem: &Problem) -> bool {
-    !(is_origin(problem) || is_step(problem) || is_destination(problem))
-}
-
-fn is_destination(problem: &Problem) -> bool {
-    ["to", "element", "keep", "calendar"].iter().any(|key| problem.is_within(key))
-}
-
-/// A new pipeline, in the trigger that the address names, and on the only source if there is but one.
+/// A new pipeline or task, in the trigger that the address names, and on the only source if there is but one.
 fn fresh(live: Live) -> Value {
     let mut pipeline = json!({});
     set_key(&mut pipeline, "trigger", Entry::Text.read(&Query::url().get("trigger")));
-    if let [only] = live.names(Kind::Sources).as_slice() {
+    if !Query::url().get("task").is_empty() {
+        set_key(&mut pipeline, "task.source", WAREHOUSE.into());
+    } else if let source @ Value::String(_) = Entry::Text.read(&Query::url().get("tables_of")) {
+        set_key(&mut pipeline, "from", json!({ "source": source, "tables": ["*"] }));
+    } else if let file @ Value::String(_) = Entry::Text.read(&Query::url().get("file")) {
+        set_key(&mut pipeline, "from", json!({ "source": Query::url().get("source"), "file": file }));
+    } else if let [only] = live.names(Kind::Sources).as_slice() {
         set_key(&mut pipeline, "from.source", only.as_str().into());
     }
     pipeline
@@ -47,12 +55,22 @@ pub fn pipeline_page(name: String) -> impl IntoView {
     let Some(editor) = Editor::open(Kind::Pipelines, name, fresh(Live::get()), tidy) else {
         return view! { <div class="page"><Missing what="pipeline" back="pipelines"/></div> }.into_any();
     };
-    let (draft, tabs) = (editor.draft, Tabs::new(&["origin", "steps", "destination", "run"]));
+    let (draft, is_task) = (editor.draft, is_task(editor));
+    let (ids, tab_of): (&[_], fn(&str) -> _) = match is_task {
+        true => (&["task", "run", "history"], tab_of_task),
+        false => (&["origin", "steps", "destination", "run", "history"], tab_of),
+    };
+    let tabs = Tabs::new(ids, tab_of);
+    let tab = move |id, label: Signal<String>| {
+        ids.contains(&id).then(|| view! { <Tab tabs id label wrong=draft.is_wrong(move |key| tab_of(key) == id)/> })
+    };
     let (previewer, next_run) = (Previewer::new(editor), NextRun::new(editor, tabs));
-    let is_fed = is_fed(editor);
+    let (is_fed, has_tables) = (is_fed(editor), has_tables(editor));
     let actions = move || {
         let label = move || if editor.unsaved.get() { "Save and run" } else { "Run now" };
-        view! { <Show when=move || !editor.is_new && !is_fed.get()>{next_run.button(label, false)}</Show> }
+        view! {
+            <Show when=move || !editor.is_new && !is_fed.get()><VerifyButton editor/>{next_run.button(label, false)}</Show>
+        }
     };
     let steps_label = Signal::derive(move || match draft.get("steps").as_array() {
         Some(steps) => format!("Steps ({})", steps.len()),
@@ -65,24 +83,56 @@ pub fn pipeline_page(name: String) -> impl IntoView {
     view! {
         <EditorFrame editor status=move || membership actions>
             <nav class="tabs" aria-label="Pipeline">
-                <Tab tabs id="origin" label="Origin" wrong=draft.is_wrong(is_origin)/>
-                <Tab tabs id="steps" label=steps_label wrong=draft.is_wrong(is_step)/>
-                <Tab tabs id="destination" label="Destination" wrong=draft.is_wrong(is_destination)/>
-                <Tab tabs id="run" label="Run" wrong=draft.is_wrong(is_run)/>
+                {tab("task", "Task".into())}
+                {tab("origin", "Origin".into())}
+                <Show when=move || !has_tables.get()>{tab("steps", steps_label)}</Show>
+                {tab("destination", "Destination".into())}
+                {tab("run", "Run".into())}
+                {(!editor.is_new).then(|| view! { <Tab tabs id="history" label="History"/> })}
             </nav>
+            <Show when=move || tabs.is("task")><TaskTab editor previewer/></Show>
             <Show when=move || tabs.is("origin")>
                 <div class="columns form-first">
-                    <Origin editor previewer/><PreviewCard previewer stage=Stage::Origin/>
+                    <Origin editor previewer/>
+                    <Show when=move || has_tables.get() fallback=move || view! { <PreviewCard previewer stage=Stage::Origin/> }>
+                        <TablePicker from=draft.inside("from")/>
+                    </Show>
                 </div>
             </Show>
-            <Show when=move || tabs.is("steps")><Steps draft previewer/></Show>
+            <Show when=move || tabs.is("steps")><Steps editor previewer/></Show>
             <Show when=move || tabs.is("destination")>
                 <div class="columns form-first">
-                    <Destination editor previewer/><PreviewCard previewer stage=Stage::Destination/>
+                    <Destination editor previewer/>
+                    <Show when=move || has_tables.get() fallback=move || view! { <PreviewCard previewer stage=Stage::Destination/> }>
+                        <PlanCard editor/>
+                    </Show>
                 </div>
             </Show>
             <Show when=move || tabs.is("run")><RunTab editor previewer next_run/></Show>
+            <Show when=move || tabs.is("history") && !editor.is_new><PipelineHistory name=editor.name/></Show>
         </EditorFrame>
     }
     .into_any()
+}
+
+#[component]
+fn VerifyButton(editor: Editor) -> impl IntoView {
+    let (live, task, navigator) = (Live::get(), Task::new(), Navigator::get());
+    let is_possible = move || {
+        live.config(|config| {
+            config.pipelines.get(&*editor.name.read()).is_some_and(|own| config.obstacle_to_verifying(own).is_none())
+        })
+    };
+    let verify = move |_| {
+        editor
+            .save_and(move || task.attempt(api::verify(editor.name.get()), move |run| navigator.go(&run_href(run.id))));
+    };
+    view! {
+        <Show when=is_possible>
+            <button
+                type="button" data-for="operator" title="Compares the destination with the origin, value by value"
+                aria-disabled=move || task.aria_busy() on:click=verify
+            >"Verify"</button>
+        </Show>
+    }
 }

@@ -1,34 +1,17 @@
-//! The topology in a pipeline: reading its CIs, and the CIs and relationships that each row gives.
+//! The CIs and relationships that an enrichment makes of each row.
 
-use heddle_model::Kind;
+use heddle_model::keys::Keys;
+use heddle_model::{CiTemplate, Kind, RelationshipTemplate};
 use leptos::prelude::*;
 use serde_json::{Value, json};
 
 use crate::components::Card;
-use crate::form::{Checkbox, Draft, Insertable, Pairs, Select, Syntax, Text, choices, focus_soon, named_choices};
+use crate::form::{ConnectorFields, Draft, Fields, Scene, focus_soon};
 use crate::live::Live;
 use crate::navigation::{NEW, object_href};
-use crate::pages::topology::rules_in_words;
 
 const CIS: &str = "to.cis";
 const RELATIONSHIPS: &str = "to.relationships";
-const ACTIONS: &[(&str, &str)] =
-    &[("update", "Update"), ("delete", "Delete"), ("reference", "Reference: only identify")];
-
-#[component]
-pub fn TopologyOrigin(from: Draft) -> impl IntoView {
-    let (live, at) = (Live::get(), from.at("type", "Of Type"));
-    let reads_links = move || from.get("table") == "relationships";
-    view! {
-        <Select
-            at=from.at("table", "Read") blank="CIs" default="cis" choices=|| choices(&[("relationships", "Relationships")])
-        />
-        <Show when=move || !reads_links()>
-            <Select at blank="Any" choices=move || named_choices(live.names(Kind::CiTypes))/>
-        </Show>
-        <Show when=reads_links><Text at code=true placeholder="Any"/></Show>
-    }
-}
 
 fn items(draft: Draft, list: &str) -> Vec<Value> {
     draft.get(list).as_array().cloned().unwrap_or_default()
@@ -39,7 +22,7 @@ fn refs(draft: Draft) -> Vec<String> {
 }
 
 #[component]
-pub fn Enrichment(draft: Draft, columns: Memo<Vec<String>>) -> impl IntoView {
+pub fn Enrichment(draft: Draft, scene: Scene) -> impl IntoView {
     let live = Live::get();
     let places = move |list: &'static str| Memo::new(move |_| items(draft, list).len());
     let (cis, relationships) = (places(CIS), places(RELATIONSHIPS));
@@ -58,10 +41,14 @@ pub fn Enrichment(draft: Draft, columns: Memo<Vec<String>>) -> impl IntoView {
     };
     view! {
         <For each=move || 0..cis.get() key=|index| *index let:index>
-            <Item draft list=CIS noun="CI" index><CiKeys ci=draft.in_item(CIS, index) columns/></Item>
+            <Item draft list=CIS noun="CI" index>
+                <Fields draft=draft.in_item(CIS, index) scene keys=CiTemplate::declared()/>
+            </Item>
         </For>
         <For each=move || 0..relationships.get() key=|index| *index let:index>
-            <Item draft list=RELATIONSHIPS noun="Relationship" index><RelationshipKeys draft index columns/></Item>
+            <Item draft list=RELATIONSHIPS noun="Relationship" index>
+                <Fields draft=draft.in_item(RELATIONSHIPS, index) scene keys=RelationshipTemplate::declared()/>
+            </Item>
         </For>
         <Card title="What each row gives">
             <Show when=move || live.config(|config| config.ci_types.is_empty())>
@@ -69,15 +56,13 @@ pub fn Enrichment(draft: Draft, columns: Memo<Vec<String>>) -> impl IntoView {
                     "There is no CI type yet. "<a href=object_href(Kind::CiTypes, NEW)>"Describe one"</a>
                 </p>
             </Show>
-            <div class="buttons field" id="enrichment">
+            <div class="buttons field edits" id="enrichment">
                 <button type="button" on:click=add_ci>"Add CI"</button>
                 <Show when=move || cis.get() != 0>
                     <button type="button" on:click=add_relationship>"Add relationship"</button>
                 </Show>
             </div>
-            <Checkbox
-                at=draft.at("to.strict", "Strict") hint="One bad item fails its whole bulk. Otherwise it is logged and skipped."
-            />
+            <ConnectorFields draft=draft.inside("to") scene/>
         </Card>
     }
 }
@@ -97,71 +82,11 @@ fn Item(draft: Draft, list: &'static str, noun: &'static str, index: usize, chil
         <section class="card" id=item_id(list, index) aria-label=title.clone()>
             <div class="toolbar step-title">
                 <h2>{title.clone()}</h2>
-                <div class="actions">
+                <div class="actions edits">
                     <button type="button" class="quiet" aria-label=format!("Remove {title}") on:click=remove>"✕"</button>
                 </div>
             </div>
             {children()}
         </section>
-    }
-}
-
-#[component]
-fn CiKeys(ci: Draft, columns: Memo<Vec<String>>) -> impl IntoView {
-    let live = Live::get();
-    let hint = Signal::derive(move || {
-        let rules = live.config(|config| config.ci_types.get(&ci.text("type")).map(rules_in_words));
-        rules.map(|rules| format!("It is identified by {rules}.")).unwrap_or_default()
-    });
-    view! {
-        <div class="fields">
-            <Select at=ci.at("type", "Type") blank="Choose…" choices=move || named_choices(live.names(Kind::CiTypes))/>
-            <Select at=ci.at("action", "Action") blank="Create or merge" default="create" choices=|| choices(ACTIONS)/>
-        </div>
-        <Insertable columns syntax=Syntax::Expression>
-            <Pairs at=ci.at("attributes", "Attributes") noun="attribute" expressions=true hint/>
-        </Insertable>
-        <div class="fields">
-            <Text at=ci.at("ref", "Ref") code=true hint="What relationships call it."/>
-            <Text at=ci.at("when", "Only When") code=true placeholder="Always" hint="An expression."/>
-            <Show when=move || !["", "create"].contains(&ci.text("action").as_str())>
-                <Text at=ci.at("id", "ID") code=true hint="An expression. With it, nothing else need identify the CI."/>
-            </Show>
-        </div>
-    }
-}
-
-#[component]
-fn RelationshipKeys(draft: Draft, index: usize, columns: Memo<Vec<String>>) -> impl IntoView {
-    let (live, link) = (Live::get(), draft.in_item(RELATIONSHIPS, index));
-    let ends = move || {
-        let end = |ci: &Value| {
-            let handle = ci["ref"].as_str()?;
-            Some((
-                handle.to_owned(),
-                ci["type"].as_str().map_or(handle.to_owned(), |kind| format!("{handle} ({kind})")),
-            ))
-        };
-        items(draft, CIS).iter().filter_map(end).collect()
-    };
-    let suggestions = Signal::derive(move || {
-        let stored = live.stored.read();
-        let within = stored.config.ci_types.values().flat_map(|rules| &rules.within);
-        let mut types: Vec<String> = within.map(|within| within.relationship.clone()).collect();
-        types.sort();
-        types.dedup();
-        types
-    });
-    view! {
-        <div class="fields">
-            <Text at=link.at("type", "Type") code=true placeholder="runs_on" suggestions/>
-            <Select at=link.at("action", "Action") blank="Create or merge" default="create" choices=|| choices(ACTIONS)/>
-            <Select at=link.at("from", "From") blank="Choose…" choices=ends/>
-            <Select at=link.at("to", "To") blank="Choose…" choices=ends/>
-        </div>
-        <Insertable columns syntax=Syntax::Expression>
-            <Pairs at=link.at("attributes", "Attributes") noun="attribute" expressions=true/>
-        </Insertable>
-        <Text at=link.at("when", "Only When") code=true placeholder="Always" hint="An expression."/>
     }
 }

@@ -4,10 +4,10 @@ use leptos::prelude::*;
 use serde_json::{Map, Value, json};
 use web_sys::HtmlInputElement;
 
-use super::preview::Previewer;
+use super::preview::{Previewer, outputs};
 use super::steps::steps_of;
 use crate::components::{Card, move_button};
-use crate::form::{Draft, Entry, Text, expression_for, focus_soon};
+use crate::form::{Draft, Editor, Entry, Text, expression_for, focus_soon};
 
 #[derive(Clone, PartialEq)]
 struct Written {
@@ -100,6 +100,39 @@ impl Mapping {
         steps.extend((!renames.is_empty()).then(|| json!({ "set": renames })));
         draft.set("steps", steps.into());
     }
+}
+
+/// While the steps are edited, keeps a list of columns in line with them: a column that a step gains is written, and
+/// one that it loses is not asked for any more.
+pub fn write_new_columns(editor: Editor, previewer: Previewer) {
+    let made = Memo::new(move |_| {
+        let pipeline = editor.draft.value.read();
+        let columns = steps_of(&pipeline).iter().flat_map(outputs).filter(|column| !column.is_empty());
+        (Vec::from_iter(columns.map(str::to_owned)), names(&pipeline["to"]["columns"]))
+    });
+    // A name may pass through that of one of the origin's columns while it is typed. That column must then stay.
+    let listed_at_first = made.get_untracked();
+    let follow = move |(now, chosen): &(Vec<String>, Vec<String>), before: Option<&(Vec<String>, Vec<String>)>, _| {
+        // Discard, and what others have saved, bring their own list.
+        let is_edit = |(_, list): &&(_, Vec<String>)| list == chosen && editor.unsaved.get_untracked();
+        let Some((before, _)) = before.filter(is_edit).filter(|_| !chosen.is_empty()) else { return };
+        let origin = untrack(|| previewer.columns_after([].iter()));
+        let has = |list: &[String], name: &str| list.iter().any(|one| one.eq_ignore_ascii_case(name));
+        let is_of_origin =
+            |name: &str| has(&origin, name) || has(&listed_at_first.1, name) && !has(&listed_at_first.0, name);
+        let is_lost = |name: &String| has(before, name) && !has(now, name) && !is_of_origin(name);
+        let is_new = |name: &&String| !has(before, name) && !has(chosen, name) && !is_of_origin(name);
+        // One that only gets another name keeps its place.
+        let mut gained = now.iter().filter(is_new);
+        let mut written =
+            Vec::from_iter(chosen.iter().filter_map(|name| if is_lost(name) { gained.next() } else { Some(name) }));
+        written.extend(gained);
+        // An empty list would mean all columns.
+        if !written.is_empty() && !written.iter().copied().eq(chosen) {
+            editor.draft.set("to.columns", json!(written));
+        }
+    };
+    Effect::watch(move || made.get(), follow, false);
 }
 
 #[component]
@@ -204,11 +237,11 @@ fn Line(
     let is_written = move || place.get().is_some();
     view! {
         <li>
-            <label><input type="checkbox" prop:checked=is_written on:change=toggle/><code>{column}</code></label>
+            <label><input type="checkbox" disabled=draft.locked prop:checked=is_written on:change=toggle/><code>{column}</code></label>
             <Show when=is_written>
                 <input
                     class="code" aria-label=format!("Write {} as", own.read_value()) placeholder=own.get_value()
-                    autocomplete="off" spellcheck="false" autocapitalize="off" prop:value=name on:change=rename
+                    autocomplete="off" spellcheck="false" autocapitalize="off" readonly=draft.locked prop:value=name on:change=rename
                 />
                 {mover(-1)}{mover(1)}
             </Show>

@@ -1,50 +1,67 @@
 //! Pipelines.
 
+mod checks;
 mod cursor;
 mod destination;
 mod editor;
 mod enrichment;
-mod files;
+mod layout;
 mod list;
-mod listeners;
 mod mapping;
 mod next_run;
 mod origin;
 mod preview;
+mod reply;
 mod run;
 mod steps;
-mod target;
+mod table_picker;
+mod table_plan;
+mod task;
 mod tidy;
 
 pub use editor::pipeline_page;
-pub use files::Directory;
-use heddle_model::{Config, Pipeline, SourceKind, WAREHOUSE};
+use heddle_model::connectors::Connector;
+use heddle_model::keys::Part;
+use heddle_model::{Config, Pipeline, WAREHOUSE};
 use leptos::prelude::*;
 pub use list::PipelinesPage;
-pub use listeners::{Broker, EventFormat, VALUE_KEYS};
-pub use origin::{Reading, Values};
 
 use crate::form::{Draft, Editor};
 use crate::live::Live;
 
-/// The kind of the source that a part of a draft names, or of `blank` if it names none.
-fn source_kind(part: Draft, blank: &'static str) -> Memo<Option<SourceKind>> {
+/// The connector of the source that a table of a draft names.
+fn connector(table: Draft, part: Part) -> Memo<Option<&'static Connector>> {
     let live = Live::get();
-    Memo::new(move |_| live.config(|config| config.source_kind(part.get("source").as_str().unwrap_or(blank))))
+    Memo::new(move |_| live.config(|config| tidy::connector(config, part, &table.get("source"))))
 }
 
 /// The table that a pipeline writes, if that is in the warehouse.
 pub fn warehouse_table<'a>(config: &Config, name: &'a str, pipeline: &'a Pipeline) -> Option<&'a str> {
-    (config.resolve(pipeline.destination_source()) == config.resolve(WAREHOUSE)).then(|| pipeline.table(name))
+    let is_there = config.resolve(pipeline.destination()?.source()) == config.resolve(WAREHOUSE);
+    (is_there && !pipeline.has_tables()).then(|| pipeline.table(name))
+}
+
+/// A pipeline stays a task or not for as long as its editor is open.
+fn is_task(editor: Editor) -> bool {
+    !editor.object.read_untracked()["task"].is_null()
 }
 
 /// Whether the origin, as it would be saved, never has all of its rows.
-fn is_endless(editor: Editor) -> Memo<bool> {
+fn is_streaming(editor: Editor) -> Memo<bool> {
     let live = Live::get();
-    Memo::new(move |_| live.config(|config| tidy::is_endless(config, &editor.object.read()["from"])))
+    Memo::new(move |_| {
+        !is_task(editor) && live.config(|config| tidy::is_streaming(config, &editor.object.read()["from"]))
+    })
 }
 
 /// Whether its rows, as it would be saved, are a gateway's events.
 fn is_fed(editor: Editor) -> Memo<bool> {
-    Memo::new(move |_| ["source", "listen"].iter().all(|key| editor.object.read()["from"][key].is_null()))
+    Memo::new(move |_| {
+        !is_task(editor) && ["source", "listen"].iter().all(|key| editor.object.read()["from"][key].is_null())
+    })
+}
+
+/// Whether it copies whole tables, as it would be saved.
+fn has_tables(editor: Editor) -> Memo<bool> {
+    Memo::new(move |_| !editor.object.read()["from"]["tables"].is_null())
 }

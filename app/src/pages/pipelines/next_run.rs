@@ -1,4 +1,4 @@
-//! What the next run on request is given, which is not saved: its Thread Count and its parameters.
+//! What the next run on request is given, which is not saved: its Thread Count, its time and its parameters.
 
 use heddle_model::{Config, Kind, Pipeline, Problem, RunRequest, Threads, check};
 use leptos::prelude::*;
@@ -63,7 +63,8 @@ impl NextRun {
         }
         let params = serde_json::from_value(self.draft.get("params")).unwrap_or_default();
         problems.extend(check::params("params", &params));
-        (RunRequest { threads, params, ..RunRequest::default() }, problems)
+        let at = self.draft.get("at").as_str().map(str::to_owned);
+        (RunRequest { threads, params, at, ..RunRequest::default() }, problems)
     }
 
     fn start(self) {
@@ -107,10 +108,12 @@ fn usual_threads(config: &Config, pipeline: &Pipeline) -> String {
 #[component]
 pub fn NextRunCard(next_run: NextRun) -> impl IntoView {
     let NextRun { editor, draft, .. } = next_run;
+    let is_task = super::is_task(editor);
     let label = move || {
         let (request, problems) = next_run.read();
         let verb = if editor.unsaved.get() { "Save and run" } else { "Run" };
         match problems.iter().any(Problem::is_error) {
+            _ if is_task => format!("{verb} the task"),
             true => format!("{verb} with this Thread Count"),
             false => match next_run.threads(request.threads).fixed() {
                 Some(threads) => format!("{verb} with {}", counted(threads, "thread")),
@@ -121,16 +124,24 @@ pub fn NextRunCard(next_run: NextRun) -> impl IntoView {
     view! {
         <Card title="Next run">
             <div on:keydown=on_enter(move || next_run.start())>
-                <Text
-                    at=draft.at(THREAD_COUNT, "Thread Count") entry=Entry::NumberOrWord
-                    placeholder=Signal::derive(move || format::threads(next_run.threads(None)))
-                    hint=Signal::derive(move || next_run.with_pipeline(usual_threads))
-                />
-                <p class="note info advice">{move || sentence(&next_run.with_pipeline(check::thread_advice))}</p>
+                <Show when=move || !is_task>
+                    <Text
+                        at=draft.at(THREAD_COUNT, "Thread Count") entry=Entry::NumberOrWord
+                        placeholder=Signal::derive(move || format::threads(next_run.threads(None)))
+                        hint=Signal::derive(move || next_run.with_pipeline(usual_threads))
+                    />
+                    <p class="note info advice">{move || sentence(&next_run.with_pipeline(check::thread_advice))}</p>
+                </Show>
+                <Show when=move || next_run.with_pipeline(|_, pipeline| pipeline.is_dated() && !pipeline.is_streaming())>
+                    <Text
+                        at=draft.at("at", "Scheduled Time") placeholder="Now"
+                        hint="A day such as `2026-01-31`, or a time, in the trigger's time zone."
+                    />
+                </Show>
                 <Show when=move || !editor.draft.get("params").is_null() || !draft.get("params").is_null()>
                     <Pairs
                         at=draft.at("params", "Override Parameters") noun="override" entry=Entry::Scalar
-                        hint="To backfill, for example. These are not saved."
+                        hint="These are not saved."
                     />
                 </Show>
                 {next_run.button(label, true)}

@@ -1,37 +1,41 @@
 //! A pipeline's steps, each beside the rows that it leaves.
 
+use heddle_model::keys::{Keys, Part, Usage};
 use heddle_model::{SourceKind, WAREHOUSE};
 use leptos::prelude::*;
 use serde_json::{Value, json};
 
+use super::connector;
+use super::mapping::write_new_columns;
 use super::origin::built_in_warehouse;
 use super::preview::{PreviewCard, Previewer, Stage};
-use super::source_kind;
-use super::target::{Target, Usage};
 use crate::components::{Card, move_button};
-use crate::form::{Checkbox, Draft, Entry, Insertable, Pairs, Select, Syntax, Text, focus_soon};
+use crate::form::{
+    ConnectorFields, Draft, Editor, Entry, Fields, Insertable, Pairs, Scene, Select, Syntax, Text, focus_soon,
+};
 use crate::format::capitalised;
 use crate::live::Live;
 use crate::pages::sources::source_choices;
 
 /// The key that makes each kind of step, and what that kind does.
-const KINDS: [(&str, &str); 4] = [
+const KINDS: [(&str, &str); 7] = [
     ("set", "Adds or changes columns"),
     ("filter", "Drops the rows that do not match"),
     ("lookup", "Asks a database or an API for more"),
     ("write", "Writes to one more table or API"),
+    ("each", "Asks an API for children, a row for each"),
+    ("explode", "Makes a row of each item of a list"),
+    ("flatten", "Makes columns of an object"),
 ];
 
 pub fn steps_of(pipeline: &Value) -> &[Value] {
     pipeline["steps"].as_array().map_or(&[], Vec::as_slice)
 }
 
-fn takes_rows(kind: SourceKind) -> bool {
-    kind.is_sql() || kind == SourceKind::Http
-}
-
 #[component]
-pub fn Steps(draft: Draft, previewer: Previewer) -> impl IntoView {
+pub fn Steps(editor: Editor, previewer: Previewer) -> impl IntoView {
+    let draft = editor.draft;
+    write_new_columns(editor, previewer);
     let kinds = Memo::new(move |_| {
         let kind = |step: &Value| KINDS.into_iter().map(|(kind, _)| kind).find(|kind| step.get(kind).is_some());
         steps_of(&draft.value.read()).iter().map(kind).enumerate().collect::<Vec<_>>()
@@ -48,7 +52,7 @@ pub fn Steps(draft: Draft, previewer: Previewer) -> impl IntoView {
     let adder = move |(kind, purpose): (&'static str, &'static str)| {
         let add = move |_| {
             focus_soon(format!("#step-{} :is(input, select, textarea)", count.get_untracked()));
-            let blank = if kind == "filter" { json!("") } else { json!({}) };
+            let blank = if matches!(kind, "filter" | "explode" | "flatten") { json!("") } else { json!({}) };
             draft.rearrange("steps", |steps| steps.push(json!({ kind: blank })));
         };
         view! { <button type="button" on:click=add>{capitalised(kind)}" "<small>{purpose}</small></button> }
@@ -57,7 +61,7 @@ pub fn Steps(draft: Draft, previewer: Previewer) -> impl IntoView {
         <div class="stack">
             <PreviewCard previewer stage=Stage::Origin/>
             <For each=move || kinds.get() key=|step| *step children=step/>
-            <Card title="Add a step"><div class="step-kinds">{KINDS.map(adder)}</div></Card>
+            <div class="edits"><Card title="Add a step"><div class="step-kinds">{KINDS.map(adder)}</div></Card></div>
         </div>
     }
 }
@@ -89,13 +93,15 @@ fn Step(
         "set" => view! { <Set step columns/> }.into_any(),
         "filter" => view! { <Filter step columns/> }.into_any(),
         "lookup" => view! { <Lookup lookup=step.inside("lookup") columns/> }.into_any(),
+        "each" => view! { <Each each=step.inside("each") columns/> }.into_any(),
+        "explode" | "flatten" => view! { <Nested step kind columns/> }.into_any(),
         _ => view! { <Write to=step.inside("write") columns/> }.into_any(),
     };
     view! {
         <section class="card" id=format!("step-{index}") aria-label=format!("Step {number}")>
             <div class="toolbar step-title">
                 <h2>{number}". "{capitalised(kind)}</h2>
-                <div class="actions">
+                <div class="actions edits">
                     {mover(-1)}{mover(1)}
                     <button type="button" class="quiet" aria-label=format!("Remove step {number}") on:click=remove>
                         "✕"
@@ -133,51 +139,45 @@ fn Filter(step: Draft, columns: Memo<Vec<String>>) -> impl IntoView {
 
 #[component]
 fn Lookup(lookup: Draft, columns: Memo<Vec<String>>) -> impl IntoView {
-    let (live, kind) = (Live::get(), source_kind(lookup, ""));
-    let sources = move || [source_choices(live, takes_rows), built_in_warehouse()].concat();
-    let into_hint = Signal::derive(move || {
-        let into = Some(lookup.text("into")).filter(|into| !into.is_empty()).unwrap_or_else(|| "found".to_owned());
-        format!("Gets what is found, or NULL. Later steps read its parts as in `{into}.name`.")
-    });
+    let (live, scene) = (Live::get(), Scene::new(connector(lookup, Part::Lookup), Usage::Lookup).with_columns(columns));
+    let sources =
+        move || [source_choices(live, |kind| kind.connector().has(Part::Lookup)), built_in_warehouse()].concat();
     view! {
         <Select at=lookup.at("source", "Look In") blank="Choose…" choices=sources/>
-        <Show when=move || kind.get().is_some_and(SourceKind::is_sql)>
-            <Insertable columns syntax=Syntax::Sql>
-                <Text
-                    at=lookup.at("query", "Query") entry=Entry::Verbatim lines=2 code=true
-                    placeholder="select tier from accounts where id = :account_id"
-                />
-            </Insertable>
-        </Show>
-        <Show when=move || kind.get() == Some(SourceKind::Http)>
-            <Insertable columns syntax=Syntax::Template>
-                <Text at=lookup.at("path", "Path") code=true placeholder="/accounts/{{ account_id }}"/>
-            </Insertable>
-            <Text
-                at=lookup.at("rows", "Found At") code=true
-                hint="A JSON pointer into the reply, such as `/data`. Blank means all of it."
-            />
-        </Show>
-        <Text
-            at=lookup.at("into", "Into Column") code=true
-            hint=into_hint
-        />
-        <Checkbox at=lookup.at("cache", "Cache") hint="Asks only once in a run for the same values."/>
+        <ConnectorFields draft=lookup scene/>
+        <Fields draft=lookup scene keys=Part::Lookup.general_keys()/>
     }
 }
 
 #[component]
 fn Write(to: Draft, columns: Memo<Vec<String>>) -> impl IntoView {
-    let live = Live::get();
+    let (live, scene) = (Live::get(), Scene::new(connector(to, Part::Destination), Usage::Step).with_columns(columns));
     view! {
         <Select
             at=to.at("source", "Write To") blank="The warehouse" default=WAREHOUSE
-            choices=move || source_choices(live, takes_rows)
+            choices=move || source_choices(live, |kind| kind.connector().takes_rows)
         />
-        <Target to usage=Usage::Step columns/>
-        <Insertable columns syntax=Syntax::List>
-            <Text at=to.at("columns", "Columns") entry=Entry::Words code=true placeholder="All"/>
-        </Insertable>
-        <Text at=to.at("into", "Into Column") code=true hint="Optional. Gets the reply, for later steps."/>
+        <ConnectorFields draft=to scene/>
+        <Fields draft=to scene keys=Part::Destination.general_keys()/>
+    }
+}
+
+#[component]
+fn Each(each: Draft, columns: Memo<Vec<String>>) -> impl IntoView {
+    let (live, scene) = (Live::get(), Scene::new(connector(each, Part::Lookup), Usage::Lookup).with_columns(columns));
+    view! {
+        <Select at=each.at("source", "Ask") blank="Choose…" choices=move || source_choices(live, |kind| kind == SourceKind::Http)/>
+        <Fields draft=each scene keys=heddle_model::Each::declared()/>
+    }
+}
+
+#[component]
+fn Nested(step: Draft, kind: &'static str, columns: Memo<Vec<String>>) -> impl IntoView {
+    let hint = match kind {
+        "explode" => "It holds a list, and gets one item in each row. A row with an empty list is dropped.",
+        _ => "It holds an object. `line` becomes `line_sku`, `line_quantity` and so on.",
+    };
+    view! {
+        <Insertable columns syntax=Syntax::List><Text at=step.at(kind, "Column") entry=Entry::Verbatim code=true hint/></Insertable>
     }
 }

@@ -1,95 +1,64 @@
 //! Takes out of a pipeline the keys that its other keys make meaningless.
 
-use heddle_model::{Config, PaginateKind, SYSTEM, SourceKind, TOPOLOGY, WAREHOUSE, WriteMode};
+use heddle_model::connectors::Connector;
+use heddle_model::keys::{Context, Part, Usage};
+use heddle_model::{Config, WAREHOUSE};
 use serde_json::Value;
 
-use super::listeners::VALUE_KEYS;
-use crate::form::set_key;
+use super::steps::steps_of;
+use crate::form::{set_key, tidy_table};
 
 pub fn tidy(config: &Config, pipeline: &mut Value) {
-    let element = pipeline["element"].as_str().unwrap_or("dataset");
-    let from = &pipeline["from"];
-    let is_system = from["source"] == SYSTEM && !config.sources.contains_key(SYSTEM);
-    let (reads_topology, writes_topology) = (from["source"] == TOPOLOGY, pipeline["to"]["source"] == TOPOLOGY);
-    let listen = from["listen"].as_str().filter(|_| from["source"].is_null());
-    let takes_posts = listen.is_some_and(|listen| listen.starts_with("http://"));
-    let origin_keys = match kind_of(config, from, "") {
-        _ if is_system => Some(&[][..]),
-        _ if reads_topology => Some(&["table"][..]),
-        _ if listen.is_some() && !takes_posts => Some(&["format", "decimal", "date_order", "types"][..]),
-        _ if from["source"].is_null() => Some(&VALUE_KEYS[..]),
-        kind => kind.map(SourceKind::origin_keys),
-    };
-    let takes = |key: &str| !from[key].is_null() && origin_keys.is_none_or(|keys| keys.contains(&key));
-    let is_incremental = is_endless(config, from) || takes("cursor");
-    let paging = serde_json::from_value(from["paginate"]["kind"].clone()).map(PaginateKind::keys).unwrap_or_default();
     let conditional = [
-        ("keep", element == "report"),
-        ("calendar", element == "metric"),
-        ("to.mode", element == "dataset"),
-        ("to.key", element == "dataset"),
+        ("keep", pipeline["element"] == "report"),
+        ("calendar", pipeline["element"] == "metric"),
         ("after", !pipeline["trigger"].is_null()),
-        ("from.listen", listen.is_some()),
-        ("from.token", takes_posts),
-        ("from.look_back", takes("cursor")),
-        ("from.settle", takes("directory")),
-        ("from.every", is_system),
-        ("from.type", reads_topology),
-        ("to.cis", writes_topology),
-        ("to.relationships", writes_topology),
-        ("to.strict", writes_topology),
     ];
-    let mut meaningless: Vec<String> =
-        conditional.iter().filter(|(_, applies)| !applies).map(|(key, _)| key.to_string()).collect();
-    meaningless.extend(others("from", origin_keys, SourceKind::ALL.map(SourceKind::origin_keys)));
-    meaningless.extend(others("from.paginate", Some(paging), PaginateKind::ALL.map(PaginateKind::keys)));
-    meaningless.extend(in_destination(config, "to", &pipeline["to"], is_incremental));
-    for (index, step) in pipeline["steps"].as_array().into_iter().flatten().enumerate() {
-        if let Some(write) = step.get("write") {
-            meaningless.extend(in_destination(config, &format!("steps.{index}.write"), write, true));
-        }
-        if let Some(kind) = kind_of(config, &step["lookup"], "") {
-            let keys: &[&str] = if kind.is_sql() { &["path", "rows"] } else { &["query"] };
-            meaningless.extend(keys.iter().map(|key| format!("steps.{index}.lookup.{key}")));
-        }
-    }
-    for (index, ci) in pipeline["to"]["cis"].as_array().into_iter().flatten().enumerate() {
-        let is_create = ci["action"].as_str().is_none_or(|action| action == "create");
-        meaningless.extend(is_create.then(|| format!("to.cis.{index}.id")));
-    }
-    meaningless.iter().for_each(|key| set_key(pipeline, key, Value::Null));
-}
+    conditional.iter().filter(|(_, applies)| !applies).for_each(|(key, _)| set_key(pipeline, key, Value::Null));
 
-/// By the keys that apply to the origin's source, since a draft may still hold those of another.
-pub fn is_endless(config: &Config, from: &Value) -> bool {
-    match kind_of(config, from, "") {
-        Some(SourceKind::Folder) => !from["tail"].is_null() || !from["directory"].is_null(),
-        Some(kind) => matches!(kind, SourceKind::Mqtt | SourceKind::Nats),
-        None => from["source"].is_null() || from["source"] == SYSTEM,
-    }
-}
-
-/// Whether a key means anything in this mode. A blank mode follows the key where rows are written in parts.
-pub fn takes_key(mode: &Value, is_incremental: bool) -> bool {
-    serde_json::from_value(mode.clone()).map_or(is_incremental, WriteMode::needs_key)
-}
-
-fn kind_of(config: &Config, table: &Value, blank: &str) -> Option<SourceKind> {
-    config.source_kind(table["source"].as_str().unwrap_or(blank))
-}
-
-fn in_destination(config: &Config, table: &str, to: &Value, is_incremental: bool) -> Vec<String> {
-    let own = match to["source"] == TOPOLOGY {
-        true => Some(&[][..]),
-        false => kind_of(config, to, WAREHOUSE).map(SourceKind::destination_keys),
+    let tidy = |pipeline: &mut Value, key: &str, usage: Usage| {
+        let source = pipeline.pointer(&format!("/{}/source", key.replace('.', "/"))).unwrap_or(&Value::Null);
+        tidy_table(config, pipeline, key, connector(config, usage.part(), source), usage);
     };
-    let mut keys = others(table, own, SourceKind::ALL.map(SourceKind::destination_keys));
-    keys.extend((!takes_key(&to["mode"], is_incremental)).then(|| format!("{table}.key")));
-    keys
+    if !pipeline["task"].is_null() {
+        return tidy(pipeline, "task", Usage::Task);
+    }
+    // The origin comes first, since the keys of the destination depend on what is left of it.
+    tidy(pipeline, "from", Usage::Origin);
+    tidy(pipeline, "to", destination_usage(config, pipeline));
+    let unused: &[&str] = match pipeline["from"]["tables"].is_null() {
+        true => &["tables"],
+        false => {
+            &["steps", "expect", "element", "keep", "calendar", "ordered", "partition_by", "on_error", "to.columns"]
+        }
+    };
+    unused.iter().for_each(|key| set_key(pipeline, key, Value::Null));
+    for index in 0..steps_of(pipeline).len() {
+        tidy(pipeline, &format!("steps.{index}.write"), Usage::Step);
+        tidy(pipeline, &format!("steps.{index}.lookup"), Usage::Lookup);
+        if let Some(each) = pipeline.pointer_mut(&format!("/steps/{index}/each")).and_then(Value::as_object_mut) {
+            *each = heddle_model::keys::Context::new(config, None, Usage::Lookup, each)
+                .applying(<heddle_model::Each as heddle_model::keys::Keys>::declared());
+        }
+    }
 }
 
-/// The keys of a table that only other kinds have. There are none while its own kind is not known.
-fn others<const N: usize>(table: &str, own: Option<&[&str]>, all: [&[&str]; N]) -> Vec<String> {
-    let foreign = all.into_iter().flatten().filter(|key| own.is_some_and(|own| !own.contains(key)));
-    foreign.map(|key| format!("{table}.{key}")).collect()
+pub fn connector(config: &Config, part: Part, source: &Value) -> Option<&'static Connector> {
+    config.connector(part, source.as_str().unwrap_or(if part == Part::Destination { WAREHOUSE } else { "" }))
+}
+
+/// Of a pipeline whose origin is tidy.
+pub fn destination_usage(config: &Config, pipeline: &Value) -> Usage {
+    Usage::Destination {
+        is_dataset: pipeline["element"].as_str().is_none_or(|element| element == "dataset"),
+        has_cursor: !pipeline["from"]["cursor"].is_null(),
+        has_tables: !pipeline["from"]["tables"].is_null(),
+        is_streaming: is_streaming(config, &pipeline["from"]),
+    }
+}
+
+pub fn is_streaming(config: &Config, from: &Value) -> bool {
+    let connector = connector(config, Part::Origin, &from["source"]);
+    from["source"].is_null()
+        || from.as_object().is_some_and(|from| Context::new(config, connector, Usage::Origin, from).is_streaming())
 }

@@ -40,7 +40,7 @@ pub(super) fn repeater(
         task.run(api::rerun(followed.id, request), move |reply| match reply {
             Ok(run) => open(run),
             Err(problem) if problem.errors.iter().any(|error| error.key == "force") => {
-                prompts.ask(match is_of_rows || followed.run.read_untracked().failed_rows_of().is_some() {
+                prompts.ask(match is_of_rows || !problem.errors.iter().any(|error| error.message.contains("snapshot")) {
                     true => Question {
                         title: "Write these older rows?".to_owned(),
                         consequence: "A later run has written rows since. Where it had one of these, that row is written \
@@ -87,6 +87,8 @@ pub fn RunActions(followed: Followed, editor: Option<Editor>) -> impl IntoView {
     };
     let repeat = repeater(followed, editor);
     let rerun = move |failed_elements: bool| repeat(RerunRequest { failed_elements, ..RerunRequest::default() });
+    // A backfill repeats its own.
+    let can_repeat = move || is_over.get() && run.read().backfill.is_none();
     let is_partial = move || run.with(|run| run.status != RunStatus::Succeeded && run.elements.succeeded != 0);
     view! {
         <div class="actions">
@@ -101,12 +103,12 @@ pub fn RunActions(followed: Followed, editor: Option<Editor>) -> impl IntoView {
             <Show when=move || !is_over.get() && run.read().stopping != Some(Stop::Cancel)>
                 <button type="button" data-for="operator" title="Also stop the running elements" on:click=ask_to_cancel>"Cancel"</button>
             </Show>
-            <Show when=move || is_over.get() && is_partial()>
+            <Show when=move || can_repeat() && is_partial()>
                 <button type="button" data-for="operator" title="Leave out the elements that succeeded" on:click=move |_| rerun(true)>
                     "Run only what failed"
                 </button>
             </Show>
-            <Show when=move || is_over.get()>
+            <Show when=can_repeat>
                 <button type="button" data-for="operator" on:click=move |_| rerun(false)>"Run again"</button>
             </Show>
         </div>
@@ -134,12 +136,17 @@ pub fn CursorAnswers(followed: Followed, editor: Option<Editor>) -> impl IntoVie
         };
         let name = name.to_owned();
         let start = move |_| {
-            let request = RunRequest { params: followed.run.read().params.clone(), ..RunRequest::answering(answer) };
-            task.attempt(api::start_run(Kind::Pipelines, name.clone(), request), move |run| {
-                if editor.is_none() {
-                    navigator.go(&run_href(run.id));
-                }
-            });
+            let Run { params, backdated, scheduled_time, .. } = followed.run.get();
+            let at = backdated.then(|| scheduled_time.to_string());
+            let request = RunRequest { params, at, ..RunRequest::answering(answer) };
+            task.attempt(
+                api::start_run(Kind::Pipelines, heddle_model::pipeline_name(&name).to_owned(), request),
+                move |run| {
+                    if editor.is_none() {
+                        navigator.go(&run_href(run.id));
+                    }
+                },
+            );
         };
         view! { <button type="button" data-for="operator" on:click=start>{label}</button> }
     };

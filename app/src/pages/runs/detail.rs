@@ -1,6 +1,6 @@
 //! One run: on a page of its own, or inside the editor of its trigger or pipeline.
 
-use heddle_model::{Kind, RunId};
+use heddle_model::{Kind, RunId, RunStatus};
 use leptos::prelude::*;
 
 use super::actions::{CursorAnswers, RunActions};
@@ -13,7 +13,7 @@ use super::row_progress::RowProgress;
 use super::summary::Summary;
 use super::timeline::Timeline;
 use crate::components::*;
-use crate::form::Editor;
+use crate::form::{Editor, focus_soon};
 use crate::format;
 use crate::navigation::{Query, object_href, run_href};
 use crate::pages::topology::SentChanges;
@@ -69,11 +69,32 @@ fn Loaded(followed: Followed, is_page: bool, editor: Option<Editor>) -> impl Int
         let params: Vec<String> = run.params.iter().map(|(name, value)| format!("`{name}` = {value}")).collect();
         let params = (!params.is_empty()).then(|| note("info", &format!("Run with {}", params.join(", "))));
         let warnings = run.warnings.iter().take(5).map(|warning| note("warn", warning));
-        run.error.iter().map(|error| note("bad", error)).chain(warnings).chain(params).collect_view()
+        let stall = run.stalled.iter().map(|why| note("warn", why));
+        stall.chain(warnings).chain(params).collect_view()
+    };
+    let error = move || {
+        let error = run.read().error.clone()?;
+        let mend = followed.elements(|all| {
+            let (name, _) = error.split_once(": ")?;
+            mend_link(live, Kind::Pipelines, name, all.get(name)?.field.as_ref()?)
+        });
+        Some(view! { <p class="note bad">{sentence(&error)}" "{mend}</p> })
     };
     let repeated = run.read_untracked().repeats.map(|repeats| {
         let what = if repeats.failed_rows { "Repeats the failed rows of " } else { "Repeats " };
         view! { <p class="note info">{what}<a href=run_href(repeats.run)>"run #"{repeats.run}</a>"."</p> }
+    });
+    let backdated = run.with_untracked(|run| {
+        let zone = live.config(|config| match &run.trigger {
+            Some(trigger) => config.triggers.get(trigger)?.timezone.clone(),
+            None => config.timezone_of(config.pipelines.get(run.name())?).map(str::to_owned),
+        });
+        let time = format::in_zone(run.scheduled_time, zone.as_deref().unwrap_or("UTC"));
+        let backfill = run.backfill.map(|id| {
+            let href = format!("{}?tab=backfills", object_href(Kind::Triggers, run.name()));
+            view! { ", as a part of "<a href=href>"backfill "{id}</a> }
+        });
+        run.backdated.then(|| view! { <p class="note info">"It runs for "{time}{backfill}"."</p> })
     });
     let job = run.read_untracked().job.clone().map(|job| {
         view! {
@@ -83,9 +104,14 @@ fn Loaded(followed: Followed, is_page: bool, editor: Option<Editor>) -> impl Int
             </p>
         }
     });
-    let figures = match run.read_untracked().pipeline.clone() {
-        Some(element) => view! { <RowProgress followed element/> }.into_any(),
-        None => view! { <Summary followed/> }.into_any(),
+    let has_tables = Memo::new(move |_| run.with(|run| run.pipeline.is_some() && run.elements.total > 1));
+    let figures = move || match (has_tables.get(), run.read_untracked().pipeline.clone()) {
+        (false, Some(element)) => view! { <RowProgress followed element/> }.into_any(),
+        _ => view! { <Summary followed/> }.into_any(),
+    };
+    let verdict = move || {
+        let is_equal = run.with(|run| run.verifies() && run.status == RunStatus::Succeeded);
+        is_equal.then(|| view! { <p class="note info">"The destination has the same values as the origin."</p> })
     };
     let has_failed_rows = move || run.read().rows_failed != 0;
     view! {
@@ -95,15 +121,18 @@ fn Loaded(followed: Followed, is_page: bool, editor: Option<Editor>) -> impl Int
             <span class="soft">{timing}</span>
             {job.is_none().then(|| view! { <RunActions followed editor/> })}
         </header>
+        {error}
+        {verdict}
         {notes}
         <CursorAnswers followed editor/>
         <Why run/>
         {repeated}
+        {backdated}
         {job}
         {figures}
         <SentChanges run=id/>
         <Show when=has_failed_rows><FailedRows followed editor/></Show>
-        {editor.is_none().then(|| view! { <Course followed/> })}
+        <Show when=move || editor.is_none() || has_tables.get()><Course followed/></Show>
     }
 }
 
@@ -111,7 +140,17 @@ fn Loaded(followed: Followed, is_page: bool, editor: Option<Editor>) -> impl Int
 #[component]
 fn Course(followed: Followed) -> impl IntoView {
     let run = followed.run;
-    let log_query = Query::default();
+    let (log_query, element) = (Query::default(), untrack(|| Query::url().get("element")));
+    log_query.filter("element", &element);
+    // The log is below the elements, so it has its place only once they have come.
+    let has_elements = Memo::new(move |_| followed.has_elements());
+    if location().hash().is_ok_and(|hash| hash == "#log") {
+        Effect::new(move || {
+            if has_elements.get() {
+                focus_soon("#log select".to_owned());
+            }
+        });
+    }
     view! {
         <Show when=move || followed.has_elements() fallback=|| view! { <Loading/> }>
             <Card title="Timeline"><Timeline followed/></Card>

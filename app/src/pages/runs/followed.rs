@@ -87,7 +87,8 @@ impl Followed {
 
     pub fn has_elements(self) -> bool {
         self.elements_changed.track();
-        self.elements.read_untracked().is_some()
+        // The feed sends nothing for a run that has none.
+        self.elements.read_untracked().is_some() || self.run.read().elements.total == 0
     }
 
     pub fn elements<T>(self, read: impl FnOnce(&BTreeMap<String, Element>) -> T) -> T {

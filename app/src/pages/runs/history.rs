@@ -93,7 +93,7 @@ fn row(run: &Run, of_job: bool, live: Live) -> AnyView {
     let middle = match run.job.as_ref().filter(|_| of_job) {
         Some(job) => view! { <td>{link(Kind::Collectors, &job.collector)}</td> }.into_any(),
         None => view! {
-            <td>{format::capitalised(&cause(run))}</td>
+            <td>{format::capitalised(&cause(run))}{run.backdated.then(|| format!(", for {}", format::instant(run.scheduled_time)))}</td>
             <td>{progress(run.elements)}" "{count(run.elements.succeeded)}" of "{count(run.elements.total)}{failed}</td>
         }
         .into_any(),
@@ -118,6 +118,8 @@ pub(super) fn cause(run: &Run) -> String {
         (None, Cause::Schedule) => "schedule".to_owned(),
         (None, Cause::Upstream) => "another trigger".to_owned(),
         (None, Cause::Rerun) => "rerun".to_owned(),
+        (None, Cause::Verify) => "request to verify".to_owned(),
+        (None, Cause::Backfill) => format!("backfill {}", run.backfill.unwrap_or_default()),
     }
 }
 

@@ -15,4 +15,4 @@ mod timeline;
 pub use actions::StartButton;
 pub use detail::{RunView, run_page};
 pub use history::{RecentRuns, RunsPage, run_length};
-pub use of_pipeline::PipelineRuns;
+pub use of_pipeline::{PipelineHistory, PipelineRuns};

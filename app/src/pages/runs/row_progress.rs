@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use heddle_model::{Element, ElementStatus, Pipeline, Run, Span, Time, Waiting};
+use heddle_model::{Element, ElementStatus, Pipeline, Run, Span, Time};
 use leptos::prelude::*;
 
 use super::followed::Followed;
-use crate::components::{Stat, reason, thread_squares};
+use crate::components::{Stat, thread_squares, wait};
 use crate::format::{self, count, counted};
 
 /// The rate is that of the last few seconds, so that it follows a change without jumping about.
@@ -15,7 +15,7 @@ const WINDOW: Span = Span(5_000);
 const SHORTEST: Span = Span(500);
 
 /// The mean rate of a run that has ended, without its time in the queue.
-pub fn written_per_second(run: &Run) -> Option<f64> {
+fn written_per_second(run: &Run) -> Option<f64> {
     Some(run.rows_written as f64 / (run.ended_at? - run.started_at?).seconds().max(0.001))
 }
 
@@ -54,15 +54,15 @@ pub fn RowProgress(followed: Followed, element: String) -> impl IntoView {
         let rate = if is_over.get() { written_per_second(&run.read()) } else { live_rate.get() };
         rate.map_or_else(|| "–".to_owned(), format::rate)
     };
-    let is_endless =
-        move || live.config(|config| config.pipelines.get(run.read().name()).is_some_and(Pipeline::is_endless));
+    let is_streaming =
+        move || live.config(|config| config.pipelines.get(run.read().name()).is_some_and(Pipeline::is_streaming));
     let time_left = move || {
         let element = element.read();
         let left = element.rows_expected.map(|expected| expected.saturating_sub(element.rows_done));
         match (left, live_rate.get().filter(|rate| *rate > 0.0)) {
             _ if is_over.get() => "written, over the whole run".to_owned(),
             _ if element.status == ElementStatus::Queued => "waiting to start".to_owned(),
-            _ if is_endless() => "runs until it is stopped".to_owned(),
+            _ if is_streaming() => "runs until it is stopped".to_owned(),
             (Some(left), Some(rate)) => {
                 format!("about {} left", format::rough_length(Span::from_seconds(left as f64 / rate)))
             }
@@ -73,7 +73,7 @@ pub fn RowProgress(followed: Followed, element: String) -> impl IntoView {
     let waiting = move || {
         let (run, element) = (run.read(), element.read());
         let queued = run.reason(&element).filter(|_| element.status == ElementStatus::Queued);
-        queued.or(element.held_back.as_ref()).map(|waiting| wait(waiting, live.now()))
+        queued.or(element.held_back.as_deref()).map(|waiting| wait(waiting, live.now()))
     };
     view! {
         <div class="row-stats">
@@ -115,10 +115,4 @@ fn threads(element: &Element) -> AnyView {
         }
         _ => view! { <strong>{count(all)}</strong><small>{if element.auto { "found by auto" } else { "at most" }}</small> }.into_any(),
     }
-}
-
-fn wait(waiting: &Waiting, now: Time) -> AnyView {
-    let rest = waiting.until.filter(|until| *until > now);
-    let rest = rest.map(|until| format!(" ({} more)", format::rough_length(until - now)));
-    view! { <p class="note warn">{reason(waiting)}{rest}</p> }.into_any()
 }

@@ -38,12 +38,21 @@ pub fn Summary(followed: Followed) -> impl IntoView {
         if parts.is_empty() { "none failed".to_owned() } else { parts.join(", ") }
     };
     let done = move || run.with(|run| format!("{} of {}", count(run.elements.succeeded), count(run.elements.total)));
-    let rows = move || run.with(|run| if run.status.has_ended() { run.rows_written } else { run.rows_read });
+    let rows = move || {
+        run.with(|run| if run.status.has_ended() && !run.verifies() { run.rows_written } else { run.rows_read })
+    };
     let pace = move || {
         let run = run.read();
         let rate = rows() as f64 / run.seconds.max(0.001);
-        let failed = (run.rows_failed != 0).then(|| format!(", {} failed", count(run.rows_failed)));
-        let verb = if is_over.get() { "written" } else { "read" };
+        let failed = (run.rows_failed != 0)
+            .then(|| format!(", {} {}", count(run.rows_failed), if run.verifies() { "different" } else { "failed" }));
+        let verb = if run.verifies() {
+            "compared"
+        } else if is_over.get() {
+            "written"
+        } else {
+            "read"
+        };
         format!("{verb}, {} per second{}", format::rate(rate), failed.unwrap_or_default())
     };
     let sources = move || {

@@ -1,27 +1,29 @@
 //! The editor of a data source.
 
-use heddle_model::{Config, Kind, SourceKind};
+use heddle_model::connectors::Connector;
+use heddle_model::keys::{Context, Keys, Part, Usage};
+use heddle_model::{Config, Health, Kind, Scope, SourceKind};
 use leptos::prelude::*;
 use serde_json::{Value, json};
 
-use super::login::{self, Login};
+use super::files::Files;
+use super::last_day::LastDay;
 use super::usage::{Holders, Users};
+use super::windows::Windows;
 use crate::components::{Card, Missing};
-use crate::form::{Checkbox, Draft, Editor, EditorFrame, Entry, NameField, Pairs, Select, Test, Text, set_key};
+use crate::form::{ConnectorFields, Editor, EditorFrame, Fields, NameField, Scene, Select, Test};
 use crate::live::Live;
+use crate::navigation::{NEW, object_href, with_query};
 use crate::pages::tuning::{Decisions, EffectOnTriggers, is_auto};
+use crate::session;
 
-fn kind_of(source: &Value) -> Option<SourceKind> {
-    SourceKind::ALL.into_iter().find(|kind| source["kind"] == kind.name())
+fn connector(source: &Value) -> Option<&'static Connector> {
+    SourceKind::ALL.iter().find(|kind| source["kind"] == kind.name()).map(|kind| kind.connector())
 }
 
-fn tidy(_: &Config, source: &mut Value) {
-    login::tidy(source);
-    let Some(kind) = kind_of(source) else { return };
-    for key in SourceKind::ALL.iter().flat_map(|other| other.connection_keys()) {
-        if !kind.connection_keys().contains(key) {
-            set_key(source, key, Value::Null);
-        }
+fn tidy(config: &Config, source: &mut Value) {
+    if let Some(table) = source.as_object() {
+        *source = Context::new(config, connector(source), Usage::Source, table).tidied().into();
     }
 }
 
@@ -30,35 +32,43 @@ pub fn source_page(name: String) -> impl IntoView {
         return view! { <div class="page"><Missing what="data source" back="sources"/></div> }.into_any();
     };
     let draft = editor.draft;
+    let scene = Scene::new(Memo::new(move |_| connector(&draft.value.read())), Usage::Source);
+    let has_health = move || scene.connector.get().is_some_and(Health::applies_to);
+    let stored_kind = Live::get().stored.read_untracked().config.source_kind(&name);
+    let files = stored_kind
+        .filter(|kind| !editor.is_new && kind.has_files() && session::may(Scope::Edit))
+        .map(|kind| view! { <Files source=name.clone() is_remote=kind.is_remote()/> });
+    let actions = move || {
+        let href = move || with_query(&object_href(Kind::Pipelines, NEW), &[("tables_of", editor.name.get())]);
+        view! {
+            <Show when=move || !editor.is_new && scene.connector.get().is_some_and(|own| own.is_sql)>
+                <a class="button" data-for="operator" href=href>"Copy its tables"</a>
+            </Show>
+        }
+    };
     view! {
-        <EditorFrame editor>
+        <EditorFrame editor actions>
             <div class="columns halves">
                 <div class="stack">
-                    <Card title="Connection"><Connection editor/><Test editor label="Test connection" success="Connected"/></Card>
+                    <Card title="Connection">
+                        <Connection editor scene/><Test editor label="Test connection" success="Connected"/>
+                    </Card>
+                    {files}
+                    <Windows draft scene/>
+                    <Show when=has_health>
+                        <Card title="Health" aside="fewer threads while the source is loaded">
+                            <Fields draft=draft.inside("health") scene keys=Health::declared()/>
+                        </Card>
+                    </Show>
                     {(!editor.is_new).then(|| view! { <Users name/> })}
                 </div>
                 <div class="stack">
-                    <Card title="Limits">
-                        <Text
-                            at=draft.at("threads_per_trigger", "Threads per Trigger execution") entry=Entry::NumberOrWord
-                            placeholder="1"
-                            hint="How many elements of one run may read this source at once. Blank means 1, \
-                                  and `auto` finds the number."
-                        />
-                        <Text
-                            at=draft.at("max_threads", "Max Threads") entry=Entry::Number placeholder="No cap"
-                            hint="A cap over everything that uses this source at once, in all runs. Blank means no cap."
-                        />
-                        <Text
-                            at=draft.at("rate_limit", "Rate Limit") entry=Entry::Rates placeholder="No limit"
-                            hint="Such as `600/min`, or several: `20/s, 100000/day`. Retries count too. \
-                                  Blank means no limit."
-                        />
-                    </Card>
+                    <Card title="Limits"><Fields draft scene keys=Part::Source.general_keys()/></Card>
                     <Show when=move || !editor.is_new>
+                        <Holders name=editor.name.get_untracked()/>
+                        <LastDay name=editor.name/>
                         <Decisions kind=Kind::Sources name=editor.name is_auto=move || is_auto(draft, "threads_per_trigger")/>
                         <EffectOnTriggers editor/>
-                        <Holders name=editor.name.get_untracked()/>
                     </Show>
                 </div>
             </div>
@@ -67,72 +77,18 @@ pub fn source_page(name: String) -> impl IntoView {
     .into_any()
 }
 
-/// The field of its `url` or its `path`.
-fn address(draft: Draft, kind: SourceKind) -> AnyView {
-    let (label, example, hint) = match kind {
-        SourceKind::Postgres | SourceKind::Mysql => (
-            "URL",
-            "user:password@host/database",
-            "A password is stored encrypted and never shown again. `${NAME}` reads the server's environment instead. \
-             For TLS that checks the server, add `?sslmode=verify-full`, and `&sslrootcert=ca.pem` for a private authority.",
-        ),
-        SourceKind::Http => ("URL", "example.com/api", "Each pipeline adds its path to this."),
-        SourceKind::Mqtt | SourceKind::Nats => (
-            "URL",
-            "user:password@host",
-            "For TLS, MQTT takes `mqtts://` and NATS `tls://`. A password is stored encrypted and never shown again. \
-             `${NAME}` reads the environment instead.",
-        ),
-        SourceKind::Sqlite => {
-            ("Database File", "local.db", "On the machine that runs the pipeline: the server, or a collector.")
-        }
-        SourceKind::Folder => (
-            "Folder",
-            "data",
-            "On the machine that runs the pipeline: the server, or a collector. Pipelines read and write only files inside it.",
-        ),
-        SourceKind::Command => ("Working Folder", "", "Optional. Each pipeline names its own program."),
-    };
-    let placeholder = format!("{}{example}", kind.facts().schemes.first().unwrap_or(&""));
-    view! { <Text at=draft.at(kind.connection_keys()[0], label) code=true placeholder hint/> }.into_any()
-}
-
 #[component]
-fn Connection(editor: Editor) -> impl IntoView {
+fn Connection(editor: Editor, scene: Scene) -> impl IntoView {
     let (live, draft) = (Live::get(), editor.draft);
-    let kind = Memo::new(move |_| kind_of(&draft.value.read()));
-    let is = move |wanted| move || kind.get() == Some(wanted);
-    let kinds = || SourceKind::ALL.map(|kind| (kind.name().to_owned(), kind.facts().label.to_owned())).to_vec();
+    let kinds = || SourceKind::ALL.iter().map(|kind| (kind.name().into(), kind.connector().label.into())).collect();
     view! {
         <NameField editor/>
         <Select at=draft.at("kind", "Kind") choices=kinds/>
-        {move || kind.get().map(|kind| address(draft, kind))}
-        <Show when=is(SourceKind::Folder)>
-            <Checkbox
-                at=draft.at("shared", "Shared")
-                hint="It is the same folder on every collector, such as a network drive, so a job's offsets move with it."
-            />
-        </Show>
-        <Show when=is(SourceKind::Http)>
-            <Login draft=draft.inside("auth")/>
-            <Pairs
-                at=draft.at("headers", "Headers") noun="header"
-                hint="Values are stored encrypted and never shown again. \
-                      `Bearer ${NAME}` reads the server's environment instead."
-            />
-        </Show>
-        <Show when=move || kind.get().is_some_and(|kind| kind.connection_keys().contains(&"ca_file"))>
-            <Text
-                at=draft.at("ca_file", "CA File") code=true
-                hint="Optional. A PEM file with a private authority, trusted beside the system's."
-            />
-        </Show>
-        <Show when=is(SourceKind::Command)>
-            <Show when=move || !live.stored.read().allow_commands>
-                <p class="note warn">
-                    "This server runs no commands. Start it with "<code>"--allow-commands"</code>" to allow them."
-                </p>
-            </Show>
+        <ConnectorFields draft scene/>
+        <Show when=move || draft.get("kind") == SourceKind::Command.name() && !live.stored.read().allow_commands>
+            <p class="note warn">
+                "This server runs no commands. Start it with "<code>"--allow-commands"</code>" to allow them."
+            </p>
         </Show>
     }
 }

@@ -21,15 +21,15 @@ pub fn SourcesPage() -> impl IntoView {
     let readers = Memo::new(move |_| {
         let mut readers = BTreeMap::<String, u64>::new();
         for pipeline in live.stored.read().config.pipelines.values() {
-            *readers.entry(pipeline.from.source.clone()).or_default() += 1;
+            *readers.entry(pipeline.source().clone()).or_default() += 1;
         }
         readers
     });
     let columns = vec![
-        Column::new("Name", |name| link(Kind::Sources, name)).by_name(),
-        Column::text("Kind", move |name| text(name, |source| source.kind.facts().label.to_owned())),
+        Column::new("Name", move |name| troubled_link(live, Kind::Sources, name)).by_name().class("named"),
+        Column::text("Kind", move |name| text(name, |source| source.kind.connector().label.to_owned())),
         Column::text("Connection", move |name| {
-            text(name, |source| source.url.clone().or(source.path.clone()).unwrap_or_default())
+            text(name, |source| source.url().or(source.path()).unwrap_or_default().to_owned())
         })
         .class("datum"),
         Column::new("Threads per Trigger", move |name| {
@@ -54,7 +54,7 @@ pub fn SourcesPage() -> impl IntoView {
             </Header>
             <Card>
                 <List
-                    label="Data sources" rows=move || live.names(Kind::Sources) columns query=Query::url()
+                    label="Data sources" rows=move || live.names(Kind::Sources) columns query=Query::url() objects=Kind::Sources
                     none="There is no data source yet. A data source is a database, an HTTP API, a folder or a command."
                 />
             </Card>

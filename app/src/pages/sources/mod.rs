@@ -1,9 +1,11 @@
 //! Data sources.
 
 mod editor;
+mod files;
+mod last_day;
 mod list;
-mod login;
 mod usage;
+mod windows;
 
 pub use editor::source_page;
 pub use list::SourcesPage;
@@ -18,7 +20,7 @@ use crate::live::Live;
 pub fn source_choices(live: Live, is_wanted: impl Fn(SourceKind) -> bool) -> Choices {
     let stored = live.stored.read();
     let wanted = stored.config.sources.iter().filter(|(_, source)| is_wanted(source.kind));
-    wanted.map(|(name, source)| (name.clone(), format!("{name} ({})", source.kind.facts().label))).collect()
+    wanted.map(|(name, source)| (name.clone(), format!("{name} ({})", source.kind.connector().label))).collect()
 }
 
 /// The sources that can be queried and written to, without the built-in warehouse.

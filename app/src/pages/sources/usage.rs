@@ -1,6 +1,6 @@
 //! Who holds a source's threads now, and what uses it.
 
-use heddle_model::{Holder, Kind};
+use heddle_model::{Holder, Kind, Reason};
 use leptos::prelude::*;
 
 use crate::components::*;
@@ -21,14 +21,28 @@ pub fn Holders(name: String) -> impl IntoView {
     };
     let content = move || {
         let status = status.read();
+        let limited = status.limited_by.clone().map(|waiting| move || wait(&waiting, live.now()));
+        let reading = status
+            .health
+            .as_ref()
+            .filter(|_| status.limited_by.as_ref().is_none_or(|why| why.reason != Reason::Health));
+        let reading = reading.map(|reading| match &reading.error {
+            Some(error) => {
+                view! { <p class="note bad">"The last health check failed: "{sentence(error)}</p> }.into_any()
+            }
+            None => {
+                view! { <p class="soft">"Its health last read "{reading.value.map(format::measure)}"."</p> }.into_any()
+            }
+        });
         if status.in_use == 0 && status.waiting == 0 {
-            return view! { <p class="soft">"Nothing holds a thread of this source."</p> }.into_any();
+            return view! { {limited}<p class="soft">"Nothing holds a thread of this source."</p>{reading} }.into_any();
         }
-        let cap = status.max_threads.map(|cap| format!(" of {}", count(cap)));
+        let cap = status.limit.filter(|cap| *cap >= status.in_use).map(|cap| format!(" of {}", count(cap)));
         view! {
+            {limited}{reading}
             <ul class="lines">
                 <li>
-                    {thread_squares(status.in_use, status.max_threads.unwrap_or(status.in_use), 0)}
+                    {thread_squares(status.in_use, status.limit.unwrap_or_default().max(status.in_use), 0)}
                     <strong>{count(status.in_use)}{cap}" in use"</strong>
                     <span class="end soft">{count(status.waiting)}" waiting"</span>
                 </li>

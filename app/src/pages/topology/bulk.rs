@@ -1,10 +1,10 @@
 //! One entry of the Reconciliation Log.
 
-use heddle_model::{BulkCounts, BulkId, BulkReport, BulkStatus, Span};
+use heddle_model::{BulkCounts, BulkId, BulkReport, BulkStatus, CiMerge, Span};
 use leptos::prelude::*;
 
 use super::errors::ItemErrors;
-use super::queue_changed;
+use super::{ci_link, queue_changed};
 use crate::api::{self, ErrorsOf};
 use crate::components::*;
 use crate::format::{self, count, counted};
@@ -21,7 +21,7 @@ pub fn bulk_pill(bulk: &BulkReport) -> AnyView {
 }
 
 pub fn sender(bulk: &BulkReport) -> AnyView {
-    let element = bulk.element.clone();
+    let element = bulk.element.clone().or_else(|| bulk.user.clone());
     match bulk.run {
         Some(run) => view! { <a href=run_href(run)>{element}" "<span class="soft">"#"{run}</span></a> }.into_any(),
         None => element.unwrap_or_else(|| "Topology Update Service".to_owned()).into_any(),
@@ -64,10 +64,14 @@ fn summary(bulk: &BulkReport) -> AnyView {
         let why = bulk.strict.then_some(" It is strict, so one bad item fails all of it.");
         view! { <p class="note bad">"Nothing of this bulk was applied."{why}</p> }
     });
+    let merge = bulk.merge.clone().map(|CiMerge { from, into }| {
+        view! { <p class="note info">"It merges "<code>{from}</code>" into "{ci_link(&into)}"."</p> }
+    });
     let warning = |warning: &String| view! { <p class="note warn">{sentence(warning)}</p> };
     let (title, warnings) = (format!("Bulk #{}", bulk.id), bulk.warnings.iter().map(warning).collect_view());
     view! {
         <Header title>{facts}</Header>
+        {merge}
         {refusal}
         {warnings}
         {(bulk.status == BulkStatus::Applied).then(|| phases(bulk.counts))}

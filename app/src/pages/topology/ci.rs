@@ -4,6 +4,7 @@ use heddle_model::{Attribute, Ci, Kind};
 use leptos::prelude::*;
 
 use super::graph::Neighborhood;
+use super::mending::{CiActions, Merging};
 use super::{graph_changed, label, value};
 use crate::api;
 use crate::components::*;
@@ -18,8 +19,10 @@ pub fn ci_page(id: String) -> impl IntoView {
     });
     let ci = Memo::new(move |last: Option<&Option<Ci>>| fetched.with(Ci::clone).or_else(|| last?.clone()));
     let is_missing = move || fetched.problem().is_some_and(|problem| problem.status == 404);
+    // The page's own, since the buttons are drawn anew when the CI changes, which may be before the reply.
+    let task = Task::new();
     let content = move || {
-        view! { {move || ci.get().map(heading)}<Neighborhood ci/>{move || ci.get().map(attributes)} }.into_any()
+        view! { {move || ci.get().map(|ci| heading(ci, task))}<Merging ci task/><Neighborhood ci/>{move || ci.get().map(attributes)} }.into_any()
     };
     view! {
         <div class="page">
@@ -30,10 +33,11 @@ pub fn ci_page(id: String) -> impl IntoView {
     }
 }
 
-fn heading(ci: Ci) -> impl IntoView {
+fn heading(ci: Ci, task: Task) -> impl IntoView {
     view! {
         <Header title=label(&ci, Live::get())>
-            <span class="soft">{link(Kind::CiTypes, &ci.kind)}", ID "<code>{ci.id}</code></span>
+            <span class="soft">{link(Kind::CiTypes, &ci.kind)}", ID "<code>{ci.id.clone()}</code></span>
+            <CiActions id=ci.id task/>
         </Header>
     }
 }

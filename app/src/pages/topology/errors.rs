@@ -3,6 +3,8 @@
 use heddle_model::{ItemError, ItemFault};
 use leptos::prelude::*;
 
+use super::ci_link;
+use super::mending::merge_href;
 use crate::api::{self, ErrorsOf};
 use crate::components::{Pager, Scroll, empty, fetch, sentence};
 use crate::format::{capitalised, count};
@@ -26,6 +28,24 @@ fn fault(reason: ItemFault) -> &'static str {
     }
 }
 
+fn place(error: &ItemError) -> String {
+    let line = error.line.filter(|_| error.file.is_some()).map(|line| format!("line {}", count(line)));
+    let within = line.or_else(|| error.row.map(|row| format!("row {}", count(row))));
+    Vec::from_iter(error.file.clone().into_iter().chain(within)).join(", ")
+}
+
+/// The place in the bulk means something only to a sender who has not numbered the rows.
+fn item(error: &ItemError) -> Option<String> {
+    error.handle.clone().or_else(|| error.item.clone().filter(|_| error.row.is_none()))
+}
+
+fn matches(ids: &[String]) -> Option<AnyView> {
+    let [first, second, ..] = ids else { return None };
+    let links = ids.iter().map(|id| ci_link(id)).collect_view();
+    let merge = view! { <a class="button" data-for="operator" href=merge_href(first, second)>"Compare and merge"</a> };
+    Some(view! { <p class="matches">{links}{merge}</p> }.into_any())
+}
+
 /// Asks again whenever `expected`, the number of errors, changes.
 #[component]
 pub fn ItemErrors(of: ErrorsOf, expected: Memo<u64>) -> impl IntoView {
@@ -39,10 +59,10 @@ pub fn ItemErrors(of: ErrorsOf, expected: Memo<u64>) -> impl IntoView {
         view! {
             <tr>
                 {names_bulks.then(|| view! { <td><a href=bulk_href(bulk)>"Bulk #"{bulk}</a></td> })}
-                <td>{error.row.map(count)}</td>
-                <td><code>{error.item.clone()}</code></td>
+                <td class="prose all">{place(error)}</td>
+                <td><code>{item(error)}</code></td>
                 <td>{fault(error.reason)}</td>
-                <td class="prose all">{sentence(&capitalised(&error.message))}</td>
+                <td class="prose all">{sentence(&capitalised(&error.message))}{matches(&error.matches)}</td>
             </tr>
         }
     };
@@ -56,7 +76,7 @@ pub fn ItemErrors(of: ErrorsOf, expected: Memo<u64>) -> impl IntoView {
                 <thead>
                     <tr>
                         {names_bulks.then(|| view! { <th>"In"</th> })}
-                        <th>"Row"</th><th>"Item"</th><th>"Fault"</th><th>"Message"</th>
+                        <th>"From"</th><th>"Item"</th><th>"Fault"</th><th>"Message"</th>
                     </tr>
                 </thead>
                 <tbody>{lines}</tbody>

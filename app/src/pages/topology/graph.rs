@@ -12,6 +12,8 @@ use crate::live::Live;
 use crate::navigation::{Query, ci_href};
 
 const PAGE_ROWS: u64 = 12;
+/// Names that differ only at their ends would look alike if they were cut short, so longer ones get taller rows.
+const ONE_LINE_CHARS: usize = 18;
 
 #[component]
 pub fn Neighborhood(ci: Memo<Option<Ci>>) -> impl IntoView {
@@ -50,7 +52,7 @@ fn graph(centre: &Ci, neighbors: &[Neighbor], live: Live) -> AnyView {
     let caption = |ci: &Ci| view! { <strong>{label(ci, live)}</strong>" "<small>{ci.kind.clone()}</small> };
     let side = |neighbors: &[&Neighbor], is_incoming: bool| {
         let line = |&Neighbor { relationship, ci }: &&Neighbor| {
-            let node = view! { <a class=class(ci) href=ci_href(&ci.id)>{caption(ci)}</a> };
+            let node = view! { <a class=class(ci) title=label(ci, live) href=ci_href(&ci.id)>{caption(ci)}</a> };
             let attributes = Some(in_one_line(&relationship.attributes)).filter(|text| !text.is_empty());
             let edge = view! {
                 <span class="edge" title=attributes.clone()>
@@ -79,8 +81,11 @@ fn graph(centre: &Ci, neighbors: &[Neighbor], live: Live) -> AnyView {
             </svg>
         }
     };
+    let texts =
+        neighbors.iter().flat_map(|one| [label(&one.ci, live), one.ci.kind.clone(), one.relationship.kind.clone()]);
+    let has_long_names = texts.chain([label(centre, live)]).any(|text| text.chars().count() > ONE_LINE_CHARS);
     view! {
-        <div class="graph">
+        <div class="graph" class:tall=has_long_names>
             {side(&incoming, true)}
             <div class="fan">{fan(incoming.len(), 0)}</div>
             <p class=format!("centre {}", class(centre))>{caption(centre)}</p>

@@ -6,6 +6,7 @@ mod errors;
 mod explorer;
 mod graph;
 mod log;
+mod mending;
 mod sent;
 mod types;
 
@@ -16,11 +17,12 @@ use heddle_model::{Attribute, Attributes, Ci, TopologyCounts, ci_label};
 use leptos::prelude::*;
 pub use log::LogPage;
 pub use sent::SentChanges;
-pub use types::{CiTypesPage, ci_type_page, rules_in_words};
+pub use types::{CiTypesPage, ci_type_page};
 
 use crate::api;
 use crate::components::{Remote, fetch};
 use crate::live::Live;
+use crate::navigation::ci_href;
 use crate::timing::throttled;
 
 /// Notifies after DataIn has written a bulk.
@@ -48,6 +50,10 @@ fn label(ci: &Ci, live: Live) -> String {
     live.config(|config| {
         ci_label(&ci.attributes, config.ci_types.get(&ci.kind)).map_or_else(|| ci.id.clone(), Into::into)
     })
+}
+
+fn ci_link(id: &str) -> AnyView {
+    view! { <a href=ci_href(id)>{id.to_owned()}</a> }.into_any()
 }
 
 /// Text without its quotes; anything else as JSON.

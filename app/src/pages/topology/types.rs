@@ -11,14 +11,6 @@ use crate::format::count;
 use crate::live::Live;
 use crate::navigation::{EXPLORER, Query, with_query};
 
-/// `serial`, else `name` and `domain`, within the host that it `runs_on`
-pub fn rules_in_words(rules: &CiType) -> String {
-    let sets: Vec<String> = rules.identify_by.iter().map(|set| format!("`{}`", set.join("` and `"))).collect();
-    let within =
-        rules.within.as_ref().map(|within| format!(", within its {} by `{}`", within.kind, within.relationship));
-    sets.join(", else ") + &within.unwrap_or_default()
-}
-
 fn explorer_href(kind: &str) -> String {
     with_query(EXPLORER, &[("type", kind.to_owned())])
 }
@@ -27,7 +19,7 @@ fn explorer_href(kind: &str) -> String {
 pub fn CiTypesPage() -> impl IntoView {
     let (live, counts) = (Live::get(), counts());
     let rules =
-        move |name: &str| live.config(|config| config.ci_types.get(name).map(rules_in_words)).unwrap_or_default();
+        move |name: &str| live.config(|config| config.ci_types.get(name).map(CiType::in_words)).unwrap_or_default();
     let cis = move |name: &str| counts.with(|counts| counts.cis.get(name).copied().unwrap_or_default());
     let columns = vec![
         Column::new("Name", |name| link(Kind::CiTypes, name)).by_name(),
@@ -103,7 +95,7 @@ fn meaning(rules: Option<&CiType>) -> AnyView {
         format!("A higher set vetoes a lower one: the same `{lower}` with another `{higher}` is another CI.")
     });
     let lines = [
-        Some(format!("A CI is identified by {}.", rules_in_words(rules))),
+        Some(format!("A CI is identified by {}.", rules.in_words())),
         veto,
         Some("NULL and empty text never match.".to_owned()),
         Some("A create that matches one stored CI merges into it. One that matches several is an error.".to_owned()),

@@ -33,11 +33,7 @@ pub fn Dependencies(editor: Editor) -> impl IntoView {
                 .collect()
         })
     };
-    let after = move |name: &str| {
-        live.config(|config| {
-            links(Kind::Pipelines, config.pipelines.get(name).iter().flat_map(|pipeline| &pipeline.after))
-        })
-    };
+    let after = move |name: &str| live.config(|config| links(Kind::Pipelines, config.before(name)));
     let columns = vec![
         Column::new("Element", |name| link(Kind::Pipelines, name)).by_name(),
         Column::new("Waits for", after).class("prose"),

@@ -1,18 +1,20 @@
 //! The editor of a trigger, and its tabs.
 
-use heddle_model::{Config, Kind, Problem, RunRequest};
+use heddle_model::{Config, Kind, RunRequest};
 use leptos::prelude::*;
 use serde_json::{Value, json};
 
+use super::backfills::Backfills;
 use super::dependencies::Dependencies;
 use super::elements::Elements;
+use super::grid::RunGrid;
 use super::settings::Settings;
 use crate::api;
 use crate::components::*;
 use crate::form::{Editor, EditorFrame, set_key};
 use crate::format::{count, relative};
 use crate::live::Live;
-use crate::navigation::Navigator;
+use crate::navigation::{NEW, Navigator};
 use crate::pages::runs::{RecentRuns, RunView};
 
 fn tidy(_: &Config, trigger: &mut Value) {
@@ -21,21 +23,21 @@ fn tidy(_: &Config, trigger: &mut Value) {
     }
 }
 
-fn is_dependency(problem: &Problem) -> bool {
-    problem.is_within("after") || problem.is_within("when")
+fn tab_of(key: &str) -> &'static str {
+    if matches!(key.split('.').next(), Some("after" | "when")) { "dependencies" } else { "settings" }
 }
 
 pub fn trigger_page(name: String) -> impl IntoView {
-    let Some(editor) = Editor::open(Kind::Triggers, name, json!({}), tidy) else {
+    let tabs = match name == NEW {
+        true => Tabs::new(&["settings", "dependencies"], tab_of),
+        false => Tabs::new(&["settings", "elements", "dependencies", "current", "recent", "grid", "backfills"], tab_of),
+    };
+    let is_hidden = Signal::derive(move || !tabs.is("settings") && !tabs.is("dependencies"));
+    let Some(editor) = Editor::open_beside(Kind::Triggers, name, json!({}), tidy, is_hidden) else {
         return view! { <div class="page"><Missing what="trigger" back="triggers"/></div> }.into_any();
     };
     let (live, navigator, task) = (Live::get(), Navigator::get(), Task::new());
     let Editor { draft, name, is_new, .. } = editor;
-    let tabs = Tabs::new(if is_new {
-        &["settings", "dependencies"]
-    } else {
-        &["settings", "elements", "dependencies", "current", "recent"]
-    });
     let status = Memo::new(move |_| live.trigger(&name.read()));
     let run_now = move |_| {
         editor.save_and(move || {
@@ -70,12 +72,14 @@ pub fn trigger_page(name: String) -> impl IntoView {
     view! {
         <EditorFrame editor status=move || enabled actions>
             <nav class="tabs" aria-label="Trigger">
-                <Tab tabs id="settings" label="Settings" wrong=draft.is_wrong(|problem| !is_dependency(problem))/>
+                <Tab tabs id="settings" label="Settings" wrong=draft.is_wrong(|key| tab_of(key) == "settings")/>
                 {(!is_new).then(|| view! { <Tab tabs id="elements" label=elements/> })}
-                <Tab tabs id="dependencies" label="Dependencies" wrong=draft.is_wrong(is_dependency)/>
+                <Tab tabs id="dependencies" label="Dependencies" wrong=draft.is_wrong(|key| tab_of(key) == "dependencies")/>
                 <Show when=move || !is_new>
                     <Tab tabs id="current" label="Current Run"/>
                     <Tab tabs id="recent" label="Recent Runs"/>
+                    <Tab tabs id="grid" label="Grid"/>
+                    <Tab tabs id="backfills" label="Backfills"/>
                 </Show>
             </nav>
             {overdue}
@@ -89,6 +93,8 @@ pub fn trigger_page(name: String) -> impl IntoView {
                 })}
             </Show>
             <Show when=move || tabs.is("recent")><RecentRuns of="trigger" name=name.get_untracked()/></Show>
+            <Show when=move || tabs.is("grid")><RunGrid trigger=name/></Show>
+            <Show when=move || tabs.is("backfills")><Backfills editor/></Show>
         </EditorFrame>
     }
     .into_any()

@@ -1,6 +1,6 @@
 //! The pipelines that a trigger collects. Membership is a key of each pipeline, so changes here are saved at once.
 
-use heddle_model::{Kind, Pipeline};
+use heddle_model::{Kind, Pipeline, Scope, is_pattern};
 use leptos::prelude::*;
 use serde_json::Value;
 
@@ -10,6 +10,7 @@ use crate::form::{named_choices, set_key};
 use crate::format;
 use crate::live::Live;
 use crate::navigation::{NEW, object_href, with_query};
+use crate::session;
 
 #[component]
 pub fn Elements(trigger: Memo<String>) -> impl IntoView {
@@ -29,19 +30,33 @@ pub fn Elements(trigger: Memo<String>) -> impl IntoView {
     let pipeline = move |name: &str| live.config(|config| config.pipelines.get(name).cloned().unwrap_or_default());
     let remove = move |name: &str| {
         let (name, title) = (name.to_owned(), format!("Remove {name} from this trigger?"));
-        let label = format!("Remove {name}");
+        let (label, own) = (format!("Remove {name}"), name.clone());
         let on_yes = Callback::new(move |()| assign(name.clone(), Value::Null));
         let consequence = "The pipeline and its data stay, but this trigger no longer runs it.";
         let ask =
             move |_| prompts.ask(Question { title: title.clone(), consequence, yes: "Remove", no: "Keep it", on_yes });
-        view! { <button type="button" data-for="operator" class="quiet" aria-label=label on:click=ask>"Remove"</button> }.into_any()
+        let role =
+            if live.config(|config| config.runs_command(Kind::Pipelines, &own)) { "administrator" } else { "operator" };
+        view! { <button type="button" data-for=role class="quiet" aria-label=label on:click=ask>"Remove"</button> }
+            .into_any()
+    };
+    let after = move |name: &str| {
+        let entry = |(at, entry): (usize, &String)| {
+            let own = if is_pattern(entry) {
+                view! { <code>{entry.clone()}</code> }.into_any()
+            } else {
+                link(Kind::Pipelines, entry)
+            };
+            view! { {(at > 0).then_some(", ")}{own} }
+        };
+        pipeline(name).after.iter().enumerate().map(entry).collect_view().into_any()
     };
     let columns = vec![
         Column::new("Element", |name| link(Kind::Pipelines, name)).by_name(),
-        Column::text("Type", move |name| format::element_type(pipeline(name).element)),
-        Column::new("Source", move |name| link(Kind::Sources, &pipeline(name).from.source))
-            .by_text(move |name| pipeline(name).from.source),
-        Column::new("After", move |name| links(Kind::Pipelines, &pipeline(name).after)).class("prose"),
+        Column::text("Type", move |name| format::pipeline_type(&pipeline(name))),
+        Column::new("Source", move |name| link(Kind::Sources, pipeline(name).source()))
+            .by_text(move |name| pipeline(name).source().clone()),
+        Column::new("After", after).class("prose"),
         Column::count("Retries", move |name| pipeline(name).retries.into()),
         Column::fixed("Remove", remove),
     ];
@@ -61,6 +76,7 @@ pub fn Elements(trigger: Memo<String>) -> impl IntoView {
                 .pipelines
                 .iter()
                 .filter(|(_, pipeline)| pipeline.trigger.is_none())
+                .filter(|(name, _)| session::may(Scope::Admin) || !stored.config.runs_command(Kind::Pipelines, name))
                 .map(|(name, _)| name.clone()),
         )
     });
@@ -75,10 +91,15 @@ pub fn Elements(trigger: Memo<String>) -> impl IntoView {
     };
     let pick = move |event| picked.set(event_target_value(&event));
     let add = move |_| assign(candidate(), trigger.get().into());
-    let new_href = with_query(&object_href(Kind::Pipelines, NEW), &[("trigger", trigger.get_untracked())]);
+    let new_href = move |task: &str| {
+        with_query(
+            &object_href(Kind::Pipelines, NEW),
+            &[("trigger", trigger.get_untracked()), ("task", task.to_owned())],
+        )
+    };
     view! {
         <Card>
-            <div class="toolbar">
+            <div class="toolbar" data-for="operator">
                 <Show when=move || !free.read().is_empty()>
                     <select aria-label="Pipeline without a trigger" on:change=pick>
                         {move || options(free.get(), &candidate())}
@@ -87,7 +108,8 @@ pub fn Elements(trigger: Memo<String>) -> impl IntoView {
                         "Add as an element"
                     </button>
                 </Show>
-                <a class="button" href=new_href>"New element"</a>
+                <a class="button" href=new_href("")>"New element"</a>
+                <a class="button" href=new_href("yes")>"New task"</a>
             </div>
             <List label="Elements" rows columns none="This trigger collects nothing yet."/>
         </Card>

@@ -6,7 +6,7 @@ use heddle_model::{Kind, RunStatus, Trigger};
 use leptos::prelude::*;
 
 use crate::components::*;
-use crate::format::{self, count};
+use crate::format::{self, count, counted};
 use crate::live::Live;
 use crate::navigation::{Query, run_href};
 use crate::pages::runs::StartButton;
@@ -47,21 +47,28 @@ pub fn TriggersPage() -> impl IntoView {
         }
     };
     let next = move |name: &str| live.trigger(name).next_firing;
-    let columns = vec![
-        Column::new("Name", |name| link(Kind::Triggers, name)).by_name(),
+    let about = move |name: &str| {
+        let max = max(name).map(|max| format!(", Max {}", count(max))).unwrap_or_default();
+        format!(
+            "{}. {}{max}",
+            fires(&trigger(name)),
+            counted(elements.read().get(name).copied().unwrap_or_default(), "element")
+        )
+    };
+    let named =
+        move |name: &str| view! { {troubled_link(live, Kind::Triggers, name)}<small>{about(name)}</small> }.into_any();
+    let mut columns = vec![
+        Column::new("Name", named).by_text(move |name| format!("{name} {}", fires(&trigger(name)))).class("named"),
         Column::new("State", state)
             .by_text(move |name| if trigger(name).enabled { "enabled" } else { "disabled" }.to_owned()),
-        Column::text("Fires", move |name| fires(&trigger(name))).class("datum"),
         Column::new("Next", move |name| next(name).map(|time| ago(time, live.now())).into_any())
             .by_number(move |name| next(name).map_or(i64::MAX, |time| time.0)),
-        Column::new("Last run", move |name| last_run(live.trigger(name).last_run, live.now()))
-            .by_number(move |name| live.trigger(name).last_run.map_or(0, |last| last.ended_at.0)),
-        Column::count("Elements", move |name| elements.read().get(name).copied().unwrap_or_default()),
-        Column::new("Max", move |name| max(name).map_or_else(|| soft("Unlimited"), |max| count(max).into_any()))
-            .by_number(move |name| max(name).map_or(i64::MAX, i64::from))
-            .class("number"),
-        Column::fixed("Run", |name| view! { <StartButton kind=Kind::Triggers name=name.to_owned()/> }.into_any()),
     ];
+    columns.extend(result_columns(Kind::Triggers));
+    columns.push(Column::fixed("Run", |name| {
+        view! { <StartButton kind=Kind::Triggers name=name.to_owned()/> }.into_any()
+    }));
+    let with_chosen = Callback::new(|chosen| batch_actions(Kind::Triggers, chosen));
     view! {
         <div class="page">
             <Header title="Triggers">
@@ -72,6 +79,7 @@ pub fn TriggersPage() -> impl IntoView {
             <Card>
                 <List
                     label="Triggers" rows=move || live.names(Kind::Triggers) columns query=Query::url()
+                    objects=Kind::Triggers with_chosen
                     none="There is no trigger yet. A trigger is a schedule and a thread limit for a set of pipelines."
                 />
             </Card>

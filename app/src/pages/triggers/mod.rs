@@ -1,8 +1,10 @@
 //! Triggers.
 
+mod backfills;
 mod dependencies;
 mod editor;
 mod elements;
+mod grid;
 mod list;
 mod prediction;
 mod settings;

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use heddle_engine::{CLOSE_ENOUGH, Limits, WhatIf};
-use heddle_model::{Change, Kind, Positive, Span, Suggestion, WAREHOUSE};
+use heddle_model::{Change, Positive};
 use leptos::prelude::*;
 
-use crate::api::{self, Reply, Stored};
-use crate::components::{Card, Task, empty, fetch};
+use crate::api;
+use crate::components::{Card, empty, fetch};
 use crate::form::Editor;
-use crate::format::{self, counted};
+use crate::format::counted;
 use crate::live::Live;
-use crate::pages::tuning::{basis, counts, lengths, notes, untried};
+use crate::pages::tuning::{AdviceNote, basis, counts, lengths, notes};
 use crate::timing::{follow, settled};
 
 const MAX: &str = "max_concurrent_threads";
@@ -37,7 +37,7 @@ pub fn Prediction(editor: Editor) -> impl IntoView {
         Memo::new(move |_| Some(serde_json::from_value::<Option<Positive>>(draft.get(MAX)).ok()?.map(Positive::get)));
     let ground = Memo::new(move |_| {
         let model = model.get()?;
-        let mut limits = live.config(|config| model.limits(config)).with_max(None);
+        let mut limits = live.config(|config| model.limits(config, live.next_start(&name.read()))).with_max(None);
         limits.overlap_stages = overlaps.get();
         Some(Ground(model, limits))
     });
@@ -64,7 +64,7 @@ pub fn Prediction(editor: Editor) -> impl IntoView {
         let threads = model.total(limits).min(max.unwrap_or(u32::MAX));
         let chosen = curve.iter().find(|(count, _)| *count == threads).cloned();
         let chosen = chosen.unwrap_or_else(|| (threads, model.predict(&limits.with_max(max))));
-        lengths(&curve, chosen, "Max Concurrent Threads", move |threads| draft.set(MAX, threads.into()))
+        lengths(&curve, chosen, draft.at(MAX, "Max Concurrent Threads"))
     };
     let enough = move || {
         let curve = curve.read();
@@ -72,65 +72,26 @@ pub fn Prediction(editor: Editor) -> impl IntoView {
         let (enough, _) = curve.iter().find(|(_, own)| own.length.seconds() <= best.seconds() * CLOSE_ENOUGH)?;
         (curve.last()?.0 > *enough).then(|| format!("Above {} nothing is gained. ", counted(*enough, "thread")))
     };
-    let task = Task::new();
-    let offer = move || {
+    let settled_max = settled(50, move || max.get());
+    let advice = Memo::new(move |_| {
         let (smallest, Ground(model, limits)) = smallest.get()?;
-        let Some(suggestion) = model.suggest(&limits.with_max(max.get()?), &smallest) else {
+        Some(model.advise(&limits.with_max(settled_max.get()?), &smallest))
+    });
+    Effect::watch(move || advice.track(), move |(), _, _| is_trying.set(false), false);
+    let offer = move || {
+        let Some(advice) = advice.get()? else {
             return Some(view! { <p class="note ok">"These limits are the sweet spot."</p> }.into_any());
         };
-        let time = format::length(Span::from_seconds(suggestion.predicted_seconds)) + untried(&suggestion.extrapolated);
-        let is_of_sources = suggestion.changes.iter().any(|change| matches!(change, Change::ThreadsPerTrigger { .. }));
-        let trial = (is_of_sources || is_trying.get()).then(|| {
+        let mut changes = advice.suggestion.iter().flat_map(|suggestion| &suggestion.changes);
+        let trial = changes.any(|change| matches!(change, Change::ThreadsPerTrigger { .. })).then(|| {
             let label = move || if is_trying.get() { "Back" } else { "Try it" };
-            view! { <button type="button" class="link" on:click=move |_| is_trying.update(|is| *is = !*is)>{label}</button>" · " }
+            view! { <button type="button" class="link" on:click=move |_| is_trying.update(|is| *is = !*is)>{label}</button>" ·" }
         });
-        let words = suggestion.in_words();
-        let press = move |_| {
-            is_trying.set(false);
-            apply(&suggestion, editor, live, task);
-        };
-        let note = view! {
-            <p class="note warn">
-                {enough()}"With "<strong>{words}</strong>" a run would take "{time}
-                ": the smallest limits that come within 5% of the best time. "
-                {is_of_sources.then_some("A source's threads hold for all of its triggers. ")}{trial}
-                <button type="button" class="link" data-for="operator" aria-disabled=move || task.aria_busy() on:click=press>"Apply"</button>
-            </p>
-        };
-        Some(note.into_any())
+        let enough = advice.limit.is_none().then_some(enough);
+        Some(view! { <AdviceNote advice trigger=Some(name.get()) editor>{enough}{trial}</AdviceNote> }.into_any())
     };
     let slowing = move || model.get().map(|model| notes(&model, None));
     let content = history.once_loaded(move || view! { {chart}{slowing}{offer} }.into_any());
     let aside = Signal::derive(move || basis(history.with(|history| history.runs).unwrap_or_default()));
     view! { <Card title="Predicted run time" aside>{content}</Card> }
-}
-
-/// Saves the trigger first, since a new Max must hold before its sources get more threads.
-fn apply(suggestion: &Suggestion, editor: Editor, live: Live, task: Task) {
-    let mut edits = Vec::new();
-    for change in &suggestion.changes {
-        match change {
-            Change::MaxConcurrentThreads { value } => editor.draft.set(MAX, (*value).into()),
-            Change::ThreadsPerTrigger { source, value } => {
-                let (kind, name, key) = match source.as_str() {
-                    WAREHOUSE => (Kind::Settings, "", "warehouse_threads_per_trigger"),
-                    source => (Kind::Sources, source, "threads_per_trigger"),
-                };
-                edits.extend(live.object(kind, name).map(|mut stored| {
-                    stored.object[key] = (*value).into();
-                    (kind, name.to_owned(), stored)
-                }));
-            }
-            Change::MaxThreads { .. } | Change::OverlapStages => {}
-        }
-    }
-    editor.save_and(move || task.attempt(save_all(edits, live), |()| ()));
-}
-
-async fn save_all(edits: Vec<(Kind, String, Stored)>, live: Live) -> Reply<()> {
-    for (kind, name, Stored { object, version }) in edits {
-        let stored = api::save(kind, name.clone(), object, Some(version)).await?;
-        live.changed(kind, &name, Some(&stored));
-    }
-    Ok(())
 }

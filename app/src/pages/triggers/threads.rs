@@ -1,7 +1,7 @@
 //! Total against Max, worked out by the engine as the user types.
 
 use heddle_engine::{plan, retune};
-use heddle_model::{Kind, Plan, SourcePlan};
+use heddle_model::{Kind, SourcePlan, ThreadPlan};
 use leptos::prelude::*;
 
 use crate::api;
@@ -73,7 +73,7 @@ fn row(source: &SourcePlan) -> AnyView {
     .into_any()
 }
 
-fn verdict(plan: &Plan) -> AnyView {
+fn verdict(plan: &ThreadPlan) -> AnyView {
     let terms: Vec<String> = plan.sources.iter().map(|source| count(source.threads())).collect();
     let sum = if (2..=MAX_TERMS).contains(&terms.len()) { format!("{} = ", terms.join(" + ")) } else { String::new() };
     let total = format!("Total {sum}{}", count(plan.total));

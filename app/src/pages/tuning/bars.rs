@@ -4,6 +4,7 @@ use heddle_engine::{Prediction, WhatIf};
 use heddle_model::Span;
 use leptos::prelude::*;
 
+use crate::form::Field;
 use crate::format::{self, count, counted};
 
 const MAX_BARS: u32 = 8;
@@ -19,13 +20,13 @@ pub struct Bar {
     pub hint: String,
 }
 
-pub fn bars(bars: Vec<Bar>, choose: impl Fn(usize) + Clone + 'static) -> AnyView {
+pub fn bars(bars: Vec<Bar>, is_locked: bool, choose: impl Fn(usize) + Clone + 'static) -> AnyView {
     let highest = bars.iter().map(|bar| bar.value).fold(f64::MIN_POSITIVE, f64::max);
     let button = |(nth, bar): (usize, Bar)| {
         let choose = choose.clone();
         view! {
             <button
-                type="button" aria-label=bar.label aria-pressed=bar.is_chosen.to_string() title=bar.hint
+                type="button" aria-label=bar.label aria-pressed=bar.is_chosen.to_string() title=(!is_locked).then_some(bar.hint) disabled=is_locked
                 class:doubtful=bar.is_doubtful on:click=move |_| choose(nth)
             >
                 <span>{bar.figure}</span>
@@ -46,12 +47,7 @@ pub fn counts(most: u32) -> Vec<u32> {
 }
 
 /// Predicted times, with the chosen count among them. Pressing a bar sets `field` to its count.
-pub fn lengths(
-    curve: &[(u32, Prediction)],
-    chosen: (u32, Prediction),
-    field: &str,
-    choose: impl Fn(u32) + Clone + 'static,
-) -> AnyView {
+pub fn lengths(curve: &[(u32, Prediction)], chosen: (u32, Prediction), field: Field) -> AnyView {
     let mut all: Vec<_> = curve.iter().filter(|(threads, _)| *threads != chosen.0).chain([&chosen]).collect();
     all.sort_by_key(|(threads, _)| *threads);
     let is_long = all.iter().any(|(_, prediction)| prediction.length >= Span::MINUTE);
@@ -65,14 +61,14 @@ pub fn lengths(
             value: length.seconds(),
             is_chosen: *threads == chosen.0,
             is_doubtful: !extrapolated.is_empty(),
-            hint: format!("Set {field} to {threads}"),
+            hint: format!("Set {} to {threads}", field.label),
         }
     };
     let counts: Vec<u32> = all.iter().map(|(threads, _)| *threads).collect();
     let key = all.iter().any(|(_, prediction)| !prediction.extrapolated.is_empty()).then(|| {
         view! { <p class="stripes-key"><i></i>"Extrapolated: the runs so far do not tell how a source takes such a load."</p> }
     });
-    view! { {bars(all.iter().map(bar).collect(), move |nth| choose(counts[nth]))}{key} }.into_any()
+    view! { {bars(all.iter().map(bar).collect(), field.draft.locked.get(), move |nth| field.set(counts[nth].into()))}{key} }.into_any()
 }
 
 pub fn basis(runs: u32) -> String {

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use heddle_engine::{Limits, WhatIf, threads_for_all};
-use heddle_model::{Config, History, Kind, Pipeline, Threads};
+use heddle_model::{Advice, Change, Config, History, Kind, Pipeline, Threads};
 use leptos::prelude::*;
 use serde::de::DeserializeOwned;
 
-use super::{basis, counts, lengths, notes, untried};
+use super::{AdviceNote, basis, counts, lengths, notes, untried};
 use crate::api;
 use crate::components::{Card, empty, fetch, link};
 use crate::form::Editor;
@@ -28,10 +28,11 @@ fn drafted(config: &Config, editor: Editor) -> Option<Config> {
         serde_json::from_value(editor.draft.get(key)).ok()
     }
     let (settings, sources, triggers) = (config.settings.clone(), config.sources.clone(), config.triggers.clone());
-    let mut config = Config { settings, sources, triggers, ..Config::default() };
+    let mut config = Config { settings, sources, triggers, zones: config.zones.clone(), ..Config::default() };
     let source = config.sources.get_mut(&*editor.name.read())?;
     (source.threads_per_trigger, source.max_threads) = (read(editor, KEY)?, read(editor, "max_threads")?);
     source.rate_limit = read(editor, "rate_limit")?.unwrap_or_default();
+    (source.windows, source.timezone) = (read(editor, "windows")?.unwrap_or_default(), read(editor, "timezone")?);
     Some(config)
 }
 
@@ -40,9 +41,7 @@ pub fn EffectOnTriggers(editor: Editor) -> impl IntoView {
     let (live, name) = (Live::get(), editor.name);
     let users = Memo::new(move |_| {
         let (config, name) = (&live.stored.read().config, name.read());
-        let uses = |pipeline: &&Pipeline| {
-            pipeline.row_sources().chain([pipeline.from.source.as_str()]).any(|source| config.resolve(source) == *name)
-        };
+        let uses = |pipeline: &&Pipeline| pipeline.sources().any(|source| config.resolve(source) == *name);
         let triggers: BTreeSet<&String> = config.pipelines.values().filter(uses).flat_map(|own| &own.trigger).collect();
         triggers.into_iter().cloned().collect::<Vec<_>>()
     });
@@ -83,13 +82,14 @@ pub fn EffectOnTriggers(editor: Editor) -> impl IntoView {
 }
 
 fn of_trigger((trigger, runs, model): Known, draft: Memo<Option<Config>>, editor: Editor) -> AnyView {
+    let start = Live::get().next_start(&trigger);
     let heading = view! { <h3>{link(Kind::Triggers, &trigger)}" "<small>{basis(runs)}</small></h3> };
     let Some(model) = model else {
         return view! { {heading}{empty("It has not run yet, so nothing can be predicted.")} }.into_any();
     };
     let (source, slowing) = (editor.name.get_untracked(), notes(&model, Some(&editor.name.read_untracked())));
     let both = StoredValue::new((model, source));
-    let limits = Memo::new(move |_| Some(both.read_value().0.limits(draft.read().as_ref()?)));
+    let limits = Memo::new(move |_| Some(both.read_value().0.limits(draft.read().as_ref()?, start)));
     // The other bars do not change with the number that is typed.
     let others = Memo::new(move |_| {
         both.with_value(|(model, source)| Some(model.with_threads(limits.read().as_ref()?, source, 1)))
@@ -105,8 +105,7 @@ fn of_trigger((trigger, runs, model): Known, draft: Memo<Option<Config>>, editor
         let prediction = model.predict(&limits);
         match (&*curve.read(), model.threads(&limits, source)) {
             (Some(curve), Some(threads)) => {
-                let choose = move |threads: u32| editor.draft.set(KEY, threads.into());
-                lengths(curve, (threads, prediction), "Threads per Trigger execution", choose)
+                lengths(curve, (threads, prediction), editor.draft.at(KEY, "Threads per Trigger execution"))
             }
             _ => {
                 let time = format::length(prediction.length) + untried(&prediction.extrapolated);
@@ -120,14 +119,15 @@ fn of_trigger((trigger, runs, model): Known, draft: Memo<Option<Config>>, editor
 
 #[component]
 fn Offer(known: Memo<Vec<Known>>, draft: Memo<Option<Config>>, editor: Editor) -> impl IntoView {
+    let live = Live::get();
     let setting =
         Memo::new(move |_| draft.read().as_ref().map(|config| config.threads_per_trigger(&editor.name.read())));
     // It takes many replays, so it waits until the typing has paused.
     let others = settled(150, move || {
         let (draft, source) = (draft.get(), editor.name.get());
-        let with_limits = |(.., model): &Known| {
+        let with_limits = |(trigger, _, model): &Known| {
             let model = model.clone()?;
-            Some((model.with_threads(&model.limits(draft.as_ref()?), &source, 1), model))
+            Some((model.with_threads(&model.limits(draft.as_ref()?, live.next_start(trigger)), &source, 1), model))
         };
         known.read().iter().filter_map(with_limits).collect::<Vec<(Limits, Arc<WhatIf>)>>()
     });
@@ -136,7 +136,28 @@ fn Offer(known: Memo<Vec<Known>>, draft: Memo<Option<Config>>, editor: Editor) -
         let triggers: Vec<_> = others.iter().map(|(limits, model)| (&**model, limits.clone())).collect();
         threads_for_all(&triggers, &editor.name.read())
     });
+    // The fewest threads that do as well would make lasting what another limit costs, so that comes first.
+    let typed = settled(150, move || draft.get());
+    let costlier = Memo::new(move |_| {
+        let (draft, source) = (typed.read(), editor.name.read());
+        let is_own =
+            |change: &Change| matches!(change, Change::ThreadsPerTrigger { source: own, .. } if *own == *source);
+        let advise = |(trigger, _, model): &Known| {
+            let model = model.as_ref()?;
+            let advice = model.costliest(&model.limits(draft.as_ref()?, live.next_start(trigger)))?;
+            let is_other = advice.suggestion.as_ref().is_none_or(|suggestion| !suggestion.changes.iter().all(is_own));
+            is_other.then(|| (trigger.clone(), advice))
+        };
+        Vec::from_iter(known.read().iter().filter_map(advise))
+    });
+    let note = move |(trigger, mut advice): (String, Advice)| {
+        advice.message = format!("{trigger}: {}", advice.message);
+        view! { <AdviceNote advice trigger=Some(trigger) editor/> }
+    };
     move || {
+        if !costlier.read().is_empty() {
+            return Some(costlier.get().into_iter().map(note).collect_view().into_any());
+        }
         let (best, now) = (best.get()?, setting.get()?.unwrap_or(Threads::ONE).fixed()?);
         let apply = move |_| {
             editor.draft.set(KEY, best.into());

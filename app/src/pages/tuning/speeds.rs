@@ -1,7 +1,7 @@
 //! A pipeline's measured rows per second, against the Thread Counts that have been tried.
 
 use heddle_engine::CLOSE_ENOUGH;
-use heddle_model::{Speed, Threads};
+use heddle_model::{Scope, Speed, Threads};
 use leptos::prelude::*;
 
 use super::bars::{Bar, bars};
@@ -9,6 +9,7 @@ use crate::api;
 use crate::components::{Card, empty, fetch};
 use crate::format::{self, counted};
 use crate::live::Live;
+use crate::session;
 use crate::timing::throttled;
 
 const MAX_BARS: usize = 12;
@@ -45,7 +46,7 @@ pub fn Speeds(name: Memo<String>, chosen: Memo<Threads>, choose: Callback<Thread
             hint: format!("The median of {}. Press to make it the Thread Count", counted(speed.runs, "run")),
         };
         let all: Vec<Bar> = shown.iter().map(bar).collect();
-        view! { {bars(all, move |nth| choose.run(shown[nth].threads))}{verdict} }.into_any()
+        view! { {bars(all, !session::may(Scope::Run), move |nth| choose.run(shown[nth].threads))}{verdict} }.into_any()
     });
     view! { <Card title="Speed by Thread Count" aside="rows per second, as measured">{content}</Card> }
 }

@@ -1,10 +1,11 @@
 //! Which limit cost a finished run the most time.
 
-use heddle_model::{Advice, Change, Kind, Run, RunStatus, WAREHOUSE};
+use heddle_model::{Advice, Kind, Run, RunStatus, WAREHOUSE};
 use leptos::prelude::*;
 
+use super::AdviceNote;
 use crate::api;
-use crate::components::{fetch, sentence};
+use crate::components::fetch;
 use crate::navigation::object_href;
 
 #[component]
@@ -19,18 +20,14 @@ pub fn Why(run: Memo<Run>) -> impl IntoView {
         async { if let Some(request) = request { request.await.map(Some) } else { Ok(None) } }
     });
     move || {
-        let (Advice { limit, source, suggestion, message, .. }, trigger) =
-            (advice.with(Clone::clone)??, run.read_untracked().trigger.clone());
+        let (advice, trigger): (Advice, _) = (advice.with(Clone::clone)??, run.read_untracked().trigger.clone());
         // A pipeline that nothing held up has nothing to be told.
-        limit.map(drop).or(trigger.as_ref().map(drop))?;
-        let changes = suggestion.map(|suggestion| suggestion.changes).unwrap_or_default();
-        let is_of_source = matches!(changes[..], [] | [Change::ThreadsPerTrigger { .. } | Change::MaxThreads { .. }]);
-        let place = match source.filter(|source| is_of_source && source != WAREHOUSE) {
-            Some(source) => Some((Kind::Sources, source)),
-            None => trigger.filter(|_| !changes.is_empty()).map(|trigger| (Kind::Triggers, trigger)),
+        advice.limit.map(drop).or(trigger.as_ref().map(drop))?;
+        let place = match (&advice.suggestion, advice.source.clone()) {
+            (Some(_), _) => trigger.clone().map(|trigger| (Kind::Triggers, trigger)),
+            (None, source) => source.filter(|source| source != WAREHOUSE).map(|source| (Kind::Sources, source)),
         };
-        let place = place.map(|(kind, name)| view! { " "<a href=object_href(kind, &name)>"Change it"</a> });
-        let class = if limit.is_some() { "note warn" } else { "note plain" };
-        Some(view! { <p class=class role="note" aria-label="Why it took this long">{sentence(&message)}{place}</p> })
+        let place = place.map(|(kind, name)| view! { <a href=object_href(kind, &name)>"Change it"</a> });
+        Some(view! { <AdviceNote advice trigger label="Why it took this long">{place}</AdviceNote> })
     }
 }

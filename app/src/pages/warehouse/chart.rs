@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use heddle_model::{Chart, Point, Span, Table, Time};
+use js_sys::Date;
 use leptos::ev::PointerEvent;
 use leptos::prelude::*;
 use web_sys::Element;
 
 use crate::api;
 use crate::components::{Card, colour, empty, fetch};
-use crate::format::{self, measure};
+use crate::format::measure;
 
 const MAX_LABELS: usize = 6;
 
@@ -29,6 +30,8 @@ fn dashes(nth: usize) -> String {
 struct Scales {
     /// Each time that has a point, with its place and the name of its period.
     times: BTreeMap<Time, (f64, Option<String>)>,
+    /// How much of `00:00:00.000` the labels have.
+    clock_chars: usize,
     low: f64,
     step: f64,
     steps: u32,
@@ -44,6 +47,9 @@ impl Scales {
             true => 100.0 * (nth as f64 + 0.5) / slots,
             false => 100.0 * (time - first).seconds() / (last - first).seconds(),
         };
+        let falls_on = |(unit, _): &(Span, &str)| periods.keys().all(|time| time.0 % unit.0 as i64 == 0);
+        let clock = [(Span::DAY, ""), (Span::MINUTE, "00:00"), (Span::SECOND, "00:00:00")];
+        let clock_chars = clock.into_iter().find(falls_on).map_or("00:00:00.000", |(_, clock)| clock).len();
         let times =
             periods.into_iter().enumerate().map(|(nth, (time, period))| (time, (place(nth, time), period))).collect();
         // Zero is always in sight, so that heights can be compared.
@@ -53,7 +59,7 @@ impl Scales {
         let magnitude = 10_f64.powf(rough.log10().floor());
         let step = [1.0, 2.0, 5.0, 10.0].map(|factor| factor * magnitude).into_iter().find(|step| *step >= rough)?;
         let low = (min / step).floor() * step;
-        Some(Self { times, low, step, steps: (((max - low) / step).ceil() as u32).clamp(1, 8) })
+        Some(Self { times, clock_chars, low, step, steps: (((max - low) / step).ceil() as u32).clamp(1, 8) })
     }
 
     fn x(&self, time: Time) -> f64 {
@@ -72,14 +78,24 @@ impl Scales {
             .map(|(time, _)| *time)
     }
 
+    /// In UTC, as the table has it: the day, and as much of the time of day as any point needs.
     fn label(&self, time: Time) -> String {
-        let length = self.times.keys().next_back().zip(self.times.keys().next()).map(|(last, first)| *last - *first);
-        match self.times.get(&time).and_then(|(_, period)| period.clone()) {
-            Some(period) => period,
-            None if length > Some(Span(3 * Span::DAY.0)) => format::day(time),
-            None => format::instant(time),
+        if let Some((_, Some(period))) = self.times.get(&time) {
+            return period.clone();
+        }
+        let written = String::from(Date::new(&(time.0 as f64).into()).to_iso_string());
+        let (day, clock) = written.split_once('T').unwrap_or_default();
+        match clock.get(..self.clock_chars) {
+            None | Some("") => day.to_owned(),
+            Some(clock) => format!("{day}\n{clock} UTC"),
         }
     }
+}
+
+/// With the 15 digits that a float is sure of, which also hides the noise in a sum.
+fn unrounded(value: f64) -> String {
+    let value: f64 = format!("{value:.14e}").parse().unwrap_or(value);
+    if value == 0.0 || (1e-30..1e30).contains(&value.abs()) { value.to_string() } else { format!("{value:e}") }
 }
 
 #[component]
@@ -123,7 +139,7 @@ fn readout(chart: &Chart, scales: &Scales, pointed: Option<Time>) -> AnyView {
             .points
             .iter()
             .find(|point| point.time == time)
-            .map_or_else(|| "–".to_owned(), |point| measure(point.value));
+            .map_or_else(|| "–".to_owned(), |point| unrounded(point.value));
         let name = series.dimension.clone().unwrap_or_else(|| "value".to_owned());
         view! {
             <li>

@@ -15,7 +15,7 @@ use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{self, Message};
 
-use super::line::{Contact, Line, text};
+use super::link::{Contact, Link, text};
 use super::meter::Meter;
 use super::{Agent, Options};
 use crate::collector::protocol::{Down, Hello, Up, VERSION, WorkReport};
@@ -48,7 +48,14 @@ impl Dialler {
             http: http.build()?,
             servers: options.servers.clone(),
             token: options.token.clone(),
-            hello: Hello { protocol: VERSION, identity, server, labels: options.labels.clone() },
+            hello: Hello {
+                protocol: VERSION,
+                identity,
+                server,
+                labels: options.labels.clone(),
+                previews: true,
+                databases: true,
+            },
         })
     }
 
@@ -60,9 +67,9 @@ impl Dialler {
             loop {
                 let server = dial::find_active(&self.http, &self.servers).await;
                 let Err(error) = self.talk(&server, agent, latest.clone()).await;
-                if let Contact::Up(line) = { agent.contact.borrow().clone() } {
+                if let Contact::Up(link) = { agent.contact.borrow().clone() } {
                     agent.contact.send_replace(Contact::LostAt(Instant::now()));
-                    line.closed.cancel();
+                    link.closed.cancel();
                     last_problem.clear();
                 }
                 if error.is::<Refused>() {
@@ -122,7 +129,7 @@ impl Dialler {
         agent.meet(&store)?;
         tracing::info!("Connected to {server} as {}", agent.name);
 
-        let (line, mut queued, mut noted) = Line::new();
+        let (link, mut queued, mut noted) = Link::new();
         reports.mark_changed();
         let write = async {
             loop {
@@ -142,7 +149,7 @@ impl Dialler {
         };
         let read = async {
             loop {
-                hear(agent, &line, next(&mut stream).await?)?;
+                hear(agent, &link, next(&mut stream).await?)?;
             }
         };
         tokio::select! {
@@ -167,15 +174,16 @@ async fn next(stream: &mut (impl Stream<Item = tungstenite::Result<Message>> + U
     }
 }
 
-fn hear(agent: &Arc<Agent>, line: &Arc<Line>, message: Down) -> Result<()> {
+fn hear(agent: &Arc<Agent>, link: &Arc<Link>, message: Down) -> Result<()> {
     let work = |epoch| lock(&agent.work).get(&epoch).cloned();
     match message {
         Down::Orders(orders) => {
             agent.follow(orders)?;
             // Only now does the server know which work this connection may speak for.
             agent.contact.send_if_modified(|contact| {
-                matches!(std::mem::replace(contact, Contact::Up(line.clone())), Contact::LostAt(_))
+                matches!(std::mem::replace(contact, Contact::Up(link.clone())), Contact::LostAt(_))
             });
+            Vec::from_iter(lock(&agent.work).values().cloned()).iter().for_each(|work| work.tell_requests());
         }
         Down::Definition { epoch, work: definition } => {
             work(epoch).into_iter().for_each(|work| work.define(&definition))
@@ -183,7 +191,10 @@ fn hear(agent: &Arc<Agent>, line: &Arc<Line>, message: Down) -> Result<()> {
         Down::Loans { epoch, granted, recalled } => {
             work(epoch).into_iter().for_each(|work| work.loans.update(&granted, &recalled))
         }
-        Down::Answer { id, answer } => line.answered(id, answer),
+        Down::Answer { id, answer } => link.answered(id, answer),
+        Down::Preview { preview, work, rows } => {
+            agent.running.spawn(super::preview::make(agent.clone(), link.clone(), preview, work, rows));
+        }
         Down::Welcome { .. } | Down::Refused { .. } | Down::Unknown => {}
     }
     Ok(())
@@ -200,6 +211,7 @@ async fn measure(agent: &Agent, reports: watch::Sender<Option<Message>>) -> Resu
         let (stamp, reading): (_, Reading) = (agent.started.elapsed().as_millis() as u64, meter.read());
         let all: Vec<_> = lock(&agent.work).values().cloned().collect();
         all.iter().for_each(|work| work.heed(reading.cpu_load));
-        reports.send_replace(Some(text(&Up::Report { stamp, reading, work })));
+        let lease_milliseconds = *lock(&agent.lease_milliseconds);
+        reports.send_replace(Some(text(&Up::Report { stamp, reading, work, lease_milliseconds })));
     }
 }

@@ -1,63 +1,87 @@
 //! What running work sees of its collector.
 
 use std::fs::File;
+use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::BoxFuture;
 use heddle_engine::RESERVED_AFTER;
-use heddle_model::{Fared, Level, SourceKind};
-use heddle_pipeline::{Checkpoint, Host, KeptRow, Loan, Progress, Troubles};
+use heddle_model::{Config, Level, RequestOutcome, SourceKind};
+use heddle_runner::{Checkpoint, FailedRowRecord, Host, Progress, Stalls, ThreadPermit};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Agent;
-use super::line::Contact;
+use super::link::Contact;
 use super::loans::Lent;
 use super::local_limits::Held;
 use super::work::{Requests, Work};
 use crate::collector::protocol::{Answer, Call, Up};
-use crate::lock;
 use crate::runtime::{RowTuner, row_counts, shortened};
+use crate::{lock, now};
 
 const RETRY: Duration = Duration::from_secs(1);
 
 impl Work {
-    /// One request within the Rate Limit of a source that the server counts.
+    /// One request within the limits of a source that the server counts.
     async fn remote_request(&self, source: &str) {
         let mut contact = self.agent.contact.subscribe();
         loop {
-            let now = contact.borrow_and_update().clone();
-            match now {
-                Contact::Up(line) => match line.call(self.epoch, Call::Request { source: source.to_owned() }).await {
+            let latest = contact.borrow_and_update().clone();
+            match latest {
+                Contact::Up(link) => match link.call(self.epoch, Call::Request { source: source.to_owned() }).await {
                     Some(Answer::Done) => return,
                     _ => _ = tokio::time::timeout(RETRY, contact.changed()).await,
                 },
-                Contact::LostAt(then) => {
-                    let turn = self.turn_alone(source, then);
-                    tokio::select! {
-                        () = sleep_until(turn.unwrap_or(then)), if turn.is_some() => return,
-                        _ = contact.changed() => {}
-                    }
-                }
+                Contact::LostAt(then) => tokio::select! {
+                    () = self.request_alone(source, then) => return,
+                    _ = contact.changed() => {}
+                },
             }
         }
     }
 
+    /// Waits until a request may go out within this work's share, and outside a window that closes the source. Where
+    /// the server would have to say, it waits for ever.
+    async fn request_alone(&self, source: &str, cut_off_at: Instant) {
+        let limits = self.agent.limits(source);
+        let config = Config { sources: [(source.to_owned(), limits.to_source())].into(), ..Config::default() };
+        let is_closed =
+            || config.limit_schedule(source, now()).is_some_and(|week| week.at(now()).0.max_threads == Some(0));
+        loop {
+            match self.next_request_alone(source, cut_off_at) {
+                _ if limits.health => pending().await,
+                _ if !config.sources[source].has_rate_limit() => {}
+                Some(ready) => sleep_until(ready).await,
+                None => pending().await,
+            }
+            if !is_closed() {
+                break;
+            }
+            sleep(RETRY).await;
+        }
+        lock(&self.requests)
+            .entry(source.to_owned())
+            .and_modify(|requests| requests.untold = requests.untold.saturating_add(1));
+    }
+
     /// When a request may go out within this work's share, if it has one.
-    fn turn_alone(&self, source: &str, cut_off_at: Instant) -> Option<Instant> {
+    fn next_request_alone(&self, source: &str, cut_off_at: Instant) -> Option<Instant> {
         let mut requests = lock(&self.requests);
         let requests = requests.get_mut(source)?;
         // By then the server has surely noticed, and reserved the share.
-        let turn = requests.next_alone.max(cut_off_at + 2 * RESERVED_AFTER.duration()).max(Instant::now());
-        requests.next_alone = turn + requests.pace?;
-        Some(turn)
+        let reserved = cut_off_at + 2 * RESERVED_AFTER.duration();
+        let ready = requests.next_alone.max(requests.not_before).max(reserved).max(Instant::now());
+        requests.next_alone = ready + requests.pace?;
+        Some(ready)
     }
 
-    /// The sources of a row thread that have a Max Threads: those of this machine, or else those of the server.
+    /// The sources of a row thread that have a limit of threads: those of this machine, or else those of the server.
     fn capped(agent: &Agent, sources: &[String], local: bool) -> Vec<String> {
         let is_capped = |source: &&String| {
-            Some(agent.limits(source)).is_some_and(|limits| limits.max_threads.is_some() && limits.local == local)
+            let limits = agent.limits(source);
+            (limits.max_threads.is_some() || limits.has_variable_limits()) && limits.local == local
         };
         sources.iter().filter(is_capped).cloned().collect()
     }
@@ -75,10 +99,10 @@ impl Work {
     /// Work that may move goes on only when the server has an item, since its successor starts from that.
     /// The exception reads an origin that it can read again, for a destination that can tell a repeat.
     async fn hand_over(&self, item: Result<i64>) -> Result<(), String> {
-        let can_be_repeated = matches!(self.job.get(), Some(Ok(job))
-            if job.pipeline.is_endless()
-                && !job.pipeline.from.is_listener()
-                && job.config.sources.get(job.pipeline.to.source()).is_none_or(|to| to.kind == SourceKind::Http));
+        let can_be_repeated = matches!(self.spec.get(), Some(Ok(spec))
+            if spec.pipeline.is_streaming()
+                && !spec.pipeline.from.is_listener()
+                && spec.config.sources.get(spec.pipeline.to.source()).is_none_or(|to| to.kind == SourceKind::Http));
         let wait = async {
             let item = item?;
             if self.leased && !can_be_repeated {
@@ -99,15 +123,15 @@ impl Host for Work {
             let paused_until = || lock(&self.agent.pauses).get(source).copied().filter(|until| *until > Instant::now());
             loop {
                 self.lease().await;
-                if let Some(until) = paused_until() {
-                    sleep_until(until).await;
+                while let Some(until) = paused_until() {
+                    sleep_until(until.min(Instant::now() + RETRY)).await;
                 }
                 match self.agent.limits(source) {
-                    limits if limits.rate_limit.is_blank() => {}
+                    limits if limits.rate_limit.is_blank() && !limits.has_variable_limits() => {}
                     limits if limits.local => self.agent.local_limits.request(source).await,
                     _ => {
                         let last = Instant::now();
-                        let new = Requests { last, pace: None, next_alone: last };
+                        let new = Requests { last, pace: None, next_alone: last, not_before: last, untold: 0 };
                         lock(&self.requests).entry(source.to_owned()).or_insert(new).last = last;
                         self.remote_request(source).await;
                     }
@@ -128,10 +152,11 @@ impl Host for Work {
         });
     }
 
-    fn borrow_thread(&self) -> BoxFuture<'_, Box<dyn Loan>> {
+    fn acquire_thread(&self) -> BoxFuture<'_, Box<dyn ThreadPermit>> {
         Box::pin(async move {
-            let job = self.job.get().into_iter().flatten();
-            let sources: Vec<String> = job.flat_map(|job| job.pipeline.row_sources()).map(str::to_owned).collect();
+            let spec = self.spec.get().into_iter().flatten();
+            let sources: Vec<String> =
+                spec.flat_map(|spec| spec.pipeline.thread_sources()).map(str::to_owned).collect();
             // The server's first, as when an element starts. In two orders, two could each wait for the other.
             let remote = match Self::capped(&self.agent, &sources, false).is_empty() {
                 true => None,
@@ -141,7 +166,7 @@ impl Host for Work {
                 capped if capped.is_empty() => None,
                 capped => Some(self.agent.local_limits.threads(capped).await),
             };
-            Box::new(RowThread { agent: self.agent.clone(), sources, remote, _local: local }) as Box<dyn Loan>
+            Box::new(RowThread { agent: self.agent.clone(), sources, remote, _local: local }) as Box<dyn ThreadPermit>
         })
     }
 
@@ -154,17 +179,17 @@ impl Host for Work {
         })
     }
 
-    fn forward(&self, parcel: File) -> BoxFuture<'_, Result<(), String>> {
+    fn forward(&self, batch: File) -> BoxFuture<'_, Result<(), String>> {
         Box::pin(async move {
-            self.wait_for_room(parcel.metadata().map_err(|error| error.to_string())?.len()).await;
-            self.hand_over(self.agent.outbox.add_rows(self.epoch, &parcel)).await
+            self.wait_for_room(batch.metadata().map_err(|error| error.to_string())?.len()).await;
+            self.hand_over(self.agent.outbox.add_rows(self.epoch, &batch)).await
         })
     }
 
-    fn failed_rows(&self, after: u64) -> BoxFuture<'_, Result<Vec<KeptRow>, String>> {
+    fn failed_rows(&self, after: u64) -> BoxFuture<'_, Result<Vec<FailedRowRecord>, String>> {
         let ask = async move {
             loop {
-                match self.agent.line().await.call(self.epoch, Call::FailedRows { after }).await {
+                match self.agent.link().await.call(self.epoch, Call::FailedRows { after }).await {
                     Some(Answer::FailedRows { rows }) => return rows.into_iter().map(Into::into).collect(),
                     _ => sleep(RETRY).await,
                 }
@@ -177,8 +202,12 @@ impl Host for Work {
         *lock(&self.rows) = Some(row_counts(progress));
     }
 
-    fn troubles(&self) -> Option<&Troubles> {
-        Some(&self.troubles)
+    fn stalls(&self) -> Option<&Stalls> {
+        Some(&self.stalls)
+    }
+
+    fn blame(&self, field: String) {
+        *lock(&self.field) = Some(field);
     }
 
     fn is_aborted(&self) -> bool {
@@ -193,8 +222,8 @@ impl Host for Work {
         self.tune(|tuner| tuner.finished(took, was_pressed));
     }
 
-    fn setback(&self, fared: Fared) {
-        self.tune(|tuner| tuner.setback(fared));
+    fn request_failed(&self, outcome: RequestOutcome) {
+        self.tune(|tuner| tuner.request_failed(outcome));
     }
 
     fn log(&self, level: Level, message: String) {
@@ -212,10 +241,10 @@ struct RowThread {
     _local: Option<Held>,
 }
 
-impl Loan for RowThread {
+impl ThreadPermit for RowThread {
     /// A local source's thread goes back after each row, which costs no message. So does one that a new cap has not counted.
-    fn is_recalled(&self) -> bool {
+    fn is_preempted(&self) -> bool {
         let has_cap = |local| !Work::capped(&self.agent, &self.sources, local).is_empty();
-        has_cap(true) || self.remote.as_ref().map_or_else(|| has_cap(false), Lent::is_recalled)
+        has_cap(true) || self.remote.as_ref().map_or_else(|| has_cap(false), Lent::is_preempted)
     }
 }

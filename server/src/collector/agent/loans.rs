@@ -14,10 +14,10 @@ use crate::collector::protocol::Up;
 const LINGER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Default)]
-pub(super) struct Loans(watch::Sender<Books>);
+pub(super) struct Loans(watch::Sender<LoanState>);
 
 #[derive(Default)]
-struct Books {
+struct LoanState {
     last: u64,
     wanted: BTreeSet<u64>,
     granted: BTreeSet<u64>,
@@ -26,7 +26,7 @@ struct Books {
     spare: BTreeMap<u64, Instant>,
 }
 
-impl Books {
+impl LoanState {
     fn may_keep(&self, number: u64) -> bool {
         self.granted.contains(&number) && !self.recalled.contains(&number)
     }
@@ -48,59 +48,60 @@ pub(super) struct Lent(Loans, u64);
 impl Loans {
     pub async fn borrow(&self) -> Lent {
         let mut number = 0;
-        self.0.send_modify(|books| {
-            books.last += 1;
-            number = books.spare.pop_last().map_or(books.last, |(spare, _)| spare);
-            books.wanted.insert(number);
+        self.0.send_modify(|state| {
+            state.last += 1;
+            number = state.spare.pop_last().map_or(state.last, |(spare, _)| spare);
+            state.wanted.insert(number);
         });
         let lent = Lent(self.clone(), number);
-        _ = self.0.subscribe().wait_for(|books| books.granted.contains(&number)).await;
+        _ = self.0.subscribe().wait_for(|state| state.granted.contains(&number)).await;
         lent
     }
 
     pub fn update(&self, granted: &BTreeSet<u64>, recalled: &BTreeSet<u64>) {
-        self.0.send_modify(|books| {
-            (books.granted, books.recalled) = (granted.clone(), recalled.clone());
-            books.give_back(|books, number, _| !books.may_keep(number));
+        self.0.send_modify(|state| {
+            (state.granted, state.recalled) = (granted.clone(), recalled.clone());
+            state.give_back(|state, number, _| !state.may_keep(number));
         });
     }
 
     /// Called when the server has just been heard, so that none is given up on a connection that is dead.
     pub fn return_idle(&self) {
-        self.0.send_if_modified(|books| books.give_back(|_, _, since| since.elapsed() > LINGER));
+        self.0.send_if_modified(|state| state.give_back(|_, _, since| since.elapsed() > LINGER));
     }
 
     /// Tells each connection what is wanted, and then each change of that.
     pub async fn keep_told(&self, agent: &Agent, epoch: Epoch) {
-        let mut books = self.0.subscribe();
+        let mut state = self.0.subscribe();
         loop {
-            let (line, mut told) = (agent.line().await, None);
+            let (link, mut told) = (agent.link().await, None);
             let tell = async {
                 loop {
-                    let wanted = books.borrow_and_update().wanted.clone();
+                    let wanted = state.borrow_and_update().wanted.clone();
                     if told.as_ref() != Some(&wanted) {
-                        line.send(&Up::Loans { epoch, wanted: wanted.clone() }).await?;
+                        let held = &state.borrow().granted & &wanted;
+                        link.send(&Up::Loans { epoch, wanted: wanted.clone(), held }).await?;
                         told = Some(wanted);
                     }
-                    books.changed().await.ok()?;
+                    state.changed().await.ok()?;
                 }
             };
-            let _: Option<Option<()>> = line.closed.run_until_cancelled(tell).await;
+            let _: Option<Option<()>> = link.closed.run_until_cancelled(tell).await;
         }
     }
 }
 
 impl Lent {
-    pub fn is_recalled(&self) -> bool {
+    pub fn is_preempted(&self) -> bool {
         !self.0.0.borrow().may_keep(self.1)
     }
 }
 
 impl Drop for Lent {
     fn drop(&mut self) {
-        self.0.0.send_modify(|books| match books.may_keep(self.1) {
-            true => _ = books.spare.insert(self.1, Instant::now()),
-            false => _ = books.wanted.remove(&self.1),
+        self.0.0.send_modify(|state| match state.may_keep(self.1) {
+            true => _ = state.spare.insert(self.1, Instant::now()),
+            false => _ = state.wanted.remove(&self.1),
         });
     }
 }

@@ -73,7 +73,7 @@ impl Quota {
             let cpus = numbers.next()?? / numbers.next()??;
             Some(Self { cpus, last: (Instant::now(), cpu_time(&usage)?), usage })
         };
-        let memberships = groups.lines().filter_map(|line| line.split_once(':')?.1.split_once(":/"));
+        let memberships = groups.lines().filter_map(|link| link.split_once(':')?.1.split_once(":/"));
         let limits = memberships.flat_map(|(controllers, own)| {
             Path::new(own).ancestors().filter_map(move |group| limit(controllers, group))
         });
@@ -88,7 +88,7 @@ impl Quota {
 
 fn cpu_time(usage: &Path) -> Option<Duration> {
     let text = fs::read_to_string(usage).ok()?;
-    match text.lines().find_map(|line| line.strip_prefix("usage_usec ")) {
+    match text.lines().find_map(|link| link.strip_prefix("usage_usec ")) {
         Some(microseconds) => microseconds.parse().ok().map(Duration::from_micros),
         None => text.trim().parse().ok().map(Duration::from_nanos),
     }

@@ -1,13 +1,15 @@
 //! `heddle collector`: runs what the server assigns, and keeps doing so while the server is away.
 
 mod connection;
-mod courier;
 mod host;
-mod line;
+mod keyring;
+mod link;
 mod loans;
 mod local_limits;
 pub mod meter;
 mod outbox;
+mod outbox_sender;
+mod preview;
 mod work;
 
 use std::collections::BTreeMap;
@@ -17,7 +19,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use heddle_engine::Epoch;
-use heddle_pipeline::{Environment, Runner};
+use heddle_runner::{Environment, Runner};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
@@ -25,7 +27,7 @@ use tokio_util::task::TaskTracker;
 
 use self::connection::Dialler;
 pub use self::connection::Refused;
-use self::line::Contact;
+use self::link::Contact;
 use self::local_limits::LocalLimits;
 use self::outbox::Outbox;
 use self::work::Work;
@@ -54,12 +56,14 @@ pub struct Options {
 struct Agent {
     name: String,
     runner: Runner,
-    outbox: Outbox,
+    outbox: Arc<Outbox>,
     local_limits: LocalLimits,
     contact: watch::Sender<Contact>,
     /// Stamps count from here.
     started: Instant,
     lease_until: watch::Sender<Instant>,
+    /// The length of that lease, which the server is told.
+    lease_milliseconds: Mutex<Option<u64>>,
     sources: Mutex<BTreeMap<String, Limits>>,
     /// Until when each source has asked for quiet.
     pauses: Mutex<BTreeMap<String, Instant>>,
@@ -71,23 +75,26 @@ struct Agent {
 /// Runs until `stop` resolves or the server refuses this collector for good, and then stops its work.
 pub async fn run(options: Options, data_dir: &Path, stop: impl Future<Output = ()>) -> Result<()> {
     let state = data_dir.join(STATE_FOLDER);
-    let outbox = Outbox::open(&state, options.spool_bytes)?;
+    let outbox = Arc::new(Outbox::open(&state, options.spool_bytes)?);
+    let home = xxhash_rust::xxh3::xxh3_64(format!("{} {}", outbox.identity()?, options.name).as_bytes());
     let dialler = Dialler::new(&options, outbox.identity()?)?;
-    let runner = Runner::new(Environment {
+    let connectors = crate::connectors(Environment {
         base_dir: data_dir.to_owned(),
         data_dir: state,
         allow_commands: options.allow_commands,
         allowed_paths: Some(options.allowed_paths),
-    });
-    let started = Instant::now();
-    let agent = Arc::new(Agent {
+    })
+    .owned_by(home);
+    let (started, local_limits) = (Instant::now(), LocalLimits::new(outbox.clone())?);
+    let agent = Arc::new_cyclic(|agent| Agent {
         name: options.name,
-        runner,
+        runner: Runner::new(connectors.with_keyring(keyring::ServerKeyring(agent.clone()))),
+        local_limits,
         outbox,
-        local_limits: LocalLimits::new(),
         contact: watch::Sender::new(Contact::LostAt(started)),
         started,
         lease_until: watch::Sender::new(started),
+        lease_milliseconds: Mutex::default(),
         sources: Mutex::default(),
         pauses: Mutex::default(),
         work: Mutex::default(),
@@ -105,7 +112,8 @@ pub async fn run(options: Options, data_dir: &Path, stop: impl Future<Output = (
         () = leave => Ok(()),
     };
     agent.stop_work().await;
-    agent.runner.close().await;
+    agent.local_limits.close();
+    agent.runner.connectors().close().await;
     ended
 }
 
@@ -130,10 +138,18 @@ impl Agent {
     fn follow(self: &Arc<Self>, orders: Orders) -> Result<()> {
         let lease = Duration::from_millis(orders.lease_milliseconds);
         let until = self.started + Duration::from_millis(orders.stamp) + lease - LEASE_MARGIN.min(lease / 4);
-        self.lease_until.send_modify(|known| *known = until.max(*known));
+        // Also where that is sooner than before, as after the timeout has been lowered.
+        self.lease_until.send_replace(until);
+        *lock(&self.lease_milliseconds) = Some(orders.lease_milliseconds);
         for (source, limits) in orders.sources.iter().filter(|(_, limits)| limits.paused_milliseconds > 0) {
             self.pause(source, Duration::from_millis(limits.paused_milliseconds));
         }
+        // A pause that the server knew of has run out, or an edit has ended it.
+        let is_over = |source: &String| {
+            self.limits(source).paused_milliseconds > 0
+                && orders.sources.get(source).is_none_or(|limits| limits.paused_milliseconds == 0)
+        };
+        lock(&self.pauses).retain(|source, _| !is_over(source));
         if *lock(&self.sources) != orders.sources {
             self.local_limits.configure(&orders.sources);
             *lock(&self.sources) = orders.sources;
@@ -159,11 +175,11 @@ impl Agent {
 
     /// It lets the server move this collector's work at once.
     async fn say_goodbye(&self) {
-        let Contact::Up(line) = self.contact.borrow().clone() else { return };
-        _ = timeout(LAST_DELIVERIES, line.closed.run_until_cancelled(self.outbox.emptied())).await;
+        let Contact::Up(link) = self.contact.borrow().clone() else { return };
+        _ = timeout(LAST_DELIVERIES, link.closed.run_until_cancelled(self.outbox.emptied())).await;
         let farewell = async {
-            line.send(&Up::Goodbye).await;
-            line.closed.cancelled().await;
+            link.send(&Up::Goodbye).await;
+            link.closed.cancelled().await;
         };
         _ = timeout(Duration::from_secs(1), farewell).await;
     }

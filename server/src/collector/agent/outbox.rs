@@ -7,8 +7,8 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
-use heddle_engine::Epoch;
-use heddle_pipeline::{Checkpoint, Job};
+use heddle_engine::{Budget, Epoch};
+use heddle_runner::{Checkpoint, RunSpec};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde_json::{from_str, json};
 use tokio::sync::watch;
@@ -19,7 +19,7 @@ use crate::lock;
 use crate::vault::random_token;
 
 const FORMAT: u32 = 1;
-/// So that a large parcel does not hold up other work's checkpoints.
+/// So that a large forwarded batch does not hold up other work's checkpoints.
 const PARTS_PER_COMMIT: usize = 32;
 
 pub(super) struct Outbox {
@@ -114,6 +114,21 @@ impl Outbox {
         Ok(self.meta("identity")?.unwrap_or_default())
     }
 
+    /// What its local sources have used of their Rate Limits.
+    pub fn budgets(&self) -> Result<Vec<(String, Budget)>> {
+        self.read(|database| {
+            let mut select = database.prepare("select value from meta where name like 'budget of %'")?;
+            select.query_map([], |row| row.get::<_, String>(0))?.map(|body| Ok(from_str(&body?)?)).collect()
+        })
+    }
+
+    pub fn save_budgets(&self, budgets: &[(String, Budget)]) -> Result<()> {
+        self.write(|database| {
+            let mut save = database.prepare("insert or replace into meta values ('budget of ' || ?, ?)")?;
+            Ok(budgets.iter().try_for_each(|one| save.execute([&one.0, &json!(one).to_string()]).map(drop))?)
+        })
+    }
+
     /// Returns whether the server's store is another than before. If so, all work is forgotten.
     pub fn adopt_store(&self, store: &str) -> Result<bool> {
         let is_new = self.meta("store")?.is_none_or(|known| known != store);
@@ -144,14 +159,14 @@ impl Outbox {
     }
 
     /// What was saved here is newer than what the server knows.
-    pub fn with_saved_state(&self, epoch: Epoch, mut job: Job) -> Result<Job> {
+    pub fn with_saved_state(&self, epoch: Epoch, mut spec: RunSpec) -> Result<RunSpec> {
         let select = "select position, cursor from work where epoch = ?";
         let saved =
             self.read(|database| Ok(database.query_row(select, [key(epoch)], |row| row.try_into()).optional()?))?;
         let (position, cursor): (Option<String>, Option<String>) = saved.unwrap_or_default();
-        job.resume = position.map_or(Ok(job.resume), |json| from_str(&json))?;
-        job.cursor = cursor.map_or(Ok(job.cursor), |json| from_str(&json))?;
-        Ok(job)
+        spec.resume = position.map_or(Ok(spec.resume), |json| from_str(&json))?;
+        spec.cursor = cursor.map_or(Ok(spec.cursor), |json| from_str(&json))?;
+        Ok(spec)
     }
 
     /// Returns the item that takes the checkpoint to the server.
@@ -173,12 +188,12 @@ impl Outbox {
         })
     }
 
-    pub fn add_rows(&self, epoch: Epoch, parcel: &File) -> Result<i64> {
-        let bytes = parcel.metadata()?.len() as usize;
+    pub fn add_rows(&self, epoch: Epoch, batch: &File) -> Result<i64> {
+        let bytes = batch.metadata()?.len() as usize;
         let (mut item, mut at) = (None, 0);
         let mut add_some = |database: &Connection| {
             let mut body = Vec::new();
-            parcel.take((PART_BYTES * PARTS_PER_COMMIT) as u64).read_to_end(&mut body)?;
+            batch.take((PART_BYTES * PARTS_PER_COMMIT) as u64).read_to_end(&mut body)?;
             let id = *item.insert(item.map_or_else(|| add_item(database, epoch, bytes), Ok)?);
             add_parts(database, id, at, &body)?;
             at += body.len();
@@ -246,7 +261,7 @@ impl Outbox {
         self.write(|database| Ok(database.execute("delete from items where id = ?", [item]).map(drop)?))
     }
 
-    /// A parcel that is larger than the whole spool goes in when that is empty.
+    /// A forwarded batch that is larger than the whole spool goes in when that is empty.
     fn fits(&self, spooled: u64, bytes: u64) -> bool {
         spooled == 0 || spooled + bytes <= self.most_bytes
     }

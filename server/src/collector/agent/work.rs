@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use heddle_engine::{Assignment, Epoch, Outcome, RowCounts, SATURATED_PERCENT};
-use heddle_model::{Decision, Threads};
-use heddle_pipeline::{Job, Troubles};
+use heddle_model::{Decision, Span, Threads};
+use heddle_runner::{RunSpec, Stalls};
 use serde::Deserialize;
 use tokio::sync::SetOnce;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,7 +23,8 @@ use crate::runtime::{RowTuner, attempt};
 
 /// For so long after a request, work counts as having rows to send.
 const SENDING_MEMORY: Duration = Duration::from_secs(10);
-const MAX_TROUBLE_CHARS: usize = 500;
+const LONGEST_DELAY: u64 = 400 * Span::DAY.0;
+const MAX_STALL_CHARS: usize = 500;
 const DISK_RETRY: Duration = Duration::from_secs(5);
 
 pub(super) struct Work {
@@ -31,12 +32,14 @@ pub(super) struct Work {
     pub epoch: Epoch,
     pub leased: bool,
     pub is_aborted: AtomicBool,
-    pub job: SetOnce<Result<Job, String>>,
+    pub spec: SetOnce<Result<RunSpec, String>>,
     pub loans: Loans,
     /// Set if its row threads are `auto`.
     pub tuner: OnceLock<RowTuner>,
     pub rows: Mutex<Option<RowCounts>>,
-    pub troubles: Troubles,
+    pub stalls: Stalls,
+    /// The key that the runner has blamed for its failure.
+    pub field: Mutex<Option<String>>,
     /// By source.
     pub requests: Mutex<BTreeMap<String, Requests>>,
     /// The server no longer knows it, so nothing more is to be said of it.
@@ -52,22 +55,27 @@ pub(super) struct Requests {
     /// The time between two while the server is away, if it has a share of the rate.
     pub pace: Option<Duration>,
     pub next_alone: Instant,
+    /// Its share is used up until then.
+    pub not_before: Instant,
+    /// How many it has sent while the server was away, and has yet to tell.
+    pub untold: u32,
 }
 
 impl Work {
     pub fn begin(agent: &Arc<Agent>, Assignment { epoch, leased, .. }: Assignment) -> Arc<Self> {
         let (halted, (loans, tuner, rows, requests, abandoned)) = (agent.closing.child_token(), Default::default());
-        let (job, stop) = (SetOnce::new(), halted.child_token());
+        let (spec, stop) = (SetOnce::new(), halted.child_token());
         let work = Arc::new(Self {
             agent: agent.clone(),
             epoch,
             leased,
             is_aborted: false.into(),
-            job,
+            spec,
             loans,
             tuner,
             rows,
-            troubles: Troubles::default(),
+            stalls: Stalls::default(),
+            field: Mutex::default(),
             requests,
             abandoned,
             halted,
@@ -86,25 +94,39 @@ impl Work {
         }
         for (source, requests) in lock(&self.requests).iter_mut() {
             requests.pace = order.paces.get(source).copied().map(Duration::from_millis);
+            requests.not_before = Instant::now()
+                + Duration::from_millis(order.delays.get(source).copied().unwrap_or(0).min(LONGEST_DELAY));
         }
         self.loans.return_idle();
     }
 
-    /// The first definition holds: an edit reaches running work through Synchronize.
-    pub fn define(&self, definition: &serde_json::Value) {
-        let job = Definition::deserialize(definition).map(|definition| {
-            let (auto_from, job) = (definition.auto_from(), definition.into_job(&self.agent.name));
-            auto_from
-                .into_iter()
-                .for_each(|threads| _ = self.tuner.set(RowTuner::new(threads, self.most_threads(&job))));
-            job
-        });
-        _ = self.job.set(job.map_err(|error| format!("the collector is too old for this pipeline: {error}")));
+    /// Tells a server that is back what was sent without it.
+    pub fn tell_requests(&self) {
+        for (source, requests) in lock(&self.requests).iter_mut().filter(|(_, requests)| requests.untold > 0) {
+            self.agent.note(&Up::Sent {
+                epoch: self.epoch,
+                source: source.clone(),
+                requests: std::mem::take(&mut requests.untold),
+            });
+        }
     }
 
-    fn most_threads(&self, job: &Job) -> u32 {
-        let caps = job.pipeline.row_sources().filter_map(|source| self.agent.limits(source).max_threads);
-        caps.map(|cap| cap.get()).fold(Threads::MOST_AUTO, u32::min)
+    /// The first definition holds: an edit reaches running work through Synchronize.
+    pub fn define(&self, definition: &serde_json::Value) {
+        let spec = Definition::deserialize(definition).map(|definition| {
+            let (auto_from, spec) = (definition.auto_from(), definition.into_spec(&self.agent.name));
+            auto_from
+                .into_iter()
+                .for_each(|threads| _ = self.tuner.set(RowTuner::new(threads, self.most_threads(&spec))));
+            spec
+        });
+        _ = self.spec.set(spec.map_err(|error| format!("the collector is too old for this pipeline: {error}")));
+    }
+
+    fn most_threads(&self, spec: &RunSpec) -> u32 {
+        let caps =
+            spec.pipeline.thread_sources().filter_map(|source| self.agent.limits(source).to_source().most_threads());
+        caps.fold(Threads::MOST_AUTO, u32::min)
     }
 
     /// Gives its tuner some news, and the server the decision that follows.
@@ -115,8 +137,8 @@ impl Work {
     }
 
     pub fn heed(&self, cpu_load: f32) {
-        if let Some(Ok(job)) = self.job.get() {
-            self.tune(|tuner| tuner.surroundings(self.most_threads(job), cpu_load >= SATURATED_PERCENT));
+        if let Some(Ok(spec)) = self.spec.get() {
+            self.tune(|tuner| tuner.surroundings(self.most_threads(spec), cpu_load >= SATURATED_PERCENT));
         }
     }
 
@@ -131,8 +153,8 @@ impl Work {
         let lately = requests.iter().filter(|(_, requests)| requests.last.elapsed() < SENDING_MEMORY);
         let sending = lately.map(|(source, _)| source.clone()).collect();
         // Cut short, since one report has those of all work.
-        let trouble = self.troubles.oldest().map(|why| why.chars().take(MAX_TROUBLE_CHARS).collect());
-        self.job.get().map(|_| WorkReport { epoch: self.epoch, rows: *lock(&self.rows), sending, trouble })
+        let stall = self.stalls.oldest().map(|why| why.chars().take(MAX_STALL_CHARS).collect());
+        self.spec.get().map(|_| WorkReport { epoch: self.epoch, rows: *lock(&self.rows), sending, stall })
     }
 
     async fn see_through(self: Arc<Self>) {
@@ -142,7 +164,7 @@ impl Work {
                 // The server's offset has not passed the rejected rows, so they are read again by the next attempt.
                 self.halted.cancel();
                 _ = running.await;
-                let end = End { outcome: Outcome::Failed(rejection), rows: RowCounts::default() };
+                let end = End { outcome: Outcome::Failed(rejection), rows: RowCounts::default(), field: None };
                 self.despite_the_disk(async || self.agent.outbox.end(self.epoch, &end, true)).await;
                 self.despite_the_disk(async || self.deliver().await).await;
             }
@@ -177,7 +199,7 @@ impl Work {
             matches!(outcome, Outcome::Interrupted(_) | Outcome::Failed(_)) && self.halted.is_cancelled();
         if !is_cut_short && !self.abandoned.is_cancelled() {
             tracing::info!("Run {} has ended here: {outcome:?}", self.epoch.element.run);
-            let end = End { outcome, rows: lock(&self.rows).unwrap_or_default() };
+            let end = End { outcome, rows: lock(&self.rows).unwrap_or_default(), field: lock(&self.field).take() };
             let record = self.despite_the_disk(async || self.agent.outbox.end(self.epoch, &end, false));
             tokio::select! { biased; () = record => {}, () = self.halted.cancelled() => {} }
         }
@@ -186,26 +208,26 @@ impl Work {
     /// Runs the pipeline, and again from its checkpoint each time that a lease has run out and been renewed.
     async fn attempts(self: &Arc<Self>) -> Result<Outcome> {
         let stopped = || Ok(Outcome::Failed("stopped".to_owned()));
-        let job = match self.stop.run_until_cancelled(self.job.wait()).await {
-            Some(Ok(job)) => job,
+        let spec = match self.stop.run_until_cancelled(self.spec.wait()).await {
+            Some(Ok(spec)) => spec,
             Some(Err(problem)) => return Ok(Outcome::Failed(problem.clone())),
             None => return stopped(),
         };
-        tracing::info!("Running {} for run {}", job.name, self.epoch.element.run);
+        tracing::info!("Running {} for run {}", spec.name, self.epoch.element.run);
         loop {
             let ready = async {
                 self.lease().await;
                 self.agent
                     .local_limits
-                    .threads(job.config.threads_needed(&job.pipeline).into_keys().map(str::to_owned).collect())
+                    .threads(spec.config.threads_needed(&spec.pipeline).into_keys().map(str::to_owned).collect())
                     .await
             };
             let Some(_threads) = self.stop.run_until_cancelled(ready).await else { return stopped() };
-            let (job, stop) = (self.agent.outbox.with_saved_state(self.epoch, job.clone())?, self.stop.child_token());
+            let (spec, stop) = (self.agent.outbox.with_saved_state(self.epoch, spec.clone())?, self.stop.child_token());
             let _watch =
                 self.leased.then(|| AbortOnDropHandle::new(tokio::spawn(self.clone().stop_with_lease(stop.clone()))));
             let has_lapsed = || (stop.is_cancelled() && !self.stop.is_cancelled()).then_some("its lease ran out");
-            match attempt(&self.agent.runner, job, self.clone(), stop.clone(), has_lapsed).await {
+            match attempt(&self.agent.runner, spec, self.clone(), stop.clone(), has_lapsed).await {
                 Outcome::Interrupted(why) => tracing::warn!("Run {} pauses, since {why}", self.epoch.element.run),
                 outcome => return Ok(outcome),
             }
@@ -222,9 +244,10 @@ impl Work {
     }
 
     async fn stop_with_lease(self: Arc<Self>, stop: CancellationToken) {
+        let mut lease_until = self.agent.lease_until.subscribe();
         while self.is_in_lease() {
-            let until = *self.agent.lease_until.borrow();
-            sleep_until(until).await;
+            let until = *lease_until.borrow_and_update();
+            _ = timeout_at(until, lease_until.changed()).await;
         }
         stop.cancel();
     }

@@ -12,7 +12,7 @@ pub struct CiFilter {
     pub kind: Option<String>,
     /// An ID, or text that a value contains, in any letter case.
     pub search: Option<String>,
-    /// Only those that follow this one. Unlike an offset, this is as quick on the last page as on the first.
+    /// Only CIs with a higher ID. Unlike an offset, this is as quick on the last page as on the first.
     pub after: Option<CiNumber>,
 }
 
@@ -21,7 +21,7 @@ pub struct RelationshipFilter {
     pub kind: Option<String>,
     pub from: Option<CiNumber>,
     pub to: Option<CiNumber>,
-    /// Only those that follow this one: from, type, to.
+    /// Only relationships that sort after this one: from, type, to.
     pub after: Option<(CiNumber, String, CiNumber)>,
 }
 
@@ -77,7 +77,7 @@ impl RelationshipFilter {
         selection
     }
 
-    /// That of the index which serves it.
+    /// The sort order of the index that serves this filter.
     fn order(&self) -> &'static str {
         if self.to.is_some() && self.after.is_none() { "to_ci, type, from_ci" } else { "from_ci, type, to_ci" }
     }
@@ -112,7 +112,7 @@ impl Graph {
         self.count(filter.selection()).await
     }
 
-    /// Those that exist.
+    /// The CIs among `ids` that exist.
     pub async fn cis_by_id(&self, ids: &[CiNumber]) -> Result<Vec<Ci>> {
         let (mut selection, listed) = (Selection::of("cis"), Vec::from_iter(ids.iter().map(|id| format!(", {id}"))));
         selection.and(&format!("id in (0{})", listed.concat()), None);
@@ -141,7 +141,7 @@ impl Graph {
         self.count(filter.selection()).await
     }
 
-    /// First those that it leads to, then those that lead to it.
+    /// A CI's neighbors: first by its outgoing relationships, then by its incoming ones.
     pub async fn neighbors(
         &self,
         id: CiNumber,

@@ -11,7 +11,7 @@ use sqlx::{Any, FromRow, Transaction};
 use super::{CiNumber, Dialect, Graph};
 use crate::store::insert;
 
-/// Few enough that the database soon has its first statement, and works while the next is made.
+/// Small enough that the database starts soon, and works on one statement while the next is built.
 const BYTES_PER_STATEMENT: usize = 128 << 10;
 const MAX_CHARS_PER_WORD: usize = 500;
 
@@ -48,12 +48,12 @@ pub struct GraphWriter {
     pub last_ci: CiNumber,
     /// The latest bulk that was applied.
     pub last_bulk: BulkId,
-    /// What the stored keys were built with.
+    /// The identification rules that the stored keys were built with.
     pub rules: CiTypes,
 }
 
 impl Graph {
-    /// Waits for any other writer, such as the last transaction of a server that was killed.
+    /// Begins a write. Waits for any other writer, such as the last transaction of a server that was killed.
     pub async fn write(&self) -> Result<GraphWriter> {
         let mut transaction = self.store.writer.begin().await?;
         sqlx::raw_sql(self.dialect.spell("{tuning}")).execute(&mut *transaction).await?;
@@ -89,7 +89,7 @@ impl Graph {
         Ok(reader.matches(probes).await?.into_iter().map(|(_, ci, _)| ci).collect())
     }
 
-    /// Moves SQLite's log into its file now, which a later commit would otherwise have to wait for.
+    /// Checkpoints SQLite's write-ahead log now, so that a later commit does not have to.
     pub async fn checkpoint(&self) -> Result<()> {
         if matches!(self.dialect, Dialect::Sqlite) {
             sqlx::raw_sql("pragma wal_checkpoint(passive)").execute(&self.store.writer).await?;
@@ -163,7 +163,7 @@ impl GraphWriter {
         Ok(found)
     }
 
-    /// Those that exist. (SQLite keeps the order of a `cross join`.)
+    /// The CIs among `ids` that exist. The `cross join` fixes SQLite's join order.
     pub async fn cis(&mut self, ids: &[CiNumber]) -> Result<Vec<CiRow>> {
         let sql = "select c.id, c.type, c.attributes from {rows} cross join cis as c
                    where c.id = cast(r.value ->> 0 as bigint)";
@@ -189,7 +189,7 @@ impl GraphWriter {
         self.select(sql, &asked).await
     }
 
-    /// For each match: the place of the probe, the CI, and its higher sets.
+    /// For each match: the index of the probe, the CI, and its higher sets.
     pub async fn matches(&mut self, probes: &[Probe<'_>]) -> Result<Vec<(i64, CiNumber, i64)>> {
         let sql = "select cast(r.value ->> 0 as bigint), k.ci, k.higher from {rows} cross join ci_keys as k
                    where k.scope = cast(r.value ->> 1 as bigint) and k.key = r.value ->> 2
@@ -198,7 +198,7 @@ impl GraphWriter {
         self.select(sql, &Vec::from_iter(rows)).await
     }
 
-    /// For each that exists: its place, and its attributes as JSON.
+    /// For each link that exists: its index in `links`, and its attributes as JSON.
     pub async fn links(&mut self, links: &[Link<'_>]) -> Result<Vec<(i64, String)>> {
         let sql = "select cast(r.value ->> 0 as bigint), l.attributes from {rows} cross join relationships as l
                    where l.from_ci = cast(r.value ->> 1 as bigint) and l.type = r.value ->> 2
@@ -207,7 +207,7 @@ impl GraphWriter {
         self.select(sql, &Vec::from_iter(rows)).await
     }
 
-    /// Returns how many relationships went with the deleted CIs.
+    /// Writes the edits. Returns how many relationships were deleted along with their CIs.
     pub async fn edit(&mut self, edits: &Edits<'_>) -> Result<u64> {
         let mut detached = 0;
         let ids = "(select cast(r.value ->> 0 as bigint) from {rows})";

@@ -19,12 +19,12 @@ pub struct BulkLog(pub(super) Store);
 #[derive(Clone, Copy)]
 pub struct Retention {
     pub bulks: i64,
-    /// Errors and IDs.
+    /// How many item errors and CI IDs are kept, over all bulks.
     pub details: i64,
 }
 
 pub struct NewBulk {
-    /// Without its ID.
+    /// Its `id` is set when the bulk is queued.
     pub report: BulkReport,
     pub idempotency_key: Option<String>,
     /// The CI types, as JSON.
@@ -54,7 +54,7 @@ fn stored(status: BulkStatus) -> &'static str {
     }
 }
 
-/// The figures of the queue that the store knows.
+/// The queue's figures that come from the store. The caller adds the limits and the writer's state.
 async fn measure(connection: &mut AnyConnection) -> Result<BulkQueue> {
     let select = sqlx::query_as(
         "select count(*), cast(coalesce(sum(size), 0) as bigint), cast(coalesce(sum(bytes), 0) as bigint),
@@ -77,7 +77,7 @@ impl BulkLog {
         Ok(parse_all(select.fetch_all(&self.0.readers).await?)?.pop())
     }
 
-    /// Gives the bulk the next ID, which is above `floor`, and returns its entry and the queue with it.
+    /// Queues a bulk under the next ID above `floor`. Returns its report and the new state of the queue.
     pub async fn enqueue(&self, bulk: NewBulk, floor: BulkId) -> Result<(BulkReport, BulkQueue)> {
         let NewBulk { mut report, idempotency_key, rules, body } = bulk;
         let mut transaction = self.0.writer.begin().await?;
@@ -155,7 +155,7 @@ impl BulkLog {
         Ok(queue)
     }
 
-    /// With only its first errors, and no IDs.
+    /// A bulk's report, with only its first errors and without its CIs' IDs.
     pub async fn entry(&self, id: BulkId) -> Result<Option<BulkReport>> {
         let select = sqlx::query_scalar("select body from bulks where id = $1").bind(id);
         Ok(parse_all(select.fetch_all(&self.0.readers).await?)?.pop())
@@ -179,6 +179,12 @@ impl BulkLog {
         let conditions =
             [("element = ?", filter.element), ("status = ?", filter.status.map(|status| stored(status).to_owned()))];
         self.0.page(&from, &conditions, "id desc", offset, limit).await
+    }
+
+    /// Those after one bulk, up to another, of which an item was refused. Oldest first.
+    pub async fn with_refusals(&self, after: BulkId, up_to: BulkId) -> Result<Vec<BulkReport>> {
+        let select = sqlx::query_scalar("select body from bulks where id > $1 and id <= $2 and failed > 0 order by id");
+        parse_all(select.bind(after).bind(up_to).fetch_all(&self.0.readers).await?)
     }
 
     pub async fn errors_of_bulk(&self, id: BulkId, offset: u64, limit: u64) -> Result<Page<ItemError>> {
@@ -205,7 +211,7 @@ impl BulkLog {
             .await
     }
 
-    /// By element.
+    /// The totals of a run's changes, by element.
     pub async fn totals(&self, run: RunId) -> Result<BTreeMap<String, ChangeTotals>> {
         let select = sqlx::query_as(
             "select coalesce(element, ''), count(*), cast(sum(size) as bigint), cast(sum(failed) as bigint),

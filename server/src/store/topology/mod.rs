@@ -28,14 +28,14 @@ pub fn ci_id(number: CiNumber) -> String {
     format!("{ID_PREFIX}{number:0ID_DIGITS$}")
 }
 
-/// `None` for text that was never an ID.
+/// `None` unless the text is exactly what [`ci_id`] would give.
 pub fn ci_number(id: &str) -> Option<CiNumber> {
     let digits = id.strip_prefix(ID_PREFIX)?;
     let is_as_given = digits.len() == ID_DIGITS || (digits.len() > ID_DIGITS && !digits.starts_with('0'));
     digits.parse().ok().filter(|_| is_as_given && digits.bytes().all(|digit| digit.is_ascii_digit()))
 }
 
-/// A word in braces, as SQLite and as PostgreSQL spell it.
+/// Placeholders in SQL, each with its spelling for SQLite and for PostgreSQL.
 const SPELLINGS: [(&str, [&str; 2]); 6] = [
     ("{row_number}", ["integer", "bigint"]),
     ("{bytewise_text}", ["text", "text collate \"C\""]),
@@ -43,11 +43,11 @@ const SPELLINGS: [(&str, [&str; 2]); 6] = [
     ("{uncompressed_bodies}", ["", "alter table bulk_bodies alter body set storage external;"]),
     // Any number of rows as one parameter: a JSON array of arrays.
     ("{rows}", ["jsonb_each($1) as r", "jsonb_array_elements(cast($1 as jsonb)) as r"]),
-    // The statistics of a table that a feed is filling are out of date, and every statement here has an index to use.
+    // Force the indexes: every statement here has one, and a fast-growing table's statistics mislead the planner.
     (
         "{tuning}",
         [
-            // The log may outgrow a bulk, so that its checkpoint can follow the report.
+            // The write-ahead log may hold a whole bulk, so that its checkpoint can wait until after the report.
             "pragma cache_size = -16384; pragma wal_autocheckpoint = 8000",
             "set local enable_seqscan = off; set local plan_cache_mode = force_custom_plan; set local jit = off",
         ],

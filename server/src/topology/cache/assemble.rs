@@ -8,12 +8,14 @@ use heddle_model::{Attributes, Bulk, ChangeAction, CiChange, CiTypes, Relationsh
 use serde::de::DeserializeOwned;
 
 use super::gather::made_up_ref;
+use super::origins::{Mark, Origins};
 use super::spill::Spill;
 use crate::topology::check::{MAX_ATTRIBUTE_BYTES, attribute_bytes};
-use crate::topology::wording::{ci_name, figure};
+use crate::topology::wording::{ci_name, figure, whereabouts};
 
 pub struct Assembler {
     pub spill: Spill,
+    pub origins: Origins,
 }
 
 impl Assembler {
@@ -30,9 +32,10 @@ impl Assembler {
                     bulk.cis.push(ci);
                 }
                 Subject::Relationship { ends, .. } => {
-                    let (row, link) = self.merged(*change, |link: &mut RelationshipChange| &mut link.attributes)?;
+                    let (mark, link) = self.merged(*change, |link: &mut RelationshipChange| &mut link.attributes)?;
                     let [from, to] = ends.map(|end| made_up_ref(end.name));
-                    bulk.relationships.push(RelationshipChange { from, to, row: Some(row), ..link });
+                    let (row, origin) = (Some(mark.row), self.origins.of(mark));
+                    bulk.relationships.push(RelationshipChange { from, to, row, origin, ..link });
                 }
             }
         }
@@ -42,14 +45,14 @@ impl Assembler {
         Ok(bulk)
     }
 
-    /// For changes that name one CI in several ways, such as with and without its serial. Merging each one's repeats
-    /// has lost their order, which would let an old value win, or create the CI once by each of two sets.
+    /// Reconciles changes that name one CI in several ways, such as with and without its serial. Merging each one's
+    /// repeats has lost their order, which could let an old value win, or create the CI twice.
     fn harmonise(&self, cis: &mut [CiChange], changes: &[(usize, ChangeId)], types: &CiTypes) -> Result<()> {
         let Some(rules) = changes.iter().find_map(|(at, _)| types.get(cis[*at].kind.as_ref()?)) else { return Ok(()) };
         let identifying = |at: usize| cis[at].attributes.iter().filter(|(name, _)| rules.identifies_by(name));
         let mut agreed = BTreeMap::new();
         let mut values = changes.iter().flat_map(|(at, _)| identifying(*at));
-        // They may be several CIs then, which is for DataIn to say.
+        // Identifying values that disagree may mean several CIs, which is for DataIn to decide.
         if values.any(|(name, value)| *agreed.entry(name).or_insert(value.text()) != value.text()) {
             return Ok(());
         }
@@ -58,9 +61,12 @@ impl Assembler {
         let mut latest: BTreeMap<String, (u32, usize)> = BTreeMap::new();
         for (at, change) in changes {
             for repeat in self.repeats::<CiChange>(*change) {
-                let (turn, _, ci) = repeat?;
+                let (sequence, _, ci) = repeat?;
                 for name in ci.attributes.into_keys() {
-                    latest.entry(name).and_modify(|known| *known = (turn, *at).max(*known)).or_insert((turn, *at));
+                    latest
+                        .entry(name)
+                        .and_modify(|known| *known = (sequence, *at).max(*known))
+                        .or_insert((sequence, *at));
                 }
             }
         }
@@ -73,40 +79,41 @@ impl Assembler {
         Ok(())
     }
 
-    /// The latest first, each after its turn and its row.
-    fn repeats<T: DeserializeOwned>(&self, change: ChangeId) -> impl Iterator<Item = Result<(u32, u64, T)>> {
+    /// A change's repeats, the latest first, as sequence number, origin and payload.
+    fn repeats<T: DeserializeOwned>(&self, change: ChangeId) -> impl Iterator<Item = Result<(u32, Mark, T)>> {
         self.spill.payloads(change).map(|record| {
-            let (turn, record) = record?;
-            let (row, json) = record.split_first_chunk().context("the cache's file is cut short")?;
-            Ok((turn, u64::from_le_bytes(*row), serde_json::from_slice(json)?))
+            let (sequence, record) = record?;
+            let (mark, json) = Mark::read(&record).context("the cache's file is cut short")?;
+            Ok((sequence, mark, serde_json::from_slice(json)?))
         })
     }
 
-    /// Such as "the host `db1` (row 7), with 30,000 relationships".
+    /// Describes a group's best-connected CI, such as "the host `db1` (row 7), with 30,000 relationships".
     pub fn hub(&self, packed: &PackedBulk, hub: Hub, types: &CiTypes) -> Result<String> {
         let own = packed.changes.iter().find(|(_, subject)| *subject == Subject::Ci(hub.name));
         let ci = self.ci(own.context("a group lacks its best-connected CI")?.0, hub.name)?;
-        let row = ci.row.map(|row| format!(" (row {row})")).unwrap_or_default();
+        let row = whereabouts(ci.row, &ci.origin.clone().unwrap_or_default());
+        let row = row.map(|place| format!(" ({place})")).unwrap_or_default();
         let plural = if hub.relationships == 1 { "" } else { "s" };
         Ok(format!("the {}{row}, with {} relationship{plural}", ci_name(&ci, types), figure(hub.relationships)))
     }
 
     fn ci(&self, change: ChangeId, name: CiName) -> Result<CiChange> {
-        let (row, ci) = self.merged(change, |ci: &mut CiChange| &mut ci.attributes)?;
-        Ok(CiChange { handle: Some(made_up_ref(name)), row: Some(row), ..ci })
+        let (mark, ci) = self.merged(change, |ci: &mut CiChange| &mut ci.attributes)?;
+        Ok(CiChange { handle: Some(made_up_ref(name)), row: Some(mark.row), origin: self.origins.of(mark), ..ci })
     }
 
-    /// The latest repeat with its row, and with each attribute that only earlier ones have.
+    /// Merges a change's repeats, with later attribute values winning. Also returns the origin of the latest.
     fn merged<T: DeserializeOwned>(
         &self,
         change: ChangeId,
         attributes: fn(&mut T) -> &mut Attributes,
-    ) -> Result<(u64, T)> {
+    ) -> Result<(Mark, T)> {
         let mut repeats = self.repeats::<T>(change);
-        let (_, row, mut latest) = repeats.next().context("the cache has lost a change")??;
+        let (_, mark, mut latest) = repeats.next().context("the cache has lost a change")??;
         for repeat in repeats {
             let merged = attributes(&mut latest);
-            // DataIn will refuse it, whatever else there is.
+            // DataIn will refuse the change as too large, so merging more is pointless.
             if attribute_bytes(merged) > MAX_ATTRIBUTE_BYTES {
                 break;
             }
@@ -114,6 +121,6 @@ impl Assembler {
                 merged.entry(name).or_insert(value);
             }
         }
-        Ok((row, latest))
+        Ok((mark, latest))
     }
 }

@@ -1,4 +1,4 @@
-//! Takes rows' changes in: who they are about goes to the packer, and what they say to the spill.
+//! Gathers rows' changes: the CIs' identities go to the packer, and the payloads to the spill.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
@@ -9,6 +9,7 @@ use heddle_model::{Bulk, ChangeAction, CiChange, CiTypes, RelationshipChange};
 use serde::Serialize;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
+use super::origins::Mark;
 use super::spill::Spill;
 use crate::store::topology::{CiNumber, Graph};
 use crate::topology::check::{Checked, End, Naming, Unreadable, check};
@@ -20,28 +21,28 @@ const IDS_PER_READ: usize = 2_000;
 pub struct Cache {
     pub packer: Packer,
     pub spill: Spill,
-    /// The IDs that are names.
+    /// The IDs of the stored CIs that have a name in the packer.
     ids: Vec<CiNumber>,
-    /// Of the payloads that were new.
+    /// The size of the payloads, not counting repeats.
     pub bytes: u64,
     relationship_types: HashMap<String, u32>,
     has_keys: bool,
-    /// By type and by the position of their most trusted set, the keys of the names that are within no other CI.
-    /// Those of the first set are not needed, so its list is empty.
+    /// The most trusted key of each CI that is within no other, by type and then by the position of that key's set.
+    /// Keys of the first set are not needed, so its list stays empty.
     best_keys: BTreeMap<String, BTreeMap<usize, Vec<Box<str>>>>,
     strays: u64,
 }
 
-/// One row's changes: a small bulk in which each CI has a ref of its own, and each end is one of those.
+/// One row's changes: a small bulk in which each CI has its own ref, and relationships join only those refs.
 struct Row<'a> {
-    number: u64,
+    mark: Mark,
     changes: &'a Bulk,
     checked: Checked,
     types: &'a CiTypes,
     names: Vec<Option<CiName>>,
 }
 
-/// The ref of a name in the bulks that are sent.
+/// The `ref` that stands for a packer's name in the bulks that are sent.
 pub fn made_up_ref(name: CiName) -> String {
     format!("#{}", name.0)
 }
@@ -62,7 +63,7 @@ fn fingerprint<'a>(tag: u8, number: u64, keys: impl IntoIterator<Item = &'a Key>
 }
 
 impl Row<'_> {
-    /// The one item within which another is identified.
+    /// The item within which the item at `place` is identified, if there is exactly one.
     fn related(&self, place: usize) -> Option<usize> {
         let Naming::Keys { within, .. } = &self.checked.cis[place] else { return None };
         let mut ends = within.iter().map(|way| self.checked.relationships[*way].to);
@@ -87,10 +88,10 @@ impl Cache {
         }
     }
 
-    /// Bad items are kept like the rest, since it is DataIn that logs them.
-    pub fn add(&mut self, number: u64, changes: &Bulk, types: &CiTypes) -> Result<()> {
+    /// Adds a row's changes. Bad items are kept like the rest, since it is DataIn that logs them.
+    pub fn add(&mut self, mark: Mark, changes: &Bulk, types: &CiTypes) -> Result<()> {
         let checked = check(changes, types, Unreadable::default());
-        let mut row = Row { number, changes, checked, types, names: vec![None; changes.cis.len()] };
+        let mut row = Row { mark, changes, checked, types, names: vec![None; changes.cis.len()] };
         for (place, ci) in changes.cis.iter().enumerate() {
             let name = self.name(&mut row, place);
             let rules = ci.kind.as_ref().and_then(|kind| types.get(kind));
@@ -105,7 +106,7 @@ impl Cache {
                 }
                 _ => CiChange { handle: None, row: None, ..ci.clone() },
             };
-            self.keep(Subject::Ci(name), ci.action, number, &payload)?;
+            self.keep(Subject::Ci(name), ci.action, mark.of_ci(ci.handle.as_deref()), &payload)?;
         }
         for (place, link) in changes.relationships.iter().enumerate() {
             let (End::Item(from), End::Item(to)) =
@@ -123,27 +124,33 @@ impl Cache {
                 name: self.name(&mut row, place),
                 by_reference: changes.cis[place].action == ChangeAction::Reference,
             });
-            self.keep_link(ends, number, &payload)?;
+            self.keep_link(ends, mark, &payload)?;
         }
         Ok(())
     }
 
-    fn keep(&mut self, subject: Subject, action: ChangeAction, row: u64, payload: &impl Serialize) -> Result<ChangeId> {
+    fn keep(
+        &mut self,
+        subject: Subject,
+        action: ChangeAction,
+        mark: Mark,
+        payload: &impl Serialize,
+    ) -> Result<ChangeId> {
         let mut record = Vec::with_capacity(128);
-        record.extend(row.to_le_bytes());
+        mark.write(&mut record);
         serde_json::to_writer(&mut record, payload)?;
         let size = self.packer.size();
         let change = self.packer.add(subject, action, record.len() as u32);
         self.bytes += if self.packer.size() > size { record.len() as u64 } else { 0 };
-        self.spill.add(change, xxh3_64(&record[8..]), &record)?;
+        self.spill.add(change, xxh3_64(&record[Mark::BYTES..]), &record)?;
         Ok(change)
     }
 
-    fn keep_link(&mut self, ends: [LinkEnd; 2], row: u64, payload: &RelationshipChange) -> Result<ChangeId> {
+    fn keep_link(&mut self, ends: [LinkEnd; 2], mark: Mark, payload: &RelationshipChange) -> Result<ChangeId> {
         let next = self.relationship_types.len() as u32;
         let known = self.relationship_types.get(&payload.kind).copied();
         let kind = known.unwrap_or_else(|| *self.relationship_types.entry(payload.kind.clone()).or_insert(next));
-        self.keep(Subject::Relationship { kind, ends }, payload.action, row, payload)
+        self.keep(Subject::Relationship { kind, ends }, payload.action, mark, payload)
     }
 
     /// A name that nothing else has, so that each bad item gets its own error and joins no groups.
@@ -196,20 +203,20 @@ impl Cache {
             attributes: identifying.map(|(name, value)| (name.clone(), value.clone())).collect(),
             ..CiChange::default()
         };
-        self.keep(Subject::Ci(name), ChangeAction::Reference, row.number, &payload)?;
+        self.keep(Subject::Ci(name), ChangeAction::Reference, row.mark.of_ci(ci.handle.as_deref()), &payload)?;
         let Some(related) = row.related(place) else { return Ok(name) };
         let related = self.add_reference(row, related)?;
         let within = rules.and_then(|rules| rules.within.as_ref());
         let kind = within.map(|within| within.relationship.clone()).unwrap_or_default();
         let escort = RelationshipChange { action: ChangeAction::Reference, kind, ..RelationshipChange::default() };
         let ends = [name, related].map(|name| LinkEnd { name, by_reference: true });
-        let escort = self.keep_link(ends, row.number, &escort)?;
+        let escort = self.keep_link(ends, row.mark, &escort)?;
         self.packer.escort(name, escort);
         Ok(name)
     }
 
-    /// Names the stored CIs that a change finds by a lower set, and that another may rename by a higher one. Only their
-    /// stored keys show that those two belong in one bulk.
+    /// Adds the stored CIs that one change finds by a less trusted set, and that another may rename by a more trusted
+    /// one. Only their stored keys show that the two changes belong in one bulk.
     pub async fn name_holders(&mut self, graph: &Graph) -> Result<()> {
         for by_set in std::mem::take(&mut self.best_keys).into_values() {
             for keys in by_set.values().skip(1).flat_map(|keys| keys.chunks(IDS_PER_READ)) {

@@ -2,6 +2,7 @@
 
 mod assemble;
 mod gather;
+mod origins;
 mod spill;
 
 use std::sync::Arc;
@@ -9,13 +10,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use heddle_engine::topology::{BulkLimits, Fit, PackedBulk};
 use heddle_model::{Bulk, BulkReport, CHUNK_SIZE, Config, ItemError, ItemFault, MAX_BULK_CHANGES, RunId};
-use heddle_pipeline::Sent;
+use heddle_runner::{Provenance, Sent};
 use sha2::{Digest, Sha256};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use self::assemble::Assembler;
 use self::gather::Cache;
+use self::origins::Origins;
 use super::wording::figure;
 use super::{MAX_BULK_BYTES, Topology};
 use crate::now;
@@ -30,37 +32,41 @@ const MAX_WARNINGS: usize = 20;
 pub struct Sender {
     pub run: Option<RunId>,
     pub element: String,
-    /// An enrichment with the key of an earlier one, such as the same element of the same run after a crash, does not
-    /// queue again the bulks that that one queued.
+    /// An idempotency key: bulks that were queued under it before, as by the same element before a crash, are not
+    /// queued again.
     pub key: String,
-    /// Its rows are some of an endless origin's, so it sends whenever it has reached the chunk size.
-    pub is_endless: bool,
+    /// Whether the origin is streaming. The cache then sends whenever it reaches the chunk size, not only at the end.
+    pub is_streaming: bool,
     pub strict: bool,
+    /// The `ref` of each of the enrichment's `cis`.
+    pub refs: Vec<Option<String>>,
     pub stop: CancellationToken,
 }
 
-/// Dropping it loses what it has not sent. Its methods block.
+/// One enrichment's cache. Dropping it loses what it has not sent. Its methods block.
 pub struct Enrichment {
     topology: Topology,
     config: Arc<Config>,
     sender: Sender,
     cache: Cache,
+    origins: Origins,
     sent: Sent,
     runtime: Handle,
 }
 
 impl Enrichment {
-    /// It keeps the CI types and the chunk size of `config`.
+    /// The CI types and the chunk size of `config` apply for the enrichment's whole life.
     pub fn new(topology: Topology, config: Arc<Config>, sender: Sender) -> Self {
         let cache = Cache::new(topology.data_dir.clone());
-        Self { topology, config, sender, cache, sent: Sent::default(), runtime: Handle::current() }
+        let origins = Origins::new(sender.refs.clone());
+        Self { topology, config, sender, cache, origins, sent: Sent::default(), runtime: Handle::current() }
     }
 
     /// Adds a row's changes, whose refs count only within it.
-    pub fn add(&mut self, row: u64, changes: &Bulk) -> Result<()> {
+    pub fn add(&mut self, row: Provenance<'_>, changes: &Bulk) -> Result<()> {
         let size = self.cache.packer.size() + changes.size();
         let is_full = size > self.config.settings.chunk_size() as usize || self.cache.bytes >= CHUNK_BYTES;
-        if self.sender.is_endless && is_full {
+        if self.sender.is_streaming && is_full {
             self.send()?;
         }
         ensure!(
@@ -68,10 +74,10 @@ impl Enrichment {
             "an enrichment may gather at most {} changes; split its input over several runs",
             figure(MAX_CHANGES)
         );
-        self.cache.add(row, changes, &self.config.ci_types)
+        self.cache.add(self.origins.mark(row), changes, &self.config.ci_types)
     }
 
-    /// Returns once all that was added is in DataIn's durable queue. It waits while that is full.
+    /// Sends the rest, and returns once all is in DataIn's durable queue. It waits while that queue is full.
     pub fn finish(mut self) -> Result<Sent> {
         self.send().map(|()| self.sent)
     }
@@ -93,7 +99,8 @@ impl Enrichment {
             max_bytes: MAX_BULK_BYTES as u64,
         };
         let Cache { packer, spill, .. } = cache;
-        let assembler = Assembler { spill };
+        let origins = std::mem::replace(&mut self.origins, Origins::new(self.sender.refs.clone()));
+        let assembler = Assembler { spill, origins };
         for packed in packer.pack(limits) {
             let bulk = self.assemble(&assembler, &packed)?;
             let sent = &mut self.sent;
@@ -128,8 +135,8 @@ impl Enrichment {
                     MAX_BULK_BYTES >> 20,
                     assembler.hub(packed, hub, types)?
                 );
-                let reason = ItemFault::GroupTooLarge;
-                report.errors.push(ItemError { bulk: 0, item: None, handle: None, row: None, reason, message });
+                let (reason, (item, handle, row, file, line, matches)) = (ItemFault::GroupTooLarge, Default::default());
+                report.errors.push(ItemError { bulk: 0, item, handle, row, file, line, reason, matches, message });
             }
         }
         let body = serde_json::to_string(&if report.errors.is_empty() {
@@ -137,7 +144,7 @@ impl Enrichment {
         } else {
             Bulk::default()
         })?;
-        // By content: an attempt whose input differs gives other bulks, and all of those must be applied.
+        // The key includes the content: a retry whose input differs gives other bulks, which must all be applied.
         let said = report.errors.first().map_or(&body, |refusal| &refusal.message);
         let digest = Sha256::new().chain_update(key).chain_update([0]).chain_update(said).finalize();
         let idempotency_key = Some(format!("enrichment {}", hex::encode(digest)));

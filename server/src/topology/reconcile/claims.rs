@@ -16,7 +16,7 @@ use crate::store::topology::CiNumber;
 pub(super) struct Claims<'a> {
     /// By scope and key, the CIs that an item of a higher rank gave that key.
     keys: HashMap<(CiNumber, &'a str), BTreeSet<CiNumber>>,
-    /// By CI and attribute, the rank and the place of the item that gave its value.
+    /// By CI and attribute, the rank and the index of the item that gave its value.
     attributes: HashMap<(CiNumber, &'a str), (usize, usize)>,
 }
 
@@ -37,7 +37,7 @@ impl<'a> Claims<'a> {
         self.keys.get(&(scope, key)).into_iter().flatten().copied()
     }
 
-    /// Whether another item's value stays: that of a later item, or of a more trusted one if the attribute identifies.
+    /// Whether another item's value wins: a later item's, or for an identifying attribute a more trusted item's.
     fn outranks(&self, ci: CiNumber, asker: &Asker<'a>, name: &'a str) -> bool {
         self.attributes.get(&(ci, name)).is_some_and(|(rank, place)| match asker.rules.identifies_by(name) {
             true if *rank != asker.rank() => *rank < asker.rank(),
@@ -45,7 +45,7 @@ impl<'a> Claims<'a> {
         })
     }
 
-    /// Those of an item's attributes that it may set.
+    /// The attributes of an item that no other item outranks.
     pub fn allowed(&self, ci: CiNumber, asker: &Asker<'a>, given: &'a Attributes) -> Cow<'a, Attributes> {
         if self.attributes.is_empty() {
             return Cow::Borrowed(given);

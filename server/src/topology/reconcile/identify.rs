@@ -16,7 +16,7 @@ use crate::topology::wording::{Fault, ci_name, quoted};
 /// A key with more CIs than this is ambiguous unless the bulk renames most of them, so they are not read ahead.
 const MAX_READ_AHEAD_PER_KEY: usize = 8;
 const CIS_NAMED: usize = 3;
-/// How often a bulk's creates are gone through at most. Two passes nearly always agree.
+/// The most passes over a bulk's creates. Two passes nearly always agree.
 const MAX_PASSES: usize = 8;
 
 /// An item that is identified by its attributes.
@@ -29,7 +29,7 @@ pub(super) struct Asker<'a> {
 }
 
 impl Asker<'_> {
-    /// The position of its most trusted set.
+    /// The position of the item's most trusted complete set. Lower is more trusted.
     pub fn rank(&self) -> usize {
         self.keys.first().map_or(0, |key| key.set)
     }
@@ -90,7 +90,8 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// `None` if it has no related CI to be identified within, which settles it.
+    /// Prepares an item for lookup by its keys. `None` if it has no single CI to be identified within, in which case
+    /// its outcome is set here.
     fn asker(&mut self, place: usize, last_stored: CiNumber) -> Option<Asker<'a>> {
         let Naming::Keys { keys, within: ways, .. } = &self.checked.cis[place] else { return None };
         let rules = self.rules.get(self.bulk.cis[place].kind.as_ref()?)?;
@@ -159,14 +160,14 @@ impl<'a> Reconciler<'a> {
         self.load(writer, likely).await
     }
 
-    /// Goes by rank, so that no item is matched by a key that a more trusted item goes on to change.
+    /// Applies the creates by rank, so that no item is matched by a key that a more trusted item goes on to change.
     ///
     /// An item may still change what an earlier one would find, as by settling what was ambiguous. So passes are
     /// repeated until two agree, which leaves nothing for the same bulk to create when it comes again.
     async fn create_all(&mut self, writer: &mut GraphWriter, mut creates: Vec<Asker<'a>>) -> Result<()> {
         let (bulk, checked, first_new) = (self.bulk, self.checked, self.last_ci);
         let kind = |asker: &Asker<'a>| bulk.cis[asker.place].kind.as_deref();
-        // One that repeats a `ref` is compared with the first that has it, and so must not come before that.
+        // An item that repeats a `ref` is compared with the item that defines it, and so must not come before that one.
         creates.sort_by_key(|asker| match &checked.cis[checked.definers[asker.place]] {
             Naming::Keys { keys, .. } => asker.rank().max(keys.first().map_or(0, |key| key.set)),
             _ => asker.rank(),
@@ -227,11 +228,11 @@ impl<'a> Reconciler<'a> {
         })
     }
 
-    /// The highest set that matches anything decides.
+    /// The CI that an item matches, if any. The most trusted set that matches anything decides.
     fn matching(&self, asker: &Asker<'a>) -> Result<Option<CiNumber>, Fault> {
         for key in asker.keys {
             let mut matches = unvetoed(&self.holders[self.asked[&(asker.scope, key.text.as_str())]], key.higher);
-            // Only its most trusted key, which nothing can veto, also finds the CIs that this bulk has given it.
+            // Only the item's most trusted key, which nothing can veto, also finds CIs that this bulk gave that key.
             if key.higher == 0 {
                 matches.extend(self.claims.holders(asker.scope, &key.text).take(CIS_NAMED + 1));
                 matches.sort_unstable();
@@ -243,10 +244,11 @@ impl<'a> Reconciler<'a> {
                 several => {
                     let set =
                         Vec::from_iter(asker.rules.identify_by[key.set].iter().map(|name| quoted(name))).join(" and ");
-                    let ids = Vec::from_iter(several.iter().take(CIS_NAMED).map(|id| ci_id(*id))).join(", ");
+                    let matches = Vec::from_iter(several.iter().take(CIS_NAMED).map(|id| ci_id(*id)));
+                    let ids = matches.join(", ");
                     let more = if several.len() > CIS_NAMED { " and more" } else { "" };
                     let problem = format!("is ambiguous: by {set} it matches several CIs ({ids}{more})");
-                    return Err(Fault::new(ItemFault::Ambiguous, problem));
+                    return Err(Fault { matches, ..Fault::new(ItemFault::Ambiguous, problem) });
                 }
             }
         }
@@ -297,7 +299,7 @@ impl<'a> Reconciler<'a> {
         Found::Ci(id)
     }
 
-    /// Gives an item that has only a `ref` its CI, and holds the others that repeat a `ref` to that same CI.
+    /// Resolves an item that has only a `ref`, and checks that other items which repeat a `ref` found the same CI.
     fn settle(&mut self, place: usize) {
         let definer = self.checked.definers[place];
         match (&self.checked.cis[place], &self.found[place]) {
@@ -321,7 +323,7 @@ impl<'a> Reconciler<'a> {
     }
 }
 
-/// A few of the CIs that share no higher set with the asker. However many are vetoed, they are skipped at once.
+/// A few of a key's holders that share no set with `higher`. Vetoed holders are skipped by range, not one by one.
 fn unvetoed(holders: &BTreeSet<(u8, CiNumber)>, higher: u8) -> Vec<CiNumber> {
     let (mut found, mut next) = (Vec::new(), holders.first());
     while let Some(&(sets, _)) = next {

@@ -28,7 +28,7 @@ pub const EVERYWHERE: CiNumber = 0;
 pub enum Found {
     Pending,
     Ci(CiNumber),
-    /// What a delete is after is not there.
+    /// The item is a delete, and its CI does not exist.
     Gone,
     Bad(Fault),
 }
@@ -44,7 +44,7 @@ struct Node<'a> {
     kind: Cow<'a, str>,
     attributes: Cow<'a, Attributes>,
     identity: Identity<'a>,
-    /// As the store has it. `None` for a new CI.
+    /// The identity as the store has it. `None` for a new CI.
     stored: Option<Identity<'a>>,
     is_changed: bool,
     is_deleted: bool,
@@ -60,19 +60,19 @@ struct Edge<'a> {
 pub struct Reconciler<'a> {
     bulk: &'a Bulk,
     checked: &'a Checked,
-    /// Also of types that are no longer declared, whose keys are kept up.
+    /// The identification rules, including those of types that are no longer declared, whose keys are still maintained.
     rules: &'a CiTypes,
     last_ci: CiNumber,
     nodes: BTreeMap<CiNumber, Node<'a>>,
     edges: BTreeMap<Link<'a>, Edge<'a>>,
-    /// The keys that items ask about, each with its scope, and their places in `holders`.
+    /// For each scope and key that items look up, its index in `holders`.
     asked: HashMap<(CiNumber, &'a str), usize>,
-    /// The CIs that have a key, after their higher sets.
+    /// For each such key, the CIs that have it, sorted by their [`Key::higher`] bits.
     holders: Vec<BTreeSet<(u8, CiNumber)>>,
     claims: Claims<'a>,
     /// By CI item.
     pub found: Vec<Found>,
-    /// By relationship item.
+    /// The faults, each with the index of its relationship item.
     pub bad_relationships: Vec<(usize, Fault)>,
     pub counts: BulkCounts,
 }
@@ -115,7 +115,7 @@ impl<'a> Reconciler<'a> {
         Ok(())
     }
 
-    /// Reads those that have not been read.
+    /// Reads the CIs among `ids` that are not in `nodes` yet.
     async fn load(&mut self, writer: &mut GraphWriter, mut ids: Vec<CiNumber>) -> Result<()> {
         ids.retain(|id| !self.nodes.contains_key(id));
         ids.sort_unstable();

@@ -1,4 +1,4 @@
-//! The five phases after the first.
+//! The five phases after CIs are created: update and delete CIs, then create, update and delete relationships.
 
 use std::borrow::Cow;
 
@@ -9,7 +9,7 @@ use crate::store::topology::{CiNumber, Link};
 use crate::topology::check::{End, MAX_ATTRIBUTE_BYTES, attribute_bytes, too_large};
 use crate::topology::wording::Fault;
 
-/// A create says what its sender knows. Null, and an empty value that would identify, say nothing.
+/// Drops a create's nulls and empty identifying values. They mean that the sender does not know, and erase nothing.
 pub fn without_blanks<'a>(attributes: &'a Attributes, rules: Option<&CiType>) -> Cow<'a, Attributes> {
     let is_blank = |(name, value): &(&String, &Attribute)| {
         value.is_null() || (value.text().is_none() && rules.is_some_and(|rules| rules.identifies_by(name)))
@@ -75,9 +75,9 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    /// For each relationship item, what it changes. Those that change nothing are counted or logged here.
+    /// For each relationship item, the link that it changes. Items that change none are counted or logged here.
     pub(super) fn links(&mut self) -> Vec<Option<Link<'a>>> {
-        // The refs of the CIs that are deleted.
+        // By defining item: whether this bulk deletes that ref's CI.
         let mut is_doomed = vec![false; self.bulk.cis.len()];
         self.items_that(ChangeAction::Delete).for_each(|place| is_doomed[self.checked.definers[place]] = true);
         let count = self.checked.relationships.len();
@@ -124,7 +124,7 @@ impl<'a> Reconciler<'a> {
                 Found::Gone => return Err(Absent::NotStored),
                 Found::Bad(_) | Found::Pending => return Err(Absent::Failed),
             },
-            // An ID that this bulk happens to give out is not one that its sender can have meant.
+            // Only stored CIs count: the sender cannot have meant an ID that this same bulk happens to give out.
             End::Id(id) if self.nodes.get(&id).is_some_and(|node| node.stored.is_some()) => id,
             End::Id(_) | End::Unknown => return Err(Absent::NotStored),
         };
@@ -176,7 +176,7 @@ impl<'a> Reconciler<'a> {
         Ok(())
     }
 
-    /// A CI is identified within whatever its `within` relationships lead to at present.
+    /// Updates a CI's scopes when one of its `within` relationships is created or deleted.
     fn rescope(&mut self, (from, kind, to): Link<'a>, exists: bool) {
         let within = self.nodes.get(&from).and_then(|node| self.rules.get(&*node.kind)?.within.as_ref());
         let identifies = within.is_some_and(|within| {

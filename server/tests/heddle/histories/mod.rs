@@ -6,6 +6,7 @@
 mod database;
 mod model;
 mod plan;
+mod replicas;
 mod trap;
 mod world;
 
@@ -17,45 +18,67 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use self::database::Servers;
-use self::plan::{Blow, Destination, Engine, Fault, Mode, Place, Plan, Point, Sequel, Setup, Step};
+use self::plan::{Blow, Destination, Fault, Mode, Place, Point, Sequel, Setup, Step, ThreadPlan};
 use self::world::World;
+use crate::support::Engine;
 
 /// Most of a history's time is spent waiting for a process.
 const SIDE_BY_SIDE: usize = 4;
 
-#[tokio::test(flavor = "multi_thread")]
-async fn every_row_arrives_once_whatever_happens() {
-    let seeds = std::env::var("HEDDLE_SEEDS").unwrap_or("0..40".to_owned());
+/// Lives through the history of each seed, and returns the sum of what they return.
+async fn each_seed(usual: &str, history: impl AsyncFn(u64, &Servers) -> u32) -> u32 {
+    let seeds = std::env::var("HEDDLE_SEEDS").unwrap_or(usual.to_owned());
     let (first, end) = seeds.split_once("..").expect("HEDDLE_SEEDS is a range, such as 0..1000");
     let seeds = Mutex::new(first.parse::<u64>().unwrap()..end.parse().unwrap());
-    let (failed, faults) = (Mutex::new(Vec::new()), AtomicU32::new(0));
+    let (failed, sum) = (Mutex::new(Vec::new()), AtomicU32::new(0));
     let next_seed = || seeds.lock().unwrap().next();
     let work = async || {
         let servers = Servers::new().await;
         while let Some(seed) = next_seed() {
-            let plan = Plan::of(seed);
-            match AssertUnwindSafe(World::live_through(&plan, &servers)).catch_unwind().await {
-                Ok(struck) => _ = faults.fetch_add(struck, Ordering::Relaxed),
+            match AssertUnwindSafe(history(seed, &servers)).catch_unwind().await {
+                Ok(count) => _ = sum.fetch_add(count, Ordering::Relaxed),
                 Err(_) => {
-                    eprintln!("Seed {seed} failed: {plan:?}");
+                    eprintln!("Seed {seed} failed");
                     failed.lock().unwrap().push(seed);
                 }
             }
         }
     };
     join_all((0..SIDE_BY_SIDE).map(|_| work())).await;
-    let (failed, faults) = (failed.into_inner().unwrap(), faults.into_inner());
-    eprintln!("{faults} faults struck");
-    assert_eq!(failed, [0u64; 0], "these seeds failed");
+    assert_eq!(failed.into_inner().unwrap(), [0u64; 0], "these seeds failed");
+    sum.into_inner()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_row_arrives_once_whatever_happens() {
+    let history = async |seed, servers: &Servers| {
+        let plan = ThreadPlan::of(seed);
+        eprintln!("Seed {seed}: {plan:?}");
+        World::live_through(&plan, servers).await
+    };
+    eprintln!("{} faults struck", each_seed("0..40", history).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn so_does_each_of_many_rows_on_the_fast_paths() {
+    let history = async |seed, servers: &Servers| World::live_through(&ThreadPlan::large(seed), servers).await;
+    assert!(each_seed("0..12", history).await > 0, "no fault struck");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_copy_of_a_database_follows_it_whatever_happens() {
+    let resumed = each_seed("0..9", async |seed, _| replicas::live_through(seed).await).await;
+    eprintln!("{resumed} runs went on from earlier parts");
+    assert!(resumed > 0, "no fault fell between two parts");
 }
 
 /// Appends by a cursor. `rows` arrive before the run that is struck, and ten more before its next attempt.
 async fn strike_once(destination: Destination, place: Place, rows: u64, point: Point, blow: Blow) {
     let (origin, mode, cursor) = (Engine::Sqlite, Mode::Append, Some("id"));
-    let setup = Setup { origin, destination, mode, cursor, place, retries: 1, threads: 1 };
+    let setup = Setup { origin, destination, mode, cursor, place, retries: 1, threads: 1, is_large: false };
     let fault = Fault { point, blow, arrivals: 10, sequel: Sequel::NewRun };
     let steps = vec![Step::Insert(5), Step::Run(None), Step::Insert(rows), Step::Run(Some(fault)), Step::Run(None)];
-    assert_eq!(World::live_through(&Plan { setup, steps }, &Servers::new().await).await, 1);
+    assert_eq!(World::live_through(&ThreadPlan { setup, steps }, &Servers::new().await).await, 1);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -2,12 +2,7 @@
 
 use fastrand::Rng;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Engine {
-    Postgres,
-    Mariadb,
-    Sqlite,
-}
+use crate::support::Engine;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Destination {
@@ -42,6 +37,8 @@ pub struct Setup {
     pub place: Place,
     pub retries: u32,
     pub threads: u32,
+    /// It has enough rows for the fast paths, and no step that would keep them from passing through.
+    pub is_large: bool,
 }
 
 /// Where in the commit protocol a fault strikes.
@@ -52,6 +49,8 @@ pub enum Point {
     AfterCommit,
     /// At one of the messages to the destination.
     Message(u32),
+    /// Before one of the parts of a table commits.
+    Part(u32),
     /// The server has taken one of a collector's deliveries, and its answer is held back.
     Answer(u32),
     /// After so many looks at the run, for a destination that has no connection.
@@ -103,7 +102,7 @@ pub enum Step {
 }
 
 #[derive(Debug)]
-pub struct Plan {
+pub struct ThreadPlan {
     pub setup: Setup,
     pub steps: Vec<Step>,
 }
@@ -137,7 +136,7 @@ impl Setup {
             _ => pick(random, &[Mode::Append, Mode::Upsert, Mode::Replace]),
         };
         let (origin, retries, threads) = (pick(random, &engines), random.u32(..2), pick(random, &[1, 4]));
-        Self { origin, destination, mode, cursor, place, retries, threads }
+        Self { origin, destination, mode, cursor, place, retries, threads, is_large: false }
     }
 
     /// That of its table, if it has one.
@@ -182,10 +181,32 @@ impl Setup {
     }
 }
 
-impl Plan {
+impl ThreadPlan {
+    pub fn large(seed: u64) -> Self {
+        let (origin, far) = [
+            (Engine::Postgres, Engine::Postgres),
+            (Engine::Postgres, Engine::Mariadb),
+            (Engine::Mariadb, Engine::Postgres),
+            (Engine::Postgres, Engine::Sqlite),
+        ][seed as usize / 3 % 4];
+        let (random, mode) =
+            (&mut Rng::with_seed(seed), [Mode::Replace, Mode::Append, Mode::Upsert][seed as usize % 3]);
+        let (destination, place) = (Destination::Table(far), Place::Server);
+        let mut plan = Self::with(
+            Setup { origin, destination, mode, cursor: None, place, is_large: true, ..Setup::of(random) },
+            random,
+        );
+        plan.steps.retain(|step| !matches!(step, Step::Begin | Step::Commit));
+        plan.steps.splice(..0, [Step::Insert(1_000), Step::Run(None)]);
+        plan
+    }
+
     pub fn of(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
-        let setup = Setup::of(random);
+        Self::with(Setup::of(random), random)
+    }
+
+    fn with(setup: Setup, random: &mut Rng) -> Self {
         let (mut steps, mut is_open) = (vec![Step::Insert(pick(random, &[0, 8, 8, 20]))], false);
         for _ in 0..4 {
             for _ in 0..pick(random, &[0, 0, 1, 2, 3]) {

@@ -51,7 +51,7 @@ impl Trap {
         self.0.send_modify(|state| {
             let State::Armed(fault) = state else { return };
             let left = match fault.point {
-                Point::Message(left) | Point::Answer(left) | Point::Look(left) => left,
+                Point::Message(left) | Point::Part(left) | Point::Answer(left) | Point::Look(left) => left,
                 Point::BeforeCommit | Point::AfterCommit => 0,
             };
             match left {
@@ -93,12 +93,13 @@ impl Trap {
             tokio::select! {
                 length = near.read(&mut up) => {
                     let bytes = &up[..length?];
-                    has_written |= has(bytes, "INSERT") || has(bytes, "COPY");
+                    has_written |= has(bytes, "INSERT") || has(bytes, "LOAD DATA") || has(bytes, "COPY");
                     let commits = to_database && (has(bytes, "COMMIT\0") || has(bytes, "COMMIT;")) && std::mem::take(&mut has_written);
                     is_committing = commits && self.awaits(Point::AfterCommit);
                     if bytes.is_empty() {
                         return Ok(());
-                    } else if to_database && self.passes(Point::Message).is_some() || commits && self.passes(|_| Point::BeforeCommit).is_some() {
+                    } else if has(bytes, "signature") && self.passes(Point::Part).is_some()
+                        || to_database && self.passes(Point::Message).is_some() || commits && self.passes(|_| Point::BeforeCommit).is_some() {
                         break;
                     }
                     far.write_all(bytes).await?;

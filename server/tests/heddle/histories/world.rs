@@ -7,11 +7,11 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::task::AbortHandle;
 
-use super::database::{Database, Servers};
+use super::database::{Servers, copied_rows};
 use super::model::{Model, Row};
-use super::plan::{Blow, Destination, Engine, Fault, Mode, Place, Plan, Point, Sequel, Setup, Step};
+use super::plan::{Blow, Destination, Fault, Mode, Place, Point, Sequel, Setup, Step, ThreadPlan};
 use super::trap::{Api, Trap};
-use crate::support::{Collector, Server, until};
+use crate::support::{Collector, Database, Engine, Server, until};
 
 pub struct World {
     setup: Setup,
@@ -42,17 +42,9 @@ pub struct World {
     faults: u32,
 }
 
-fn source(engine: Engine, place: &str) -> Value {
-    match engine {
-        Engine::Postgres => json!({"kind": "postgres", "url": format!("{place}?sslmode=disable")}),
-        Engine::Mariadb => json!({"kind": "mysql", "url": format!("{place}?sslmode=disable")}),
-        Engine::Sqlite => json!({"kind": "sqlite", "path": place}),
-    }
-}
-
 impl World {
     /// Returns how many faults struck.
-    pub async fn live_through(plan: &Plan, servers: &Servers) -> u32 {
+    pub async fn live_through(plan: &ThreadPlan, servers: &Servers) -> u32 {
         let mut world = Self::new(plan.setup, servers).await;
         for step in &plan.steps {
             world.take(*step).await;
@@ -73,7 +65,11 @@ impl World {
                 "drop table if exists items; create table items (id bigint primary key, version bigint, changed {time})"
             ))
             .await;
-        let (mut sources, mut relays, mut table) = (json!({"origin": source(setup.origin, &place)}), Vec::new(), None);
+        if setup.is_large {
+            let padding = format!("padding varchar(1500) default '{}'", "x".repeat(1_500));
+            origin.run(&format!("alter table items add batch bigint default 0, add {padding}")).await;
+        }
+        let (mut sources, mut relays, mut table) = (json!({"origin": origin.source()}), Vec::new(), None);
 
         let is_embedded = setup.destination == Destination::Warehouse(Engine::Sqlite);
         sources["far"] = match setup.engine() {
@@ -89,7 +85,7 @@ impl World {
                     place = place.replace(address, &relay);
                     relays.push(task);
                 }
-                source(engine, if is_embedded { "unused.db" } else { &place })
+                engine.source(if is_embedded { "unused.db" } else { &place })
             }
             None if setup.destination == Destination::Api => {
                 json!({"kind": "http", "url": api.serve(trap.clone()).await})
@@ -136,7 +132,7 @@ impl World {
     }
 
     async fn save_pipeline(&self) {
-        let Setup { origin, destination, mode, cursor, place, retries, threads } = self.setup;
+        let Setup { origin, destination, mode, cursor, place, retries, threads, is_large } = self.setup;
         let mut to = match destination {
             Destination::Table(_) => json!({"source": "far", "table": "copy"}),
             Destination::Warehouse(_) => json!({"table": "copy"}),
@@ -158,7 +154,7 @@ impl World {
         if self.spelling % 2 == 1 && self.setup.engine() == Some(Engine::Postgres) {
             to["table"] = json!("public.copy");
         }
-        let mut steps = vec![json!({"set": {"batch": "params.batch"}})];
+        let mut steps = Vec::from_iter((!is_large).then(|| json!({"set": {"batch": "params.batch"}})));
         steps.splice(..0, self.has_filter[0].then(|| json!({"filter": "id > 0"})));
         let mut pipeline = json!({"params": {"batch": 0}, "steps": steps, "to": to, "retry_delay": "10ms"});
         if place != Place::Gateway {
@@ -190,9 +186,21 @@ impl World {
     async fn insert(&mut self, count: u64) {
         let (ids, values): (Vec<_>, Vec<_>) = (0..count).map(|_| self.new_row()).unzip();
         if count > 0 {
-            self.origin.run(&format!("insert into items values {}", values.join(", "))).await;
+            self.origin.run(&format!("insert into items (id, version, changed) values {}", values.join(", "))).await;
         }
         ids.into_iter().for_each(|id| self.commit(id, 0));
+    }
+
+    /// A large history has no step that would add it.
+    async fn mark_batch(&mut self) {
+        if self.setup.is_large {
+            self.origin
+                .run(&format!(
+                    "alter table items alter batch set default {0}; update items set batch = {0}",
+                    self.batch
+                ))
+                .await;
+        }
     }
 
     async fn take(&mut self, step: Step) {
@@ -247,7 +255,7 @@ impl World {
 
     async fn check(&mut self) {
         let rows = match (&mut self.table, self.setup.destination) {
-            (Some(table), _) => table.rows().await,
+            (Some(table), _) => copied_rows(table).await,
             (None, Destination::Api) => self.api.rows(),
             (None, _) => {
                 let text = std::fs::read_to_string(self.server.path("shared/copy.jsonl")).unwrap_or_default();
@@ -264,6 +272,7 @@ impl World {
 
     async fn run(&mut self, fault: Option<Fault>) {
         self.batch += i64::from(self.setup.cursor.is_none());
+        self.mark_batch().await;
         (self.has_filter[1], self.is_renamed) = (self.has_filter[0], false);
         let before = self.model.origin.clone();
         fault.into_iter().for_each(|fault| self.trap.arm(fault));

@@ -134,7 +134,7 @@ impl RawCollector {
     /// Skips messages of other types.
     pub async fn next(&mut self, kind: &str) -> Value {
         loop {
-            let message = tokio::time::timeout(super::PATIENCE, self.0.next()).await.unwrap().unwrap().unwrap();
+            let message = tokio::time::timeout(super::LONGEST_WAIT, self.0.next()).await.unwrap().unwrap().unwrap();
             let message: Value = serde_json::from_slice(&message.into_data()).unwrap();
             if message["type"] == kind {
                 return message;

@@ -44,7 +44,8 @@ impl Server {
         let status = self
             .gateway(name, |status| status.processed + status.failed >= processed + failed && status.active == 0)
             .await;
-        assert_eq!((status.processed, status.failed, status.queued), (processed, failed, 0), "{status:?}");
+        let (counts, kept) = ((status.processed, status.failed, status.queued), format!("/gateways/{name}/failed"));
+        assert_eq!(counts, (processed, failed, 0), "{status:?} {}", self.get::<Value>(&kept).await);
     }
 
     /// How many rows a warehouse table has, and how many values of `n`.

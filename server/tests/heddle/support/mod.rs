@@ -1,8 +1,8 @@
 //! What the tests and the benchmarks share.
 #![allow(dead_code, unused_imports, reason = "each uses a part")]
 
-mod broker;
 mod collector;
+mod database;
 mod far_end;
 mod gateway;
 mod inbox;
@@ -19,10 +19,11 @@ use std::path::Path;
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
-pub use broker::{Broker, BrokerKind};
 pub use collector::{Collector, RawCollector};
+pub use database::{Database, Engine};
 pub use far_end::FarEnd;
 pub use gateway::events;
+pub use heddle_conformance::{Broker, BrokerKind};
 pub use inbox::{Delivery, Inbox};
 pub use postgres::{OwnPostgres, Postgres};
 pub use process::Usage;
@@ -33,7 +34,7 @@ pub use service::{Model, Served, Service};
 pub use traffic::Traffic;
 
 /// Only a test that is failing waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// Runs a test once with each store.
 #[macro_export]
@@ -60,14 +61,19 @@ pub async fn until<T>(what: &str, mut probe: impl AsyncFnMut() -> Option<T>) -> 
         if let Some(found) = probe().await {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(started.elapsed() < LONGEST_WAIT, "gave up waiting for {what}");
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
 }
 
+/// The one that was just built, unless `HEDDLE_BIN` names another, such as a release's.
+pub fn binary() -> String {
+    std::env::var("HEDDLE_BIN").unwrap_or(env!("CARGO_BIN_EXE_heddle").to_owned())
+}
+
 /// The binary, in a folder and without the caller's own Heddle settings.
 pub fn heddle(folder: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_heddle"));
+    let mut command = Command::new(binary());
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("HEDDLE_")) {
         command.env_remove(name);
     }

@@ -36,7 +36,7 @@ impl Server {
 
     /// A server that is not running yet.
     pub async fn prepare(store: StoreKind, flags: &[&str]) -> Self {
-        heddle_pipeline::install_tls();
+        heddle_runner::install_tls();
         let basics = ["serve", "--data", "data", "--listen", "127.0.0.1:0"];
         let mut arguments: Vec<String> = basics.iter().chain(flags).map(ToString::to_string).collect();
         if let StoreKind::Postgres = store {

@@ -30,7 +30,7 @@ impl Obstacle {
         }
         server.restart().await;
         server.apply(discovery()).await;
-        let trigger = "create trigger endless before insert on relationships
+        let trigger = "create trigger streaming before insert on relationships
                        begin select count(*) from cis, cis as b, cis as c, cis as d; end";
         obstacle.run(trigger, "begin; lock table relationships in exclusive mode").await;
         (server, obstacle)
@@ -59,7 +59,7 @@ impl Obstacle {
 
     /// Returns how many CIs are stored.
     async fn remove(mut self) -> i64 {
-        self.run("drop trigger endless", "rollback").await;
+        self.run("drop trigger streaming", "rollback").await;
         match &mut self {
             Self::Trigger(file) => sqlite_value(file, "select count(*) from cis"),
             Self::Lock(postgres) => postgres.count("select count(*) from cis").await,

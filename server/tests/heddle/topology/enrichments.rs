@@ -42,7 +42,8 @@ async fn repeats_are_merged_and_a_group_above_the_chunk_size_has_its_own_bulk() 
     assert_eq!((run.status, run.rows_written, sizes(&bulks)), (RunStatus::Succeeded, 55, vec![20, 20, 31, 10]));
     assert_eq!(run.changes, Some(ChangeTotals { bulks: 4, sent: 81, applied: 81, failed: 0 }));
     assert!(
-        run.warnings.len() == 1 && run.warnings[0].contains("host `crowded` (row 21), with 15 relationships"),
+        run.warnings.len() == 1
+            && run.warnings[0].contains("host `crowded` (feed.csv, line 22), with 15 relationships"),
         "{run:?}"
     );
     server.finish().await;
@@ -90,7 +91,10 @@ async fn a_run_shows_its_item_errors_and_keeps_the_rows_whose_expressions_fail()
     assert_eq!((run.rows_written, run.changes), (2, Some(ChangeTotals { bulks: 1, sent: 6, applied: 4, failed: 2 })));
     let errors: Vec<ItemError> = server.all(&format!("/runs/{}/changes/errors", run.id)).await;
     assert_eq!(Vec::from_iter(errors.iter().map(|error| (error.bulk, error.row))), [(bulks[0].id, Some(2)); 2]);
-    assert!(errors[0].message.starts_with("The process (row 2) is missing identification data"), "{errors:?}");
+    assert!(
+        errors[0].message.starts_with("The process (feed.csv, line 3, ref `p`) is missing identification data"),
+        "{errors:?}"
+    );
     let failed: Vec<FailedRow> = server.all(&format!("/runs/{}/failed_rows", run.id)).await;
     assert!(
         failed.len() == 1 && failed[0].number == 3 && failed[0].error.contains("to.cis.0.attributes.share"),
@@ -166,7 +170,7 @@ async fn a_host_that_rows_name_in_several_ways_is_one_ci_with_the_latest_values(
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn an_endless_enrichment_sends_at_the_chunk_size_and_when_rows_pause() {
+async fn a_streaming_enrichment_sends_at_the_chunk_size_and_when_rows_pause() {
     let mut server = discovering(&feed(1, 30), |tables| {
         tables["settings"] = json!({CHUNK_SIZE: 20});
         tables["pipelines"]["discover"]["from"] = json!({"source": "files", "tail": "feed.csv"});
@@ -195,7 +199,10 @@ async fn heddle_run_returns_when_data_in_is_done() {
     assert_eq!((good.code, &good.json()["changes"]["applied"]), (0, &json!(2_500)), "{good:?}");
     assert_eq!(sqlite_value::<i64>(&folder.path().join("heddle-data/topology.db"), "select count(*) from cis"), 1_500);
     let bad = run("host,process\ndb1,postgres\n,nginx\n");
-    assert!(bad.code == 1 && bad.err.contains("The host (row 2) is missing identification data"), "{bad:?}");
+    assert!(
+        bad.code == 1 && bad.err.contains("The host (feed.csv, line 3, ref `h`) is missing identification data"),
+        "{bad:?}"
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod enrichments;
+mod mending;
 mod model;
 mod random;
 mod service;

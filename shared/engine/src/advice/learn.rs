@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use heddle_model::{History, RunId, Slowdown, Span, Time};
 
-use super::fit::{Exposure, fit};
+use super::calibrate::calibrate;
+use super::fit::{Exposure, deviance, fit};
+use super::queueing::Arrivals;
+use super::{ratio_at, usual};
 
 /// An element's usual time is the median of its latest so many.
 const LATEST: usize = 5;
@@ -22,7 +25,7 @@ pub struct Observed {
 }
 
 /// How many elements of one run were reading one source, from each time at which that changed.
-pub(super) struct Loads(Vec<(Time, u32)>);
+struct Loads(Vec<(Time, u32)>);
 
 impl Loads {
     pub fn of(observed: &[&Observed]) -> Self {
@@ -59,8 +62,15 @@ impl Loads {
         (sum(2) / sum(1)).max(1.0)
     }
 
-    /// How long each would have taken alone.
-    pub fn alone(&self, observed: &[&Observed], slowdown: &Slowdown) -> Vec<f64> {
+    pub fn peak(&self) -> u32 {
+        self.0.iter().map(|(_, load)| *load).max().unwrap_or(0)
+    }
+
+    /// How long each would have taken alone, of which there is a first `guess`.
+    pub fn alone(&self, observed: &[&Observed], slowdown: &Slowdown, guess: impl Fn(&Observed) -> f64) -> Vec<f64> {
+        if let Some(workers) = slowdown.workers {
+            return Arrivals::of(observed, guess).service_times(workers);
+        }
         if slowdown.is_flat() {
             return observed.iter().map(|one| one.length.seconds()).collect();
         }
@@ -78,37 +88,78 @@ pub fn learn(observed: &[Observed]) -> History {
     observed.iter().for_each(|one| sources.entry(&one.source).or_default().entry(one.run).or_default().push(one));
     let runs = observed.iter().map(|one| one.run).collect::<BTreeSet<_>>().len() as u32;
     let (mut history, mut lengths) = (History { runs, ..History::default() }, BTreeMap::<&str, Vec<_>>::new());
-    for (source, runs) in sources {
-        let runs: Vec<(Loads, Vec<&Observed>)> = runs.into_values().map(|run| (Loads::of(&run), run)).collect();
+    let mut shortest: BTreeMap<&str, Span> = BTreeMap::new();
+    for one in observed {
+        shortest.entry(&one.name).and_modify(|known| *known = one.length.min(*known)).or_insert(one.length);
+    }
+    let shortest = |one: &Observed| shortest[one.name.as_str()].seconds();
+    let with_loads = |(source, runs): (_, BTreeMap<RunId, Vec<_>>)| {
+        (source, Vec::from_iter(runs.into_values().map(|run| (Loads::of(&run), run))))
+    };
+    let sources: Vec<(&str, Vec<_>)> = sources.into_iter().map(with_loads).collect();
+    for (source, runs) in &sources {
         let means = runs.iter().map(|(loads, _)| loads.mean());
         let (least_load, most_load) = (means.clone().fold(f64::MAX, f64::min), means.fold(1.0, f64::max));
-        let slowdown = Slowdown { least_load, most_load, ..fit(&comparable(&runs)) };
-        for (loads, run) in &runs {
-            for (one, seconds) in run.iter().zip(loads.alone(run, &slowdown)) {
+        let slowdown = Slowdown { least_load, most_load, ..fit_source(runs, shortest) };
+        for (loads, run) in runs {
+            for (one, seconds) in run.iter().zip(loads.alone(run, &slowdown, shortest)) {
                 lengths.entry(&one.name).or_default().push((one.run, seconds));
             }
         }
-        history.sources.insert(source.to_owned(), slowdown);
+        history.sources.insert((*source).to_owned(), slowdown);
     }
     for (name, mut lengths) in lengths {
         lengths.sort_unstable_by_key(|(run, _)| std::cmp::Reverse(*run));
         let usual = median(lengths.iter().take(LATEST).map(|(_, seconds)| *seconds).collect());
         history.seconds.insert(name.to_owned(), (usual * 10_000.0).round() / 10_000.0);
     }
+    let tried = sources.iter().map(|(source, runs)| {
+        let runs = Vec::from_iter(runs.iter().map(|(loads, run)| (loads.peak(), run.as_slice())));
+        ((*source).to_owned(), calibrate(&runs, history.sources[*source], usual(&history)))
+    });
+    History { tried: tried.collect(), ..history }
+}
+
+/// The durations of one run by itself, with the slowdowns that a longer history knows.
+pub(super) fn history_of(observed: &[Observed], known: &History) -> History {
+    let mut sources: BTreeMap<&str, Vec<&Observed>> = BTreeMap::new();
+    observed.iter().for_each(|one| sources.entry(&one.source).or_default().push(one));
+    let mut history = History { sources: known.sources.clone(), ..History::default() };
+    let guess = |one: &Observed| known.seconds.get(&one.name).copied().unwrap_or(one.length.seconds());
+    for (source, run) in sources {
+        let (loads, slowdown) = (Loads::of(&run), known.sources.get(source).copied().unwrap_or_default());
+        history.seconds.extend(run.iter().map(|one| one.name.clone()).zip(loads.alone(&run, &slowdown, guess)));
+        // Other numbers of threads compare with this run's as they usually do.
+        let mut tried = known.tried.get(source).cloned().unwrap_or_default();
+        let usual = ratio_at(&tried, loads.peak());
+        tried.iter_mut().for_each(|tried| tried.ratio /= usual);
+        history.tried.insert(source.to_owned(), tried);
+    }
     history
 }
 
-/// Elements differ in size, so only the runs of one element can be compared with each other.
-fn comparable(runs: &[(Loads, Vec<&Observed>)]) -> Vec<Vec<Exposure>> {
-    let mut elements: BTreeMap<&str, Vec<(&Loads, &Observed)>> = BTreeMap::new();
-    for (loads, run) in runs {
-        let timed = run.iter().filter(|one| one.length.0 > 0);
-        timed.for_each(|one| elements.entry(&one.name).or_default().push((loads, one)));
+fn fit_source(runs: &[(Loads, Vec<&Observed>)], shortest: impl Fn(&Observed) -> f64) -> Slowdown {
+    let elements = comparable(runs);
+    let exposure = |&(run, place): &(usize, usize)| runs[run].0.exposure(runs[run].1[place]);
+    let exposures: Vec<Vec<Exposure>> = elements.iter().map(|seen| seen.iter().map(exposure).collect()).collect();
+    let arrivals = Vec::from_iter(runs.iter().map(|(_, run)| Arrivals::of(run, &shortest)));
+    fit(&exposures, |workers| {
+        let served = Vec::from_iter(arrivals.iter().map(|arrivals| arrivals.service_times(workers)));
+        deviance(elements.iter().map(|seen| seen.iter().map(|(run, place)| served[*run][*place])))
+    })
+}
+
+/// Elements differ in size, so only the attempts of one element can be compared with each other. Each is given as its
+/// run, and its place in that.
+fn comparable(runs: &[(Loads, Vec<&Observed>)]) -> Vec<Vec<(usize, usize)>> {
+    let mut elements: BTreeMap<&str, Vec<(usize, usize)>> = BTreeMap::new();
+    for (number, (_, run)) in runs.iter().enumerate() {
+        let timed = run.iter().enumerate().filter(|(_, one)| one.length.0 > 0);
+        timed.for_each(|(place, one)| elements.entry(&one.name).or_default().push((number, place)));
     }
     elements.retain(|_, seen| seen.len() > 1);
     let every = elements.values().map(Vec::len).sum::<usize>().div_ceil(FITTED).max(1);
-    let exposures = |seen: &Vec<(&Loads, &Observed)>| seen.iter().map(|(loads, one)| loads.exposure(one)).collect();
-    elements.values().step_by(every).map(exposures).collect()
+    elements.into_values().step_by(every).collect()
 }
 
 /// 0 for no values.

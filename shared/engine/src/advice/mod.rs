@@ -1,8 +1,11 @@
 //! Advice from history: how sources slow down, how long a run would take, and which limit cost a run the most.
 
+mod calibrate;
+mod explore;
 mod fit;
 mod learn;
 mod order;
+mod queueing;
 mod replay;
 mod service;
 mod suggest;
@@ -10,6 +13,7 @@ mod waits;
 mod what_if;
 mod why;
 
+pub(crate) use calibrate::ratio_at;
 pub use learn::{Observed, learn, median};
 pub(crate) use order::{Order, Pace, Piece, usual};
 pub use replay::Prediction;

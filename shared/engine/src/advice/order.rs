@@ -20,7 +20,7 @@ pub(crate) fn usual(history: &History) -> impl Fn(&str) -> f64 {
 /// How fast a source gets through its elements.
 #[derive(Clone, Copy)]
 pub(crate) struct Pace {
-    threads: f64,
+    pub threads: u32,
     factor: f64,
 }
 
@@ -28,7 +28,7 @@ impl Pace {
     /// `limits` are all that bound the source's threads.
     pub fn new(limits: [Option<u32>; 4], slowdown: Option<&Slowdown>) -> Self {
         let threads = limits.into_iter().flatten().min().unwrap_or(1).max(1);
-        Self { threads: threads.into(), factor: slowdown.map_or(1.0, |slowdown| slowdown.factor(threads)) }
+        Self { threads, factor: slowdown.map_or(1.0, |slowdown| slowdown.factor(threads)) }
     }
 }
 
@@ -70,6 +70,6 @@ impl Order {
 
     /// How long its group must still last once this piece starts. Among the sources, the highest goes first.
     pub fn urgency(&self, index: usize, pace: Pace) -> f64 {
-        pace.factor * self.chain[index].max(self.backlog[index] / pace.threads)
+        pace.factor * self.chain[index].max(self.backlog[index] / f64::from(pace.threads))
     }
 }

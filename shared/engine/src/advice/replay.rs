@@ -8,7 +8,9 @@ use std::collections::BinaryHeap;
 
 use heddle_model::{Span, Time};
 
-use super::{Limits, Pace, Service, WhatIf};
+use super::calibrate::agree;
+use super::{Limits, Pace, Service, WhatIf, ratio_at};
+use crate::forecast::LONGEST_CLOSURE;
 use crate::rate::Rates;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,7 +39,11 @@ struct Queue {
 #[derive(Clone, Default)]
 struct Use {
     readers: u32,
+    most_readers: u32,
     threads: u32,
+    /// The Max Threads in force.
+    capacity: Option<u32>,
+    is_paced: bool,
     /// When it last gave or got back a thread, counted in starts and ends.
     served: u32,
     /// The integrals of the readers and of their square, up to `since`.
@@ -58,26 +64,29 @@ struct Replay<'a> {
     rates: Rates,
     unfinished: [u32; 4],
     running: u32,
-    turns: u32,
+    fairness: u32,
     now: Time,
     /// When a line that waits for a rate limit may go.
     rate_deadline: Option<Time>,
+    /// When the next window opens or closes.
+    window_deadline: Option<Time>,
 }
 
 impl WhatIf {
     pub fn length(&self, limits: &Limits) -> Span {
-        Replay::run(self, limits).now - Time(0)
+        Replay::run(self, limits).now - limits.start
     }
 
     pub fn predict(&self, limits: &Limits) -> Prediction {
         let replay = Replay::run(self, limits);
         let is_untried = |source: &usize| {
-            let (first, second) = replay.uses[*source].sums;
-            let load = (second / first).max(1.0);
-            self.sources[*source].slowdown.is_none_or(|slowdown| !slowdown.knows(load))
+            let (Use { sums: (first, second), most_readers, .. }, own) =
+                (&replay.uses[*source], &self.sources[*source]);
+            let is_explained = own.slowdown.is_some_and(|slowdown| slowdown.knows((second / first).max(1.0)));
+            !(own.tried.iter().any(|tried| tried.threads == *most_readers) || is_explained && agree(&own.tried))
         };
         let extrapolated = self.origins().filter(is_untried).map(|source| self.sources[source].name.clone()).collect();
-        Prediction { length: replay.now - Time(0), extrapolated }
+        Prediction { length: replay.now - limits.start, extrapolated }
     }
 }
 
@@ -85,7 +94,10 @@ impl<'a> Replay<'a> {
     fn run(model: &'a WhatIf, limits: &'a Limits) -> Self {
         let sources = || model.sources.iter().zip(&limits.sources);
         let paces = sources().map(|(source, own)| {
-            Pace::new([Some(own.threads), own.max_threads, limits.max, Some(source.readers)], source.slowdown.as_ref())
+            Pace::new(
+                [Some(own.threads), own.most_threads(), limits.max, Some(source.readers)],
+                source.slowdown.as_ref(),
+            )
         });
         let mut replay = Self {
             model,
@@ -95,13 +107,24 @@ impl<'a> Replay<'a> {
             uses: vec![Use::default(); model.sources.len()],
             bracket: vec![NOBODY; 2 * model.lines.len().max(1)],
             lines_of: vec![Vec::new(); model.sources.len()],
-            rates: Rates::of(sources().map(|(source, own)| (source.name.as_str(), &own.rate_limit))),
+            rates: Rates::default(),
             unfinished: [0; 4],
             running: 0,
-            turns: 0,
-            now: Time(0),
+            fairness: 0,
+            now: limits.start,
             rate_deadline: None,
+            window_deadline: None,
         };
+        for ((source, own), used) in sources().zip(&mut replay.uses) {
+            let periods = own.windows.iter().flat_map(|windows| &windows.week.0);
+            let rates =
+                Vec::from_iter(own.rate_limit.0.iter().chain(periods.flat_map(|(_, period)| &period.rates)).copied());
+            (used.capacity, used.is_paced) = (own.max_threads, !rates.is_empty());
+            if used.is_paced {
+                replay.rates.limit(&source.name, &own.rate_limit, rates);
+            }
+        }
+        replay.follow_windows();
         let mut awaits = Vec::with_capacity(model.elements.len());
         for element in &model.elements {
             replay.unfinished[model.lines[element.line].stage as usize] += 1;
@@ -111,19 +134,28 @@ impl<'a> Replay<'a> {
             replay.lines_of[line.origin].push(number);
             replay.find_head(number);
         }
-        let is_shared = limits.sources.iter().any(|own| own.max_threads.is_some() || !own.rate_limit.is_blank());
-        let mut service = Service::new(model.sources.iter().map(|source| source.slowdown), Time(0));
-        let mut ended = Vec::new();
+        let is_shared = replay.uses.iter().any(|used| used.capacity.is_some() || used.is_paced);
+        let mut service = Service::new(model.sources.iter().map(|source| source.slowdown), limits.start);
+        let (mut ended, mut queued, mut worked_at) = (Vec::new(), model.elements.len(), limits.start);
         loop {
             while let Some(line) = if is_shared { replay.next_in_turn() } else { replay.next_by_rank() } {
-                let place = replay.start(line);
-                service.start(model.lines[line].origin, place, model.elements[place].work);
+                let (place, origin) = (replay.start(line), model.lines[line].origin);
+                let threads = replay.paces[origin].threads.min(replay.uses[origin].capacity.unwrap_or(u32::MAX));
+                service.start(
+                    origin,
+                    place,
+                    model.elements[place].work * ratio_at(&model.sources[origin].tried, threads),
+                );
+                queued -= 1;
             }
-            replay.now = match (service.next_end(), replay.rate_deadline) {
-                (Some(end), Some(deadline)) => end.min(deadline),
-                (Some(next), None) | (None, Some(next)) => next,
-                (None, None) => return replay,
-            };
+            let end = service.next_end();
+            worked_at = end.unwrap_or(worked_at);
+            let window = replay.window_deadline.filter(|due| queued > 0 && *due - worked_at < LONGEST_CLOSURE);
+            let Some(next) = end.into_iter().chain(replay.rate_deadline).chain(window).min() else { return replay };
+            replay.now = next;
+            if window.is_some_and(|due| due <= next) {
+                replay.follow_windows();
+            }
             service.pass(replay.now, &mut ended);
             for &place in &ended {
                 let element = &model.elements[place];
@@ -138,6 +170,16 @@ impl<'a> Replay<'a> {
                 }
             }
             ended.clear();
+        }
+    }
+
+    fn follow_windows(&mut self) {
+        self.window_deadline = None;
+        for (number, own) in self.limits.sources.iter().enumerate() {
+            let Some((period, end)) = own.windows.as_ref().map(|windows| windows.at(self.now)) else { continue };
+            self.uses[number].capacity = Some(period.max_threads.or(own.max_threads).unwrap_or(u32::MAX));
+            self.rates.bring_into_force(&self.model.sources[number].name, period.rate_limit(&own.rate_limit));
+            self.window_deadline = self.window_deadline.into_iter().chain([end]).min();
         }
     }
 
@@ -175,7 +217,7 @@ impl<'a> Replay<'a> {
             queue.released.pop();
         }
         queue.refused_by.clear();
-        if !self.limits.sources[line.origin].rate_limit.is_blank() {
+        if self.uses[line.origin].is_paced {
             self.rates.record(&self.model.sources[line.origin].name, self.now);
         }
         self.find_head(number);
@@ -185,15 +227,16 @@ impl<'a> Replay<'a> {
 
     fn count(&mut self, line: usize, by: i32) {
         let line = &self.model.lines[line];
-        (self.running, self.turns) = (self.running.wrapping_add_signed(by), self.turns + 1);
+        (self.running, self.fairness) = (self.running.wrapping_add_signed(by), self.fairness + 1);
         for &(source, threads) in &line.needs {
             let used = &mut self.uses[source];
-            (used.threads, used.served) = (used.threads.wrapping_add_signed(by * threads as i32), self.turns);
+            (used.threads, used.served) = (used.threads.wrapping_add_signed(by * threads as i32), self.fairness);
         }
         let origin = &mut self.uses[line.origin];
         let (load, length) = (f64::from(origin.readers), (self.now.0 - origin.since) as f64);
         origin.sums = (origin.sums.0 + load * length, origin.sums.1 + load * load * length);
         (origin.readers, origin.since) = (origin.readers.wrapping_add_signed(by), self.now.0);
+        origin.most_readers = origin.most_readers.max(origin.readers);
         // Only if the source has just become full, or has just ceased to be.
         if origin.readers + u32::from(by < 0) == self.limits.sources[line.origin].threads {
             (0..self.lines_of[line.origin].len()).for_each(|at| self.enter(self.lines_of[line.origin][at]));
@@ -224,15 +267,15 @@ impl<'a> Replay<'a> {
         if self.is_full() {
             return None;
         }
-        let (model, limits) = (self.model, &self.limits.sources);
+        let model = self.model;
         let mut contenders = Vec::new();
         for (number, line) in model.lines.iter().enumerate() {
             let Some(rank) = self.head(number) else { continue };
             let (mut share, mut turn) = (0, 0);
             for &(source, _) in &line.needs {
-                let is_capped = limits[source].max_threads.is_some();
+                let is_capped = self.uses[source].capacity.is_some();
                 share = share.max(if is_capped { self.uses[source].threads } else { 0 });
-                if is_capped || source == line.origin && !limits[source].rate_limit.is_blank() {
+                if is_capped || source == line.origin && self.uses[source].is_paced {
                     turn = turn.max(self.uses[source].served);
                 }
             }
@@ -242,20 +285,23 @@ impl<'a> Replay<'a> {
             return None;
         }
         contenders.sort_unstable();
-        let (mut owed, mut first) = (vec![(0, false); limits.len()], None);
+        let (mut owed, mut first) = (vec![(0, false); self.uses.len()], None);
         for (.., rank, number) in contenders {
             let (line, refused_by) = (&model.lines[number], &mut self.queues[number].refused_by);
+            if line.needs.iter().any(|(source, threads)| self.uses[*source].capacity.is_some_and(|max| *threads > max))
+            {
+                refused_by.clear();
+                continue;
+            }
             let mut is_admitted = true;
             for &(source, threads) in &line.needs {
-                if limits[source]
-                    .max_threads
-                    .is_some_and(|max| self.uses[source].threads + owed[source].0 + threads > max)
-                {
+                let Use { capacity, threads: in_use, .. } = self.uses[source];
+                if capacity.is_some_and(|max| in_use + owed[source].0 + threads > max) {
                     is_admitted = false;
                     refused_by.extend((!refused_by.contains(&source)).then_some(source));
                 }
             }
-            if is_admitted && !limits[line.origin].rate_limit.is_blank() {
+            if is_admitted && self.uses[line.origin].is_paced {
                 if let Some(blocked) = self.rates.blocked(&model.sources[line.origin].name, self.now) {
                     self.rate_deadline = self.rate_deadline.into_iter().chain([blocked.until]).min();
                     continue;

@@ -1,7 +1,7 @@
 //! The sources, as history says they behave: they tell when each piece of work that was started ends.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 
 use heddle_model::{Slowdown, Time};
 
@@ -17,9 +17,27 @@ struct Lane {
     done: f64,
     /// Each piece by the `done` at which it ends, then by when it came.
     pieces: BinaryHeap<Reverse<(u64, u32, u32)>>,
+    /// Where the source has workers: how many, and the pieces that wait for one, each with its work and when it came.
+    workers: usize,
+    queue: VecDeque<(f64, u32, u32)>,
 }
 
 impl Lane {
+    fn new(slowdown: Option<Slowdown>) -> Self {
+        let (workers, (pieces, queue)) = (slowdown.and_then(|slowdown| slowdown.workers), Default::default());
+        let slowdown = slowdown.filter(|_| workers.is_none());
+        let workers = workers.map_or(usize::MAX, |workers| workers.max(1) as usize);
+        Self { slowdown, factors: vec![1.0], done: 0.0, pieces, workers, queue }
+    }
+
+    fn admit(&mut self) {
+        while self.pieces.len() < self.workers
+            && let Some((work, came, piece)) = self.queue.pop_front()
+        {
+            self.pieces.push(Reverse((((self.done + work) * GRAINS) as u64, came, piece)));
+        }
+    }
+
     fn factor(&self) -> f64 {
         if self.slowdown.is_some() { self.factors[self.pieces.len()] } else { 1.0 }
     }
@@ -41,11 +59,10 @@ pub(crate) struct Service {
 
 impl Service {
     pub fn new(sources: impl Iterator<Item = Option<Slowdown>>, now: Time) -> Self {
-        let lane = |slowdown| Lane { slowdown, factors: vec![1.0], done: 0.0, pieces: BinaryHeap::new() };
-        let mut lanes = vec![lane(None)];
+        let mut lanes = vec![Lane::new(None)];
         let place = |slowdown: Option<Slowdown>| match slowdown.filter(|slowdown| !slowdown.is_flat()) {
             Some(slowdown) => {
-                lanes.push(lane(Some(slowdown)));
+                lanes.push(Lane::new(Some(slowdown)));
                 lanes.len() - 1
             }
             None => 0,
@@ -57,7 +74,8 @@ impl Service {
     /// `work` is in milliseconds.
     pub fn start(&mut self, source: usize, piece: usize, work: f64) {
         let lane = &mut self.lanes[self.lane_of[source]];
-        lane.pieces.push(Reverse((((lane.done + work) * GRAINS) as u64, self.started, piece as u32)));
+        lane.queue.push_back((work, self.started, piece as u32));
+        lane.admit();
         if let Some(slowdown) = &lane.slowdown
             && lane.factors.len() == lane.pieces.len()
         {
@@ -83,6 +101,7 @@ impl Service {
                 && let Some(Reverse((.., piece))) = lane.pieces.pop()
             {
                 ended.push(piece as usize);
+                lane.admit();
             }
         }
     }

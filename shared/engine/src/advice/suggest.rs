@@ -2,17 +2,29 @@
 
 use heddle_model::{Change, Span, Suggestion};
 
+use super::calibrate::agree;
 use super::{Limits, WhatIf};
 
 /// A time that is at most this many times the best is as good as the best.
 pub const CLOSE_ENOUGH: f64 = 1.05;
+/// What a suggestion aims for, and from where on one is made. Both leave a prediction room to be a little off.
+const AIM: f64 = 1.02;
+const WORTH_A_CHANGE: f64 = 1.035;
 /// A source is never offered more than this many times the load that it has been seen under, or else these threads.
 const REACH: (f64, u32) = (4.0, 16);
 /// Each source's number takes several replays, so only so many get them: those with most work.
 const SOURCES_SEARCHED: usize = 24;
 
+/// Times below these are noise: a run's length, and what a change gains.
+pub(super) const SHORTEST_RUN: Span = Span(500);
+pub(super) const SMALLEST_GAIN: Span = Span(100);
+
+pub(super) fn is_faster(length: Span, than: Span) -> bool {
+    length.0 as f64 * WORTH_A_CHANGE < than.0 as f64 && than >= SHORTEST_RUN && length.0 + SMALLEST_GAIN.0 <= than.0
+}
+
 pub(super) fn close_to(best: Span) -> Span {
-    Span((best.0 as f64 * CLOSE_ENOUGH) as u64)
+    Span((best.0 as f64 * AIM) as u64)
 }
 
 /// The least of `low..=high` that is enough, given that `high` is. It mostly lies near `low`.
@@ -31,7 +43,7 @@ pub(super) fn least(mut low: u32, mut high: u32, is_enough: impl Fn(u32) -> bool
 }
 
 /// Numbers from 1 to `most` that are about a fifth apart.
-fn ladder(most: u32) -> impl Iterator<Item = u32> {
+pub(super) fn ladder(most: u32) -> impl Iterator<Item = u32> {
     std::iter::successors(Some(1), move |last: &u32| (*last < most).then(|| (last + (last / 5).max(1)).min(most)))
 }
 
@@ -45,7 +57,7 @@ impl WhatIf {
 
     fn most(&self, limits: &Limits, source: usize) -> u32 {
         let own = &limits.sources[source];
-        self.reach(source).max(self.usable(limits, source)).min(own.max_threads.unwrap_or(u32::MAX))
+        self.reach(source).max(self.usable(limits, source)).min(own.most_threads().unwrap_or(u32::MAX))
     }
 
     /// The most threads that a chart of one source needs to show.
@@ -53,8 +65,9 @@ impl WhatIf {
         self.number(source).filter(|source| self.sources[*source].readers > 0).map(|source| self.most(limits, source))
     }
 
-    fn slows_down(&self, source: usize) -> bool {
-        self.sources[source].slowdown.is_some_and(|slowdown| !slowdown.is_flat())
+    pub(super) fn slows_down(&self, source: usize) -> bool {
+        let own = &self.sources[source];
+        own.slowdown.is_some_and(|slowdown| !slowdown.is_flat()) || !agree(&own.tried)
     }
 
     /// The threads of one source that make the shortest run, and its length.
@@ -118,13 +131,13 @@ impl WhatIf {
         found.with_max(if has_auto { None } else { self.lowest_max(&found, close_to(best)) })
     }
 
-    /// The way from `limits` to the `smallest`, unless those are neither faster nor smaller.
-    pub fn suggest(&self, limits: &Limits, smallest: &Limits) -> Option<Suggestion> {
+    /// The way from `limits` to the `smallest`, if those are about as fast with a quarter fewer threads or more.
+    pub(super) fn saving(&self, limits: &Limits, smallest: &Limits) -> Option<Suggestion> {
         let in_use = |limits: &Limits| self.total(limits).min(limits.max.unwrap_or(u32::MAX));
         let (suggestion, now) = (self.suggestion(limits, smallest), self.length(limits));
-        let then = Span::from_seconds(suggestion.predicted_seconds);
-        let is_better = close_to(then) < now || in_use(smallest) < in_use(limits) && then <= close_to(now);
-        (is_better && !suggestion.changes.is_empty()).then_some(suggestion)
+        let is_as_fast = Span::from_seconds(suggestion.predicted_seconds) <= close_to(now);
+        let saves = 4 * in_use(smallest) <= 3 * in_use(limits) && !suggestion.changes.is_empty();
+        (saves && is_as_fast && now >= SHORTEST_RUN).then_some(suggestion)
     }
 
     pub(super) fn suggestion(&self, from: &Limits, to: &Limits) -> Suggestion {

@@ -1,9 +1,9 @@
 //! Times the waits that no replay can know of, since they depend on other work or on what a source answered.
 
-use heddle_model::{Reason, Run, Time, Wait};
+use heddle_model::{Config, Reason, Run, Time, Wait, Waiting};
 
-use crate::Engine;
 use crate::run::ActiveRun;
+use crate::{ElementId, Engine};
 
 const MAX_WAITS: usize = 20;
 
@@ -29,7 +29,31 @@ impl Waits {
 }
 
 fn is_same(a: &Wait, b: &Wait) -> bool {
-    (a.reason, &a.source, a.while_running) == (b.reason, &b.source, b.while_running)
+    (a.reason, &a.source, a.while_running, a.limit) == (b.reason, &b.source, b.while_running, b.limit)
+}
+
+impl ActiveRun {
+    /// For an edit. A replay knows only a run's last limits, so the time spent behind one that is raised now is noted.
+    pub fn rearrange(&mut self, config: &Config, now: Time) {
+        self.arrange(config, now);
+        let run = &mut self.run;
+        let is_raised = |waiting: &&Waiting| match waiting.reason {
+            Reason::MaxConcurrentThreads => run.limits.max.is_none_or(|max| Some(max) > waiting.limit),
+            Reason::ThreadsPerTrigger => run.limits.sources.iter().any(|plan| {
+                Some(&plan.source) == waiting.source.as_ref() && !plan.auto && Some(plan.threads()) > waiting.limit
+            }),
+            Reason::Stage => self.overlap_stages,
+            _ => false,
+        };
+        let noted: f64 = run.waits.iter().filter(|wait| !wait.while_running).map(|wait| wait.seconds).sum();
+        let seconds = (now - run.created_at).seconds() - noted;
+        let raised = run.waiting.iter().map(|queue| &queue.waiting).find(is_raised).cloned();
+        if let Some(Waiting { reason, source, limit, .. }) =
+            raised.filter(|_| seconds > 0.0 && run.waits.len() < MAX_WAITS)
+        {
+            run.waits.push(Wait { reason, source, while_running: false, limit, seconds });
+        }
+    }
 }
 
 impl Engine {
@@ -48,7 +72,8 @@ impl Engine {
                 Reason::Reserved => Reason::MaxThreads,
                 reason => reason,
             };
-            let wait = Wait { reason, source: queue.waiting.source.clone(), while_running: false, seconds: 1.0 };
+            let wait =
+                Wait { reason, source: queue.waiting.source.clone(), while_running: false, limit: None, seconds: 1.0 };
             waits.extend((!waits.contains(&wait)).then_some(wait));
         }
         // While any element is free to go on, it is not known that the run loses time.
@@ -70,17 +95,24 @@ impl Engine {
             reason,
             source: Some(source.to_owned()),
             while_running: true,
+            limit: None,
             seconds,
         };
-        let pipeline = self.config.pipelines.get(&element.name)?;
+        if self.governors.is_suspended(ElementId { run: run.run.id, index }) {
+            let why = element.held_back.as_ref()?;
+            return Some(wait(why.reason, why.source.as_deref()?, 1.0));
+        }
+        let pipeline = self.config.pipeline_of(&element.name)?;
         for source in pipeline.row_sources().chain([element.source.as_str()]).map(|source| self.config.resolve(source))
         {
             if let Some(blocked) = self.rates.holds_requests(source, self.now) {
                 return Some(wait(if blocked.by.is_some() { Reason::RateLimit } else { Reason::Paused }, source, 1.0));
             }
         }
-        let source = element.held_back.as_ref()?.source.as_deref().filter(|_| element.busy_threads > 0)?;
+        let why = element.held_back.as_ref().filter(|_| element.busy_threads > 0)?;
+        let reason =
+            if matches!(why.reason, Reason::Window | Reason::Health) { why.reason } else { Reason::MaxThreads };
         let missing = 1.0 - f64::from(element.busy_threads) / f64::from(element.row_threads.max(1));
-        Some(wait(Reason::MaxThreads, source, missing.max(0.0)))
+        Some(wait(reason, why.source.as_deref()?, missing.max(0.0)))
     }
 }

@@ -1,15 +1,19 @@
 //! Which limit cost a finished run the most time. Its own durations are replayed with each limit changed in turn.
 
-use std::collections::BTreeMap;
-
+use heddle_model::Suggestion;
 use heddle_model::{Advice, Config, Element, ElementStatus, History, Reason, Run, RunStatus, Span, Wait};
 
-use super::learn::Loads;
-use super::suggest::{close_to, least};
+use super::learn::history_of;
+use super::suggest::{SHORTEST_RUN, SMALLEST_GAIN, close_to, is_faster, least};
 use super::{CLOSE_ENOUGH, Limits, Observed, WhatIf};
 
 /// Only the sources with most work for each thread can be the limit.
 const SOURCES_TRIED: usize = 6;
+
+/// A run is a usual one if its length differs from that by at most this part.
+const ALIKE: f64 = 0.1;
+const PAST: &str = "cost this run";
+const USUAL: &str = "costs a run";
 
 struct Trial {
     limit: Reason,
@@ -26,18 +30,19 @@ pub fn why(config: &Config, run: &Run, elements: &[Element], history: &History) 
     }
     let replayed = replay_of(config, run, elements, history);
     let alone = replayed.as_ref().map(|(model, limits)| model.length(limits));
-    let own = replayed.as_ref().and_then(|(model, limits)| own_limit(model, limits));
+    let own = replayed.as_ref().and_then(|(model, limits)| own_limit(model, limits, || model.smallest(limits), PAST));
 
-    let worked: f64 = elements.iter().filter_map(|element| element.attempts.last()?.length()).map(Span::seconds).sum();
+    let worked =
+        elements.iter().filter_map(|element| element.attempts.last()?.length()).map(Span::seconds).sum::<f64>();
     let unexplained = run.seconds - alone.map_or(worked, Span::seconds);
     let cost = |wait: &Wait| wait.seconds.min(if wait.while_running { run.seconds } else { unexplained });
     let longest = run.waits.iter().max_by(|a, b| cost(a).total_cmp(&cost(b)));
-    let noticeable = run.seconds * (CLOSE_ENOUGH - 1.0);
+    let noticeable = (run.seconds * (CLOSE_ENOUGH - 1.0)).max(SMALLEST_GAIN.seconds());
     let own_cost = own.as_ref().and_then(|own| own.cost_seconds).unwrap_or(noticeable);
     // More threads do not help a run that mostly waits for its requests to be let through.
     let outweighs = |wait: &&Wait| cost(wait) > own_cost || wait.while_running && cost(wait) > run.seconds / 2.0;
-    if let Some(wait) = longest.filter(outweighs) {
-        return shared_limit(wait, cost(wait));
+    if let Some(wait) = longest.filter(outweighs).filter(|_| run.seconds >= SHORTEST_RUN.seconds()) {
+        return timed_wait(wait, cost(wait));
     }
     own.unwrap_or_else(|| {
         let timed = elements.iter().filter_map(|element| Some((element.attempts.last()?.length()?, &element.name)));
@@ -50,39 +55,62 @@ pub fn why(config: &Config, run: &Run, elements: &[Element], history: &History) 
     })
 }
 
-/// The run's own elements and durations, with the limits that it had.
+impl WhatIf {
+    /// What [`why`] would say of a usual run.
+    pub fn costliest(&self, limits: &Limits) -> Option<Advice> {
+        own_limit(self, limits, || self.smallest(limits), USUAL)
+    }
+
+    /// The same, or else which threads can be saved. Saving them comes second, since it
+    /// would make lasting what another limit costs.
+    pub fn advise(&self, limits: &Limits, smallest: &Limits) -> Option<Advice> {
+        own_limit(self, limits, || smallest.clone(), USUAL).or_else(|| {
+            let suggestion = self.saving(limits, smallest)?;
+            let message = format!(
+                "Fewer threads would do. With {} a run would take {}.{}",
+                suggestion.in_words(),
+                words(suggestion.predicted_seconds),
+                caveat(&suggestion)
+            );
+            Some(Advice { suggestion: Some(suggestion), message, ..Advice::default() })
+        })
+    }
+}
+
+/// The run's elements and durations, with the limits that it had.
 fn replay_of(config: &Config, run: &Run, elements: &[Element], history: &History) -> Option<(WhatIf, Limits)> {
     let observe = |element: &Element| {
         let attempt = element.attempts.last().filter(|_| element.status != ElementStatus::Skipped)?;
         let (name, source) = (element.name.clone(), element.source.clone());
-        Some(Observed { run: run.id, name, source, started_at: attempt.started_at, length: attempt.length()? })
+        Some(Observed { run: run.id, name, source, started_at: attempt.started_at, length: attempt.working_time()? })
     };
-    let observed: Vec<Observed> = elements.iter().filter_map(observe).collect();
-    let mut sources: BTreeMap<&str, Vec<&Observed>> = BTreeMap::new();
-    observed.iter().for_each(|one| sources.entry(&one.source).or_default().push(one));
-    let mut own = History { sources: history.sources.clone(), ..History::default() };
-    for (source, observed) in sources {
-        let alone = Loads::of(&observed).alone(&observed, &history.sources.get(source).copied().unwrap_or_default());
-        own.seconds.extend(observed.iter().map(|one| one.name.clone()).zip(alone));
+    let own = history_of(&Vec::from_iter(elements.iter().filter_map(observe)), history);
+    let pipelines: Vec<_> = own.seconds.keys().filter_map(|name| Some((name, config.pipeline_of(name)?))).collect();
+    let model = |history| WhatIf::of(config, run.trigger.as_ref()?, pipelines.clone(), history);
+    let (by_itself, as_usual) = (model(&own)?, model(history));
+    let mut limits = by_itself.limits(config, run.created_at).with_max(run.limits.max);
+    for (source, own) in by_itself.sources.iter().zip(&mut limits.sources) {
+        if let Some(plan) = run.limits.sources.iter().find(|plan| plan.source == source.name) {
+            (own.threads, own.is_auto) = (plan.threads(), plan.auto);
+            own.max_threads = if own.windows.is_some() { own.max_threads } else { plan.max_threads };
+            own.is_open &= !plan.auto;
+        }
+        // They may have been set since.
+        let held_it_up = |wait: &Wait| wait.source.as_ref() == Some(&source.name) && !wait.while_running;
+        own.windows.take_if(|_| !run.waits.iter().any(held_it_up));
     }
-    let pipelines = own.seconds.keys().filter_map(|name| config.pipelines.get_key_value(name)).collect();
-    let model = WhatIf::of(config, run.trigger.as_ref()?, pipelines, &own)?;
-    let mut limits = model.limits(config).with_max(run.limits.max);
-    for plan in &run.limits.sources {
-        let Some(source) = model.number(&plan.source) else { continue };
-        let own = &mut limits.sources[source];
-        (own.threads, own.is_auto, own.max_threads) = (plan.threads(), plan.auto, plan.max_threads);
-        own.is_open &= !plan.auto;
-    }
-    Some((model, limits))
+    // A run that went as usual gets the same advice as its trigger.
+    let length = by_itself.length(&limits).seconds();
+    let is_alike = |usual: &WhatIf| (usual.length(&limits).seconds() - length).abs() <= length * ALIKE;
+    Some((as_usual.filter(is_alike).unwrap_or(by_itself), limits))
 }
 
 fn trials(model: &WhatIf, limits: &Limits) -> Vec<Trial> {
     let trial = |limit, source, limits: Limits| Trial { limit, source, length: model.length(&limits), limits };
-    let mut trials = vec![
-        trial(Reason::MaxConcurrentThreads, None, limits.with_max(None)),
-        trial(Reason::Stage, None, Limits { overlap_stages: true, ..limits.clone() }),
-    ];
+    let mut trials = vec![trial(Reason::MaxConcurrentThreads, None, limits.with_max(None))];
+    trials.extend(
+        model.may_overlap.then(|| trial(Reason::Stage, None, Limits { overlap_stages: true, ..limits.clone() })),
+    );
     let mut origins: Vec<usize> = model.origins().filter(|source| limits.sources[*source].is_open).collect();
     origins.sort_by(|a, b| pressure(model, limits, *b).total_cmp(&pressure(model, limits, *a)));
     for source in origins.into_iter().take(SOURCES_TRIED) {
@@ -100,6 +128,13 @@ fn trials(model: &WhatIf, limits: &Limits) -> Vec<Trial> {
         let mut limits = limits.clone();
         limits.sources[source].rate_limit.0.clear();
         trials.push(trial(Reason::RateLimit, Some(source), limits));
+    }
+    for source in
+        (0..limits.sources.len()).filter(|source| limits.sources[*source].windows.is_some()).take(SOURCES_TRIED)
+    {
+        let mut limits = limits.clone();
+        limits.sources[source].windows = None;
+        trials.push(trial(Reason::Window, Some(source), limits));
     }
     trials
 }
@@ -145,21 +180,38 @@ fn past_max_threads(model: &WhatIf, limits: &Limits) -> Limits {
     better
 }
 
-fn own_limit(model: &WhatIf, limits: &Limits) -> Option<Advice> {
+/// Gives back to each source the threads whose loss gains nothing. They may be idle for a limit that can be raised next.
+fn without_needless_cuts(model: &WhatIf, before: &Limits, mut better: Limits) -> Limits {
+    let (target, cut) = (model.length(&better), better.clone());
+    for source in model.origins().filter(|source| !model.slows_down(*source)) {
+        better.sources[source].threads = cut.sources[source].threads.max(before.sources[source].threads);
+    }
+    // A blank Max may stand for all that the cut sources give.
+    better.max = cut.max.or(before.max.map(|_| model.total(&cut)));
+    if model.length(&better) <= target { better } else { cut }
+}
+
+/// `costs` is the verb with its object.
+fn own_limit(model: &WhatIf, limits: &Limits, smallest: impl FnOnce() -> Limits, costs: &str) -> Option<Advice> {
     let actual = model.length(limits);
-    let single = trials(model, limits).into_iter().min_by_key(|trial| trial.length);
-    let (limit, source, better) = match single.filter(|trial| close_to(trial.length) < actual) {
-        Some(trial) => (trial.limit, trial.source, trimmed(model, limits, trial)),
-        // Several limits may hold at once, so that none gains alone.
-        None => {
-            let gains = |better: &Limits| close_to(model.length(better)) < actual;
-            let better = Some(model.smallest(limits))
-                .filter(gains)
-                .or_else(|| Some(past_max_threads(model, limits)).filter(gains))?;
+    let single =
+        trials(model, limits).into_iter().min_by_key(|trial| trial.length).filter(|one| is_faster(one.length, actual));
+    // Several limits may hold at once, so that each gains little or nothing alone.
+    let to_beat = single.as_ref().map_or(actual, |trial| trial.length);
+    let gains = |better: &Limits| is_faster(model.length(better), to_beat);
+    let together = Some(smallest())
+        .filter(gains)
+        .or_else(|| single.is_none().then(|| past_max_threads(model, limits)).filter(gains));
+    let (limit, source, better) = match together.map(|better| without_needless_cuts(model, limits, better)) {
+        Some(better) => {
             let changed = model.origins().filter(|source| better.sources[*source] != limits.sources[*source]);
             let source = changed.max_by(|a, b| pressure(model, limits, *a).total_cmp(&pressure(model, limits, *b)));
             (source.map_or(Reason::MaxConcurrentThreads, |_| Reason::ThreadsPerTrigger), source, better)
         }
+        None => match single {
+            Some(trial) => (trial.limit, trial.source, trimmed(model, limits, trial)),
+            None => return model.worth_a_try(limits).filter(|_| actual >= SHORTEST_RUN).map(trial_run),
+        },
     };
     let suggestion = model.suggestion(limits, &better);
     let cost = actual.seconds() - suggestion.predicted_seconds;
@@ -180,6 +232,7 @@ fn own_limit(model: &WhatIf, limits: &Limits) -> Option<Advice> {
         }
         (Reason::MaxThreads, Some(own), _) => format!("Max Threads of {} on {of}", own.max_threads.unwrap_or_default()),
         (Reason::RateLimit, ..) => format!("The Rate Limit of {of}"),
+        (Reason::Window, ..) => format!("A window of {of}"),
         (Reason::Stage, ..) => "Waiting for each group to end".to_owned(),
         _ => format!("Max Concurrent Threads of {}", limits.max.unwrap_or_default()),
     };
@@ -188,10 +241,9 @@ fn own_limit(model: &WhatIf, limits: &Limits) -> Option<Advice> {
     } else {
         format!("With {}", suggestion.in_words())
     };
-    let caveat =
-        if suggestion.extrapolated.is_empty() { "" } else { " That is extrapolated: no run has tried such a load." };
+    let caveat = caveat(&suggestion);
     let message = format!(
-        "{subject} cost this run {}. {with} it would take {}.{caveat}",
+        "{subject} {costs} {}. {with} it would take {}.{caveat}",
         words(cost),
         words(suggestion.predicted_seconds)
     );
@@ -199,9 +251,30 @@ fn own_limit(model: &WhatIf, limits: &Limits) -> Option<Advice> {
     Some(Advice { limit: Some(limit), source: name, cost_seconds: Some(cost), suggestion, message })
 }
 
-fn shared_limit(wait: &Wait, cost: f64) -> Advice {
+fn trial_run((source, suggestion): (String, Suggestion)) -> Advice {
+    let message = format!(
+        "{source} slows down under load, but the runs so far do not show from where on. With {} a run may take as little as {}.{}",
+        suggestion.in_words(),
+        words(suggestion.predicted_seconds),
+        caveat(&suggestion)
+    );
+    let (limit, source) = (Some(Reason::ThreadsPerTrigger), Some(source));
+    Advice { limit, source, cost_seconds: None, suggestion: Some(suggestion), message }
+}
+
+fn caveat(suggestion: &Suggestion) -> &'static str {
+    if suggestion.extrapolated.is_empty() { "" } else { " That is extrapolated: no run has tried such a load." }
+}
+
+fn timed_wait(wait: &Wait, cost: f64) -> Advice {
     let of = wait.source.as_deref().unwrap_or_default();
+    let (limit, raised) = (wait.limit.unwrap_or_default(), "It was changed during the run.");
     let (subject, help) = match wait.reason {
+        Reason::MaxConcurrentThreads => (format!("Max Concurrent Threads of {limit}"), raised),
+        Reason::ThreadsPerTrigger => (format!("Threads per Trigger execution of {limit} on {of}"), raised),
+        Reason::Stage => ("Waiting for each group to end".to_owned(), raised),
+        Reason::Window => (format!("A window of {of}"), "Run it at another time, or change the window."),
+        Reason::Health => (format!("The health of {of}"), "Run it when the source is quieter, or raise the maximum."),
         Reason::MaxThreads if wait.while_running => {
             (format!("Max Threads on {of} kept row threads back, and"), "Raise it if the source can take more.")
         }

@@ -1,14 +1,16 @@
 //! The limits that are `"auto"`, and the record of their decisions.
 //!
-//! The tuners of sources and of the gateways' pool are here. That of an element's row threads stays beside its rows,
-//! which may be on a collector, and only its decisions come here.
+//! The tuners of sources and of the gateways' pool are here. The tuner of an element's row threads runs where its rows
+//! do, which may be on a collector, and only its decisions come here.
 
 mod tuner;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use heddle_model::{Config, Decision, Fared, Ground, Kind, RunId, Span, Threads, Time, Tuned, Tuning, WAREHOUSE};
+use heddle_model::{
+    Config, Decision, Ground, Kind, Rename, RequestOutcome, RunId, Span, Threads, Time, Tuned, Tuning, WAREHOUSE,
+};
 
 pub use self::tuner::Tuner;
 use crate::ledger::Limit;
@@ -22,7 +24,7 @@ const BURST: Span = Span(250);
 
 #[derive(Default)]
 pub(crate) struct Auto {
-    /// Each with whether its sizes are the elements' usual seconds.
+    /// Each tuner, with whether it takes an element's usual duration as the size of its work.
     tuners: BTreeMap<Tuned, (Tuner, bool)>,
     records: BTreeMap<Tuned, Tuning>,
     unstored: BTreeSet<Tuned>,
@@ -36,7 +38,7 @@ fn seconds(time: Time) -> f64 {
 
 fn exists(of: &Tuned, config: &Config) -> bool {
     match of.kind {
-        Kind::Pipelines => config.pipelines.contains_key(&of.name),
+        Kind::Pipelines => config.pipeline_of(&of.name).is_some(),
         Kind::Sources => {
             config.triggers.contains_key(&of.within) && (of.name == WAREHOUSE || config.sources.contains_key(&of.name))
         }
@@ -51,6 +53,18 @@ impl Auto {
 
     pub fn limit(&self, of: &Tuned) -> u32 {
         self.tuners.get(of).map(|(tuner, _)| tuner.limit()).or_else(|| self.remembered(of)).unwrap_or(1)
+    }
+
+    pub fn rename(&mut self, rename: &Rename) {
+        let is_renamed = |of: &Tuned| of.renamed(rename) != *of;
+        for (of, tuner) in Vec::from_iter(self.tuners.extract_if(.., |of, _| is_renamed(of))) {
+            self.tuners.insert(of.renamed(rename), tuner);
+        }
+        for (old, record) in Vec::from_iter(self.records.extract_if(.., |of, _| is_renamed(of))) {
+            let of = old.renamed(rename);
+            self.unstored.extend([old, of.clone()]);
+            self.records.insert(of.clone(), Tuning { of, ..record });
+        }
     }
 
     fn record(&mut self, of: &Tuned, decision: Decision, now: Time) {
@@ -76,7 +90,7 @@ impl Auto {
 }
 
 impl Engine {
-    /// Takes up what `auto` had decided, before runs are restored.
+    /// Loads the stored decisions of `auto`. Call it before runs are restored.
     pub fn keep_tunings(&mut self, stored: Vec<Tuning>) {
         self.auto.records = stored.into_iter().map(|tuning| (tuning.of.clone(), tuning)).collect();
     }
@@ -88,11 +102,12 @@ impl Engine {
 
     /// The most row threads that the Max Threads of its sources could ever give an element.
     pub fn most_row_threads(&self, id: ElementId) -> u32 {
-        let Some(pipeline) = self.element(id).and_then(|(_, element)| self.config.pipelines.get(&element.name)) else {
+        let Some(pipeline) = self.element(id).and_then(|(_, element)| self.config.pipeline_of(&element.name)) else {
             return Threads::MOST_AUTO;
         };
-        let origin = Some(self.config.resolve(&pipeline.from.source)).filter(|_| !pipeline.is_endless());
-        let left = |source: &str| Some(self.config.max_threads(source)? - u32::from(Some(source) == origin));
+        let origin = Some(self.config.resolve(pipeline.source())).filter(|_| !pipeline.is_streaming());
+        let left =
+            |source: &str| Some(self.config.max_threads(source)?.saturating_sub(u32::from(Some(source) == origin)));
         self.config.row_sources(pipeline).into_iter().filter_map(left).fold(Threads::MOST_AUTO, u32::min)
     }
 
@@ -117,7 +132,7 @@ impl Engine {
         run.set_source_threads(source, limit);
     }
 
-    /// Gives a run that is new, or whose configuration is, the limits that have been found for its sources.
+    /// Gives a new or reconfigured run the limits that `auto` has found for its sources.
     pub(crate) fn apply_tuning(&mut self, id: RunId, now: Time) {
         let Some(run) = self.runs.get(&id) else { return };
         let sources = run.run.limits.sources.iter().filter(|source| source.auto).map(|source| source.source.clone());
@@ -126,14 +141,17 @@ impl Engine {
         }
     }
 
-    /// Called while the element still counts as running.
+    /// Tells the source's tuner how an element ended. Call it while the element still counts as running.
     pub(crate) fn tune_for_end(&mut self, id: ElementId, outcome: &Outcome, now: Time) {
         let Some(run) = self.runs.get(&id.run) else { return };
         let element = &run.elements[id.index];
         if self.config.threads_per_trigger(&element.source) != Some(Threads::Auto) {
             return;
         }
-        let took = element.attempts.last().map_or(0.0, |attempt| (now - attempt.started_at).seconds());
+        let took = element
+            .attempts
+            .last()
+            .map_or(0.0, |attempt| (now - attempt.started_at).seconds() - attempt.suspended_seconds);
         let usual = run.history.seconds.get(&element.name).map(|usual| usual.max(0.001));
         let (has_history, was_pressed) = (!run.history.seconds.is_empty(), run.waits_for_source(&element.source));
         self.tune_source(id.run, &element.source.clone(), now, |tuner, is_sized, now| {
@@ -141,12 +159,12 @@ impl Engine {
                 tuner.forget_latencies(now);
             }
             match outcome {
-                // A new element among known ones has no size to be compared by.
+                // An element with no history, among others that have one, has no size and is not measured.
                 Outcome::Succeeded => {
                     tuner.finished(took, usual.unwrap_or(1.0), was_pressed && usual.is_some() == has_history, now);
                 }
                 Outcome::Failed(_) => tuner.failed(now),
-                Outcome::RowsFailed(_) | Outcome::Interrupted(_) => {}
+                Outcome::RowsFailed(_) | Outcome::Interrupted(_) | Outcome::Listed(_) => {}
             }
         });
     }
@@ -158,28 +176,28 @@ impl Engine {
         }
     }
 
-    /// How a thread of the pool has fared. It is told before the thread is released.
-    pub fn event_fared(&mut self, ticket: Ticket, fared: Fared, now: Time) {
+    /// Tells the pool's tuner the outcome of a gateway's task. Call it before the task's thread is released.
+    pub fn event_outcome(&mut self, ticket: Ticket, outcome: RequestOutcome, now: Time) {
         let is_auto = self.config.settings.gateway_threads == Some(Threads::Auto);
-        let Some(errand) = self.errands.get(&ticket).filter(|_| is_auto) else { return };
-        let held = errand.gateway().map_or(0, |gateway| self.ledger.in_use(&Limit::Gateway(gateway.into())));
-        // The pool is every gateway's, so it yields only to the troubles of one that has most of it.
+        let Some(permit) = self.permits.get(&ticket).filter(|_| is_auto) else { return };
+        let held = permit.gateway().map_or(0, |gateway| self.ledger.in_use(&Limit::Gateway(gateway.into())));
+        // All gateways share the pool, so only the errors of one that holds most of it may shrink it.
         let has_most = 2 * held > self.ledger.in_use(&Limit::Pool);
         let is_ramped = self.pool_size() == self.pool_threads();
-        let was_pressed = is_ramped && self.errands.values().rev().any(|errand| errand.demand.waits_for_pool());
-        let took = (now - errand.started_at).seconds();
-        self.tune_pool(now, |tuner, now| match fared {
-            Fared::Done(events) => tuner.finished(took, f64::from(events.max(1)), was_pressed, now),
-            Fared::Failed if has_most => tuner.failed(now),
-            Fared::Refused if has_most => tuner.refused(now),
-            Fared::Failed | Fared::Refused => {}
+        let was_pressed = is_ramped && self.permits.values().rev().any(|permit| permit.demand.waits_for_pool());
+        let took = (now - permit.started_at).seconds();
+        self.tune_pool(now, |tuner, now| match outcome {
+            RequestOutcome::Done(events) => tuner.finished(took, f64::from(events.max(1)), was_pressed, now),
+            RequestOutcome::Failed if has_most => tuner.failed(now),
+            RequestOutcome::Refused if has_most => tuner.refused(now),
+            RequestOutcome::Failed | RequestOutcome::Refused => {}
         });
     }
 
     fn tune_pool(&mut self, now: Time, news: impl FnOnce(&mut Tuner, f64)) {
         let before = self.auto.limit(&Tuned::POOL);
         if self.auto.tell(&Tuned::POOL, Threads::MOST_AUTO, now, |tuner, _, now| news(tuner, now)) != before {
-            self.configure_errands();
+            self.configure_permits();
         }
     }
 

@@ -9,23 +9,23 @@ use heddle_model::{Decision, Ground, Time};
 
 use super::window::Window;
 
-/// Steps are logarithms of ratios: from a tenth more to twice as many.
+/// A step is the logarithm of a ratio of thread counts: from a tenth more to twice as many.
 const SMALLEST_STEP: f64 = 0.1;
 const LARGEST_STEP: f64 = std::f64::consts::LN_2;
-/// More threads must bring this share of what they would bring if nothing slowed down.
+/// More threads are kept only if they bring this share of the gain that linear scaling would.
 const WORTHWHILE: f64 = 0.1;
 const WORTHWHILE_WHEN_SATURATED: f64 = 0.2;
-/// A measurement has at least so many pieces and seconds, and one piece for each thread.
+/// A measurement needs at least this many pieces of work and seconds, and one piece for each thread.
 const FEWEST_PIECES: f64 = 4.0;
 const SHORTEST_WINDOW: f64 = 0.08;
-/// After so many seconds, it is acted on however noisy it is.
+/// After this many seconds, a measurement is acted on however noisy it is.
 const PATIENCE: f64 = 3.0;
 /// The share of the time that failed trials may cost, in each direction.
 const BUDGET: f64 = 0.01;
 const LONGEST_WAIT: f64 = 120.0;
-/// A latency that has changed by this logarithm is that of a service that has changed.
+/// If the logarithm of the latency moves by this much at a steady limit, the service itself has changed.
 const SHIFT: f64 = 0.25;
-/// Errors count when they are this share of a tally.
+/// The limit is cut when more than this share of a tally of attempts has failed.
 const FAILING: f64 = 0.2;
 
 const DOWN: usize = 0;
@@ -45,7 +45,7 @@ struct Burst {
     ends: f64,
     from: u32,
     floor: u32,
-    /// The floor is a number that the source has been taking.
+    /// Whether the source is known to accept `floor` threads.
     is_floor_proven: bool,
     refusals: u32,
     /// How many bursts have come shortly before it.
@@ -53,29 +53,29 @@ struct Burst {
     is_paid: bool,
 }
 
-/// Times are seconds on any steady clock.
+/// Tunes one limit. Times are seconds on any steady clock.
 #[derive(Clone, Debug)]
 pub struct Tuner {
     most: u32,
-    /// It differs from `settled` during a trial.
+    /// The limit in force, which differs from `settled` during a trial.
     limit: u32,
     settled: u32,
     changed_at: f64,
-    /// Pieces yet to finish that have met an earlier limit.
+    /// How many of the next pieces to ignore, since they ran partly under an earlier limit.
     stale: u32,
-    /// At `settled`, with how many seconds of it have been seen.
+    /// The measurements at `settled`. `held_for` is how many seconds they cover.
     baseline: Window,
     held_for: f64,
-    /// At `limit`.
+    /// The measurement that is under way, at `limit`.
     window: Window,
     ways: [Way; 2],
     next_way: usize,
     /// No trial has failed yet.
     is_climbing: bool,
     burst: Option<Burst>,
-    /// A number that is thought to be refused, and until when.
+    /// A thread count that the source is expected to refuse, and until when that is assumed.
     ceiling: Option<(u32, f64)>,
-    /// Attempts, and those of them that failed.
+    /// How many recent attempts there were, and how many of them failed.
     tally: (u32, u32),
     /// When errors last lowered the limit.
     cut_at: f64,
@@ -120,12 +120,12 @@ impl Tuner {
         self.limit
     }
 
-    /// The latest change of the limit, once. Its `time` is for the caller to set.
+    /// Takes the latest change of the limit, if it has not been taken yet. The caller sets its `time`.
     pub fn take_decision(&mut self) -> Option<Decision> {
         self.decision.take()
     }
 
-    /// The lowest of the fixed caps.
+    /// Sets the upper bound, which is the lowest of the fixed caps.
     pub fn cap(&mut self, most: u32, now: f64) {
         self.most = most.max(1);
         if self.limit.max(self.settled) > self.most {
@@ -137,12 +137,12 @@ impl Tuner {
         self.is_saturated = is_saturated;
     }
 
-    /// Sizes are about to be given in another unit.
+    /// Drops the measurements, since sizes are about to be given in another unit.
     pub fn forget_latencies(&mut self, now: f64) {
         self.settle(self.settled, Ground::Start, now);
     }
 
-    /// A piece of work has finished. It says something about the limit only if more work was waiting for that.
+    /// A piece of work has finished. It is measured only if `was_pressed`: more work was waiting for a thread.
     pub fn finished(&mut self, seconds: f64, size: f64, was_pressed: bool, now: f64) {
         self.count_attempt(false, now);
         if self.stale > 0 {
@@ -167,7 +167,7 @@ impl Tuner {
         self.count_attempt(true, now);
     }
 
-    /// The source has answered 429 or 503. Where it counts requests in flight, it refuses one for each thread too many.
+    /// The source has answered 429 or 503. One that limits requests in flight refuses once for each thread too many.
     pub fn refused(&mut self, now: f64) {
         let mut burst = self.burst.filter(|burst| now <= burst.ends).unwrap_or_else(|| {
             let is_trial = self.limit > self.settled;
@@ -188,10 +188,10 @@ impl Tuner {
         });
         burst.refusals += 1;
         let accepted = burst.from.saturating_sub(burst.refusals);
-        // Where it counts requests in a period instead, one thread fewer is seldom enough.
+        // For a source that limits requests per period, one thread fewer is seldom enough, so repeated bursts cut more.
         let eased = f64::from(burst.from) * (1.0 - 0.05 * f64::from(burst.strikes).powi(2));
         self.settle(accepted.min(eased as u32).max(burst.floor), Ground::Refused, now);
-        // Those in flight, and then those that wait for the pause.
+        // Ignore the pieces in flight, and then those that wait out the pause after the refusal.
         self.stale = burst.from + self.limit;
         // A source that refuses a single thread is down, which says nothing of how many it takes.
         self.is_climbing = burst.from == 1;
@@ -201,7 +201,7 @@ impl Tuner {
         self.burst = Some(burst);
     }
 
-    /// Once work flows again, it is known what the refusals have cost.
+    /// Once work flows again after refusals, puts off the next rise in proportion to the time that they cost.
     fn pay_for_burst(&mut self, now: f64) {
         let Some(burst) = self.burst.as_mut().filter(|burst| !burst.is_paid) else { return };
         burst.is_paid = true;
@@ -211,7 +211,7 @@ impl Tuner {
     }
 
     fn count_attempt(&mut self, has_failed: bool, now: f64) {
-        // Those that met the limit before a cut are still being retried.
+        // Right after a cut, attempts that failed under the old limit are still being retried.
         if now < self.cut_at + PATIENCE / 3.0 {
             return;
         }
@@ -234,7 +234,7 @@ impl Tuner {
             let way = &mut self.ways[self.next_way];
             (way.step, way.not_before) = (way.step.max(LARGEST_STEP / 2.0), now);
             (self.baseline, self.held_for) = (Window::default(), 0.0);
-            // This window has seen some of each.
+            // Discard this window too, since it mixes the old latency and the new.
             return;
         }
         self.baseline.merge(&window, (-length / PATIENCE).exp().max(0.5));
@@ -244,7 +244,7 @@ impl Tuner {
         }
     }
 
-    /// The error at which a step that gains nothing can be told from one that gains all.
+    /// The largest standard error at which a step that gains nothing can be told from one that scales linearly.
     fn error_allowed(&self, step: f64) -> f64 {
         step / if self.is_climbing { 2.5 } else { 5.0 }
     }
@@ -323,7 +323,7 @@ impl Tuner {
         self.change(threads, cause, Window::default(), now);
     }
 
-    /// `measured` is at the limit that ends here.
+    /// Sets the limit and records the decision. `measured` is the window at the old limit.
     fn change(&mut self, threads: u32, cause: Ground, measured: Window, now: f64) {
         let before = std::mem::replace(&mut self.limit, threads);
         let per_second = measured.mean_seconds().map(|seconds| f64::from(before) / seconds);

@@ -1,6 +1,6 @@
 //! The latency of the work that finished at one limit, and how exactly that is known.
 
-/// Work of any size is compared by its seconds per unit of size.
+/// Sums over finished pieces of work. Pieces of different sizes are compared by their seconds per unit of size.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Window {
     pub count: f64,
@@ -18,7 +18,7 @@ impl Window {
         self.merge(&Self { count: 1.0, failures: 0.0, seconds, size, squares }, 1.0);
     }
 
-    /// Adds later work, beside which its own counts only with the weight `kept`.
+    /// Adds a later window, after scaling this one's sums by the weight `kept`.
     pub fn merge(&mut self, later: &Self, kept: f64) {
         self.count = self.count * kept + later.count;
         self.failures = self.failures * kept + later.failures;
@@ -31,31 +31,31 @@ impl Window {
         (self.seconds / self.size).max(f64::MIN_POSITIVE)
     }
 
-    /// How long one piece took.
+    /// How long one piece of work took on average.
     pub fn mean_seconds(&self) -> Option<f64> {
         (self.seconds > 0.0).then(|| self.seconds / self.count)
     }
 
-    /// How long it lasted on so many threads, without the times at which they were not all needed.
+    /// How many seconds the window's work takes with all of `threads` busy.
     pub fn length(&self, threads: u32) -> f64 {
         self.seconds / f64::from(threads)
     }
 
-    /// How far single latencies lie from their mean, as a share of it.
+    /// The standard deviation of the latencies, as a share of their mean.
     pub fn spread(&self) -> f64 {
         let ([seconds, both, size], latency) = (self.squares, self.latency());
         let scatter = (seconds - 2.0 * latency * both + latency * latency * size).max(0.0);
         self.mean_seconds().map_or(0.0, |mean| (scatter / (self.count - 1.0).max(1.0)).sqrt() / mean)
     }
 
-    /// Whether its share of the failures of both is more than chance would give it.
+    /// Whether this window has significantly more than its share of the two windows' failures.
     pub fn fails_more_than(&self, other: &Self) -> bool {
         let (share, failures) = (self.count / (self.count + other.count), self.failures + other.failures);
         self.failures >= 3.0 && self.failures - share * failures > 2.5 * (failures * share * (1.0 - share)).sqrt()
     }
 
-    /// The standard error of the logarithm of the ratio of two latencies. A queue hides the spread of the work in it,
-    /// so the larger of the two is taken for both.
+    /// The standard error of the logarithm of the ratio of two latencies. Queueing hides the spread of the work, so the
+    /// larger of the two spreads is taken for both.
     pub fn error_against(&self, other: &Self) -> f64 {
         self.spread().max(other.spread()) * (1.0 / self.count + 1.0 / other.count).sqrt()
     }

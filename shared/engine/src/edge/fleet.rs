@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use heddle_model::{Config, Reading, RunId, Stop, Time};
+use heddle_model::{Config, Reading, RunId, Span, Stop, Time};
 use serde::{Deserialize, Serialize};
 
 use super::shares::Shares;
 use crate::ledger::{Limit, Owner};
 use crate::{ElementId, Engine, Outcome};
 
-/// Names one attempt on one collector. Whatever a collector says about another is refused.
+/// Names one attempt on one collector. A collector's messages about an attempt that is not its own are refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Epoch {
     #[serde(flatten)]
@@ -23,12 +23,12 @@ pub struct Epoch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assignment {
     pub epoch: Epoch,
-    /// It is to stop, and then to say that it has.
+    /// The collector is to stop the work, and then to confirm that.
     pub stop: bool,
-    /// It hands out no more rows, and lets those in flight end.
+    /// The collector is to start no more rows, and to let those in flight end.
     #[serde(default)]
     pub abort: bool,
-    /// It may be given to another collector, so it must pause when its lease runs out.
+    /// The work may be given to another collector, so it must pause when its lease runs out.
     pub leased: bool,
 }
 
@@ -38,23 +38,29 @@ pub struct Report {
     pub reading: Reading,
     /// The assignments that it had begun when it took the reading.
     pub running: BTreeSet<Epoch>,
-    /// Which of them have rows to send, and to which source.
+    /// The assignments that have rows to send, each with the source that they go to.
     pub sending: Vec<(Epoch, String)>,
-    /// What holds some of them up, by run.
-    pub troubles: BTreeMap<RunId, String>,
+    /// Why an assignment is held up, by run.
+    pub stalls: BTreeMap<RunId, String>,
+    /// The length of the lease that it goes by. An older collector does not say, and keeps the longest that it has had.
+    pub lease: Option<Span>,
 }
 
 #[derive(Default)]
 pub(crate) struct Agent {
-    /// Those that it was started with.
+    /// The labels that the collector's process was started with.
     pub labels: Vec<String>,
     /// Its page in the app.
     pub url: String,
     /// `None` while it is offline, and before its first report to this server.
     pub report: Option<Report>,
     pub heard_at: Option<Time>,
-    /// When it counts as offline unless it is heard from. No lease that it holds lasts beyond that.
+    /// When it counts as offline unless it is heard from.
     pub expires_at: Option<Time>,
+    /// No lease that it holds lasts beyond this. That is later than `expires_at` only after the timeout was lowered.
+    pub leased_until: Option<Time>,
+    /// The length of the lease that it was last granted.
+    granted: Span,
 }
 
 #[derive(Default)]
@@ -67,13 +73,21 @@ pub(crate) struct Fleet {
 impl Fleet {
     pub fn configure(&mut self, config: &Config, now: Time) {
         config.collectors.keys().for_each(|name| self.expect(name, config, now));
+        for agent in self.agents.values_mut() {
+            let soonest = agent.heard_at.unwrap_or(now) + config.settings.collector_timeout();
+            agent.expires_at = agent.expires_at.map(|expires_at| expires_at.min(soonest));
+        }
         self.changed.extend(self.agents.keys().cloned());
     }
 
-    /// A collector that is new to this server gets one timeout to report, since it may hold a lease of the last one.
+    /// Gives a collector that is new to this server one timeout to report, as it may hold the previous server's lease.
     pub fn expect(&mut self, collector: &str, config: &Config, now: Time) {
         let expires_at = Some(now + config.settings.collector_timeout());
-        self.agents.entry(collector.into()).or_insert_with(|| Agent { expires_at, ..Agent::default() });
+        self.agents.entry(collector.into()).or_insert_with(|| Agent {
+            expires_at,
+            leased_until: expires_at,
+            ..Agent::default()
+        });
     }
 
     pub fn is_offline(&self, collector: &str) -> bool {
@@ -81,7 +95,7 @@ impl Fleet {
     }
 
     pub fn next_deadline(&self) -> Option<Time> {
-        self.agents.values().filter_map(|agent| agent.expires_at).min()
+        self.agents.values().filter_map(|agent| agent.expires_at.or(agent.leased_until)).min()
     }
 }
 
@@ -94,12 +108,16 @@ impl Engine {
         }
     }
 
-    /// Returns whether the collector is known. If it is, its leases last `collector_timeout` from when it sent this.
+    /// Takes a collector's report, which renews its leases for `collector_timeout`. Returns whether it is known.
     pub fn reported(&mut self, collector: &str, mut report: Report, now: Time) -> bool {
         let known = self.fleet.agents.get_mut(collector).filter(|_| self.config.collectors.contains_key(collector));
         let Some(agent) = known else { return false };
-        // A lease that was granted under a longer timeout still holds.
-        agent.expires_at = Some(now + self.config.settings.collector_timeout()).max(agent.expires_at);
+        let timeout = self.config.settings.collector_timeout();
+        agent.expires_at = Some(now + timeout);
+        // A lease that was granted under a longer timeout holds until the collector says that it has the shorter one.
+        let has_taken_it = report.lease == Some(timeout) && agent.granted == timeout;
+        agent.leased_until = agent.expires_at.max(agent.leased_until.filter(|_| !has_taken_it));
+        agent.granted = timeout;
         let sending = std::mem::take(&mut report.sending);
         agent.heard_at = Some(now);
         if agent.report.replace(report).is_none() {
@@ -113,17 +131,17 @@ impl Engine {
     /// A collector has stopped all of its work and is leaving, so there is no lease to wait for.
     pub fn departed(&mut self, collector: &str, now: Time) {
         if let Some(agent) = self.fleet.agents.get_mut(collector) {
-            agent.expires_at = agent.expires_at.map(|_| now);
+            (agent.expires_at, agent.leased_until) = (agent.expires_at.map(|_| now), None);
         }
     }
 
-    /// All that a collector should be running. It is to end anything else without a word.
+    /// All that a collector should be running. It is to end anything else without reporting on it.
     pub fn assignments(&self, collector: &str) -> Vec<Assignment> {
         let assignment = |(owner, _)| {
             let element = match owner {
                 Owner::Element(element) => element,
                 Owner::Instance(run) => ElementId { run, index: 0 },
-                Owner::Loan(..) | Owner::Errand(_) => return None,
+                Owner::RowThread(..) | Owner::Permit(_) => return None,
             };
             let active = self.runs.get(&element.run).filter(|active| active.is_running(element.index))?;
             Some(Assignment {
@@ -153,7 +171,8 @@ impl Engine {
                 agent.report = None;
                 self.fleet.changed.insert(name.clone());
             }
-            if agent.expires_at.is_none() {
+            agent.leased_until.take_if(|leased_until| *leased_until <= now);
+            if agent.expires_at.is_none() && agent.leased_until.is_none() {
                 offline.push(name.clone());
             }
         }

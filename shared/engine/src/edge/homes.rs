@@ -10,14 +10,14 @@ use crate::explain::Names;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Homes {
-    /// A job has offsets for each pipeline that it has named.
+    /// The pipeline that these offsets are for. A job has separate offsets for each pipeline that it has named.
     pub pipeline: String,
     /// The latest first.
     pub collectors: Vec<String>,
 }
 
 impl JobState {
-    /// For a state that does not say where its offsets are. Takes each one's pipeline and collector, the latest first.
+    /// Fills in missing `homes` from the stored offsets, given as pipeline and collector, the latest first.
     pub fn learn_homes(&mut self, offsets: &[(String, String)]) {
         if let (None, Some((pipeline, _))) = (&self.homes, offsets.first()) {
             let collectors = offsets.iter().filter(|(of, _)| of == pipeline).map(|(_, collector)| collector.clone());
@@ -31,10 +31,10 @@ impl JobState {
         Some((&self.wanted.as_ref()?.pipeline, &heir.collector))
     }
 
-    /// Notes where its instances are, and keeps as many collectors as it has instances.
+    /// Records the instances' collectors as the job's homes, keeping at most one for each wanted instance.
     pub(super) fn update_homes(&mut self) {
         let Some(job) = &self.wanted else { return };
-        // One that runs on all collectors has nowhere to move.
+        // A job that runs on all collectors has nowhere to move.
         let Instances::Count(count) = job.instances else { return self.homes = None };
         let stays = |instance: &&Instance| instance.fate != Fate::Leaves(None);
         let mut collectors = Vec::from_iter(self.instances.values().filter(stays).map(|one| one.collector.clone()));
@@ -58,7 +58,7 @@ impl Engine {
         (is_tied && job.instances == Instances::Count(homes.collectors.len() as u32)).then_some(&homes.collectors)
     }
 
-    /// Those of them that lack their instance, and are offline, deleted or no longer match.
+    /// The job's homes that lack their instance, and are offline, deleted or no longer match.
     pub(super) fn lost_homes(&self, state: &JobState) -> Vec<String> {
         let Some(homes) = self.homes(state).filter(|_| state.lacks_an_instance()) else { return Vec::new() };
         let candidates = self.candidates_for(state);
@@ -66,7 +66,7 @@ impl Engine {
         homes.iter().filter(is_lost).cloned().collect()
     }
 
-    /// Lets the instances that wait for those go to any collector.
+    /// Forgets the lost homes, so that the instances which wait for them may go to any collector.
     pub(super) fn leave_lost_homes(&mut self, job: &str) -> Result<(), &'static str> {
         let lost = self.jobs.states.get(job).map(|state| self.lost_homes(state)).filter(|lost| !lost.is_empty());
         let lost = lost.ok_or("No instance of the job waits for the collector that has its offsets")?;

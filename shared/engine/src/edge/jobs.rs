@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use heddle_model::{Config, Instances, Job, JobStatus, OfJob, Pipeline, Repeats, Run, RunId, RunStatus, Stop, Time};
+use heddle_model::{
+    Config, Instances, Job, JobStatus, Kind, OfJob, Pipeline, Rename, Repeats, Run, RunId, RunStatus, Stop, Time,
+};
 use serde::{Deserialize, Serialize};
 
 use super::Candidates;
 use super::homes::Homes;
-use crate::{Engine, NewRun, Target};
+use crate::rename::concerns;
+use crate::{ElementId, Engine, NewRun, Outcome, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum JobOrder {
@@ -20,7 +23,9 @@ pub enum JobOrder {
     Synchronize,
     /// Lets instances that wait for the collector with their offsets start on another.
     Move,
-    /// Its offsets have been deleted, so no collector has them.
+    /// Takes the instances on offline collectors as ended, without their word for it.
+    GiveUp,
+    /// The job's offsets have been deleted, so they no longer tie it to any collector.
     ForgetOffsets,
 }
 
@@ -30,11 +35,11 @@ pub enum JobOrder {
 pub struct JobState {
     /// The job as it was at the last Start or Synchronize; `None` once it has been stopped or has ended.
     pub(super) wanted: Option<Job>,
-    /// For `instances = "all"`: the collectors that matched then, or when they came online.
+    /// For `instances = "all"`: the collectors that matched at that time, or when they came online later.
     pub(super) targets: BTreeSet<String>,
     /// By number.
     pub(super) instances: BTreeMap<u32, Instance>,
-    /// Instances that were stopped on their way, by number. The next of that number goes on from there.
+    /// Instances that were stopped before they finished, by number. The next instance of that number resumes the run.
     unfinished: BTreeMap<u32, (Instance, Repeats)>,
     pub(super) homes: Option<Homes>,
     pub(super) queued_since: Option<Time>,
@@ -46,7 +51,7 @@ pub struct JobState {
 pub(super) struct Instance {
     pub collector: String,
     pub run: RunId,
-    /// As it started.
+    /// The pipeline as it was when the instance started.
     pub pipeline: Pipeline,
     pub leased: bool,
     pub fate: Fate,
@@ -61,7 +66,7 @@ pub(super) struct Instance {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Fate {
     Stays,
-    /// It has been told to stop. If the job still wants it, it then starts again, by preference on that collector.
+    /// Told to stop. If the job still wants the instance, it starts again, preferably on the named collector.
     Leaves(Option<String>),
     Finished,
     Failed,
@@ -81,6 +86,11 @@ impl Instance {
 }
 
 impl JobState {
+    /// Follows the rename of its pipeline. The job is not active then.
+    pub fn rename(&mut self, rename: &Rename) {
+        rename.apply(Kind::Pipelines, self.homes.as_mut().map(|homes| &mut homes.pipeline));
+    }
+
     pub(super) fn is_on(&self, collector: &str) -> bool {
         let is_bound_there =
             |instance: &Instance| matches!(&instance.fate, Fate::Leaves(Some(next)) if next == collector);
@@ -100,7 +110,7 @@ pub(crate) struct Jobs {
     pub(super) states: BTreeMap<String, JobState>,
     /// What was last reported, so that only changes are.
     pub(super) reported: BTreeMap<String, (JobState, JobStatus)>,
-    /// Instances that have stopped in order to start on that collector: job, number, collector.
+    /// Instances that have stopped in order to restart on a chosen collector: job, number, collector.
     moves: Vec<(String, u32, String)>,
     luck: fastrand::Rng,
 }
@@ -108,6 +118,14 @@ pub(crate) struct Jobs {
 impl Jobs {
     pub fn new(states: BTreeMap<String, JobState>, seed: u64) -> Self {
         Self { states, reported: BTreeMap::new(), moves: Vec::new(), luck: fastrand::Rng::with_seed(seed) }
+    }
+
+    pub fn rename(&mut self, rename: &Rename) {
+        self.states.values_mut().for_each(|state| state.rename(rename));
+        if rename.move_entry(Kind::Jobs, &mut self.states) {
+            // An empty state under the old name makes the next changes report that name as gone.
+            self.states.insert(rename.from.clone(), JobState::default());
+        }
     }
 
     pub fn is_leased(&self, of: &OfJob) -> bool {
@@ -139,7 +157,7 @@ impl Jobs {
 }
 
 impl Engine {
-    /// Returns why the order makes no sense now, if it does not.
+    /// Carries out a user's order for a job. The error says why the order does not apply now.
     pub fn order_job(&mut self, name: &str, order: JobOrder, now: Time) -> Result<(), &'static str> {
         self.now = now;
         let job = self.config.jobs.get(name).cloned().ok_or("There is no such job")?;
@@ -154,6 +172,7 @@ impl Engine {
                 self.want(name, job);
             }
             (JobOrder::Stop, _) => self.stop_job(name),
+            (JobOrder::GiveUp, _) => self.give_up_unreachable(name)?,
             (JobOrder::ForgetOffsets, _) => state.homes = None,
             (_, None) => return Err("The job is not active"),
             (JobOrder::Balance, Some(wanted)) if !wanted.failover => {
@@ -177,6 +196,18 @@ impl Engine {
         Some((&state.instances.get(&of.instance)?.pipeline, has_others))
     }
 
+    /// An active job that is the renamed object, or that uses it.
+    pub(crate) fn active_job_using(&self, rename: &Rename) -> Option<&String> {
+        let uses_it = |(name, state): &(&String, &JobState)| {
+            let Some(Job { pipeline, .. }) = &state.wanted else { return false };
+            // An instance keeps the definition that it started with.
+            let started = state.instances.values().map(|instance| &instance.pipeline);
+            let mut versions = started.chain(self.config.pipelines.get(pipeline));
+            rename.is_of(Kind::Jobs, name) || versions.any(|one| concerns(rename, pipeline, Some(one), &self.config))
+        };
+        self.jobs.states.iter().find(uses_it).map(|(name, _)| name)
+    }
+
     fn want(&mut self, name: &str, job: Job) {
         let matching = self.candidates(&job.labels).0.into_iter().map(|candidate| candidate.name.to_string());
         let targets = matching.filter(|_| job.instances == Instances::All).collect();
@@ -186,7 +217,7 @@ impl Engine {
             .and_modify(|state| (state.wanted, state.targets) = (Some(job), targets));
     }
 
-    /// A collector that has come online joins the jobs that want all that match.
+    /// Adds a collector that has come online to the matching jobs with `instances = "all"`.
     pub(super) fn widen_jobs_to(&mut self, collector: &str) {
         let wants = |job: &Job| {
             job.instances == Instances::All && self.candidates(&job.labels).0.iter().any(|one| **one.name == *collector)
@@ -213,6 +244,21 @@ impl Engine {
         instance.fate = Fate::Leaves(next);
         let run = instance.run;
         self.stop_run(run, Stop::Cancel, why, self.now);
+    }
+
+    fn give_up_unreachable(&mut self, job: &str) -> Result<(), &'static str> {
+        let instances = self.jobs.states.get(job).into_iter().flat_map(|state| &state.instances);
+        let lost = instances.filter(|(_, one)| one.is_under_way() && self.fleet.is_offline(&one.collector));
+        let lost = Vec::from_iter(lost.map(|(number, one)| (*number, one.run)));
+        if lost.is_empty() {
+            return Err("No instance of the job is on a collector that is offline");
+        }
+        let why = "Given up on request, since its collector is offline";
+        for (number, run) in lost {
+            self.dismiss(job, number, None, why);
+            self.ended(ElementId { run, index: 0 }, Outcome::Interrupted(why.to_owned()), self.now);
+        }
+        Ok(())
     }
 
     fn synchronize(&mut self, name: &str, job: Job) {
@@ -298,8 +344,8 @@ impl Engine {
         true
     }
 
-    /// Marks the instances that an edit from `before` to the present configuration has left with old sources. What
-    /// they have cannot be stored with them and compared, since it holds secrets.
+    /// Flags the instances whose sources differ between `before` and the present configuration. The sources hold
+    /// secrets, so they cannot be stored with an instance and compared later.
     pub fn outdate_instances(&mut self, before: &Config) {
         for (name, state) in &mut self.jobs.states {
             let [old, new] = [before, &self.config].map(|config| config.jobs.get(name).map(|job| &job.pipeline));
@@ -363,7 +409,7 @@ impl Engine {
         }
     }
 
-    /// A job that fits somewhere, at random. One that has waited too long goes first, so that chance starves nobody.
+    /// Picks a random queued job that fits on a collector. One that has waited too long goes first, so none starves.
     fn draw_from_queue(&mut self) -> Option<(String, Arc<str>)> {
         let is_queued = |state: &JobState| {
             state.lacks_an_instance()
@@ -388,12 +434,12 @@ impl Engine {
         let number =
             number.into_iter().chain(0..).find(|number| !state.instances.contains_key(number)).unwrap_or_default();
         let of = OfJob { name: name.to_owned(), instance: number, collector: collector.to_owned() };
-        let shared = self.config.sources.get(&pipeline.from.source).is_some_and(|source| source.shared);
-        // What was read from one machine's files says nothing about another's.
+        let shared = self.config.sources.get(&pipeline.from.source).is_some_and(|source| source.is_shared());
+        // Resume only on the same data: a position in one machine's files means nothing on another machine.
         let goes_on = |(before, _): &&(Instance, Repeats)| {
             before.pipeline == pipeline
                 && !before.has_old_sources
-                && !pipeline.is_endless()
+                && !pipeline.is_streaming()
                 && (before.collector == collector || shared || !self.config.is_local(&pipeline.from.source))
         };
         let repeats = state.unfinished.get(&number).filter(goes_on).map(|(_, repeats)| *repeats);

@@ -16,7 +16,7 @@ pub(crate) struct Candidate<'a> {
     pub over: Vec<Threshold>,
     reading: Reading,
     thresholds: &'a Collector,
-    /// Its reading does not show the load of the last placement yet.
+    /// The collector's CPU and memory reading does not include the last placement yet.
     awaits_reading: bool,
 }
 
@@ -35,7 +35,7 @@ impl<'a> Candidate<'a> {
             thresholds.max_cpu_load < Percent::ALL || reading.memory.is_some() && thresholds.max_memory < Percent::ALL;
         let is_unseen = |(owner, _): (Owner, u32)| match owner {
             Owner::Element(element) => report.running.iter().all(|epoch| epoch.element != element),
-            // One that waits for a source's threads puts no load on the collector, but it may at any moment.
+            // An instance that waits for a source's threads puts no load on the collector, but may at any moment.
             _ => report.running.iter().all(|epoch| Some(epoch.element.run) != owner.run()),
         };
         Some(Self {
@@ -78,7 +78,7 @@ impl<'a> Candidate<'a> {
     }
 }
 
-/// The online collectors that have all of some labels.
+/// The online collectors that have every required label.
 pub(crate) struct Candidates<'a>(pub Vec<Candidate<'a>>);
 
 impl<'a> Candidates<'a> {

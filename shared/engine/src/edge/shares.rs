@@ -51,10 +51,20 @@ impl Engine {
     pub fn paces(&self, epoch: Epoch) -> BTreeMap<String, Span> {
         let pace = |(source, shares): (&String, &BTreeMap<Epoch, Share>)| {
             let parts = Some(shares.get(&epoch)?.parts).filter(|parts| *parts > 0)?;
-            let gap = |rate: &Rate| rate.per.0.saturating_mul(WHOLE).div_ceil(u64::from(rate.requests) * parts);
-            Some((source.clone(), Span(self.config.sources.get(source)?.rate_limit.0.iter().map(gap).max()?)))
+            let gap = |rate: Rate| rate.per.0.saturating_mul(WHOLE).div_ceil(u64::from(rate.requests) * parts);
+            Some((source.clone(), Span(self.config.sources.get(source)?.rates().map(gap).max()?)))
         };
         self.fleet.shares.iter().filter_map(pace).collect()
+    }
+
+    /// For how long an instance that is cut off now must send nothing to each source, since its share is used up.
+    pub fn pace_delays(&self, epoch: Epoch) -> BTreeMap<String, Span> {
+        let own = self.fleet.shares.iter().filter(|(_, shares)| shares.contains_key(&epoch));
+        let delays = own.map(|(source, shares)| {
+            let parts = shares.values().map(|share| share.parts).sum();
+            (source.clone(), self.rates.room_for(source, parts, self.now) - self.now)
+        });
+        delays.filter(|(_, delay)| delay.0 > 0).collect()
     }
 
     pub(crate) fn reserve_shares(&mut self) {

@@ -1,6 +1,6 @@
 //! What users are told of collectors and jobs.
 
-use heddle_model::{CollectorStatus, Color, InstanceState, InstanceStatus, JobPhase, JobStatus};
+use heddle_model::{CollectorStatus, Color, InstanceState, InstanceStatus, Instances, Job, JobPhase, JobStatus};
 
 use super::homes;
 use super::jobs::{Fate, Instance, JobState};
@@ -65,8 +65,10 @@ impl Engine {
         };
         let instances: Vec<InstanceStatus> = state.instances.iter().map(instance_status).collect();
         let with = |wanted: InstanceState| instances.iter().find(|instance| instance.state == wanted);
-        let unreachable = with(InstanceState::Unreachable)
-            .map(|instance| format!("The collector {} is offline.", instance.collector));
+        let unreachable = with(InstanceState::Unreachable).map(|instance| {
+            let way_out = " It may still run the job, which therefore waits for it to return, or for Give up.";
+            format!("The collector {} is offline.{}", instance.collector, if job.is_none() { way_out } else { "" })
+        });
         let mut is_activating = with(InstanceState::Starting).or(with(InstanceState::Stopping)).is_some();
 
         let (mut no_room, mut reasons) = (None, Vec::new());
@@ -74,7 +76,8 @@ impl Engine {
             let candidates = self.candidates_for(state);
             is_activating = candidates.await_reading();
             if !is_activating {
-                (no_room, reasons) = (Some(candidates.warning(&job.labels)), candidates.reasons());
+                let too_few = self.too_few_collectors(job, state).filter(|_| candidates.0.is_empty());
+                (no_room, reasons) = (too_few.or_else(|| Some(candidates.warning(&job.labels))), candidates.reasons());
             }
         }
         let status = match &state.wanted {
@@ -85,16 +88,28 @@ impl Engine {
         };
         let stranded_on = self.lost_homes(state);
         let question = (!stranded_on.is_empty()).then(|| homes::question(&stranded_on));
-        let trouble = || state.instances.values().find_map(|instance| self.trouble(instance));
-        let warning = question.or(no_room).or(unreachable).or_else(|| state.error.clone()).or_else(trouble);
+        let stall = || state.instances.values().find_map(|instance| self.stall(instance));
+        let warning = question.or(no_room).or(unreachable).or_else(|| state.error.clone()).or_else(stall);
         let color = if warning.is_some() { Color::Red } else { Color::Green };
         JobStatus { status, color, warning, instances, queued_since: state.queued_since, reasons, stranded_on }
     }
 
-    /// What its collector says holds an instance up.
-    fn trouble(&self, Instance { collector, run, fate, .. }: &Instance) -> Option<String> {
+    /// Says so if collectors match, but each of them has an instance already.
+    fn too_few_collectors(&self, job: &Job, state: &JobState) -> Option<String> {
+        let (Instances::Count(wanted), matching) = (job.instances, self.candidates(&job.labels).0) else { return None };
+        let (count, verb) = (matching.len(), if matching.len() == 1 { "matches is" } else { "match are" });
+        (count > 0 && matching.iter().all(|one| state.is_on(one.name))).then(|| {
+            format!(
+                "Too few collectors: each of the {wanted} instances needs one of its own, and only {count} that {verb} \
+                 online. Add a collector, or lower Instances."
+            )
+        })
+    }
+
+    /// Why an instance is held up, as its collector reports it.
+    fn stall(&self, Instance { collector, run, fate, .. }: &Instance) -> Option<String> {
         let report = self.fleet.agents.get(collector.as_str())?.report.as_ref().filter(|_| *fate == Fate::Stays)?;
-        report.troubles.get(run).map(|why| format!("On {collector}: {why}"))
+        report.stalls.get(run).map(|why| format!("On {collector}: {why}"))
     }
 
     fn instance_state(&self, instance: &Instance) -> InstanceState {

@@ -33,7 +33,7 @@ pub(super) struct Heads {
 impl Heads {
     pub fn admit(&mut self, line: usize, demand: &Demand, config: &Config) -> Standing {
         let origin = demand.origin.as_deref().and_then(|origin| config.sources.get(origin));
-        let is_paced = origin.is_some_and(|source| !source.rate_limit.is_blank());
+        let is_paced = origin.is_some_and(|source| source.has_rate_limit());
         if is_paced || demand.capped().next().is_some() || !demand.labels.is_empty() {
             self.contested.push(line);
             return Standing::Contested;
@@ -74,6 +74,13 @@ impl ActiveRun {
     pub fn refusal(&self, line: usize, ledger: &Ledger) -> Option<Refusal> {
         self.lines[line].ready.first()?;
         self.own_refusal(line, ledger).or_else(|| self.lines[line].demand.refusal.clone())
+    }
+
+    /// What those lines need that wait for nothing but what they share with other runs.
+    pub fn contending_demands<'a>(&'a self, ledger: &'a Ledger) -> impl Iterator<Item = &'a Demand> {
+        let contends =
+            |line: &&usize| !self.lines[**line].ready.is_empty() && self.own_refusal(**line, ledger).is_none();
+        self.heads.contested.iter().filter(contends).map(|line| &self.lines[*line].demand)
     }
 
     /// The lines that the run has room for, in order of their numbers, less those that an earlier one makes moot.

@@ -14,7 +14,7 @@ use crate::plan::{plan_for, retune};
 use crate::{ElementId, Ticket};
 
 /// Elements of one type that need the same threads. If the first cannot start, none of them can.
-pub(crate) struct Line {
+pub(crate) struct WaitingLine {
     pub stage: ElementType,
     pub demand: Demand,
     /// By rank, with each element's index.
@@ -50,12 +50,15 @@ impl ActiveRun {
         self.parked.clear();
 
         let pipelines: Vec<Option<&Pipeline>> =
-            self.elements.iter().map(|element| config.pipelines.get(&element.name)).collect();
+            self.elements.iter().map(|element| config.pipeline_of(&element.name)).collect();
         for (index, pipeline) in pipelines.iter().enumerate() {
             let element = &mut self.elements[index];
             if let Some(pipeline) = pipeline.filter(|_| !element.status.has_ended()) {
                 let is_queued = element.status == ElementStatus::Queued;
-                let source = if is_queued { config.resolve(&pipeline.from.source) } else { &element.source }.to_owned();
+                let source = if is_queued { config.resolve(pipeline.source()) } else { &element.source }.to_owned();
+                if is_queued {
+                    element.adds_to = config.adds_rows_to(&element.name, pipeline);
+                }
                 if (element.element, &element.source) != (pipeline.element, &source) {
                     (element.element, element.source) = (pipeline.element, source);
                     self.unreported.elements.insert(index);
@@ -69,10 +72,10 @@ impl ActiveRun {
         retune(&mut self.run.limits, &self.tuned);
         self.unreported.run = true;
 
-        let order = self.order_by_history(&pipelines).unwrap_or_else(|| self.order_by_name());
+        let order = self.order_by_history(config).unwrap_or_else(|| self.order_by_name());
         order.into_iter().enumerate().for_each(|(rank, index)| self.slots[index].rank = rank);
         self.form_lines(&pipelines, config);
-        self.link_dependencies(&pipelines);
+        self.link_dependencies(config);
         for index in 0..self.elements.len() {
             if self.elements[index].status == ElementStatus::Queued {
                 self.place(index, config, now);
@@ -99,7 +102,7 @@ impl ActiveRun {
             let Some(pipeline) = pipeline else { continue };
             let alike = (
                 pipeline.element,
-                config.resolve(&pipeline.from.source),
+                config.resolve(pipeline.source()),
                 config.threads_needed(pipeline),
                 &pipeline.labels,
             );
@@ -107,7 +110,7 @@ impl ActiveRun {
             if number == self.lines.len() {
                 let demand = self.demand(pipeline, config);
                 let standing = self.heads.admit(number, &demand, config);
-                self.lines.push(Line { stage: pipeline.element, demand, ready: [].into(), standing });
+                self.lines.push(WaitingLine { stage: pipeline.element, demand, ready: [].into(), standing });
             }
             self.slots[index].line = Some(number);
             self.slots[index].lock = (config.runs_alone(pipeline) && self.run.job.is_none())
@@ -116,34 +119,43 @@ impl ActiveRun {
     }
 
     fn demand(&self, pipeline: &Pipeline, config: &Config) -> Demand {
-        let origin: Arc<str> = config.resolve(&pipeline.from.source).into();
+        let origin: Arc<str> = config.resolve(pipeline.source()).into();
         let per_trigger = config.threads_per_trigger(&origin).map_or(Some(1), |threads| threads.fixed());
         let per_trigger = per_trigger.or(self.tuned.get(&*origin).copied()).unwrap_or(1);
         let own = vec![
             Need { limit: Limit::RunSource(self.run.id, origin.clone()), threads: 1, capacity: Some(per_trigger) },
             Need { limit: Limit::Run(self.run.id), threads: 1, capacity: self.run.limits.max },
         ];
-        let of_source = |(source, threads): (&str, u32)| Need {
-            limit: Limit::Source(source.into()),
-            threads,
-            capacity: config.max_threads(source),
-        };
+        let of_source = |(source, threads)| Need::of_source(source, threads, config);
         // A collector counts for itself the threads and the requests of the sources that are local to it.
         let is_elsewhere = self.run.job.is_some() || !pipeline.labels.is_empty();
         let is_shared = |source: &str| !is_elsewhere || !config.is_local(source);
         let shared = config.threads_needed(pipeline).into_iter().filter(|(source, _)| is_shared(source)).map(of_source);
-        let origin = Some(origin).filter(|origin| is_shared(origin) && !pipeline.is_endless());
+        let origin = Some(origin).filter(|origin| is_shared(origin) && !pipeline.is_streaming());
         let mut demand = Demand::new(origin, own, shared.collect());
         demand.labels = if self.run.job.is_none() { pipeline.labels.clone() } else { Vec::new() };
         demand
     }
 
+    /// Elements are in name order, but for tables and for one that has been renamed since the run began.
+    pub(super) fn index_of(&self, name: &String) -> Option<usize> {
+        let found = self.elements.binary_search_by(|element| element.name.cmp(name)).ok();
+        found.or_else(|| self.elements.iter().position(|element| element.name == *name))
+    }
+
+    /// The indexes of the elements that one must wait for.
+    pub(super) fn places_before(&self, index: usize, config: &Config) -> Vec<usize> {
+        let named = config.before(&self.elements[index].name).into_iter().filter_map(|before| self.index_of(before));
+        named.chain(self.tables_before(index)).collect()
+    }
+
     /// What `after` names but is not part of this run, as when only the failed elements run again, is no obstacle.
-    fn link_dependencies(&mut self, pipelines: &[Option<&Pipeline>]) {
-        for (index, pipeline) in pipelines.iter().enumerate() {
-            for name in pipeline.iter().flat_map(|pipeline| &pipeline.after) {
-                let Ok(before) = self.elements.binary_search_by(|element| element.name.cmp(name)) else { continue };
-                if self.elements[before].status != ElementStatus::Succeeded && self.slots[index].unmet.insert(before) {
+    fn link_dependencies(&mut self, config: &Config) {
+        for index in 0..self.elements.len() {
+            for before in self.places_before(index, config) {
+                let status = self.elements[before].status;
+                let is_met = status == ElementStatus::Succeeded || status.has_ended() && self.is_table(before);
+                if !is_met && self.slots[index].unmet.insert(before) {
                     self.slots[before].dependents.push(index);
                 }
             }
@@ -152,11 +164,18 @@ impl ActiveRun {
 
     /// Puts a queued element where it has to wait, or ends it if it can no longer run.
     pub(super) fn place(&mut self, index: usize, config: &Config, now: Time) {
+        if self.elements[index].tables.is_some() {
+            if !self.slots[index].unmet.is_empty() {
+                return self.wait_aside(index, Waiting::new(Reason::After, "It ends when its tables have".to_owned()));
+            }
+            let (status, error) = self.sum_up_tables(index, now);
+            return self.finish(index, status, error, now);
+        }
         let element = &self.elements[index];
         if let Some(stop) = self.run.stopping {
             return self.abandon(index, stop, now);
         }
-        let Some(pipeline) = config.pipelines.get(&element.name) else {
+        let Some(pipeline) = config.pipeline_of(&element.name) else {
             return self.finish(index, ElementStatus::Skipped, Some("Its pipeline was deleted".to_owned()), now);
         };
         if let Some(&failed) = self.slots[index].unmet.iter().find(|before| self.elements[**before].status.has_ended())
@@ -181,6 +200,12 @@ impl ActiveRun {
     pub(super) fn join_line(&mut self, index: usize) {
         let slot = &mut self.slots[index];
         slot.retry_at = None;
+        if !slot.unmet.is_empty()
+            && heddle_model::table_of(&self.elements[index].name) == Some(heddle_model::FOREIGN_KEYS)
+        {
+            return self
+                .wait_aside(index, Waiting::new(Reason::After, "It starts when all tables have ended".to_owned()));
+        }
         if !slot.unmet.is_empty() {
             let before = Names::of(slot.unmet.iter().map(|before| self.elements[*before].name.clone()));
             let waiting =
@@ -204,11 +229,16 @@ impl ActiveRun {
         self.parked.remove(&index);
     }
 
-    pub(super) fn dependency_met(&mut self, index: usize, before: usize) {
+    /// Returns whether it is a pipeline whose last table that was.
+    pub(super) fn dependency_met(&mut self, index: usize, before: usize) -> bool {
         self.slots[index].unmet.remove(&before);
+        if self.elements[index].tables.is_some() {
+            return self.slots[index].unmet.is_empty();
+        }
         if self.elements[index].status == ElementStatus::Queued && self.slots[index].retry_at.is_none() {
             self.join_line(index);
         }
+        false
     }
 
     fn wait_aside(&mut self, index: usize, waiting: Waiting) {
@@ -217,6 +247,7 @@ impl ActiveRun {
 
     fn show(&mut self, index: usize, waiting: Option<Waiting>, queue: Option<u32>) {
         let element = &mut self.elements[index];
+        let waiting = waiting.map(Box::new);
         if (&element.waiting, element.queue) != (&waiting, queue) {
             (element.waiting, element.queue) = (waiting, queue);
             self.unreported.elements.insert(index);
@@ -251,7 +282,7 @@ impl ActiveRun {
 
     pub fn note_turn(&mut self, index: usize, turn: Ticket) {
         if let Some(line) = self.slots[index].line {
-            self.turns.serve(&self.lines[line].demand, turn);
+            self.fairness.serve(&self.lines[line].demand, turn);
         }
     }
 

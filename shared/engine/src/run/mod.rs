@@ -2,6 +2,7 @@
 
 mod heads;
 mod lines;
+mod tables;
 mod tuning;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,9 +15,9 @@ use heddle_model::{
 };
 
 use self::heads::Heads;
-use self::lines::{Line, Slot};
+use self::lines::{Slot, WaitingLine};
 use crate::advice::Waits;
-use crate::dispatch::Turns;
+use crate::dispatch::Fairness;
 use crate::{Action, ElementId, Outcome, RowCounts, RunChange};
 
 const MAX_WARNINGS: usize = 20;
@@ -24,8 +25,8 @@ const MAX_WARNINGS: usize = 20;
 pub(crate) struct ActiveRun {
     pub run: Run,
     pub elements: Vec<Element>,
-    pub lines: Vec<Line>,
-    pub turns: Turns,
+    pub lines: Vec<WaitingLine>,
+    pub fairness: Fairness,
     /// Of its trigger.
     pub history: Arc<History>,
     pub waits: Waits,
@@ -37,7 +38,7 @@ pub(crate) struct ActiveRun {
     slots: Vec<Slot>,
     /// How many elements of each type have not ended.
     unfinished: [u32; 4],
-    overlap_stages: bool,
+    pub overlap_stages: bool,
     abort_on_error: bool,
     abort_after: Option<Span>,
     retries: BTreeSet<(Time, usize)>,
@@ -64,7 +65,7 @@ impl ActiveRun {
     pub fn new(
         run: Run,
         elements: Vec<Element>,
-        turns: Turns,
+        fairness: Fairness,
         history: Arc<History>,
         config: &Config,
         now: Time,
@@ -76,7 +77,7 @@ impl ActiveRun {
             run,
             elements,
             lines: Vec::new(),
-            turns,
+            fairness,
             history,
             waits: Waits::default(),
             tuned: BTreeMap::new(),
@@ -108,6 +109,10 @@ impl ActiveRun {
         self.lanes.values().copied()
     }
 
+    fn is_table(&self, index: usize) -> bool {
+        heddle_model::table_of(&self.elements[index].name).is_some()
+    }
+
     pub fn is_running(&self, index: usize) -> bool {
         self.elements.get(index).is_some_and(|element| element.status == ElementStatus::Running)
     }
@@ -124,7 +129,7 @@ impl ActiveRun {
     /// Goes on with an attempt that an earlier server started on a collector.
     pub fn adopt(&mut self, index: usize, config: &Config) {
         let element = &self.elements[index];
-        let timeout = config.pipelines.get(&element.name).and_then(|pipeline| pipeline.timeout);
+        let timeout = config.pipeline_of(&element.name).and_then(|pipeline| pipeline.timeout);
         self.timeouts.extend(
             element.attempts.last().zip(timeout).map(|(attempt, timeout)| (index, attempt.started_at + timeout)),
         );
@@ -139,6 +144,7 @@ impl ActiveRun {
 
         let element = &mut self.elements[index];
         let place = collector.as_ref().map_or(format!("thread {}", lane + 1), |name| format!("the collector {name}"));
+        element.attempts.reserve_exact(1);
         element.attempts.push(Attempt {
             lane,
             started_at: now,
@@ -146,9 +152,11 @@ impl ActiveRun {
             error: None,
             collector,
             interrupted: false,
+            suspended_seconds: 0.0,
         });
         element.warnings.clear();
-        let pipeline = config.pipelines.get(&element.name);
+        element.field = None;
+        let pipeline = config.pipeline_of(&element.name);
         let threads = pipeline.map_or(Threads::ONE, |pipeline| config.row_threads(pipeline, self.run.threads));
         (element.row_threads, element.auto) = (threads.fixed().unwrap_or(1), threads == Threads::Auto);
         if let Some(timeout) = pipeline.and_then(|pipeline| pipeline.timeout) {
@@ -185,6 +193,7 @@ impl ActiveRun {
     }
 
     pub fn hold_back(&mut self, index: usize, reason: Option<Waiting>) {
+        let reason = reason.map(Box::new);
         if self.elements[index].held_back != reason {
             self.elements[index].held_back = reason;
             self.unreported.elements.insert(index);
@@ -212,8 +221,12 @@ impl ActiveRun {
     pub fn end_attempt(&mut self, index: usize, outcome: Outcome, config: &Config, now: Time) {
         self.timeouts.remove(&index);
         self.wake(&self.elements[index].source.clone());
+        self.run.stalled = None;
+        if self.timed_out.contains_key(&index) && !matches!(outcome, Outcome::Succeeded | Outcome::Listed(_)) {
+            self.elements[index].field = Some("timeout".to_owned());
+        }
         let error = match (self.timed_out.remove(&index), &outcome) {
-            (_, Outcome::Succeeded) => None,
+            (_, Outcome::Succeeded | Outcome::Listed(_)) => None,
             (Some(length), _) => Some(format!("Stopped at its timeout of {length}")),
             (None, Outcome::Failed(_)) if self.run.stopping == Some(Stop::Cancel) => None,
             (None, Outcome::Failed(error) | Outcome::RowsFailed(error)) => Some(error.clone()),
@@ -228,7 +241,10 @@ impl ActiveRun {
         (element.busy_threads, element.held_back) = (0, None);
         element.reached_end = matches!(outcome, Outcome::Succeeded | Outcome::RowsFailed(_));
 
-        let retries = config.pipelines.get(&element.name).map_or(0, |pipeline| pipeline.retries);
+        let retries = config.pipeline_of(&element.name).map_or(0, |pipeline| pipeline.retries);
+        if let Outcome::Listed(plan) = outcome {
+            return self.add_tables(index, plan, config, now);
+        }
         if outcome == Outcome::Succeeded {
             let message = format!("Succeeded: {} rows read, {} written", element.rows_read, element.rows_written);
             self.log(Some(index), Level::Info, message, now);
@@ -265,9 +281,13 @@ impl ActiveRun {
             self.leave_line(index);
             self.set_status(index, status);
             self.elements[index].error = error;
+            self.elements[index].field.take_if(|_| status != ElementStatus::Failed);
             for dependent in std::mem::take(&mut self.slots[index].dependents) {
-                if status == ElementStatus::Succeeded {
-                    self.dependency_met(dependent, index);
+                if status == ElementStatus::Succeeded || self.is_table(index) {
+                    if self.dependency_met(dependent, index) {
+                        let (status, error) = self.sum_up_tables(dependent, now);
+                        ending.push((dependent, status, error));
+                    }
                 } else if self.run.stopping.is_none() && self.elements[dependent].status == ElementStatus::Queued {
                     ending.push((dependent, ElementStatus::Skipped, Some(self.skipped_because_of(index))));
                 }
@@ -290,7 +310,8 @@ impl ActiveRun {
         self.run.stopping = Some(stop);
         self.log(None, Level::Warning, why.to_owned(), now);
         for index in 0..self.elements.len() {
-            if self.elements[index].status == ElementStatus::Queued {
+            // A pipeline that waits for its tables ends as they do.
+            if self.elements[index].status == ElementStatus::Queued && self.elements[index].tables.is_none() {
                 self.abandon(index, stop, now);
             }
         }
@@ -317,7 +338,8 @@ impl ActiveRun {
         self.abort_after.filter(|_| self.run.stopping.is_none()).map(|after| self.run.created_at + after)
     }
 
-    pub fn pass_time(&mut self, now: Time, actions: &mut Vec<Action>) {
+    /// Returns the elements that have reached their timeout and are to be stopped, each with that timeout.
+    pub fn pass_time(&mut self, now: Time) -> Vec<(ElementId, Span)> {
         if let (Some(at), Some(after)) = (self.abort_at(), self.abort_after)
             && at <= now
             && !self.is_over()
@@ -332,13 +354,15 @@ impl ActiveRun {
             self.retries.pop_first();
             self.join_line(index);
         }
+        let mut to_stop = Vec::new();
         for (index, at) in self.timeouts.extract_if(.., |_, at| *at <= now) {
             let started = self.elements[index].attempts.last().map_or(at, |attempt| attempt.started_at);
             if self.run.stopping != Some(Stop::Cancel) {
                 self.timed_out.insert(index, at - started);
-                actions.push(Action::Stop(ElementId { run: self.run.id, index }));
+                to_stop.push((ElementId { run: self.run.id, index }, at - started));
             }
         }
+        to_stop
     }
 
     pub fn is_over(&self) -> bool {

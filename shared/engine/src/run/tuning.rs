@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use heddle_model::{ElementStatus, Pipeline, SourcePlan};
+use heddle_model::{Config, ElementStatus, SourcePlan};
 
 use super::ActiveRun;
 use crate::advice::{Order, Pace, Piece, usual};
@@ -15,23 +15,17 @@ fn is_of(need: &Need, source: &str) -> bool {
 
 impl ActiveRun {
     /// The elements' indexes in the order in which they are to start, unless history knows none of them.
-    pub(super) fn order_by_history(&self, pipelines: &[Option<&Pipeline>]) -> Option<Vec<usize>> {
+    pub(super) fn order_by_history(&self, config: &Config) -> Option<Vec<usize>> {
         self.elements.iter().find(|element| self.history.seconds.contains_key(&element.name))?;
         let (plan, work_of) = (&self.run.limits, usual(&self.history));
-        let place = |name: &String| self.elements.binary_search_by(|element| element.name.cmp(name)).ok();
-        let pieces = self.elements.iter().zip(pipelines).map(|(element, pipeline)| Piece {
+        let pieces = self.elements.iter().enumerate().map(|(index, element)| Piece {
             stage: element.element,
             source: plan.sources.partition_point(|source| source.source < element.source),
             work: work_of(&element.name),
-            after: pipeline.iter().flat_map(|pipeline| &pipeline.after).filter_map(place).collect(),
+            after: self.places_before(index, config),
         });
         let pieces: Vec<Piece> = pieces.collect();
-        let pace = |source: &SourcePlan| {
-            let limits = [Some(source.threads()), source.max_threads, plan.max, Some(source.elements)];
-            Pace::new(limits, self.history.sources.get(&source.source))
-        };
-        let (order, paces) =
-            (Order::new(&pieces, plan.sources.len()), plan.sources.iter().map(pace).collect::<Vec<_>>());
+        let (order, paces) = (Order::new(&pieces, plan.sources.len()), self.paces());
         let mut indexes = order.sequence.clone();
         indexes.sort_by_key(|&index| {
             (pieces[index].stage, Reverse(order.urgency(index, paces[pieces[index].source]).to_bits()))
@@ -39,11 +33,20 @@ impl ActiveRun {
         Some(indexes)
     }
 
+    /// Beside the sources of its plan.
+    pub fn paces(&self) -> Vec<Pace> {
+        let pace = |source: &SourcePlan| {
+            let limits = [Some(source.threads()), source.max_threads, self.run.limits.max, Some(source.elements)];
+            Pace::new(limits, self.history.sources.get(&source.source))
+        };
+        self.run.limits.sources.iter().map(pace).collect()
+    }
+
     /// How long each element took that history does not know.
     pub fn news_for_history(&self) -> impl Iterator<Item = (String, f64)> {
         let succeeded = self.elements.iter().filter(|element| element.status == ElementStatus::Succeeded);
         let new = succeeded.filter(|element| !self.history.seconds.contains_key(&element.name));
-        new.filter_map(|element| Some((element.name.clone(), element.attempts.last()?.length()?.seconds())))
+        new.filter_map(|element| Some((element.name.clone(), element.attempts.last()?.working_time()?.seconds())))
     }
 
     /// To be called when all has started that can. Of elements that end together, only the first would find its source full.

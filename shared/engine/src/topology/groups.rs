@@ -23,7 +23,7 @@ pub struct BulkLimits {
 pub struct PackedBulk {
     /// In the order of their last repeats.
     pub changes: Vec<(ChangeId, Subject)>,
-    /// The names that may be the same CI as an earlier one, each with the earliest such.
+    /// Maps each name that may be the same CI as an earlier name to the earliest such name.
     pub aliases: BTreeMap<CiName, CiName>,
     pub fit: Fit,
 }
@@ -106,14 +106,15 @@ pub(super) fn pack(packer: &Packer, sets: Sets, limits: BulkLimits) -> Vec<Packe
     bulks
 }
 
-/// Each change after its group's number. Groups with references come last, so that they find what the others create.
+/// The changes with their groups' numbers, sorted by group. Groups with references come last, so that they find what
+/// the others create.
 fn in_order(packer: &Packer, mut sets: Sets) -> Vec<(u32, ChangeId)> {
     let ids = || (0..packer.size() as u32).map(ChangeId);
     let escorts: BTreeSet<ChangeId> = packer.escorts.values().copied().collect();
     let mut is_carried = vec![false; packer.named.len()];
     let mut has_references = vec![false; packer.named.len() + packer.size()];
     for id in ids().filter(|id| matches!(packer.change(*id).subject, Subject::Relationship { .. })) {
-        // An escort carries the reference above it, but not the one that it serves.
+        // An escort brings along the reference to the enclosing CI, but not the reference that it identifies.
         let ends = packer.change(id).ends().skip(escorts.contains(&id).into());
         ends.filter(|end| end.by_reference).for_each(|end| is_carried[end.name.0 as usize] = true);
     }

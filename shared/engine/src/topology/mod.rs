@@ -1,6 +1,6 @@
 //! Packs an enrichment's changes into bulks, so that what is connected stays together.
 //!
-//! The packer sees only numbers: who a CI is, and what is done to it. Whoever calls it keeps the payloads.
+//! The packer sees only numbers that stand for CIs and their changes. The caller keeps the payloads.
 
 mod groups;
 mod sets;
@@ -22,9 +22,9 @@ pub struct ChangeId(pub u32);
 /// The values of one of a type's sets of identifying attributes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SetKey {
-    /// Of the type, the set and the values. A collision only keeps more together than it has to.
+    /// A hash of the type, the set and the values. A collision only keeps more together than it has to.
     pub hash: u64,
-    /// A bit for each higher set that the CI has too. Equal keys match only if no higher set can veto that.
+    /// A bit for each more trusted set that the CI has too. Equal keys match only if these bits do not overlap.
     pub higher: u8,
 }
 
@@ -32,7 +32,7 @@ pub struct SetKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct LinkEnd {
     pub name: CiName,
-    /// It stands for the name's `reference`, which joins no groups and goes into every bulk that needs it.
+    /// Whether the end is a `reference` to the CI, which joins no groups and is copied into every bulk that needs it.
     pub by_reference: bool,
 }
 
@@ -51,9 +51,9 @@ pub enum Subject {
 struct Change {
     subject: Subject,
     action: ChangeAction,
-    /// Of the largest repeat.
+    /// The size of the largest repeat.
     bytes: u32,
-    /// When the last repeat came.
+    /// The sequence number of the last repeat.
     turn: u64,
 }
 
@@ -69,7 +69,7 @@ const NONE: u32 = u32::MAX;
 
 #[derive(Clone, Copy)]
 struct Named {
-    /// By action, or `NONE`.
+    /// The ID of the CI's change for each action, or `NONE`.
     changes: [u32; 4],
     /// The related CI that identifies it, or `NONE`.
     within: u32,
@@ -77,7 +77,7 @@ struct Named {
 
 #[derive(Default)]
 pub struct Packer {
-    /// By 96 bits of the fingerprint, which makes an entry 16 bytes.
+    /// Keyed by 96 bits of the fingerprint, which makes an entry 16 bytes.
     names: HashMap<[u32; 3], CiName>,
     named: Vec<Named>,
     likenesses: Vec<Likeness>,
@@ -85,7 +85,7 @@ pub struct Packer {
     /// For a reference to a CI that is identified within another: the relationship that leads there.
     escorts: HashMap<CiName, ChangeId>,
     changes: Vec<Change>,
-    turns: u64,
+    fairness: u64,
 }
 
 impl Packer {
@@ -104,8 +104,8 @@ impl Packer {
         (name, name == next)
     }
 
-    /// Tells, once, what a name can be matched by. Names that may be one CI share a bulk. `depth` is how many types
-    /// its own is within.
+    /// Records the keys by which a name can be matched; call it once for each name. Names that may be one CI share a
+    /// bulk. `depth` is how deeply its type is nested within other types.
     pub fn describe(
         &mut self,
         name: CiName,
@@ -131,13 +131,13 @@ impl Packer {
         if id == next {
             self.changes.push(Change { subject, action, bytes, turn: 0 });
         }
-        self.turns += 1;
+        self.fairness += 1;
         let change = &mut self.changes[id.0 as usize];
-        (change.bytes, change.turn) = (change.bytes.max(bytes), self.turns);
+        (change.bytes, change.turn) = (change.bytes.max(bytes), self.fairness);
         id
     }
 
-    /// Sends a relationship between two references wherever the reference `name` goes, since it identifies that.
+    /// Makes `relationship` an escort: it goes into every bulk that has the reference `name`, which it identifies.
     pub fn escort(&mut self, name: CiName, relationship: ChangeId) {
         self.escorts.insert(name, relationship);
     }

@@ -2,7 +2,7 @@
 
 use super::{CiName, Likeness, NONE, Packer, Subject};
 
-/// Disjoint sets of names, each known by its lowest.
+/// A union-find over names. Each set is known by its lowest name.
 #[derive(Clone)]
 pub(super) struct Sets(Vec<u32>);
 
@@ -23,7 +23,7 @@ impl Sets {
     }
 }
 
-/// The sets of names that may be one CI, and the sets that relationships then make of those.
+/// Returns the sets of names that may be one CI, and the groups into which relationships join those sets.
 pub(super) fn connected(packer: &mut Packer) -> (Sets, Sets) {
     let mut likenesses = std::mem::take(&mut packer.likenesses);
     let singles = Sets((0..packer.named.len() as u32).collect());
@@ -62,7 +62,8 @@ pub(super) fn connected(packer: &mut Packer) -> (Sets, Sets) {
     (alike, groups)
 }
 
-/// `equal` have the same key, and are sorted by `higher`. Two that share a higher set either match there, or veto.
+/// Joins the names that match by one key; `equal` is sorted by `higher`. Two that share a more trusted set are not
+/// joined here, since that set decides.
 fn join_matching(sets: &mut Sets, equal: &[Likeness]) {
     let runs: Vec<&[Likeness]> = equal.chunk_by(|a, b| a.higher == b.higher).collect();
     for run in &runs {

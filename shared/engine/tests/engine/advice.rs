@@ -1,7 +1,7 @@
 //! Suggestions, and why a run took as long as it did.
 
 use heddle_engine::{Outcome, WhatIf, learn, threads_for_all, why};
-use heddle_model::{Advice, Change, History, Reason, RunId, Span, Suggestion};
+use heddle_model::{Advice, Change, History, Reason, RunId, Span, Suggestion, Time};
 use serde_json::{Value, json};
 
 use crate::what_if::{history, observe, one_source};
@@ -10,8 +10,8 @@ use crate::world::{World, config, tables};
 fn suggest(tables: &Value, history: &History) -> Option<Suggestion> {
     let config = config(tables);
     let model = WhatIf::new(&config, "t", history).unwrap();
-    let limits = model.limits(&config);
-    model.suggest(&limits, &model.smallest(&limits))
+    let limits = model.limits(&config, Time(0));
+    model.advise(&limits, &model.smallest(&limits))?.suggestion
 }
 
 fn threads(source: &str, value: u32) -> Change {
@@ -44,7 +44,7 @@ fn a_suggestion_respects_max_threads_and_says_when_it_extrapolates() {
 
     let config = config(&tables);
     let model = WhatIf::new(&config, "t", &history).unwrap();
-    assert!(model.predict(&model.limits(&config)).extrapolated.is_empty());
+    assert!(model.predict(&model.limits(&config, Time(0))).extrapolated.is_empty());
     assert!(WhatIf::new(&config, "t", &History::default()).is_none());
 }
 
@@ -63,7 +63,7 @@ fn a_source_that_collapses_under_load_is_offered_fewer_threads() {
     assert_eq!(suggest(&tables, &history).unwrap().changes, [threads("s", 4)]);
     let config = config(&tables);
     let model = WhatIf::new(&config, "t", &history).unwrap();
-    assert_eq!(threads_for_all(&[(&model, model.limits(&config))], "s"), Some(4));
+    assert_eq!(threads_for_all(&[(&model, model.limits(&config, Time(0)))], "s"), Some(4));
 }
 
 fn advice(world: &World, run: RunId, history: &History) -> Advice {
@@ -152,4 +152,52 @@ fn time_lost_to_other_work_is_measured() {
         (advice.limit, advice.source.as_deref(), advice.cost_seconds),
         (Some(Reason::MaxThreads), Some("crm"), Some(5.0))
     );
+}
+
+#[test]
+fn while_another_limit_costs_time_the_trigger_is_offered_that_one_and_no_lower_one() {
+    let history = history(&[("a", 1.0), ("b", 1.0), ("c", 1.0), ("d", 1.0), ("x", 1.0)]);
+    let advise = |limits: Value, last: &str| {
+        let mut tables = tables(json!({}), &[("crm", limits, "a b c d"), ("erp", json!({}), "x")]);
+        tables["pipelines"]["x"]["element"] = json!(last);
+        let changes = |suggestion: Option<Suggestion>| suggestion.map(|suggestion| suggestion.changes);
+        let of_trigger = changes(suggest(&tables, &history));
+        assert_eq!(of_trigger, changes(advice_for(tables).suggestion));
+        of_trigger
+    };
+    let max_threads = Change::MaxThreads { source: "crm".to_owned(), value: 4 };
+    assert_eq!(advise(json!({"threads_per_trigger": 4, "max_threads": 2}), "dataset"), Some(vec![max_threads]));
+    assert_eq!(advise(json!({"threads_per_trigger": 4, "rate_limit": "1/20s"}), "dataset"), None);
+    assert_eq!(advise(json!({"threads_per_trigger": 4}), "report"), Some(vec![Change::OverlapStages]));
+}
+
+#[test]
+fn noise_gets_no_advice() {
+    let mut world = World::new(one_source(2, 1));
+    world.behaviour = Box::new(|_| (Span(5), Outcome::Succeeded));
+    let run = world.run_trigger("t");
+    world.drain();
+    assert_eq!(advice(&world, run, &History::default()).limit, None);
+    assert_eq!(suggest(&one_source(2, 1), &history(&[("e00", 0.005), ("e01", 0.005)])), None);
+}
+
+#[test]
+fn a_limit_that_was_lifted_on_the_way_is_still_named() {
+    let mut tables = one_source(12, 12);
+    tables["triggers"]["t"]["max_concurrent_threads"] = json!(1);
+    let mut world = World::new(tables);
+    let run = world.run_trigger("t");
+    world.pass(Span(8_000));
+    world.edit(|tables| tables["triggers"]["t"] = json!({}));
+    world.drain();
+    let message = advice(&world, run, &History::default()).message;
+    assert_eq!(message, "Max Concurrent Threads of 1 cost this run up to 8.0 s. It was changed during the run.");
+}
+
+#[test]
+fn groups_are_not_made_to_overlap_where_a_report_would_miss_what_a_dataset_writes() {
+    let mut tables = tables(json!({}), &[("crm", json!({}), "a")]);
+    tables["pipelines"]["x"] =
+        json!({"trigger": "t", "element": "report", "from": {"source": "warehouse", "table": "a"}});
+    assert_eq!(advice_for(tables).suggestion, None);
 }

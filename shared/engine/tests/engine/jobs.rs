@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use heddle_engine::JobOrder::{Balance, Stop, Synchronize};
+use heddle_engine::JobOrder::{Balance, GiveUp, Stop, Synchronize};
 use heddle_engine::Outcome;
 use heddle_model::{Reading, Reason, RunStatus, Span};
 use serde_json::{Value, json};
@@ -184,6 +184,63 @@ fn a_failover_job_moves_and_another_waits_for_its_collector() {
     assert_eq!((plant.describe("waits").as_str(), plant.job("waits").instances[0].run), ("active green on a", 2));
 }
 
+fn on_a_with_a_timeout_of_a_minute() -> Plant {
+    let mut tables = tables(json!({"a": {}, "b": {}}), json!({"j": {"failover": true}}));
+    tables["settings"]["collector_timeout"] = json!("1m");
+    let mut plant = Plant::new(tables);
+    plant.start("j");
+    plant.pass(2);
+    assert_eq!(plant.describe("j"), "active green on a");
+    plant
+}
+
+#[test]
+fn a_lower_timeout_holds_as_soon_as_the_collector_has_heard_of_it() {
+    let mut plant = on_a_with_a_timeout_of_a_minute();
+    plant.world.edit(|tables| tables["settings"]["collector_timeout"] = json!("5s"));
+    plant.pass(3);
+    plant.machine("a").is_cut_off = true;
+    plant.pass(8);
+    assert_eq!((plant.describe("j").as_str(), plant.machines["a"].working.len()), ("active green on b", 0));
+}
+
+#[test]
+fn a_collector_that_missed_a_lower_timeout_is_offline_at_once_but_keeps_its_lease() {
+    let mut plant = on_a_with_a_timeout_of_a_minute();
+    plant.machine("a").is_cut_off = true;
+    plant.world.edit(|tables| tables["settings"]["collector_timeout"] = json!("5s"));
+    plant.pass(8);
+    assert_eq!((plant.describe("j").as_str(), plant.machines["a"].working.len()), ("active red on a", 1));
+    plant.pass(56);
+    assert_eq!((plant.describe("j").as_str(), plant.machines["a"].working.len()), ("active green on b", 0));
+}
+
+#[test]
+fn a_job_with_more_instances_than_collectors_says_so() {
+    let mut plant = Plant::new(tables(json!({"a": {}, "b": {}}), json!({"j": {"instances": 3}})));
+    plant.start("j");
+    plant.pass(2);
+    let warning = plant.job("j").warning.clone().unwrap();
+    assert!(warning.contains("each of the 3 instances") && warning.contains("only 2 that match"), "{warning}");
+}
+
+#[test]
+fn a_stopped_job_on_a_dead_collector_can_be_given_up() {
+    let mut plant = Plant::new(tables(json!({"a": {}}), json!({"j": {}})));
+    plant.start("j");
+    plant.pass(2);
+    assert!(plant.world.engine.order_job("j", GiveUp, plant.world.now).is_err());
+    plant.machine("a").is_cut_off = true;
+    plant.order("j", Stop);
+    plant.pass(8);
+    assert!(plant.job("j").warning.as_ref().unwrap().contains("Give up"));
+    plant.order("j", GiveUp);
+    assert_eq!(plant.describe("j"), "inactive green");
+    plant.machine("a").is_cut_off = false;
+    plant.pass(2);
+    assert!(plant.machines["a"].working.is_empty());
+}
+
 #[test]
 fn a_server_that_has_just_started_waits_one_timeout_and_starts_no_second_instance() {
     let mut plant = Plant::new(tables(json!({"a": {}, "b": {}}), json!({"j": {"failover": true}})));
@@ -258,7 +315,7 @@ fn a_collector_that_is_cut_off_keeps_its_share_of_a_rate() {
     let burst = |plant: &mut Plant| {
         plant.pass(3);
         plant.world.proceeded.clear();
-        let tickets: Vec<_> = (0..20).map(|_| plant.world.engine.request("api")).collect();
+        let tickets: Vec<_> = (0..20).map(|_| plant.world.engine.request("api", None)).collect();
         plant.world.settle();
         tickets.into_iter().for_each(|ticket| plant.world.engine.release(ticket));
         plant.world.proceeded.len()

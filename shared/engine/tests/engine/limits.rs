@@ -163,7 +163,7 @@ fn a_rate_limit_counts_starts_and_further_requests_alike() {
     let mut world = World::new(tables(json!({}), &[source]));
     let run = world.run_trigger("t");
     assert_eq!(world.reason(run, "c").message, "s has used up its Rate Limit of 2/s");
-    let request = world.engine.request("s");
+    let request = world.engine.request("s", None);
     world.drain();
     assert_eq!(world.proceeded, [(Time(2_100), request)]);
     assert_eq!(world.timeline(), "0s: a b | 1.05s: c d | 61s: e");
@@ -172,23 +172,23 @@ fn a_rate_limit_counts_starts_and_further_requests_alike() {
 #[test]
 fn requests_that_keep_coming_do_not_starve_a_start() {
     let mut world = World::new(tables(json!({}), &[("s", json!({"rate_limit": "1/s"}), "a")]));
-    (0..2).for_each(|_| _ = world.engine.request("s"));
+    (0..2).for_each(|_| _ = world.engine.request("s", None));
     world.run_trigger("t");
-    (0..50).for_each(|_| _ = world.engine.request("s"));
+    (0..50).for_each(|_| _ = world.engine.request("s", None));
     world.drain();
     assert_eq!((world.timeline().as_str(), world.proceeded.len()), ("2.1s: a", 52));
 }
 
 #[test]
-fn an_errand_takes_its_turn_at_a_capped_source() {
+fn a_permit_takes_its_turn_at_a_capped_source() {
     let mut world = World::new(tables(json!({}), &[("s", json!({"max_threads": 1}), "a b")]));
     let run = world.run_trigger("t");
     world.pass(Span(500));
-    let errand = world.engine.errand(vec!["s".into()], "a preview".into());
+    let permit = world.engine.request_permit(vec!["s".into()], "a preview".into());
     world.pass(Span(5_000));
     assert_eq!(world.proceeded.len(), 1);
     assert_eq!(world.reason(run, "b").message, "s has Max Threads 1, held by a preview");
-    world.engine.release(errand);
+    world.engine.release(permit);
     world.settle();
     world.drain();
     assert_eq!(world.timeline(), "0s: a | 5.5s: b");
@@ -207,7 +207,7 @@ fn a_forecast_matches_a_run_whose_elements_take_their_usual_time() {
     let elements: Vec<_> = world.seen[&run].elements.values().cloned().collect();
     let rest = forecast_rest(&config, world.run(run), &elements, &history, world.now).unwrap();
     world.drain();
-    assert_eq!(forecast(&config, "t", &history).unwrap().length.seconds(), world.run(run).seconds);
+    assert_eq!(forecast(&config, "t", &history, Time(0)).unwrap().length.seconds(), world.run(run).seconds);
     assert_eq!(rest.length.seconds() + 4.5, world.run(run).seconds);
-    assert_eq!(forecast(&config, "t", &History::default()), None);
+    assert_eq!(forecast(&config, "t", &History::default(), Time(0)), None);
 }

@@ -2,7 +2,10 @@
 
 mod advice;
 mod auto;
+mod budgets;
+mod convergence;
 mod edge_simulation;
+mod health;
 mod jobs;
 mod lifecycle;
 mod limits;
@@ -10,10 +13,12 @@ mod oracle;
 mod packing;
 mod plant;
 mod pool;
+mod renames;
 mod row_threads;
 mod schedules;
 mod services;
 mod simulation;
 mod tuner;
 mod what_if;
+mod windows;
 mod world;

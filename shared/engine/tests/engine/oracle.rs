@@ -1,35 +1,84 @@
 //! Says, without the engine's help, whether what runs and what waits is right.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use heddle_engine::{ElementId, Ticket};
-use heddle_model::{Config, Element, ElementStatus, Reason, Run, Span, Time};
+use heddle_model::{Element, ElementStatus, Pipeline, Reason, Run, Span, Time};
+
+use serde_json::Value;
 
 use crate::world::{Record, World};
+
+/// A second, with the margin that is left for the way to the source.
+const A_PERIOD: Span = Span(1_050);
 
 /// The sources that running work took when it started. A later edit of its pipeline does not move it.
 struct Held {
     origin: String,
     threads: BTreeMap<String, u32>,
+    row_sources: BTreeSet<String>,
+}
+
+/// A row thread holds one thread of each source that it looks up or writes, however many steps use that source. This
+/// and [`threads_to_start`] read the keys themselves, so that they share no mistake with the model's count.
+fn row_sources(pipeline: &Pipeline) -> BTreeSet<String> {
+    let keys = serde_json::json!(pipeline);
+    let steps = keys["steps"].as_array().into_iter().flatten();
+    let users = steps.flat_map(|step| step.get("lookup").or(step.get("write"))).chain([&keys["to"]]);
+    users.map(|user| user["source"].as_str().unwrap_or("warehouse").to_owned()).collect()
+}
+
+/// One thread reads the origin while the first row thread works, so a source that is both gives two.
+fn threads_to_start(pipeline: &Pipeline) -> BTreeMap<String, u32> {
+    let mut threads = BTreeMap::new();
+    for source in row_sources(pipeline).into_iter().chain([pipeline.from.source.clone()]) {
+        *threads.entry(source).or_default() += 1;
+    }
+    threads
+}
+
+/// The windows of a source that are open, read from the tables as they were typed.
+fn open_windows<'a>(world: &'a World, source: &str) -> impl Iterator<Item = &'a Value> {
+    let time =
+        |time: &Value| time.as_str().unwrap().split(':').fold(0, |sum, part| sum * 60 + part.parse::<i64>().unwrap());
+    let windows = world.tables["sources"][source]["windows"].as_array().into_iter().flatten();
+    windows.filter(move |window| (time(&window["from"])..time(&window["to"])).contains(&(world.now.0 / 1_000)))
+}
+
+/// The threads that a source may have. How far its health lowers them is the engine's to say.
+fn limit_in_force(world: &World, source: &str) -> Option<u32> {
+    let (keys, threads) = (&world.tables["sources"][source], |value: &Value| value.as_u64().map(|value| value as u32));
+    let by_window = open_windows(world, source).filter_map(|window| threads(&window["max_threads"])).min();
+    let by_health = world.sources.get(source).and_then(|status| status.limit).filter(|_| !keys["health"].is_null());
+    by_window.or(threads(&keys["max_threads"])).into_iter().chain(by_health).min()
+}
+
+/// All rates here are by the second.
+fn rate_in_force(world: &World, source: &str) -> Option<usize> {
+    let requests = |keys: &Value| keys["rate_limit"].as_str().map(|rate| rate.trim_end_matches("/s").parse().unwrap());
+    open_windows(world, source).filter_map(requests).min().or(requests(&world.tables["sources"][source]))
 }
 
 #[derive(Default)]
 pub struct Oracle {
+    checks_seen: usize,
+    /// By source: the time of its last health reading, and how many in a row were unhealthy.
+    readings: BTreeMap<String, (Time, u32)>,
     held: BTreeMap<ElementId, Held>,
     starts_checked: usize,
-    /// The sources of each loan that has been seen granted.
-    lent: BTreeMap<Ticket, Vec<String>>,
+    /// The sources of each row thread that has been seen granted.
+    granted: BTreeMap<Ticket, BTreeSet<String>>,
     requests: BTreeMap<String, Vec<Time>>,
     /// How often each reason was given, to show that the simulation reaches them all.
     pub reasons: BTreeMap<Reason, u32>,
 }
 
 impl Oracle {
-    /// Running work and the logs of requests do not outlive the server.
+    /// Running work and health readings do not outlive the server. The requests that it has sent still count.
     pub fn crashed(&mut self) {
         self.held.clear();
-        self.lent.clear();
-        self.requests.clear();
+        self.granted.clear();
+        self.readings.clear();
     }
 
     pub fn check(&mut self, world: &World) {
@@ -37,45 +86,93 @@ impl Oracle {
         let fresh = &world.starts[self.starts_checked..];
         self.starts_checked = world.starts.len();
         self.held.retain(|id, _| world.work.contains_key(id) && fresh.iter().all(|start| start.1 != *id));
-        self.requests.retain(|source, _| !config.sources[source].rate_limit.is_blank());
+        self.requests.retain(|source, _| config.sources[source].has_rate_limit());
+        self.note_readings(world);
 
-        self.lent.retain(|ticket, _| world.loans.contains_key(ticket));
+        self.granted.retain(|ticket, _| world.row_permits.contains_key(ticket));
         for (_, id, name) in fresh {
             let record = &world.seen[&id.run];
             assert_eq!(self.obstacle(world, record, &record.elements[&id.index]), None, "{name} started");
             let pipeline = &config.pipelines[name];
-            let threads = config.threads_needed(pipeline).into_iter().map(|(name, n)| (name.to_owned(), n)).collect();
-            self.held.insert(*id, Held { origin: pipeline.from.source.clone(), threads });
-            if !config.sources[&pipeline.from.source].rate_limit.is_blank() {
-                self.requests.entry(pipeline.from.source.clone()).or_default().push(world.now);
-            }
+            let (threads, row_sources) = (threads_to_start(pipeline), row_sources(pipeline));
+            threads.keys().for_each(|source| self.check_health(world, source));
+            self.held.insert(*id, Held { origin: pipeline.from.source.clone(), threads, row_sources });
+            self.note_request(world, &pipeline.from.source);
         }
-        self.check_loans(world);
+        for (_, source) in &world.checks[std::mem::replace(&mut self.checks_seen, world.checks.len())..] {
+            assert_ne!(open_windows(world, source).map(|window| window["max_threads"].as_u64()).min(), Some(Some(0)));
+            self.note_request(world, source);
+        }
+        self.check_row_threads(world);
         for record in world.seen.values().filter(|record| !record.run.status.has_ended()) {
             self.check_run(world, record);
         }
     }
 
-    fn in_use(&self, source: &str) -> u32 {
-        let lent = self.lent.values().flatten().filter(|lent| *lent == source).count();
-        self.held.values().filter_map(|held| held.threads.get(source)).sum::<u32>() + lent as u32
+    fn note_readings(&mut self, world: &World) {
+        self.readings.retain(|source, _| world.sources[source].health.is_some());
+        for (source, reading) in
+            world.sources.iter().filter_map(|(source, status)| Some((source, status.health.as_ref()?)))
+        {
+            let (time, unhealthy) = self.readings.entry(source.clone()).or_insert((Time(-1), 0));
+            if std::mem::replace(time, reading.time) != reading.time {
+                *unhealthy = if reading.healthy { 0 } else { *unhealthy + 1 };
+            }
+        }
     }
 
-    fn check_loans(&mut self, world: &World) {
-        let has_room = |oracle: &Self, sources: &[String]| {
+    /// For work that has just been given a thread.
+    fn check_health(&self, world: &World, source: &str) {
+        if !world.tables["sources"][source]["health"].is_null() {
+            assert!(
+                self.readings.get(source).is_some_and(|(_, unhealthy)| *unhealthy < 3),
+                "{source} is not known to be well"
+            );
+        }
+    }
+
+    fn note_request(&mut self, world: &World, source: &str) {
+        if world.engine.config().sources[source].has_rate_limit() {
+            assert!(!self.is_used_up(world, source), "a request exceeds the rate of {source}");
+            self.requests.entry(source.to_owned()).or_default().push(world.now);
+        }
+    }
+
+    fn is_used_up(&self, world: &World, source: &str) -> bool {
+        let recent = self.requests.get(source).into_iter().flatten().filter(|sent| **sent + A_PERIOD > world.now);
+        rate_in_force(world, source).is_some_and(|requests| recent.count() >= requests)
+    }
+
+    fn in_use(&self, source: &str) -> u32 {
+        let granted = self.granted.values().flatten().filter(|granted| *granted == source).count();
+        self.held.values().filter_map(|held| held.threads.get(source)).sum::<u32>() + granted as u32
+    }
+
+    fn check_row_threads(&mut self, world: &World) {
+        let has_room = |oracle: &Self, sources: &BTreeSet<String>| {
+            sources.iter().all(|source| limit_in_force(world, source).is_none_or(|max| oracle.in_use(source) < max))
+        };
+        for (ticket, row_permit) in world.row_permits.iter().filter(|(_, row_permit)| row_permit.granted) {
+            let sources = &self.held[&row_permit.element].row_sources;
+            assert!(self.granted.contains_key(ticket) || has_room(self, sources), "a loan exceeds a limit");
             sources
                 .iter()
-                .all(|source| world.engine.config().max_threads(source).is_none_or(|max| oracle.in_use(source) < max))
-        };
-        for (ticket, loan) in world.loans.iter().filter(|(_, loan)| loan.granted) {
-            let sources = &world.work[&loan.element].row_sources;
-            assert!(self.lent.contains_key(ticket) || has_room(self, sources), "a loan exceeds a limit");
-            self.lent.insert(*ticket, sources.clone());
+                .filter(|_| !self.granted.contains_key(ticket))
+                .for_each(|source| self.check_health(world, source));
+            self.granted.insert(*ticket, sources.clone());
+            let is_over = |source: &String| {
+                let staying = world.row_permits.iter().filter(|(_, loan)| loan.granted && loan.returns.is_none());
+                let staying =
+                    staying.filter(|(_, loan)| self.held[&loan.element].row_sources.contains(source)).count() as u32;
+                let own: u32 = self.held.values().filter_map(|held| held.threads.get(source)).sum();
+                limit_in_force(world, source).is_some_and(|limit| own + staying > limit)
+            };
+            assert!(row_permit.returns.is_some() || !sources.iter().any(is_over), "a row thread does not give way");
         }
-        for (ticket, loan) in world.loans.iter().filter(|(_, loan)| !loan.granted) {
-            let waiting = world.engine.errand_waits_for(*ticket).unwrap();
-            assert!(world.seen[&loan.element.run].elements[&loan.element.index].held_back.is_some());
-            if has_room(self, &world.work[&loan.element].row_sources) {
+        for (ticket, row_permit) in world.row_permits.iter().filter(|(_, row_permit)| !row_permit.granted) {
+            let waiting = world.engine.permit_waits_for(*ticket).unwrap();
+            assert!(world.seen[&row_permit.element.run].elements[&row_permit.element.index].held_back.is_some());
+            if has_room(self, &self.held[&row_permit.element].row_sources) {
                 assert_eq!(waiting.reason, Reason::Reserved, "a free thread is not lent");
                 self.check_reservation(world, waiting.source.as_deref().unwrap(), &waiting.holders[0]);
             }
@@ -92,7 +189,9 @@ impl Oracle {
             }
             let waiting = run.reason(element).unwrap_or_else(|| panic!("{} waits for no reason", element.name));
             *self.reasons.entry(waiting.reason).or_default() += 1;
-            if self.obstacle(world, record, element).is_none() {
+            // A crash may cost a period of each rate, and the store counts requests as a little later than they were.
+            let is_cautious = waiting.reason == Reason::RateLimit && world.now < world.started_at + A_PERIOD;
+            if self.obstacle(world, record, element).is_none() && !is_cautious {
                 assert_eq!(waiting.reason, Reason::Reserved, "{} could run, but: {}", element.name, waiting.message);
                 self.check_reservation(world, waiting.source.as_deref().unwrap(), &waiting.holders[0]);
             }
@@ -105,9 +204,12 @@ impl Oracle {
     fn check_reservation(&self, world: &World, source: &str, holder: &str) {
         let (name, run) = holder.trim_end_matches(')').split_once(" (run ").unwrap();
         let config = world.engine.config();
-        assert!(config.threads_needed(&config.pipelines[name]).contains_key(source));
+        assert!(threads_to_start(&config.pipelines[name]).contains_key(source));
         let reason = world.reason(run.parse().unwrap(), name).reason;
-        assert!(matches!(reason, Reason::MaxThreads | Reason::Reserved), "held for {holder}, which has {reason:?}");
+        assert!(
+            matches!(reason, Reason::MaxThreads | Reason::Reserved | Reason::Window | Reason::Health),
+            "held for {holder}, which has {reason:?}"
+        );
     }
 
     /// What forbids an element to start now.
@@ -136,17 +238,16 @@ impl Oracle {
         } else if config.runs_alone(pipeline) && self.held.keys().any(|id| world.work[id].name == element.name) {
             Some("overlap")
         } else {
-            self.full_limit(config, run, &element.name, world.now)
+            self.full_limit(world, run, &element.name)
         }
     }
 
-    fn full_limit(&self, config: &Config, run: &Run, name: &str, now: Time) -> Option<&'static str> {
+    fn full_limit(&self, world: &World, run: &Run, name: &str) -> Option<&'static str> {
+        let config = world.engine.config();
         let pipeline = &config.pipelines[name];
         let origin = &pipeline.from.source;
         let of_run = || self.held.iter().filter(|(id, _)| id.run == run.id).map(|(_, held)| held);
         let max = run.trigger.as_ref().and_then(|name| config.triggers[name].max_concurrent_threads);
-        let counts = |sent: Time, per: Span| sent + per + Span(per.0 / 20) > now;
-        let sent = |per| self.requests.get(origin).into_iter().flatten().filter(|sent| counts(**sent, per)).count();
 
         if max.is_some_and(|max| of_run().count() as u32 >= max.get()) {
             Some("max concurrent threads")
@@ -154,11 +255,11 @@ impl Oracle {
             >= config.threads_per_trigger(origin).map_or(1, |threads| threads.most())
         {
             Some("threads per trigger")
-        } else if (config.threads_needed(pipeline).iter())
-            .any(|(source, needed)| config.max_threads(source).is_some_and(|max| self.in_use(source) + needed > max))
+        } else if (threads_to_start(pipeline).iter())
+            .any(|(source, needed)| limit_in_force(world, source).is_some_and(|max| self.in_use(source) + needed > max))
         {
             Some("max threads")
-        } else if config.sources[origin].rate_limit.0.iter().any(|rate| sent(rate.per) as u32 >= rate.requests) {
+        } else if self.is_used_up(world, origin) {
             Some("rate limit")
         } else {
             None

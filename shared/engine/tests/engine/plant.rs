@@ -24,8 +24,10 @@ pub struct Machine {
     /// What has ended, until the server has been told.
     ended: BTreeMap<Epoch, Outcome>,
     lease_until: Time,
-    /// When each answer arrives, until when it renews the lease, and what it assigns.
-    answers: VecDeque<(Time, Time, Vec<Assignment>)>,
+    /// The length of that lease.
+    lease: Option<Span>,
+    /// When each answer arrives, until when and by how much it renews the lease, and what it assigns.
+    answers: VecDeque<(Time, Time, Span, Vec<Assignment>)>,
 }
 
 impl Machine {
@@ -89,10 +91,10 @@ impl Plant {
         let (now, engine) = (self.world.now, &mut self.world.engine);
         let mut heard = Vec::new();
         for (name, machine) in &mut self.machines {
-            while let Some((_, lease_until, assignments)) =
+            while let Some((_, lease_until, lease, assignments)) =
                 machine.answers.pop_front_if(|(arrives, ..)| *arrives <= now)
             {
-                machine.lease_until = lease_until;
+                (machine.lease_until, machine.lease) = (lease_until, Some(lease));
                 machine.follow(assignments);
             }
             // A tick early, as a real one leaves its work time to stop.
@@ -108,14 +110,15 @@ impl Plant {
             engine.introduce(name, machine.labels.clone(), format!("http://heddle/collectors/{name}"));
             let running = machine.working.keys().copied().collect();
             let sending = machine.working.keys().flat_map(|epoch| Some((*epoch, machine.sends_to.clone()?))).collect();
-            let report = Report { reading: machine.reading, running, sending, ..Report::default() };
+            let report =
+                Report { reading: machine.reading, running, sending, lease: machine.lease, ..Report::default() };
             heard.extend(engine.reported(name, report, now).then_some(name.clone()));
         }
         self.world.settle();
-        let lease_until = now + self.world.engine.config().settings.collector_timeout();
+        let lease = self.world.engine.config().settings.collector_timeout();
         for name in heard {
             let (assignments, machine) = (self.world.engine.assignments(&name), self.machine(&name));
-            machine.answers.push_back((now + machine.lag, lease_until, assignments));
+            machine.answers.push_back((now + machine.lag, now + lease, lease, assignments));
         }
     }
 

@@ -43,7 +43,7 @@ fn two_runs_settle_on_equal_shares_and_then_stop_trading() {
         world.run_pipeline("push");
         world.run_pipeline("shove");
         world.pass(Span(30_000));
-        assert_eq!(([world.row_threads("push"), world.row_threads("shove")], world.recalls), (shares, 3));
+        assert_eq!(([world.row_threads("push"), world.row_threads("shove")], world.preemptions), (shares, 3));
         world.drain();
     }
 }
@@ -63,7 +63,7 @@ fn elements_get_their_share_after_one_row_and_row_threads_get_it_back() {
 fn a_pause_holds_requests_and_starts_alike() {
     let mut world = pushing(json!({}), "a");
     world.engine.pause("api", Time(3_000));
-    let (request, run) = (world.engine.request("api"), world.run_trigger("t"));
+    let (request, run) = (world.engine.request("api", None), world.run_trigger("t"));
     assert_eq!(world.reason(run, "a").reason, Reason::Paused);
     world.drain();
     assert_eq!((world.proceeded.as_slice(), world.timeline().as_str()), (&[(Time(3_000), request)][..], "3s: a"));

@@ -80,7 +80,6 @@ fn a_when_query_holds_a_firing_until_it_is_positive() {
     assert_eq!((world.timeline().as_str(), world.run(1).scheduled_time), ("64s: a", Time(60_000)));
 }
 
-#[cfg(feature = "schedules")]
 #[test]
 fn restarts_around_a_change_of_the_clocks_neither_lose_nor_double_a_firing() {
     for (schedule, midnight) in [("30 2 * * *", "2024-03-10T00:00-06:00"), ("30 1 * * *", "2024-11-03T00:00-05:00")] {

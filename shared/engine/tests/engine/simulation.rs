@@ -14,6 +14,7 @@ const SOURCES: usize = 4;
 const TRIGGERS: usize = 3;
 const PIPELINES: usize = 24;
 const EVENTS: usize = 60;
+const HEALTH_MAX: f64 = 10.0;
 
 /// A value some of the time, and blank otherwise.
 fn sometimes(rng: &mut Rng, chance: f32, value: impl FnOnce(&mut Rng) -> Value) -> Value {
@@ -30,6 +31,19 @@ fn source(rng: &mut Rng) -> Value {
         "path": "any.db",
         "threads_per_trigger": sometimes(rng, 0.7, |rng| json!(rng.u32(1..5))),
         "max_threads": sometimes(rng, 0.6, |rng| json!(rng.u32(1..5))),
+        "rate_limit": sometimes(rng, 0.2, |rng| json!(format!("{}/s", rng.u32(1..4)))),
+        "windows": sometimes(rng, 0.4, |rng| (0..rng.u8(1..4)).map(|_| window(rng)).collect()),
+        "health": sometimes(rng, 0.25, |_| json!({"query": "select 1", "max": HEALTH_MAX, "every": "700ms"})),
+    })
+}
+
+/// Within the first two minutes, since the simulation starts at midnight.
+fn window(rng: &mut Rng) -> Value {
+    let (from, time) = (rng.u32(..90), |second: u32| format!("00:{:02}:{:02}", second / 60, second % 60));
+    json!({
+        "from": time(from),
+        "to": time(from + rng.u32(1..25)),
+        "max_threads": rng.u32(..4),
         "rate_limit": sometimes(rng, 0.2, |rng| json!(format!("{}/s", rng.u32(1..4)))),
     })
 }
@@ -113,6 +127,15 @@ fn simulate(seed: u64) -> Oracle {
         let outcome = if luck.f32() < 0.15 { Outcome::Failed("bad luck".into()) } else { Outcome::Succeeded };
         (Span(luck.u64(1..2_500)), outcome)
     });
+    let (mut luck, mut is_loaded) = (rng.fork(), false);
+    world.health = Box::new(move |_, threads, _| {
+        is_loaded ^= luck.f32() < if is_loaded { 0.3 } else { 0.1 };
+        match luck.u8(..30) {
+            0 => (Span(5), Err("refused".into())),
+            1 => (Span(4_000), Ok(0.0)),
+            _ => (Span(luck.u64(1..50)), Ok(f64::from(threads) + if is_loaded { 1.5 * HEALTH_MAX } else { 6.0 })),
+        }
+    });
     for _ in 0..EVENTS {
         disturb(&mut world, &mut oracle, &mut rng);
         oracle.check(&world);
@@ -130,6 +153,14 @@ fn simulate(seed: u64) -> Oracle {
         oracle.check(&world);
     }
     assert!(world.engine.is_idle(), "a thread was lost");
+    for queue in world.engine.runs().flat_map(|run| &run.waiting) {
+        assert!(matches!(queue.waiting.reason, Reason::Window | Reason::Stage | Reason::After), "{queue:?} is stuck");
+    }
+    // Some work has room only within a window, or in those of two sources at once.
+    world.edit(|tables| {
+        (0..SOURCES).for_each(|n| tables["sources"][format!("s{n}")] = json!({"kind": "sqlite", "path": "any.db"}))
+    });
+    world.drain();
     for record in world.seen.values() {
         assert!(record.run.status.has_ended(), "{:?} never ended", record.run);
         assert!(record.elements.values().all(|element| element.status.has_ended()));
@@ -151,7 +182,18 @@ fn no_limit_is_exceeded_no_usable_thread_idles_and_everything_drains() {
         reasons.extend(simulate(seed).reasons);
     }
     use Reason::*;
-    let all =
-        [MaxConcurrentThreads, ThreadsPerTrigger, MaxThreads, Reserved, RateLimit, Stage, After, Retry, PipelineBusy];
+    let all = [
+        MaxConcurrentThreads,
+        ThreadsPerTrigger,
+        MaxThreads,
+        Reserved,
+        RateLimit,
+        Window,
+        Health,
+        Stage,
+        After,
+        Retry,
+        PipelineBusy,
+    ];
     assert_eq!(reasons.into_keys().collect::<Vec<_>>(), all, "the seeds do not reach every kind of wait");
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use fastrand::Rng;
 use heddle_engine::{Observed, WhatIf, forecast, learn};
-use heddle_model::{Checked, Config, Curve, History, Slowdown, Span, Time};
+use heddle_model::{Checked, Config, Curve, History, Slowdown, Span, Time, Tried};
 use serde_json::{Value, json};
 
 use crate::services::normal;
@@ -29,9 +29,16 @@ fn random_trigger(rng: &mut Rng) -> (Config, History) {
             "threads_per_trigger": blank_or(rng, 0.8, 1..6),
             "max_threads": blank_or(rng, sharing, 2..5),
             "rate_limit": blank_or(rng, sharing / 2.0, 1..4).map(|requests| format!("{requests}/s")),
+            "windows": Value::from_iter((0..2).filter(|_| rng.f32() < sharing / 2.0).collect::<Vec<_>>().into_iter().map(|_| {
+                let (from, rate) = (rng.u32(..20), blank_or(rng, 0.3, 1..4).map(|requests| format!("{requests}/s")));
+                let [from, to] = [from, from + rng.u32(1..9)].map(|second| format!("00:00:{second:02}"));
+                json!({"from": from, "to": to, "max_threads": rng.u32(..6), "rate_limit": rate})
+            })),
         });
-        let curve = Curve { weight: 0.25, knee: 1.5, contention: rng.f64(), coherency: 0.05 };
-        let slowdown = Slowdown { curves: [curve; 4], ..Slowdown::default() };
+        let tried = [1, 4].map(|threads| Tried { threads, ratio: 0.5 + rng.f64() });
+        history.tried.extend(rng.bool().then(|| (format!("s{source}"), tried.to_vec())));
+        let curve = Curve { weight: 0.2, knee: 1.5, contention: rng.f64(), coherency: 0.05 };
+        let slowdown = Slowdown { curves: [curve; 5], workers: blank_or(rng, 0.3, 1..4), ..Slowdown::default() };
         history.sources.extend(rng.bool().then(|| (format!("s{source}"), slowdown)));
     }
     for nth in 0..40 {
@@ -56,7 +63,7 @@ fn the_quick_replay_ends_at_the_same_millisecond_as_the_engine() {
     for seed in seeds(0..150) {
         let (config, history) = random_trigger(&mut Rng::with_seed(seed));
         let model = WhatIf::new(&config, "t", &history).unwrap();
-        let (by_engine, limits) = (forecast(&config, "t", &history).unwrap(), model.limits(&config));
+        let (by_engine, limits) = (forecast(&config, "t", &history, Time(0)).unwrap(), model.limits(&config, Time(0)));
         assert_eq!((by_engine.bars.len(), by_engine.length), (40, model.length(&limits)), "seed {seed}");
     }
 }
@@ -119,7 +126,7 @@ fn on_skewed_work_the_order_comes_within_five_per_cent_of_the_lower_bound() {
         }
         let of_sources = (0..3).map(|source| work[source] / f64::from(threads[source]));
         let bound = of_sources.chain(chains).fold(work.iter().sum::<f64>() / f64::from(max), f64::max);
-        ratios.push(forecast(&config(&tables), "t", &history).unwrap().length.seconds() / bound);
+        ratios.push(forecast(&config(&tables), "t", &history, Time(0)).unwrap().length.seconds() / bound);
     }
     let mean = ratios.iter().sum::<f64>() / ratios.len() as f64;
     println!("{mean:.3} of the lower bound");
@@ -173,7 +180,7 @@ fn errors(factor: fn(f64) -> f64, noise: f64, seed: u64) -> [(f64, bool); 5] {
         let actual = run(3, threads).iter().map(|one| (one.started_at + one.length).0).max().unwrap();
         let config = config(&one_source(48, threads));
         let model = WhatIf::new(&config, "t", &history).unwrap();
-        let predicted = model.predict(&model.limits(&config));
+        let predicted = model.predict(&model.limits(&config, Time(0)));
         ((predicted.length.0 as f64 / actual as f64 - 1.0).abs(), !predicted.extrapolated.is_empty())
     })
 }
@@ -211,7 +218,7 @@ fn where_noise_leaves_the_curve_in_doubt_a_prediction_says_that_it_extrapolates(
         wrong(&trusted),
         trusted.len()
     );
-    assert!(wrong(&doubted) > 0 && trusted.len() >= 9 && 10 * wrong(&trusted) <= trusted.len());
+    assert!(doubted.len() >= 9 && trusted.len() >= 9 && wrong(&trusted) == 0);
 }
 
 #[test]

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use heddle_engine::{Action, ElementId, Engine, Firings, JobState, Outcome, Target, Ticket};
+use heddle_engine::{Action, Budget, ElementId, Engine, Firings, JobState, Outcome, Target, Ticket};
 use heddle_model::{
-    Checked, CollectorStatus, Config, Element, JobStatus, Run, RunId, Span, Stop, Time, TriggerStatus, Waiting,
+    Checked, CollectorStatus, Config, Element, JobStatus, Run, RunId, SourceStatus, Span, Stop, Time, TriggerStatus,
+    Waiting,
 };
 use serde_json::{Value, json};
 
@@ -35,11 +36,14 @@ pub struct Loan {
     pub returns: Option<Time>,
 }
 
+/// How long a check takes and what it answers, given the source, the threads that are in use there, and the time.
+type Health = Box<dyn FnMut(&str, u32, Time) -> (Span, Result<f64, String>)>;
+
 type Behaviour = Box<dyn FnMut(&Element) -> (Span, Outcome)>;
 
 pub struct World {
-    pub loans: BTreeMap<Ticket, Loan>,
-    pub recalls: u32,
+    pub row_permits: BTreeMap<Ticket, Loan>,
+    pub preemptions: u32,
     pub engine: Engine,
     pub tables: Value,
     pub now: Time,
@@ -58,6 +62,15 @@ pub struct World {
     pub asked: Vec<Ticket>,
     /// How long an attempt takes, and how it ends.
     pub behaviour: Behaviour,
+    pub health: Health,
+    /// When each health check began.
+    pub checks: Vec<(Time, String)>,
+    checking: Vec<(Time, Ticket, Result<f64, String>)>,
+    pub started_at: Time,
+    pub sources: BTreeMap<String, SourceStatus>,
+    budgets: BTreeMap<String, Budget>,
+    /// How often a budget was stored.
+    pub budget_commits: u32,
 }
 
 pub fn config(tables: &Value) -> Arc<Config> {
@@ -96,11 +109,12 @@ impl World {
 
     pub fn starting_at(tables: Value, now: Time) -> Self {
         let mut engine = Engine::new(config(&tables), 0, now);
+        engine.keep_budgets([], now);
         engine.keep_time(BTreeMap::new(), now);
         let mut world = Self {
             engine,
-            loans: BTreeMap::new(),
-            recalls: 0,
+            row_permits: BTreeMap::new(),
+            preemptions: 0,
             tables,
             now,
             work: BTreeMap::new(),
@@ -115,13 +129,20 @@ impl World {
             proceeded: Vec::new(),
             asked: Vec::new(),
             behaviour: Box::new(|_| (Span::SECOND, Outcome::Succeeded)),
+            health: Box::new(|_, _, _| (Span(10), Ok(0.0))),
+            checks: Vec::new(),
+            checking: Vec::new(),
+            started_at: now,
+            sources: BTreeMap::new(),
+            budgets: BTreeMap::new(),
+            budget_commits: 0,
         };
         world.settle();
         world
     }
 
     pub fn settle(&mut self) {
-        self.loans.retain(|_, loan| self.work.contains_key(&loan.element));
+        self.row_permits.retain(|_, row_permit| self.work.contains_key(&row_permit.element));
         loop {
             self.engine.advance(self.now);
             let actions = self.engine.take_actions();
@@ -143,6 +164,13 @@ impl World {
         update(&mut self.collectors, changes.collectors);
         update(&mut self.job_states, changes.job_states);
         update(&mut self.jobs, changes.jobs);
+        update(&mut self.sources, changes.sources);
+        if !changes.budgets.is_empty() {
+            self.budgets.extend(changes.budgets);
+            self.budget_commits += 1;
+            self.engine.budgets_stored();
+            self.settle();
+        }
     }
 
     fn act(&mut self, action: Action) {
@@ -156,7 +184,7 @@ impl World {
                 let row_sources = config.row_sources(&config.pipelines[&name]).into_iter().map(str::to_owned).collect();
                 self.starts.push((self.now, id, name.clone()));
                 assert!(self.work.insert(id, Work { name, ends: self.now + length, outcome, row_sources }).is_none());
-                (1..threads).for_each(|_| self.borrow(id));
+                (1..threads).for_each(|_| self.request_row_thread(id));
             }
             Action::Stop(id) => {
                 // Work may have ended by itself in the same batch.
@@ -166,37 +194,67 @@ impl World {
             }
             Action::Proceed(ticket) => {
                 self.proceeded.push((self.now, ticket));
-                self.loans.entry(ticket).and_modify(|loan| loan.granted = true);
+                self.row_permits.entry(ticket).and_modify(|row_permit| row_permit.granted = true);
             }
-            Action::Recall(ticket) => {
-                self.recalls += 1;
-                self.loans.get_mut(&ticket).unwrap().returns = Some(self.now + A_ROW_TAKES);
+            Action::Preempt(ticket) => {
+                self.preemptions += 1;
+                self.row_permits.get_mut(&ticket).unwrap().returns = Some(self.now + A_ROW_TAKES);
             }
             Action::Ask { ticket, .. } => self.asked.push(ticket),
+            Action::Check { ticket, source } => {
+                let threads = self.threads_on(&source);
+                let (length, answer) = (self.health)(&source, threads, self.now);
+                self.checks.push((self.now, source));
+                self.checking.push((self.now + length, ticket, answer));
+            }
         }
     }
 
-    fn borrow(&mut self, element: ElementId) {
-        let ticket = self.engine.borrow(element, self.work[&element].row_sources.clone()).unwrap();
-        self.loans.insert(ticket, Loan { element, granted: false, returns: None });
+    fn request_row_thread(&mut self, element: ElementId) {
+        let ticket = self.engine.request_row_thread(element, self.work[&element].row_sources.clone()).unwrap();
+        self.row_permits.insert(ticket, Loan { element, granted: false, returns: None });
+    }
+
+    /// The threads that read a source, or send rows to it.
+    pub fn threads_on(&self, source: &str) -> u32 {
+        let sends = |work: &Work| u32::from(work.row_sources.iter().any(|own| own == source));
+        let reads =
+            |id: &ElementId| u32::from(self.engine.element(*id).is_some_and(|(_, element)| element.source == source));
+        let lent =
+            self.row_permits.values().filter(|loan| loan.granted).filter_map(|loan| self.work.get(&loan.element));
+        self.work.iter().map(|(id, work)| reads(id) + sends(work)).chain(lent.map(sends)).sum()
     }
 
     /// How many row threads an element has, with its first.
     pub fn row_threads(&self, name: &str) -> usize {
-        let loans = self.loans.values().filter(|loan| loan.granted && self.work[&loan.element].name == name);
-        loans.count() + self.work.values().filter(|work| work.name == name).count()
+        let row_permits = self
+            .row_permits
+            .values()
+            .filter(|row_permit| row_permit.granted && self.work[&row_permit.element].name == name);
+        row_permits.count() + self.work.values().filter(|work| work.name == name).count()
     }
 
     /// Moves to the next thing that happens by `limit`, and says whether there was one.
     pub fn step(&mut self, limit: Time) -> bool {
-        let returns = self.loans.values().filter_map(|loan| loan.returns);
-        let next = self.work.values().map(|work| work.ends).chain(returns).chain(self.engine.next_deadline()).min();
+        let returns = self.row_permits.values().filter_map(|row_permit| row_permit.returns);
+        let next = self
+            .work
+            .values()
+            .map(|work| work.ends)
+            .chain(returns)
+            .chain(self.checking.iter().map(|check| check.0))
+            .chain(self.engine.next_deadline())
+            .min();
         let Some(next) = next.filter(|next| *next <= limit) else { return false };
         self.now = self.now.max(next);
-        let returned: Vec<_> = self.loans.extract_if(.., |_, loan| loan.returns.is_some_and(|at| at <= next)).collect();
-        for (ticket, loan) in returned {
+        let returned: Vec<_> =
+            self.row_permits.extract_if(.., |_, row_permit| row_permit.returns.is_some_and(|at| at <= next)).collect();
+        for (ticket, row_permit) in returned {
             self.engine.release(ticket);
-            self.borrow(loan.element);
+            self.request_row_thread(row_permit.element);
+        }
+        for (_, ticket, answer) in self.checking.extract_if(.., |check| check.0 <= next) {
+            self.engine.checked(ticket, answer, self.now);
         }
         for (id, work) in self.work.extract_if(.., |_, work| work.ends <= next) {
             self.engine.ended(id, work.outcome, self.now);
@@ -244,9 +302,13 @@ impl World {
 
     pub fn crash_for(&mut self, downtime: Span) {
         self.work.clear();
+        self.checking.clear();
         self.now = self.now + downtime;
+        self.started_at = self.now;
         let last_run = self.stored.keys().next_back().copied().unwrap_or(0);
         self.engine = Engine::new(config(&self.tables), last_run, self.now);
+        let budgets: BTreeMap<String, Budget> = serde_json::from_value(json!(self.budgets)).unwrap();
+        self.engine.keep_budgets(budgets, self.now);
         let firings = serde_json::from_value(json!(self.firings)).unwrap();
         self.engine.keep_time(firings, self.now);
         self.engine.keep_jobs(serde_json::from_value(json!(self.job_states)).unwrap(), last_run as u64);

@@ -2,9 +2,9 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use serde_path_to_error::Segment;
 
 use super::{Problem, nearest};
+use crate::keys::serial::locate;
 
 /// Each problem costs one more pass over the object.
 const MAX_PROBLEMS_PER_OBJECT: usize = 50;
@@ -27,15 +27,9 @@ pub fn decode<T: DeserializeOwned>(key: &str, object: &Value, problems: &mut Vec
             Ok(read) => return Some(read),
             Err(error) => error,
         };
-        let mut path: Vec<String> = (error.path().iter())
-            .map_while(|segment| match segment {
-                Segment::Map { key } => Some(key.clone()),
-                Segment::Seq { index } => Some(index.to_string()),
-                _ => None,
-            })
-            .collect();
-
-        let message = error.inner().to_string();
+        let (segments, message) = locate(&error);
+        let mut path =
+            Vec::from_iter(segments.iter().map(|key| key.as_str().map_or_else(|| key.to_string(), Into::into)));
         if let Some(field) = message.strip_prefix("missing field `") {
             path.push(field.trim_end_matches('`').to_owned());
             let key = dotted(&path);
@@ -47,7 +41,7 @@ pub fn decode<T: DeserializeOwned>(key: &str, object: &Value, problems: &mut Vec
             problems.push(Problem::error(dotted(&path), reworded(&message)));
         }
         // An item of a list goes with its whole list, since taking it out would renumber those after it.
-        let is_item = matches!(error.path().iter().next_back(), Some(Segment::Seq { .. }));
+        let is_item = segments.last().is_some_and(Value::is_number);
         let (last, parents) = path[..path.len().saturating_sub(is_item.into())].split_last()?;
         parents.iter().try_fold(&mut object, |value, key| child(value, key))?.as_object_mut()?.remove(last)?;
     }
@@ -98,6 +92,7 @@ fn reworded(message: &str) -> String {
             "a sequence" => "a list, such as [\"a\", \"b\"]",
             "a character" => "a single character",
             "u32" | "u64" => "a whole number of 0 or more",
+            "a JSON number" => "a number",
             "string or map" | "map with a single key" | "unit" => "one word, as text",
             _ => "a table of keys and values",
         };

@@ -1,7 +1,7 @@
 //! The rules for collectors, jobs, and whatever runs on a collector.
 
 use super::{MAX_NAME_CHARS, Report};
-use crate::{Instances, Kind, Pipeline, Span, TOPOLOGY, WAREHOUSE, WriteMode};
+use crate::{Instances, Kind, Pipeline, Source, Span, TOPOLOGY, WAREHOUSE, WriteMode};
 
 /// A collector reports each second, and must be able to miss one.
 const SHORTEST_TIMEOUT: Span = Span(3_000);
@@ -27,7 +27,15 @@ pub(super) fn check(report: &mut Report<'_>) {
         labels(report, &object, &job.labels);
         report.reference(&object, "pipeline", Kind::Pipelines, &job.pipeline);
         let Some(pipeline) = config.pipelines.get(&job.pipeline) else { continue };
-        if let Some(source) = reads_from_server(pipeline) {
+        if pipeline.task.is_some() {
+            report.error(&object, "pipeline", "names a task; give that `labels` to run it on a collector");
+        } else if pipeline.has_tables() || pipeline.deletes().is_some_and(|deletes| deletes != crate::Deletes::Keep) {
+            report.error(
+                &object,
+                "pipeline",
+                "names a pipeline with `tables` or `deletes`; give that `labels` to run it on a collector",
+            );
+        } else if let Some(source) = reads_from_server(pipeline) {
             report.error(
                 &object,
                 "pipeline",
@@ -37,11 +45,11 @@ pub(super) fn check(report: &mut Report<'_>) {
         if pipeline.trigger.is_some() && config.runs_alone(pipeline) {
             report.warning(&object, "pipeline", "is also a trigger's element, whose runs do not wait for this job");
         }
-        let is_shared = config.sources.get(&pipeline.from.source).is_some_and(|source| source.shared);
+        let is_shared = config.sources.get(&pipeline.from.source).is_some_and(Source::is_shared);
         if job.instances != Instances::Count(1) && is_shared {
             report.error(&object, "instances", "must be 1, since each would read the same files of a `shared` folder");
         }
-        if job.instances != Instances::Count(1) && pipeline.to.mode == Some(WriteMode::Replace) {
+        if job.instances != Instances::Count(1) && pipeline.to.mode() == Some(WriteMode::Replace) {
             report.error(
                 &object,
                 "instances",

@@ -3,14 +3,16 @@
 mod decode;
 mod destinations;
 mod edge;
-mod enrichments;
+mod expect;
 mod gateways;
+mod keys;
 mod notifiers;
 mod order;
-mod origins;
 mod pipelines;
 mod sources;
 mod steps;
+mod tables;
+mod tasks;
 mod threads;
 mod topology;
 mod triggers;
@@ -23,11 +25,13 @@ use serde_json::Value;
 
 pub use decode::decode;
 pub use edge::check_labels;
+pub(crate) use keys::Check;
 pub use pipelines::params;
 pub use threads::{MANY_THREADS, SUGGESTED_THREADS, thread_advice, thread_count};
 pub use topology::check_relationship_type;
 
-use crate::{Config, Kind, Params, Pipeline, TOPOLOGY, WAREHOUSE};
+use crate::connectors::Connector;
+use crate::{Config, Kind, Params, Pipeline, SourceKind, TOPOLOGY, WAREHOUSE};
 
 /// PostgreSQL cuts longer identifiers short, and a pipeline's name is its table's.
 pub const MAX_NAME_CHARS: usize = 63;
@@ -226,14 +230,12 @@ impl Report<'_> {
             self.error(object, key, format!("names `{name}`, but there is no such {}{hint}", kind.noun()));
         }
     }
+}
 
-    /// Reports each key of a table that is set although it means nothing there.
-    fn only_keys(&mut self, object: &str, table: &impl Serialize, apply: &[&[&str]], context: &str) {
-        let Ok(Value::Object(set)) = serde_json::to_value(table) else { return };
-        for key in set.keys().filter(|key| !apply.iter().any(|keys| keys.contains(&key.as_str()))) {
-            self.error(object, key, format!("does not apply to {context}"));
-        }
-    }
+/// The error for a `source` that cannot do what is asked of it. It names the kinds that can.
+fn wrong_kind(can: impl Fn(&Connector) -> bool) -> String {
+    let kinds = SourceKind::ALL.iter().filter(|kind| can(kind.connector())).map(|kind| kind.name());
+    format!("must name a source of one of the kinds {}", Vec::from_iter(kinds).join(", "))
 }
 
 /// The known word that a misspelt one most likely stands for.
@@ -252,11 +254,16 @@ pub fn unused_params<'a>(params: &Params, pipelines: impl Iterator<Item = &'a Pi
     let words =
         BTreeSet::from_iter(texts.iter().flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && c != '_')));
     let declared = Vec::from_iter(pipelines.iter().flat_map(|pipeline| pipeline.params.keys()).map(String::as_str));
-    let unused = params.keys().filter(|name| !pipelines.is_empty() && !words.contains(name.as_str()));
+    let is_used =
+        |name: &str| if name == crate::SCHEDULED_DATE { declared.contains(&name) } else { words.contains(name) };
+    let unused = params.keys().filter(|name| !pipelines.is_empty() && !is_used(name));
     let problem = |name: &String| {
         Problem::error(
             format!("params.{name}"),
-            format!("is used by nothing in this run{}", did_you_mean(name, &declared)),
+            match name.as_str() {
+                crate::SCHEDULED_DATE => "is no param of this run; set the scheduled time with `at`".to_owned(),
+                _ => format!("is used by nothing in this run{}", did_you_mean(name, &declared)),
+            },
         )
     };
     unused.map(problem).collect()

@@ -1,22 +1,40 @@
 //! The rules for notifiers.
 
 use super::Report;
-use super::sources::{WEB, references, url};
-use crate::{Kind, NotifierKind};
-
-const WATCHED: [Kind; 5] = [Kind::Triggers, Kind::Pipelines, Kind::Collectors, Kind::Jobs, Kind::Gateways];
+use crate::connectors::http;
+use crate::keys::rules::{check_header, check_url};
+use crate::{Kind, Notifier, NotifierKind};
 
 pub(super) fn check(report: &mut Report<'_>) {
     let config = report.config;
     for (name, notifier) in &config.notifiers {
         let (object, is_email) = (Kind::Notifiers.key(name), notifier.kind == NotifierKind::Email);
         let context = if is_email { "an email notifier" } else { "a webhook" };
-        report.only_keys(&object, notifier, &[&["kind", "on", "only"], notifier.kind.keys()], context);
-        url(report, &object, "url", &notifier.url, if is_email { &["smtp://", "smtps://"] } else { WEB });
-        references(report, &object, &notifier.connection());
-        for name in notifier.only.iter().filter(|name| WATCHED.iter().all(|kind| config.object(*kind, name).is_none()))
+        let set = [
+            ("headers", !notifier.headers.is_empty()),
+            ("format", notifier.format.is_some()),
+            ("from", notifier.from.is_some()),
+            ("to", !notifier.to.is_empty()),
+        ];
+        for (key, _) in set.into_iter().filter(|(key, is_set)| *is_set && !notifier.kind.keys().contains(key)) {
+            report.error(&object, key, format!("does not apply to {context}"));
+        }
+        let schemes = if is_email { &["smtp://", "smtps://"] } else { http::SCHEMES };
+        if let Err(message) = check_url(notifier.url.as_deref().unwrap_or_default(), schemes) {
+            report.error(&object, "url", message);
+        }
+        for (name, value) in &notifier.headers {
+            if let Err(message) = check_header(name, value) {
+                report.error(&object, &format!("headers.{name}"), message);
+            }
+        }
+        for name in notifier
+            .only
+            .iter()
+            .filter(|name| Notifier::WATCHED.iter().all(|kind| config.object(*kind, name).is_none()))
         {
-            let message = format!("names `{name}`, but no trigger, pipeline, collector, job or gateway is called that");
+            let message =
+                format!("names `{name}`, but no trigger, pipeline, collector, job, gateway or source is called that");
             report.warning(&object, "only", message);
         }
         for (key, addresses) in

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Report;
-use crate::Kind;
+use crate::{Kind, is_pattern};
 
 pub(super) fn check(report: &mut Report<'_>) {
     let config = report.config;
@@ -13,31 +13,34 @@ pub(super) fn check(report: &mut Report<'_>) {
             report.error(&object, "after", "orders the elements of a trigger, and this pipeline has no `trigger`");
             continue;
         }
-        for before in &pipeline.after {
-            report.reference(&object, "after", Kind::Pipelines, before);
-            let Some(named) = config.pipelines.get(before) else { continue };
-            if named.trigger != pipeline.trigger {
-                report.error(
-                    &object,
-                    "after",
-                    format!("names `{before}`, which is not an element of the same trigger"),
-                );
-            } else if named.element > pipeline.element {
-                let (later, own) = (named.element.name(), pipeline.element.name());
-                report.error(&object, "after", format!("names `{before}`, but {later}s run later than {own}s"));
+        for entry in &pipeline.after {
+            if !is_pattern(entry) {
+                report.reference(&object, "after", Kind::Pipelines, entry);
+            } else if config.named_in_after(name, entry).next().is_none() && report.unreadable.is_empty() {
+                report.error(&object, "after", format!("has `{entry}`, which matches no other element of its trigger"));
             }
         }
+        for (before, named) in config.before(name).into_iter().map(|before| (before, &config.pipelines[before])) {
+            let (later, own) = (named.element.name(), pipeline.element.name());
+            let problem = match &pipeline.task {
+                _ if named.trigger != pipeline.trigger => "which is not an element of the same trigger".to_owned(),
+                _ if named.element <= pipeline.element => continue,
+                Some(_) => format!("a {later}; to run this task among those, set its `element` to `{later}`"),
+                None => format!("but {later}s run later than {own}s"),
+            };
+            report.error(&object, "after", format!("names `{before}`, {problem}"));
+        }
     }
-    let pipelines = config.pipelines.iter().map(|(name, pipeline)| (name.as_str(), pipeline.after.as_slice()));
+    let pipelines = config.pipelines.keys().map(|name| (name.as_str(), config.before(name)));
     cycles(report, Kind::Pipelines, &pipelines.collect());
-    let triggers = config.triggers.iter().map(|(name, trigger)| (name.as_str(), trigger.after.as_slice()));
+    let triggers = config.triggers.iter().map(|(name, trigger)| (name.as_str(), Vec::from_iter(&trigger.after)));
     cycles(report, Kind::Triggers, &triggers.collect());
 }
 
 const MAX_CYCLE_SHOWN: usize = 12;
 
 /// A depth-first search with a stack of its own, since a chain may be thousands long.
-fn cycles(report: &mut Report<'_>, kind: Kind, after: &BTreeMap<&str, &[String]>) {
+fn cycles(report: &mut Report<'_>, kind: Kind, after: &BTreeMap<&str, Vec<&String>>) {
     // The depth of each name on the current path, and `None` for a name that is done.
     let mut depth: BTreeMap<&str, Option<usize>> = BTreeMap::new();
     for (&root, edges) in after {

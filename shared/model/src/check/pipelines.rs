@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{Problem, Report, destinations, enrichments, gateways, origins, steps, threads};
-use crate::{ElementType, Kind, Params, Pipeline, SourceKind, TOPOLOGY, WriteMode};
+use super::{Problem, Report, destinations, expect, gateways, keys, steps, tables, tasks, threads};
+use crate::keys::{Context, Keys, Part, Usage};
+use crate::{ElementType, Kind, Params, Pipeline, SourceKind, WriteMode};
 
 const MAX_RETRIES: u32 = 100;
 const BUILT_IN_PARAMS: [&str; 3] = ["scheduled_time", "last_measurement_time", "cursor"];
@@ -22,24 +23,27 @@ pub(super) fn check(report: &mut Report<'_>) {
             }
         }
         report.problems.extend(params(&format!("{object}.params"), &pipeline.params));
+        if let Some(task) = &pipeline.task {
+            tasks::check(report, &object, pipeline, task);
+            continue;
+        }
         element(report, &object, pipeline);
+        expect::check(report, &object, pipeline);
         let is_fed = gateways::is_meant_to_be_fed(pipeline);
-        if pipeline.from.is_endless() || is_fed {
-            endless(report, &object, pipeline);
+        if pipeline.from.is_streaming() || is_fed {
+            streaming(report, &object, pipeline);
         }
         match is_fed {
             true => gateways::fed(report, &object, name, pipeline),
-            false if pipeline.from.source == TOPOLOGY => {
-                enrichments::origin(report, &format!("{object}.from"), &pipeline.from)
-            }
-            false => origins::check(report, &format!("{object}.from"), &pipeline.from),
+            false => origin(report, &format!("{object}.from"), pipeline),
         }
-        steps::check(report, &object, name, pipeline);
+        steps::check(report, &object, pipeline);
+        tables::check(report, &object, pipeline);
         destinations::check(report, &format!("{object}.to"), name, pipeline);
         threads::check(report, &object, name, pipeline);
 
         for (source, needed) in config.threads_needed(pipeline) {
-            if let Some(max) = config.max_threads(source).filter(|max| needed > *max) {
+            if let Some(max) = config.max_threads(source).filter(|max| (1..needed).contains(max)) {
                 let message = format!(
                     "could never start: it reads {source} and also looks up or writes there, which takes {needed} threads, \
                      and that source's Max Threads is {max}"
@@ -48,7 +52,7 @@ pub(super) fn check(report: &mut Report<'_>) {
             }
         }
 
-        if config.source_kind(pipeline.to.source()).is_some_and(SourceKind::is_sql) {
+        if config.source_kind(pipeline.to.source()).is_some_and(SourceKind::is_sql) && !pipeline.has_tables() {
             let table = (config.resolve(pipeline.to.source()), pipeline.table(name).to_lowercase());
             let replaces =
                 |writer: &Pipeline| writer.element != ElementType::Dataset || writer.mode() == WriteMode::Replace;
@@ -58,6 +62,14 @@ pub(super) fn check(report: &mut Report<'_>) {
                 report.warning(&object, "to.table", format!("is also written by `{other}`, so one may undo the other"));
             }
         }
+    }
+}
+
+fn origin(report: &mut Report<'_>, object: &str, pipeline: &Pipeline) {
+    let (config, from) = (report.config, &pipeline.from);
+    match config.connector(Part::Origin, &from.source).filter(|_| !pipeline.is_fed()) {
+        None => report.reference(object, "source", Kind::Sources, &from.source),
+        connector => keys::check(report, object, Context::new(config, connector, Usage::Origin, &from.to_table())),
     }
 }
 
@@ -80,13 +92,13 @@ pub fn params(key: &str, params: &Params) -> Vec<Problem> {
     params.iter().filter_map(problem).collect()
 }
 
-/// No endless kind of source takes a `cursor`, so the origin's own rules refuse that.
-fn endless(report: &mut Report<'_>, object: &str, pipeline: &Pipeline) {
+/// No streaming kind of source takes a `cursor`, so the origin's own rules refuse that.
+fn streaming(report: &mut Report<'_>, object: &str, pipeline: &Pipeline) {
     if pipeline.trigger.is_some() {
-        report.error(object, "trigger", "cannot collect an endless origin, whose run would never end; use a job");
+        report.error(object, "trigger", "cannot collect a streaming origin, whose run would never end; use a job");
     }
     if pipeline.element != ElementType::Dataset {
-        report.error(object, "element", "must be `dataset` with an endless origin or a gateway");
+        report.error(object, "element", "must be `dataset` with a streaming origin or a gateway");
     }
 }
 

@@ -1,10 +1,8 @@
 //! The rules for data sources, and for the setting that makes one of them the warehouse.
 
-use super::Report;
-use crate::{Auth, Kind, Source, SourceKind, environment, secrets};
-
-pub(super) const WEB: &[&str] = &["https://", "http://"];
-const LIMIT_KEYS: &[&str] = &["kind", "threads_per_trigger", "max_threads", "rate_limit"];
+use super::{Report, keys};
+use crate::keys::{Context, Keys, Usage};
+use crate::{Kind, Rate, Source, Span, Week};
 
 pub(super) fn check(report: &mut Report<'_>) {
     let config = report.config;
@@ -16,76 +14,45 @@ pub(super) fn check(report: &mut Report<'_>) {
     }
     for (name, source) in &config.sources {
         let object = Kind::Sources.key(name);
-        let context = format!("a {} source", source.kind.name());
-        report.only_keys(&object, source, &[LIMIT_KEYS, source.kind.connection_keys()], &context);
-        connection(report, &object, source);
-        source.auth.iter().for_each(|own| auth(report, &format!("{object}.auth"), own));
-        if let (Some(per_trigger), Some(max)) = (source.threads_per_trigger, source.max_threads)
-            && per_trigger.fixed() > Some(max.get())
+        let (connector, table) = (Some(source.kind.connector()), source.to_table());
+        keys::check(report, &object, Context::new(config, connector, Usage::Source, &table));
+        if let (Some(per_trigger), Some(max @ 1..)) = (source.threads_per_trigger, source.most_threads())
+            && per_trigger.fixed() > Some(max)
         {
-            let message = format!("is above the source's Max Threads, so a run gets at most {}", max.get());
+            let message = format!("is above the source's Max Threads, so a run gets at most {max}");
             report.warning(&object, "threads_per_trigger", message);
         }
-    }
-}
-
-fn connection(report: &mut Report<'_>, object: &str, source: &Source) {
-    match source.kind {
-        kind if kind.is_remote() => url(report, object, "url", &source.url, kind.facts().schemes),
-        SourceKind::Command => {}
-        _ if source.path.as_deref().is_none_or(str::is_empty) => report.error(object, "path", "is required"),
-        _ => {}
-    }
-    references(report, object, source);
-}
-
-/// Checks the headers, and each `${NAME}`.
-pub(super) fn references(report: &mut Report<'_>, object: &str, source: &Source) {
-    for (key, text) in [("url", &source.url), ("path", &source.path), ("ca_file", &source.ca_file)] {
-        if let Some(Err(message)) = text.as_deref().map(environment::split) {
-            report.error(object, key, message);
-        }
-    }
-    for (name, value) in &source.headers {
-        let key = format!("headers.{name}");
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "!#$%&'*+-.^_`|~".contains(c)) {
-            report.error(object, &key, "is not a valid header name");
-        } else if value.chars().any(|c| c.is_control() && c != '\t') {
-            report.error(object, &key, "may not hold a line break or another control character");
-        } else if let Err(message) = environment::split(value) {
-            report.error(object, &key, message);
+        windows(report, &object, source);
+        if let Some(health) = &source.health
+            && let Some(rate) = source.rates().find(|rate| rate.per.0 / health.every().0 * 2 > rate.requests.into())
+        {
+            let message = format!("makes checks that would use over half of the Rate Limit of {rate}");
+            report.warning(&object, "health.every", message);
         }
     }
 }
 
-fn auth(report: &mut Report<'_>, object: &str, auth: &Auth) {
-    report.only_keys(object, auth, &[&["kind"], auth.kind.keys()], "this kind of authentication");
-    for &key in auth.kind.keys() {
-        match auth.values().find(|(set, text)| *set == key && !text.is_empty()) {
-            None if key == "password" || key == "scope" => {}
-            None => report.error(object, key, "is required"),
-            Some((_, text)) => {
-                environment::split(text).err().into_iter().for_each(|why| report.error(object, key, why))
-            }
-        }
+fn windows(report: &mut Report<'_>, object: &str, source: &Source) {
+    #[cfg(feature = "schedules")]
+    if let Err(message) = crate::schedule::time_zone(source.timezone.as_deref()) {
+        report.error(object, "timezone", message);
     }
-    if let Some(token_url) = auth.token_url.as_deref().filter(|token_url| !token_url.is_empty()) {
-        url(report, object, "token_url", &auth.token_url, WEB);
-        if secrets::user_info(token_url).is_some() {
-            report.error(object, "token_url", "may not hold a user or password; use `client_id` and `client_secret`");
-        }
+    if source.windows.len() > Week::MAX_WINDOWS {
+        report.error(object, "windows", format!("may be at most {}", Week::MAX_WINDOWS));
+    } else if source.most_threads() == Some(0) {
+        report.error(object, "windows", "close the source for the whole week, so it would never be open");
     }
-}
-
-pub(super) fn url(report: &mut Report<'_>, object: &str, key: &str, url: &Option<String>, schemes: &[&str]) {
-    let url = url.as_deref().unwrap_or_default();
-    if url.is_empty() {
-        report.error(object, key, "is required");
-    } else if !url.starts_with("${") && !schemes.iter().any(|scheme| url.to_ascii_lowercase().starts_with(scheme)) {
-        report.error(object, key, format!("must start with {}", schemes.join(" or ")));
-    } else if secrets::has_stray_at(url) {
-        let message =
-            "has an `@` after its host; in a password write @ / ? # as %40 %2F %3F %23, and in a path @ as %40";
-        report.error(object, key, message);
+    for (index, window) in source.windows.iter().enumerate() {
+        // A window's rate is meant to be the limit, but an own rate with another period stays in force too.
+        let is_lower = |own: &&Rate| {
+            let is_above = |rate: &Rate| {
+                u128::from(rate.requests) * u128::from(own.per.0) > u128::from(own.requests) * u128::from(rate.per.0)
+            };
+            own.per < Span::HOUR && window.rate_limit.0.iter().all(|rate| rate.per != own.per && is_above(rate))
+        };
+        if let Some(own) = source.rate_limit.0.iter().find(is_lower).filter(|_| !window.rate_limit.is_blank()) {
+            let message = format!("does not lift the source's {own}; for that, give it with the same period");
+            report.warning(object, &format!("windows.{index}.rate_limit"), message);
+        }
     }
 }

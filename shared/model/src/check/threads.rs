@@ -56,12 +56,12 @@ pub fn thread_count(
 }
 
 fn reads_own_writes(config: &Config, name: &str, pipeline: &Pipeline, lookup: &Lookup) -> bool {
-    let first_segment = |path: &Option<String>| {
-        path.as_deref().unwrap_or_default().split(['/', '?']).find(|segment| !segment.is_empty()).map(str::to_owned)
+    let first_segment = |path: Option<&str>| {
+        path.unwrap_or_default().split(['/', '?']).find(|segment| !segment.is_empty()).map(str::to_owned)
     };
-    let overlaps = |to: &Destination| match &lookup.query {
-        Some(query) => query.to_lowercase().contains(&to.table.as_deref().unwrap_or(name).to_lowercase()),
-        None => first_segment(&to.path).is_none_or(|written| Some(written) == first_segment(&lookup.path)),
+    let overlaps = |to: &Destination| match lookup.query() {
+        Some(query) => query.to_lowercase().contains(&to.table().unwrap_or(name).to_lowercase()),
+        None => first_segment(to.path()).is_none_or(|written| Some(written) == first_segment(lookup.path())),
     };
     let mut writes = pipeline.steps.iter().flat_map(|step| &step.write).chain([&pipeline.to]);
     writes.any(|to| config.resolve(to.source()) == config.resolve(&lookup.source) && overlaps(to))
@@ -72,6 +72,8 @@ pub fn thread_advice(config: &Config, pipeline: &Pipeline) -> String {
     let is_remote = |source: &str| config.source_kind(source).is_some_and(SourceKind::is_remote);
     if pipeline.ordered {
         "This pipeline is ordered, so it runs on one thread.".to_owned()
+    } else if pipeline.has_tables() {
+        "So many parts of a large table are read at once. The origin's Threads per Trigger execution says how many tables.".to_owned()
     } else if let Some(remote) = pipeline.row_sources().filter(|source| is_remote(source)).last() {
         format!("{remote} is remote, so threads mostly wait for it. Start at {SUGGESTED_THREADS}.")
     } else {

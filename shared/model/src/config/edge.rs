@@ -71,14 +71,14 @@ pub struct Job {
 impl Config {
     /// Whether a pipeline's offsets mean something only on the machine that saved them.
     pub fn has_local_offsets(&self, Pipeline { from, .. }: &Pipeline) -> bool {
-        let has_offsets = from.tail.is_some() || from.directory.is_some() || from.cursor.is_some();
+        let has_offsets = from.watched_files().is_some() || from.cursor().is_some();
         has_offsets && self.sources.get(&from.source).is_some_and(|source| !source.is_common())
     }
 
     /// Whether a pipeline reaches the same sources in the same way under another configuration.
     pub fn connects_alike(&self, other: &Self, pipeline: &Pipeline) -> bool {
         let connection = |config: &Self, name: &str| config.sources.get(config.resolve(name)).map(Source::connection);
-        let mut names = pipeline.row_sources().chain([pipeline.from.source.as_str()]);
+        let mut names = pipeline.sources();
         names.all(|name| connection(self, name) == connection(other, name))
     }
 }

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Config, Origin, Positive, is_default};
+use super::{Config, Origin, Pipeline, Positive, is_default};
+use crate::SourceKind;
+use crate::connectors::{Connector, listener};
 
 /// Of one event, line or message.
 pub const MAX_EVENT_BYTES: usize = 1 << 20;
@@ -29,6 +31,17 @@ pub struct Gateway {
     pub from: Origin,
 }
 
+impl Gateway {
+    /// Its pipeline as that reads its events: with the gateway's types and notation before its own.
+    pub fn feeding(&self, mut pipeline: Pipeline) -> Pipeline {
+        let (mut hints, own) = (pipeline.from.hints(), self.from.hints());
+        hints.types.extend(own.types);
+        (hints.decimal, hints.date_order) = (own.decimal.or(hints.decimal), own.date_order.or(hints.date_order));
+        pipeline.from.set_keys(&hints);
+        pipeline
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -52,6 +65,35 @@ impl GatewayKind {
             Self::Mqtt => "mqtt",
             Self::Nats => "nats",
         }
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Http => "HTTP",
+            Self::Directory => "Directory watcher",
+            Self::Tcp => "TCP lines",
+            Self::Mqtt => "MQTT",
+            Self::Nats => "NATS JetStream",
+        }
+    }
+
+    /// That of the data source which it needs, if it needs one.
+    pub fn source_kind(self) -> Option<SourceKind> {
+        match self {
+            Self::Http | Self::Tcp => None,
+            Self::Directory => Some(SourceKind::Folder),
+            Self::Mqtt => Some(SourceKind::Mqtt),
+            Self::Nats => Some(SourceKind::Nats),
+        }
+    }
+
+    /// The one that declares the keys of its `from`.
+    pub fn connector(self, source: Option<SourceKind>) -> &'static Connector {
+        source.filter(|own| self.takes(*own)).or(self.source_kind()).map_or(&listener::CONNECTOR, SourceKind::connector)
+    }
+
+    pub fn takes(self, source: SourceKind) -> bool {
+        self.source_kind() == Some(source) || self == Self::Directory && source.has_files()
     }
 }
 

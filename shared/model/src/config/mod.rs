@@ -1,17 +1,23 @@
 //! The configuration: what the file's tables, the API's objects and the app's forms all hold.
 
+mod after;
 mod destination;
 mod edge;
+mod expect;
 mod gateway;
+mod health;
+mod identity;
 mod limits;
 mod notifier;
 mod origin;
 mod pipeline;
 mod source;
-mod source_kind;
 mod step;
+mod tables;
+mod task;
 mod topology;
 mod trigger;
+mod window;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,21 +25,27 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use after::*;
 pub use destination::*;
 pub use edge::*;
+pub use expect::*;
 pub use gateway::*;
+pub use health::*;
+pub use identity::*;
 pub use limits::*;
 pub use notifier::*;
 pub use origin::*;
 pub use pipeline::*;
 pub use source::*;
-pub use source_kind::*;
 pub use step::*;
+pub use tables::*;
+pub use task::*;
 pub use topology::*;
 pub use trigger::*;
+pub use window::*;
 pub use writes::*;
 
-use crate::Span;
+use crate::{SourceKind, Span, Time, WriteMode, Zone};
 
 /// The built-in source in which collected data lands.
 pub const WAREHOUSE: &str = "warehouse";
@@ -63,6 +75,12 @@ pub struct Config {
     /// Not written by users: whoever stores the configuration keeps it up to date.
     #[serde(skip)]
     pub writes: KnownWrites,
+    /// Nor are these.
+    #[serde(skip)]
+    pub ids: ObjectIds,
+    /// In the browser: the time zones of the sources, by name.
+    #[serde(skip)]
+    pub zones: BTreeMap<String, Zone>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -272,24 +290,38 @@ impl Config {
         }
     }
 
+    /// The most threads that a source has at any time of the week.
     pub fn max_threads(&self, source: &str) -> Option<u32> {
-        self.sources.get(self.resolve(source))?.max_threads.map(Positive::get)
+        self.sources.get(self.resolve(source))?.most_threads()
+    }
+
+    /// A source's windows from a time on, if it has any.
+    pub fn limit_schedule(&self, source: &str, from: Time) -> Option<LimitSchedule> {
+        let source = self.sources.get(self.resolve(source)).filter(|source| !source.windows.is_empty())?;
+        Some(LimitSchedule { week: Week::of(&source.windows), zone: self.zone(source.timezone.as_deref(), from) })
     }
 
     /// The sources, by resolved name, of which each row thread holds one thread.
     pub fn row_sources<'a>(&'a self, pipeline: &'a Pipeline) -> BTreeSet<&'a str> {
-        pipeline.row_sources().map(|source| self.resolve(source)).collect()
+        pipeline.thread_sources().map(|source| self.resolve(source)).collect()
     }
 
     /// The threads that a pipeline needs of each source in order to start: its origin's, and its first row thread's.
-    /// An endless one borrows all of its threads, while it has rows.
+    /// A streaming one borrows all of its threads, while it has rows.
     pub fn threads_needed<'a>(&'a self, pipeline: &'a Pipeline) -> BTreeMap<&'a str, u32> {
-        if pipeline.is_endless() {
+        if pipeline.is_streaming() {
             return BTreeMap::new();
         }
-        let mut needed = BTreeMap::from([(self.resolve(&pipeline.from.source), 1)]);
-        self.row_sources(pipeline).into_iter().for_each(|source| *needed.entry(source).or_default() += 1);
+        let mut needed = BTreeMap::from([(self.resolve(pipeline.source()), 1)]);
+        let of_rows = BTreeSet::from_iter(pipeline.row_sources().map(|source| self.resolve(source)));
+        of_rows.into_iter().for_each(|source| *needed.entry(source).or_default() += 1);
         needed
+    }
+
+    /// The row sources whose threads the server lends to a collector.
+    pub fn lent_sources(&self, pipeline: &Pipeline) -> Vec<String> {
+        let is_lent = |source: &&str| !self.is_local(source) && *source != self.resolve(WAREHOUSE);
+        self.row_sources(pipeline).into_iter().filter(is_lent).map(str::to_owned).collect()
     }
 
     /// Whether each machine has a source of this name for itself, with limits of its own.
@@ -304,22 +336,46 @@ impl Config {
         chosen.filter(|_| !pipeline.ordered).unwrap_or(Threads::ONE)
     }
 
+    /// Whether its rows go to an API.
+    pub fn sends(&self, pipeline: &Pipeline) -> bool {
+        self.source_kind(pipeline.to.source()) == Some(SourceKind::Http)
+    }
+
+    /// Whether each run takes the place of all rows of a table or a file.
+    pub fn replaces(&self, pipeline: &Pipeline) -> bool {
+        let is_whole = match pipeline.element {
+            ElementType::Dataset => pipeline.mode() == WriteMode::Replace,
+            ElementType::Calendar => true,
+            ElementType::Metric | ElementType::Report => false,
+        };
+        is_whole && pipeline.task.is_none() && !self.sends(pipeline)
+    }
+
     /// Whether two runs at once would spoil each other's result.
     pub fn runs_alone(&self, pipeline: &Pipeline) -> bool {
-        pipeline.from.cursor.is_some()
-            || pipeline.is_endless()
+        pipeline.from.cursor().is_some()
+            || pipeline.is_streaming()
+            || pipeline.task.is_some()
+            || pipeline.has_tables()
+            // A server has no locks by which runs could take different files.
+            || pipeline.from.has_archive() && self.source_kind(&pipeline.from.source).is_some_and(SourceKind::is_remote)
             || match self.source_kind(pipeline.to.source()) {
                 Some(SourceKind::Http) => false,
-                Some(SourceKind::Folder) => true,
+                Some(kind) if kind.has_files() => true,
                 _ => pipeline.element != ElementType::Dataset || pipeline.mode() == WriteMode::Replace,
             }
+    }
+
+    /// The time zone in which a pipeline's scheduled time has its day. Blank: UTC.
+    pub fn timezone_of(&self, pipeline: &Pipeline) -> Option<&str> {
+        self.triggers.get(pipeline.trigger.as_ref()?)?.timezone.as_deref()
     }
 
     /// Whether an object decides which command runs, or on which machines.
     pub fn runs_command(&self, kind: Kind, name: &str) -> bool {
         match kind {
             Kind::Pipelines => (self.pipelines.get(name))
-                .is_some_and(|pipeline| self.source_kind(&pipeline.from.source) == Some(SourceKind::Command)),
+                .is_some_and(|pipeline| self.source_kind(pipeline.source()) == Some(SourceKind::Command)),
             Kind::Jobs => self.jobs.get(name).is_some_and(|job| self.runs_command(Kind::Pipelines, &job.pipeline)),
             _ => false,
         }
@@ -340,7 +396,7 @@ impl Config {
             _ => false,
         });
         let pipelines = self.pipelines.iter().filter(|(_, pipeline)| match kind {
-            Kind::Sources => pipeline.from.source == name || pipeline.row_sources().any(|source| source == name),
+            Kind::Sources => pipeline.sources().any(|source| source == name),
             Kind::Triggers => pipeline.trigger.as_deref() == Some(name),
             Kind::Pipelines => listed(&pipeline.after) || pipeline.calendar.as_deref() == Some(name),
             Kind::CiTypes => pipeline.ci_types().any(|kind| kind == name),

@@ -3,13 +3,16 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Destination, Origin, Positive, Step, Threads, WriteMode, is_default};
-use crate::Span;
+use super::{Destination, Expect, Origin, Positive, Step, TableOptions, Task, Threads, is_default};
+use crate::{Span, WriteMode};
+
+pub const SCHEDULED_TIME: &str = "scheduled_time";
+pub const SCHEDULED_DATE: &str = "scheduled_date";
 
 /// Named values that a query binds as `:name`: text, numbers or booleans.
 pub type Params = BTreeMap<String, Value>;
 
-/// Rows from an origin, through steps, to a destination. A pipeline that names a trigger is one of its elements.
+/// Rows from an origin, through steps, to a destination; or a task. A pipeline that names a trigger is one of its elements.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default, deny_unknown_fields)]
@@ -18,7 +21,7 @@ pub struct Pipeline {
     pub trigger: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub element: ElementType,
-    /// Elements of the same trigger that must have succeeded first.
+    /// Elements of the same trigger that must have succeeded first. In a pattern, `*` stands for any text.
     #[serde(skip_serializing_if = "is_default")]
     pub after: Vec<String>,
     /// Makes it run on a collector that has all of these, and not on the server.
@@ -50,7 +53,7 @@ pub struct Pipeline {
     /// Rows with the same values in these columns keep their order.
     #[serde(skip_serializing_if = "is_default")]
     pub partition_by: Vec<String>,
-    /// Blank: `halt`, or `continue` for an endless origin.
+    /// Blank: `halt`, or `continue` for a streaming origin.
     #[serde(skip_serializing_if = "is_default")]
     pub on_error: Option<OnError>,
     /// How often a row's transient failure is retried. Blank: 5.
@@ -64,25 +67,68 @@ pub struct Pipeline {
     /// Blank: the warehouse table with the pipeline's name.
     #[serde(skip_serializing_if = "is_default")]
     pub to: Destination,
+    /// With `from.tables`: what differs for single tables, by their names.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tables: BTreeMap<String, TableOptions>,
+    /// In the place of `from`, `steps` and `to`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub task: Option<Task>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub expect: Expect,
+    /// Raises the trouble `stale` when its last success is older than this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fresh_within: Option<Span>,
 }
 
 impl Pipeline {
+    /// The source whose threads it counts against in a trigger: its origin's, or its task's.
+    pub fn source(&self) -> &String {
+        self.task.as_ref().map_or(&self.from.source, |task| &task.source)
+    }
+
+    /// That one, after those of its row threads.
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        self.row_sources().chain([self.source().as_str()])
+    }
+
+    /// Nothing for a task.
+    pub fn destination(&self) -> Option<&Destination> {
+        self.task.is_none().then_some(&self.to)
+    }
+
     pub fn destination_source(&self) -> &str {
         self.to.source()
     }
 
     pub fn table<'a>(&'a self, own_name: &'a str) -> &'a str {
-        self.to.table.as_deref().unwrap_or(own_name)
+        self.to.table().unwrap_or(own_name)
     }
 
     /// Whether it never has all of its rows.
-    pub fn is_endless(&self) -> bool {
-        self.from.is_endless() || self.is_fed()
+    pub fn is_streaming(&self) -> bool {
+        self.from.is_streaming() || self.is_fed()
     }
 
     /// Whether its rows are a gateway's events.
     pub fn is_fed(&self) -> bool {
-        self.from.source.is_empty() && self.from.listen.is_none()
+        self.from.source.is_empty() && !self.from.is_listener() && self.task.is_none()
+    }
+
+    /// Whether it may use a variable, such as `scheduled_time`.
+    pub fn mentions(&self, variable: &str) -> bool {
+        serde_json::json!((&self.from, &self.steps, &self.to, &self.task, &self.tables)).to_string().contains(variable)
+    }
+
+    /// Whether what it does may depend on the scheduled time. A command finds that in its environment.
+    pub fn is_dated(&self) -> bool {
+        let is_command =
+            self.from.connector_keys.contains_key("run") || self.task.as_ref().is_some_and(Task::is_command);
+        is_command || self.names_schedule()
+    }
+
+    /// Whether it names the scheduled time, or that time's day.
+    pub fn names_schedule(&self) -> bool {
+        self.mentions(SCHEDULED_TIME) || self.mentions(SCHEDULED_DATE) && !self.params.contains_key(SCHEDULED_DATE)
     }
 
     /// How a dataset is written. The other element types each have one way.
@@ -91,32 +137,46 @@ impl Pipeline {
         if self.to.is_topology() {
             return WriteMode::Upsert;
         }
-        match self.from.cursor.is_some() || self.is_endless() {
+        match self.from.cursor().is_some() || self.is_streaming() {
+            true if self.has_tables() => self.to.mode().unwrap_or(WriteMode::Upsert),
             true => self.to.incremental_mode(),
-            false => self.to.mode.unwrap_or(WriteMode::Replace),
+            false => self.to.mode().unwrap_or(WriteMode::Replace),
         }
     }
 
     /// The sources that row threads send requests to: those of the steps, then the destination.
     pub fn row_sources(&self) -> impl Iterator<Item = &str> {
-        self.steps.iter().filter_map(Step::source).chain([self.to.source()])
+        self.steps.iter().filter_map(Step::source).chain(self.destination().map(Destination::source))
+    }
+
+    /// Those of which each further thread holds one. A thread that copies a part of a table also reads it.
+    pub fn thread_sources(&self) -> impl Iterator<Item = &str> {
+        self.row_sources().chain(self.has_tables().then_some(self.from.source.as_str()))
     }
 
     /// Its origin, and what it looks up.
     pub fn read_sources(&self) -> impl Iterator<Item = &String> {
-        let lookups = self.steps.iter().flat_map(|step| &step.lookup).map(|lookup| &lookup.source);
-        std::iter::once(&self.from.source).chain(lookups)
+        std::iter::once(self.source()).chain(self.steps.iter().filter_map(Step::read_source))
+    }
+
+    /// The largest of its destination and its `write` steps.
+    pub fn batch_size(&self) -> Option<usize> {
+        let writes = self.steps.iter().flat_map(|step| &step.write).chain([&self.to]);
+        writes
+            .filter_map(|to| to.keys::<crate::connectors::http::Destination>().batch_size)
+            .map(|size| size.get() as usize)
+            .max()
     }
 
     /// The columns whose equal values keep rows in order. A write by key is partitioned by it without being asked.
-    pub fn partition(&self) -> &[String] {
+    pub fn partition(&self) -> Vec<String> {
         let writes = self.steps.iter().flat_map(|step| &step.write).map(|write| (write, write.incremental_mode()));
         let keyed = writes.chain([(&self.to, self.mode())]).find(|(_, mode)| mode.needs_key());
-        keyed.filter(|_| self.partition_by.is_empty()).map_or(&self.partition_by, |(to, _)| &to.key)
+        keyed.filter(|_| self.partition_by.is_empty()).map_or_else(|| self.partition_by.clone(), |(to, _)| to.key())
     }
 
     pub fn on_error(&self) -> OnError {
-        self.on_error.unwrap_or(if self.is_endless() { OnError::Continue } else { OnError::Halt })
+        self.on_error.unwrap_or(if self.is_streaming() { OnError::Continue } else { OnError::Halt })
     }
 
     pub fn row_retries(&self) -> u32 {

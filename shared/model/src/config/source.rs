@@ -1,127 +1,91 @@
-use std::collections::BTreeMap;
+use super::{Health, Positive, Rate, RateLimit, Threads, Week, Window};
+use crate::SourceKind;
+use crate::connectors::folder;
+use crate::keys::{Part, keys};
 
-use serde::{Deserialize, Serialize};
-
-use super::{Positive, RateLimit, SourceKind, Threads, is_default};
-
-/// A named connection and its limits.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(deny_unknown_fields)]
-pub struct Source {
-    pub kind: SourceKind,
-    /// For `postgres`, `mysql`, `http`, `mqtt` and `nats`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub url: Option<String>,
-    /// The file of a `sqlite` source, the folder of a `folder`, or the working folder of a `command`.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub path: Option<String>,
-    /// Sent with every request to an `http` source.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub headers: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub auth: Option<Auth>,
-    /// A PEM file with the certificate of a private authority, for the TLS of an `http` source or a broker.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub ca_file: Option<String>,
-    /// A `folder` that is the same on every collector, so that a job's offsets can move between them.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub shared: bool,
-    /// Threads per Trigger execution: how many elements of one run may read this source at once. Blank: 1.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub threads_per_trigger: Option<Threads>,
-    /// Max Threads: a cap over everything that uses this source at once. Blank: no cap.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub max_threads: Option<Positive>,
-    /// Counts every request, retries too. Blank: no limit.
-    #[serde(default, skip_serializing_if = "RateLimit::is_blank")]
-    pub rate_limit: RateLimit,
+keys! {
+    /// A named connection and its limits.
+    pub struct Source {
+        /// Its connector.
+        kind: SourceKind = tag(""),
+        /// How many elements of one run may read this source at once. Blank: 1.
+        threads_per_trigger: Option<Threads> = key("Threads per Trigger execution").placeholder("1")
+            .hint("How many elements of one run may read this source at once. Blank means 1, \
+                and `auto` finds the number."),
+        /// A cap over everything that uses this source at once. Blank: no cap.
+        max_threads: Option<Positive> = key("Max Threads").placeholder("No cap")
+            .hint("A cap over everything that uses this source at once, in all runs. Blank means no cap."),
+        /// Counts every request, retries too. Blank: no limit.
+        rate_limit: RateLimit = key("Rate Limit").placeholder("No limit")
+            .hint("Such as `600/min`, or several: `20/s, 100000/day`. Retries count too. Blank means no limit."),
+        /// That of its `windows`, such as `Europe/Berlin`. Blank: UTC.
+        timezone: Option<String> = key(""),
+        /// Other limits for parts of the week. Where they overlap, the lower holds.
+        windows: Vec<Window> = key(""),
+        /// Lowers its threads while it is loaded.
+        health: Option<Health> = key("")
+            .only_if(|at| Health::applies_to(at.connector), "applies to a database or an HTTP API only"),
+        ..connector_keys = Part::Source
+    }
 }
 
 impl Source {
     pub fn new(kind: SourceKind) -> Self {
-        Self {
-            kind,
-            url: None,
-            path: None,
-            headers: BTreeMap::new(),
-            auth: None,
-            ca_file: None,
-            shared: false,
-            threads_per_trigger: None,
-            max_threads: None,
-            rate_limit: RateLimit::default(),
-        }
+        Self { kind, ..Self::default() }
+    }
+
+    /// As it is written, with its `${NAME}`.
+    pub fn url(&self) -> Option<&str> {
+        self.text("url")
+    }
+
+    /// A file or a folder on the machine that runs the pipeline, as it is written.
+    pub fn path(&self) -> Option<&str> {
+        self.text("path")
+    }
+
+    /// Whether it is a folder that is the same on every collector.
+    pub fn is_shared(&self) -> bool {
+        self.keys::<folder::Source>().shared
     }
 
     /// Whether every machine finds the same data there.
     pub fn is_common(&self) -> bool {
-        self.shared || self.kind.is_remote()
+        self.is_shared() || self.kind.is_remote()
+    }
+
+    /// Whether its threads follow the clock or its health.
+    pub fn has_variable_limits(&self) -> bool {
+        !self.windows.is_empty() || self.health.is_some()
+    }
+
+    /// Whether its threads are limited, at least at times.
+    pub fn has_thread_limit(&self) -> bool {
+        self.max_threads.is_some() || self.has_variable_limits()
+    }
+
+    /// Changes with its address and its login. It is too short to tell anything of a secret.
+    pub fn connection_digest(&self) -> u16 {
+        xxhash_rust::xxh3::xxh3_64(serde_json::json!(self.connection()).to_string().as_bytes()) as u16
+    }
+
+    /// The highest Max Threads that it has at any time of the week.
+    pub fn most_threads(&self) -> Option<u32> {
+        let own = self.max_threads.map(Positive::get);
+        if self.windows.is_empty() { own } else { Week::of(&self.windows).most_threads(own) }
+    }
+
+    /// All that it has at any time of the week.
+    pub fn rates(&self) -> impl Iterator<Item = Rate> + Clone {
+        self.rate_limit.0.iter().chain(self.windows.iter().flat_map(|window| &window.rate_limit.0)).copied()
+    }
+
+    pub fn has_rate_limit(&self) -> bool {
+        self.rates().next().is_some()
     }
 
     /// Without its limits, which running work follows as they change.
     pub fn connection(&self) -> Self {
-        Self { threads_per_trigger: None, max_threads: None, rate_limit: RateLimit::default(), ..self.clone() }
-    }
-}
-
-/// How Heddle proves itself to an `http` source. [`AuthKind::keys`] says which keys apply.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(deny_unknown_fields)]
-pub struct Auth {
-    pub kind: AuthKind,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub user: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub password: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub token: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub token_url: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub client_id: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub client_secret: Option<String>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub scope: Option<String>,
-}
-
-impl Auth {
-    /// Each key that is set, with its text.
-    pub fn values(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let keys = [
-            ("user", &self.user),
-            ("password", &self.password),
-            ("token", &self.token),
-            ("token_url", &self.token_url),
-            ("client_id", &self.client_id),
-            ("client_secret", &self.client_secret),
-            ("scope", &self.scope),
-        ];
-        keys.into_iter().filter_map(|(key, text)| Some((key, text.as_deref()?)))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum AuthKind {
-    Basic,
-    Bearer,
-    /// OAuth 2 client credentials.
-    Oauth,
-}
-
-impl AuthKind {
-    pub const ALL: [Self; 3] = [Self::Basic, Self::Bearer, Self::Oauth];
-
-    /// The keys, beside `kind`, that apply. All but `password` and `scope` are required.
-    pub fn keys(self) -> &'static [&'static str] {
-        match self {
-            Self::Basic => &["user", "password"],
-            Self::Bearer => &["token"],
-            Self::Oauth => &["token_url", "client_id", "client_secret", "scope"],
-        }
+        Self { connector_keys: self.connector_keys.clone(), ..Self::new(self.kind) }
     }
 }

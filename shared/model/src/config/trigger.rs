@@ -1,7 +1,9 @@
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
+use serde_json::Value;
 
 use super::{Positive, is_default};
 use crate::Span;
+use crate::time::names_months_or_years;
 
 /// A schedule and a thread limit for a set of elements.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,10 +16,10 @@ pub struct Trigger {
     /// Five cron fields, or six with seconds first.
     #[serde(skip_serializing_if = "is_default")]
     pub schedule: Option<String>,
-    /// The IANA time zone of `schedule`. Blank: UTC.
+    /// The IANA time zone of `schedule` and of `scheduled_date`. Blank: UTC.
     #[serde(skip_serializing_if = "is_default")]
     pub timezone: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "interval")]
     pub every: Option<Span>,
     /// Fires once each of these triggers has succeeded.
     #[serde(skip_serializing_if = "is_default")]
@@ -37,6 +39,16 @@ pub struct Trigger {
     /// Aborts a run that has lasted this long.
     #[serde(skip_serializing_if = "is_default")]
     pub abort_after: Option<Span>,
+}
+
+/// Firings that are a fixed length apart would drift through the month.
+fn interval<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Span>, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::String(text) if names_months_or_years(&text) && text.parse::<Span>().is_ok() => Err(de::Error::custom(
+            "cannot be in months or years, which differ in length; give days, or use `schedule`, such as `0 0 1 * *`",
+        )),
+        value => Option::deserialize(value).map_err(de::Error::custom),
+    }
 }
 
 impl Default for Trigger {

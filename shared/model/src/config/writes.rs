@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Destination, Pipeline, Step};
+use super::{Destination, Kind, Pipeline, Rename, Step};
 
 /// Above any position.
 const FIRST_LATER_ID: usize = 1_000;
@@ -33,8 +33,8 @@ struct KnownWrite {
 pub struct KnownWrites(BTreeMap<String, Vec<KnownWrite>>);
 
 fn likeness(write: &Destination, before: Option<&Step>) -> Likeness {
-    let Destination { table, method, .. } = write;
-    let (source, path) = (write.source(), write.path.as_deref().and_then(|path| path.split('?').next()));
+    let (table, method) = (write.table(), write.method());
+    let (source, path) = (write.source(), write.path().and_then(|path| path.split('?').next()));
     // A request's key also covers what it says, so any step of one API may pass for another without harm.
     let levels = [
         json!([write, before]),
@@ -88,6 +88,10 @@ impl KnownWrites {
 
     pub fn forget(&mut self, name: &str) {
         self.0.remove(name);
+    }
+
+    pub fn rename(&mut self, rename: &Rename) {
+        rename.move_entry(Kind::Pipelines, &mut self.0);
     }
 
     /// Those of one pipeline.

@@ -1,12 +1,15 @@
 //! Finds the secrets that are written in place in a source, a notifier or a pipeline, so that they can be stored apart and never shown.
 
 mod paths;
+mod tasks;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 pub use self::paths::Hiding;
+use crate::connectors::{http, s3};
 use crate::environment::{self, Part};
-use crate::{Auth, Config, Kind, Notifier, NotifierKind, Source};
+use crate::{Auth, Config, Kind, Notifier, NotifierKind, Source, SourceKind};
 
 /// What a secret reads back as. Saving it keeps the stored secret.
 pub const MARKER: &str = "********";
@@ -59,8 +62,11 @@ fn url_slots(url: &str) -> Vec<(&str, Range<usize>)> {
         // Many APIs take their key as a user without a password.
         if colon + 1 < user.end { Some(("", colon + 1..user.end)) } else { is_web.then_some(("", user.start..colon)) }
     });
-    let is_secret = |name: &str| SECRET_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word));
-    password.into_iter().chain(parameters(url).filter(|(name, _)| is_secret(name))).collect()
+    password.into_iter().chain(parameters(url).filter(|(name, _)| has_secret_word(name))).collect()
+}
+
+fn has_secret_word(name: &str) -> bool {
+    SECRET_WORDS.iter().any(|word| name.to_ascii_lowercase().contains(word))
 }
 
 /// Whether text holds anything but `${NAME}` references and the name of an authentication scheme.
@@ -91,28 +97,89 @@ fn recipient(url: &str) -> String {
 }
 
 impl Auth {
-    fn secret_slots(&mut self) -> [(&'static str, &mut Option<String>); 4] {
-        let Self { user, password, token, client_secret, .. } = self;
-        [("user", user), ("password", password), ("token", token), ("client_secret", client_secret)]
+    /// Each text that may be a secret, with its key.
+    fn secret_slots(&mut self) -> impl Iterator<Item = (String, &mut String)> {
+        let Self { user, password, secret, token, client_secret, refresh_token, params, .. } = self;
+        let own = [
+            ("user", user),
+            ("password", password),
+            ("secret", secret),
+            ("token", token),
+            ("client_secret", client_secret),
+            ("refresh_token", refresh_token),
+        ];
+        let own = own.into_iter().filter_map(|(key, text)| Some((key.to_owned(), text.as_mut()?)));
+        own.chain(params.iter_mut().map(|(name, text)| (format!("params.{name}"), text)))
     }
 
-    fn secrets(&self) -> impl Iterator<Item = (&'static str, &str)> {
+    fn secrets(&self) -> impl Iterator<Item = (String, &str)> {
         let user_is_key = self.password.as_deref().is_none_or(str::is_empty);
-        let is_secret =
-            move |key: &str| matches!(key, "password" | "token" | "client_secret") || key == "user" && user_is_key;
-        self.values().filter(move |(key, text)| is_secret(key) && is_written_in_place(text))
+        let is_secret = move |key: &str| {
+            matches!(key, "password" | "secret" | "token" | "client_secret" | "refresh_token")
+                || key == "user" && user_is_key
+        };
+        let own = self.values().filter(move |(key, _)| is_secret(key)).map(|(key, text)| (key.to_owned(), text));
+        let params = self.params.iter().filter(|(name, _)| has_secret_word(name) || name.ends_with("assertion"));
+        let params = params.map(|(name, text)| (format!("params.{name}"), text.as_str()));
+        own.chain(params).filter(|(_, text)| is_written_in_place(text))
     }
 }
 
+/// The only keys of a source in which secrets are looked for, whatever its kind.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Credentials {
+    is_http: bool,
+    url: Option<String>,
+    endpoint: Option<String>,
+    headers: BTreeMap<String, String>,
+    auth: Option<Auth>,
+}
+
 impl Source {
-    /// Who receives the secrets.
-    fn recipients(&self) -> [Option<String>; 2] {
-        [self.url.as_deref(), self.auth.as_ref().and_then(|auth| auth.token_url.as_deref())]
-            .map(|url| url.map(recipient))
+    fn credentials(&self) -> Credentials {
+        let http::Source { headers, auth, .. } = self.keys();
+        let (url, endpoint) = (self.url().map(str::to_owned), self.keys::<s3::Source>().endpoint);
+        Credentials { is_http: self.kind == SourceKind::Http, url, endpoint, headers, auth }
+    }
+
+    fn set_credentials(&mut self, Credentials { url, headers, auth, .. }: Credentials) {
+        self.set_keys(&http::Source { url: url.unwrap_or_default(), headers, auth, ..self.keys() });
     }
 
     /// The secrets that are written in place, as written.
-    pub fn secrets(&self) -> Vec<&str> {
+    pub fn secrets(&self) -> Vec<String> {
+        self.credentials().secrets().into_iter().map(str::to_owned).collect()
+    }
+
+    /// The parts of its URL that are secrets only by their looks.
+    pub fn path_secrets(&self, hiding: Hiding) -> Vec<String> {
+        self.credentials().path_secrets(hiding).into_iter().map(str::to_owned).collect()
+    }
+
+    /// A copy with [`MARKER`] in the place of each secret.
+    pub fn redacted(&self, hiding: Hiding) -> Self {
+        let mut copy = self.clone();
+        copy.set_credentials(self.credentials().redacted(hiding));
+        copy
+    }
+
+    /// Puts the stored secrets in the place of each [`MARKER`], and returns the keys for which there is none.
+    pub fn restore_secrets(&mut self, stored: Option<&Self>) -> Vec<String> {
+        let mut credentials = self.credentials();
+        let missing = credentials.restore_secrets(stored.map(Self::credentials).as_ref());
+        self.set_credentials(credentials);
+        missing
+    }
+}
+
+impl Credentials {
+    /// Who receives the secrets.
+    fn recipients(&self) -> [Option<String>; 3] {
+        [self.url.as_deref(), self.endpoint.as_deref(), self.auth.as_ref().and_then(|auth| auth.token_url.as_deref())]
+            .map(|url| url.map(recipient))
+    }
+
+    fn secrets(&self) -> Vec<&str> {
         let url = self.url.as_deref().unwrap_or_default();
         let in_url = url_slots(url).into_iter().map(|(_, place)| &url[place]).filter(|text| is_written_in_place(text));
         let in_headers = self.headers.iter().filter(|(name, value)| is_secret_header(name, value));
@@ -124,14 +191,13 @@ impl Source {
             .collect()
     }
 
-    /// A copy with [`MARKER`] in the place of each secret.
-    pub fn redacted(&self, hiding: Hiding) -> Self {
+    fn redacted(&self, hiding: Hiding) -> Self {
         let mut copy = self.without_login();
         copy.hide_path(hiding);
         copy
     }
 
-    /// The same, but for those in its URL's path.
+    /// With each secret hidden, but for those in its URL's path.
     fn without_login(&self) -> Self {
         let mut copy = self.clone();
         if let (Some(url), Some(shown)) = (&self.url, &mut copy.url) {
@@ -146,15 +212,14 @@ impl Source {
         }
         for (key, slot) in copy.auth.iter_mut().flat_map(Auth::secret_slots) {
             if self.auth.iter().flat_map(Auth::secrets).any(|(secret, _)| secret == key) {
-                *slot = Some(MARKER.to_owned());
+                MARKER.clone_into(slot);
             }
         }
         copy
     }
 
-    /// Puts the stored secrets in the place of each [`MARKER`], and returns the keys for which there is none.
     /// A secret is not carried to another host, or anyone who may edit a source could read it there.
-    pub fn restore_secrets(&mut self, stored: Option<&Self>) -> Vec<String> {
+    fn restore_secrets(&mut self, stored: Option<&Self>) -> Vec<String> {
         let stored = stored.filter(|stored| stored.recipients() == self.recipients());
         if let Some(stored) = stored.filter(|stored| stored.redacted(Hiding::Possible).url == self.url) {
             self.url.clone_from(&stored.url);
@@ -187,8 +252,8 @@ impl Source {
         for (key, slot) in self.auth.iter_mut().flat_map(Auth::secret_slots) {
             let mut secrets = stored.iter().flat_map(|stored| &stored.auth).flat_map(Auth::secrets);
             match secrets.find(|(stored_key, _)| *stored_key == key) {
-                _ if slot.as_deref() != Some(MARKER) => {}
-                Some((_, secret)) => *slot = Some(secret.to_owned()),
+                _ if slot != MARKER => {}
+                Some((_, secret)) => secret.clone_into(slot),
                 None => missing.push(format!("auth.{key}")),
             }
         }
@@ -200,7 +265,7 @@ impl Notifier {
     /// A copy with [`MARKER`] in the place of each secret. That includes a webhook's path, by which chat services
     /// know who may post.
     pub fn redacted(&self) -> Self {
-        let Source { mut url, headers, .. } = self.connection().without_login();
+        let Credentials { mut url, headers, .. } = self.connection().credentials().without_login();
         if let Some(url) = url.as_mut().filter(|_| self.kind == NotifierKind::Webhook)
             && let Some(host) = user_info(url).map(|user| user.end).or(url.find("://").map(|at| at + 3))
             && let Some(path) = url[host..].find(['/', '?']).map(|at| host + at + 1)
@@ -216,8 +281,8 @@ impl Notifier {
         if let Some(stored) = stored.filter(|stored| stored.redacted().url == self.url) {
             self.url.clone_from(&stored.url);
         }
-        let mut connection = self.connection();
-        let mut missing = connection.restore_login(stored.map(Self::connection).as_ref());
+        let mut connection = self.connection().credentials();
+        let mut missing = connection.restore_login(stored.map(|stored| stored.connection().credentials()).as_ref());
         (self.url, self.headers) = (connection.url, connection.headers);
         if self.url.as_ref().is_some_and(|url| url.contains(MARKER)) && !missing.iter().any(|key| key == "url") {
             missing.push("url".to_owned());
@@ -254,11 +319,10 @@ impl Config {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::SourceKind;
 
-    fn source(url: &str, headers: &[(&str, &str)]) -> Source {
+    fn source(url: &str, headers: &[(&str, &str)]) -> Credentials {
         let headers = headers.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
-        Source { url: Some(url.into()), headers, ..Source::new(SourceKind::Http) }
+        Credentials { url: Some(url.into()), headers, is_http: true, ..Credentials::default() }
     }
 
     #[test]
@@ -298,7 +362,7 @@ mod tests {
     #[test]
     fn a_user_without_a_password_is_a_key() {
         let auth = serde_json::from_value(serde_json::json!({"kind": "basic", "user": "sk_live"})).unwrap();
-        let stored = Source { auth, ..source("https://api", &[]) };
+        let stored = Credentials { auth, ..source("https://api", &[]) };
         let mut saved = stored.redacted(Hiding::Sure);
         assert_eq!(saved.auth.as_ref().unwrap().user.as_deref(), Some(MARKER));
         assert!(saved.restore_secrets(Some(&stored)).is_empty() && saved == stored);
@@ -312,9 +376,9 @@ mod tests {
 
     #[test]
     fn a_client_secret_is_hidden_and_stays_with_its_token_url() {
-        let oauth = |token_url: &str, secret: &str| -> Source {
+        let oauth = |token_url: &str, secret: &str| -> Credentials {
             let auth = serde_json::json!({"kind": "oauth", "token_url": token_url, "client_secret": secret});
-            Source { auth: serde_json::from_value(auth).unwrap(), ..source("https://api", &[]) }
+            Credentials { auth: serde_json::from_value(auth).unwrap(), ..source("https://api", &[]) }
         };
         let (stored, mut saved) = (oauth("https://login/token", "abc"), oauth("https://login/token", MARKER));
         assert_eq!(stored.redacted(Hiding::Sure), saved);

@@ -5,8 +5,10 @@
 
 use std::ops::Range;
 
-use super::{MARKER, user_info};
-use crate::{Pipeline, Source, SourceKind};
+use super::{Credentials, MARKER, user_info};
+use crate::Pipeline;
+use crate::connectors::http;
+use crate::keys::PackedTable;
 
 /// Shorter text is not worth keeping secret.
 const SHORTEST_BYTES: usize = 6;
@@ -126,13 +128,12 @@ fn restored(text: &str, stored: &str, find: Finder) -> Option<String> {
     Some(whole)
 }
 
-impl Source {
+impl Credentials {
     fn http_url(&self) -> Option<&str> {
-        self.url.as_deref().filter(|_| self.kind == SourceKind::Http)
+        self.url.as_deref().filter(|_| self.is_http)
     }
 
-    /// The parts of its URL that are secrets only by their looks.
-    pub fn path_secrets(&self, hiding: Hiding) -> Vec<&str> {
+    pub(super) fn path_secrets(&self, hiding: Hiding) -> Vec<&str> {
         self.http_url()
             .map(|url| in_url(url, hiding).into_iter().map(|place| &url[place]).collect())
             .unwrap_or_default()
@@ -170,44 +171,61 @@ impl Pipeline {
             key: String,
             role: (&'static str, String),
             body: Option<String>,
-            path: &'a mut Option<String>,
+            keys: &'a mut PackedTable,
         ) -> Option<PathSlot<'a>> {
-            Some(PathSlot { key, role, body, path: path.as_mut()? })
+            let serde_json::Value::String(path) = keys.get_mut("path")? else { return None };
+            Some(PathSlot { key, role, body, path })
         }
         let Self { from, steps, to, .. } = self;
-        let mut slots = vec![slot("from.path".to_owned(), ("from", from.source.clone()), None, &mut from.path)];
+        let mut slots =
+            vec![slot("from.path".to_owned(), ("from", from.source.clone()), None, &mut from.connector_keys)];
         for (index, step) in steps.iter_mut().enumerate() {
             if let Some(lookup) = &mut step.lookup {
                 let (role, into) = (("lookup", lookup.source.clone()), Some(lookup.into.clone()));
-                slots.push(slot(format!("steps.{index}.lookup.path"), role, into, &mut lookup.path));
+                slots.push(slot(format!("steps.{index}.lookup.path"), role, into, &mut lookup.connector_keys));
+            }
+            if let Some(each) = &mut step.each {
+                let (key, role) = (format!("steps.{index}.each.path"), ("each", each.source.clone()));
+                slots.push(each.request.path.as_mut().map(|path| PathSlot {
+                    key,
+                    role,
+                    body: Some(each.into.clone()),
+                    path,
+                }));
             }
             if let Some(write) = &mut step.write {
-                let role = ("write", write.source().to_owned());
-                slots.push(slot(format!("steps.{index}.write.path"), role, write.body.clone(), &mut write.path));
+                let (role, body) = (("write", write.source().to_owned()), write.keys::<http::Destination>().body);
+                slots.push(slot(format!("steps.{index}.write.path"), role, body, &mut write.connector_keys));
             }
         }
-        slots.push(slot("to.path".to_owned(), ("to", to.source().to_owned()), None, &mut to.path));
+        slots.push(slot("to.path".to_owned(), ("to", to.source().to_owned()), None, &mut to.connector_keys));
         slots.into_iter().flatten().collect()
     }
 
-    /// All that may be a secret in its paths.
+    /// All that may be a secret in its paths and its task.
     pub fn secrets(&self) -> Vec<&str> {
-        let lookups = self.steps.iter().flat_map(|step| &step.lookup).map(|lookup| &lookup.path);
-        let writes = self.steps.iter().flat_map(|step| &step.write).map(|write| &write.path);
-        let paths = [&self.from.path, &self.to.path].into_iter().chain(lookups).chain(writes).flatten();
-        paths.flat_map(|path| in_template(path, Hiding::Possible).into_iter().map(|place| &path[place])).collect()
+        let lookups = self.steps.iter().flat_map(|step| &step.lookup).map(|lookup| lookup.path());
+        let writes = self.steps.iter().flat_map(|step| &step.write).map(|write| write.path());
+        let lists = self.steps.iter().flat_map(|step| &step.each).map(|each| each.request.path.as_deref());
+        let paths = [self.from.path(), self.to.path()].into_iter().chain(lookups).chain(lists).chain(writes).flatten();
+        let in_paths = paths.flat_map(|path| in_template(path, Hiding::Possible).into_iter().map(|place| &path[place]));
+        in_paths.chain(self.task.iter().flat_map(crate::Task::secrets)).collect()
     }
 
     /// A copy with [`MARKER`] in the place of each secret.
     pub fn redacted(&self, hiding: Hiding) -> Self {
         let mut copy = self.clone();
         copy.path_slots().into_iter().for_each(|slot| *slot.path = hidden(slot.path, in_template, hiding));
+        copy.task.iter_mut().for_each(crate::Task::hide_secrets);
         copy
     }
 
     /// Puts the stored secrets in the place of each [`MARKER`], and returns the keys for which there is none.
     /// A secret follows its step through a reordering, and never goes to another source.
     pub fn restore_secrets(&mut self, stored: Option<&Self>) -> Vec<String> {
+        if let Some(task) = &mut self.task {
+            return task.restore_secrets(stored.and_then(|stored| stored.task.as_ref()));
+        }
         let mut slots = self.path_slots();
         slots.retain(|slot| slot.path.contains(MARKER));
         let mut stored = stored.filter(|_| !slots.is_empty()).cloned().unwrap_or_default();
@@ -260,7 +278,7 @@ mod tests {
             ),
             ("https://api/bot${TOKEN}", "https://api/bot${TOKEN}", ""),
         ] {
-            let stored = Source { url: Some(url.into()), ..Source::new(SourceKind::Http) };
+            let stored = Credentials { is_http: true, url: Some(url.into()), ..Credentials::default() };
             for (hiding, shown) in
                 [(Hiding::Sure, sure), (Hiding::Possible, if possible.is_empty() { sure } else { possible })]
             {

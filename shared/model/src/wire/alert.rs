@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{AlertKind, Kind, Time};
 
-/// It lasts until its cause is gone. For a failed run, that is when a later one succeeds.
+/// One trouble, or all that have arisen in the runs of one trigger.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Alert {
@@ -13,13 +13,19 @@ pub struct Alert {
     pub kind: Kind,
     pub name: String,
     pub since: Time,
+    /// When the latest of its troubles began.
+    #[serde(default)]
+    pub latest: Option<Time>,
     pub message: String,
-    /// Those that failed in a trigger's latest run.
+    /// Those of a trigger that have failed and are not mended, in name order.
     pub elements: Vec<String>,
     /// Its page, within the app.
     pub page: String,
     /// The notifiers that have been given its beginning.
     pub told: Vec<String>,
+    /// All of its troubles have been.
+    #[serde(default)]
+    pub acknowledged: bool,
 }
 
 /// The body of a webhook's request.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ColumnType, ElementType, Page, Time};
+use crate::{ColumnType, ElementType, FailedRow, Page, Time};
 
 /// A row of values as text, so that no digit is lost on the way. Null is NULL.
 pub type TextRow = Vec<Option<String>>;
@@ -25,7 +25,13 @@ pub struct Preview {
     /// Whether the origin has more.
     pub more: bool,
     pub warnings: Vec<String>,
-    /// The rows after each step. A `write` step writes nothing here, and a row that fails in a step is a warning.
+    /// The first of the rows that would fail here, as the origin gave them. They are not among `rows`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failed: Vec<FailedRow>,
+    /// The key that is likeliest to mend the first of those, as [`Element::field`](crate::Element::field) is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+    /// The rows after each step. A `write` step writes nothing here, and a row that fails in a step is also a warning.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[cfg_attr(feature = "openapi", schema(no_recursion))]
     pub steps: Vec<Preview>,
@@ -33,6 +39,29 @@ pub struct Preview {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[cfg_attr(feature = "openapi", schema(no_recursion))]
     pub requests: Option<Box<Preview>>,
+    /// What the topology would get, or what a table would after the steps.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "openapi", schema(no_recursion))]
+    pub written: Option<Box<Preview>>,
+    /// The first reply of an API that is the origin.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reply: Option<ReplyOutline>,
+    /// The collector that has read the rows. Blank: the server.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collector: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<FileLayout>,
+}
+
+/// How the first file of an origin, or its only reply, was found to be laid out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct FileLayout {
+    /// 0 if there is none.
+    pub header_row: u64,
+    /// One of these two is set.
+    pub delimiter: Option<char>,
+    pub sheet: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -107,4 +136,23 @@ pub struct Point {
     /// The name of the calendar's period.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub period: Option<String>,
+}
+
+/// An API's reply, cut short, with the keys that would suit it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ReplyOutline {
+    /// In the reply's order. Of a list there is only the first item.
+    pub parts: Vec<ReplyPart>,
+    pub rows: Option<String>,
+    pub paginate: Option<crate::Paginate>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct ReplyPart {
+    /// A JSON pointer.
+    pub pointer: String,
+    /// The start of its JSON, or for a list or an object its size in brackets or braces.
+    pub value: String,
 }

@@ -114,7 +114,7 @@ pub struct CollectorReason {
 
 /// Which job's instance a run is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = JobInstance))]
 pub struct OfJob {
     pub name: String,
     pub instance: u32,

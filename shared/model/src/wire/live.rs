@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BulkQueue, CollectorStatus, Element, JobStatus, Run, RunId, RunStatus, Time, Waiting};
+use crate::{BulkQueue, CollectorStatus, Element, JobStatus, Run, RunId, RunStatus, Span, Time, Waiting};
 
 /// One message from the server. Each run, status and element in it replaces the one that the client has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -34,6 +34,14 @@ pub struct Frame {
     /// DataIn's queue: in a snapshot, and whenever it has changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub datain: Option<BulkQueue>,
+    /// By ID. Null for one that is over.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[cfg_attr(feature = "openapi", schema(value_type = BTreeMap<String, crate::Trouble>))]
+    pub troubles: BTreeMap<String, Option<crate::Trouble>>,
+    /// Of pipelines and triggers, by a key such as `pipelines.orders`. Null for one that is gone.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[cfg_attr(feature = "openapi", schema(value_type = BTreeMap<String, crate::LastResult>))]
+    pub results: BTreeMap<String, Option<crate::LastResult>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watched: Option<Watched>,
 }
@@ -49,7 +57,7 @@ pub enum FrameKind {
 
 /// Elements of the run that the client watches: all of them at first, then those that changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = ChangedElements))]
 pub struct Watched {
     #[cfg_attr(feature = "openapi", schema(value_type = i64))]
     pub run: RunId,
@@ -96,7 +104,17 @@ pub struct LastRun {
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct SourceStatus {
     pub in_use: u32,
+    /// As it is set.
     pub max_threads: Option<u32>,
+    /// The threads that it may have now, by its windows and its health.
+    #[serde(default)]
+    pub limit: Option<u32>,
+    /// Why that is not its Max Threads, and until when.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limited_by: Option<Waiting>,
+    /// Its last reading, until it has had no work for a while.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health: Option<HealthReading>,
     /// The first hundred holders.
     pub holders: Vec<Holder>,
     /// How many elements wait for one of this source's limits.
@@ -111,4 +129,42 @@ pub struct Holder {
     pub run: Option<RunId>,
     pub name: String,
     pub threads: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct HealthReading {
+    pub time: Time,
+    pub healthy: bool,
+    /// Null if the check has failed.
+    pub value: Option<f64>,
+    pub error: Option<String>,
+}
+
+/// How a source was used from this time on, until the next sample or for [`Self::LASTS`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct UsageSample {
+    pub time: Time,
+    /// The most that were in use.
+    pub threads: u32,
+    /// The highest that was in force.
+    pub limit: Option<u32>,
+    /// The highest reading.
+    pub health: Option<f64>,
+}
+
+impl UsageSample {
+    /// A source that is in use has a sample at least so often, so a longer gap means that no server was running.
+    pub const LASTS: Span = Span(300_000);
+
+    /// One sample for this time and a later one's.
+    pub fn highest(self, later: Self) -> Self {
+        Self {
+            time: self.time,
+            threads: self.threads.max(later.threads),
+            limit: self.limit.zip(later.limit).map(|(one, other)| one.max(other)),
+            health: self.health.into_iter().chain(later.health).reduce(f64::max),
+        }
+    }
 }

@@ -3,13 +3,18 @@
 mod admin;
 mod alert;
 mod answer;
+mod backfill;
+mod batch;
 mod data;
 mod edge;
+mod files;
 mod gateway;
 mod live;
 mod people;
 mod run;
+mod tables;
 mod topology;
+mod trouble;
 mod tuning;
 
 use serde::{Deserialize, Serialize};
@@ -17,13 +22,18 @@ use serde::{Deserialize, Serialize};
 pub use admin::*;
 pub use alert::*;
 pub use answer::*;
+pub use backfill::*;
+pub use batch::*;
 pub use data::*;
 pub use edge::*;
+pub use files::*;
 pub use gateway::*;
 pub use live::*;
 pub use people::*;
 pub use run::*;
+pub use tables::*;
 pub use topology::*;
+pub use trouble::*;
 pub use tuning::*;
 
 use crate::Problem;

@@ -138,6 +138,9 @@ pub struct User {
     /// Such a user has no password, and gets the role anew at each sign-in.
     pub single_sign_on: bool,
     pub signed_in_at: Option<Time>,
+    /// For `If-Match`. It changes with the role and the password.
+    #[serde(default)]
+    pub version: i64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

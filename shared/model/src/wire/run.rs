@@ -1,8 +1,12 @@
 //! Runs, their elements, and why they wait.
 
+use crate::config::is_default;
 use serde::{Deserialize, Serialize};
 
-use crate::{ChangeTotals, CursorAnswer, ElementType, OfJob, Params, Span, TextRow, Threads, Time, Wait};
+use crate::{
+    BackfillId, ChangeTotals, CursorAnswer, ElementType, OfJob, Params, Span, TableCopy, TableTotals, TextRow, Threads,
+    Time, Wait,
+};
 
 pub type RunId = i64;
 
@@ -22,6 +26,12 @@ pub struct Run {
     pub cause: Cause,
     /// What queries bind as `:scheduled_time`.
     pub scheduled_time: Time,
+    /// A user or a backfill has chosen that time. Such a run fires no other trigger.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub backdated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "openapi", schema(value_type = Option<i64>))]
+    pub backfill: Option<BackfillId>,
     pub created_at: Time,
     /// When the first element started.
     pub started_at: Option<Time>,
@@ -38,6 +48,9 @@ pub struct Run {
     pub warnings: Vec<String>,
     /// The first failure, or why the run was aborted.
     pub error: Option<String>,
+    /// What holds a stream up now, such as a destination that is down.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stalled: Option<String>,
     /// Set once the run has been told to stop.
     pub stopping: Option<Stop>,
     #[cfg_attr(feature = "openapi", schema(value_type = Object))]
@@ -51,7 +64,7 @@ pub struct Run {
     pub repeats: Option<Repeats>,
     pub elements: ElementCounts,
     /// The limits that hold now, or that held when the run ended.
-    pub limits: Plan,
+    pub limits: ThreadPlan,
     pub active_threads: u32,
     pub peak_threads: u32,
     /// The queued elements, counted by what they wait for.
@@ -62,7 +75,7 @@ pub struct Run {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = RerunOrigin))]
 pub struct Repeats {
     #[cfg_attr(feature = "openapi", schema(value_type = i64))]
     pub run: RunId,
@@ -95,6 +108,10 @@ impl Run {
         self.repeats.filter(|repeats| repeats.failed_rows).map(|repeats| repeats.run)
     }
 
+    pub fn verifies(&self) -> bool {
+        self.cause == Cause::Verify
+    }
+
     /// Which instance it is. A run of an instance's failed rows only shares its collector.
     pub fn instance(&self) -> Option<&OfJob> {
         self.job.as_ref().filter(|_| self.failed_rows_of().is_none())
@@ -121,7 +138,7 @@ impl Run {
     /// Why one of this run's elements waits.
     pub fn reason<'a>(&'a self, element: &'a Element) -> Option<&'a Waiting> {
         let shared = || self.waiting.iter().find(|queue| element.queue.is_some_and(|id| queue.ids.contains(&id)));
-        element.waiting.as_ref().or_else(|| shared().map(|queue| &queue.waiting))
+        element.waiting.as_deref().or_else(|| shared().map(|queue| &queue.waiting))
     }
 }
 
@@ -165,6 +182,9 @@ pub enum Cause {
     /// The triggers in its `after` succeeded.
     Upstream,
     Rerun,
+    Backfill,
+    /// It compares a pipeline's destination with its origin, and writes nothing.
+    Verify,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -198,7 +218,7 @@ impl ElementCounts {
 /// How many threads a run may use, and why.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-pub struct Plan {
+pub struct ThreadPlan {
     /// The sum of Threads per Trigger execution over the sources that the run reads.
     pub total: u64,
     /// Max Concurrent Threads; null is unlimited.
@@ -220,6 +240,7 @@ pub struct SourcePlan {
     pub threads_per_trigger: Option<u32>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub auto: bool,
+    /// With windows, the highest of the week.
     pub max_threads: Option<u32>,
     /// How many of those elements are running.
     pub active: u32,
@@ -276,8 +297,12 @@ pub enum Reason {
     /// A source's free threads are held for work that has waited longer.
     Reserved,
     RateLimit,
-    /// The source answered 429 or 503, and asked for a pause.
+    /// The source has asked for a pause, or has announced that its quota is used up.
     Paused,
+    /// A window has lowered the source's Max Threads, or closed it.
+    Window,
+    /// The source's health has lowered its threads, or has yet to be read.
+    Health,
     /// No collector that has its labels has room.
     Collector,
     /// The gateways' pool, or one gateway's own cap.
@@ -294,7 +319,28 @@ pub enum Reason {
     When,
 }
 
-/// A pipeline within a run.
+impl Reason {
+    pub const ALL: [Self; 16] = [
+        Self::MaxConcurrentThreads,
+        Self::ThreadsPerTrigger,
+        Self::MaxThreads,
+        Self::Reserved,
+        Self::RateLimit,
+        Self::Paused,
+        Self::Window,
+        Self::Health,
+        Self::Collector,
+        Self::GatewayThreads,
+        Self::Stage,
+        Self::After,
+        Self::Retry,
+        Self::PipelineBusy,
+        Self::TriggerBusy,
+        Self::When,
+    ];
+}
+
+/// A pipeline within a run, or one of its `tables`, which is named `pipeline/table`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(default)]
@@ -303,9 +349,12 @@ pub struct Element {
     pub element: ElementType,
     /// The source that it reads.
     pub source: String,
+    /// Where it adds rows, if a backfill must not add them again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adds_to: Option<String>,
     pub status: ElementStatus,
     /// Why it is queued. In the live feed it is null where `queue` leads to the reason.
-    pub waiting: Option<Waiting>,
+    pub waiting: Option<Box<Waiting>>,
     /// The entry of the run's `waiting` that it stands in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<u32>,
@@ -327,12 +376,43 @@ pub struct Element {
     pub busy_threads: u32,
     /// Why it has fewer row threads than it asks for.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub held_back: Option<Waiting>,
+    pub held_back: Option<Box<Waiting>>,
     pub warnings: Vec<String>,
     /// It got through its origin, and wrote all rows but those that failed.
     pub reached_end: bool,
     /// Why it failed, or was skipped.
     pub error: Option<String>,
+    /// The key that is likeliest to mend its failure, such as `from.query`. `to.source.url` is the `url` of that source.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+    /// For a table: how it is copied.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copy: Option<Box<TableCopy>>,
+    /// For a pipeline that has listed its tables. It then waits for them, and ends as they do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tables: Option<Box<TableTotals>>,
+    /// The elements of those of its tables that a rerun is for. Empty: all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub only: Vec<String>,
+}
+
+impl Element {
+    pub fn ended_at(&self) -> Option<Time> {
+        self.tables.as_ref().and_then(|totals| totals.ended_at).or(self.attempts.last()?.ended_at)
+    }
+
+    /// With those of its tables.
+    pub fn all_rows_written(&self) -> u64 {
+        self.tables.as_ref().map_or(self.rows_written, |totals| totals.rows_written)
+    }
+
+    /// How long its attempts that have ended took, or all of its tables.
+    pub fn seconds(&self) -> f64 {
+        if let Some((end, first)) = self.tables.as_ref().and_then(|totals| totals.ended_at).zip(self.attempts.first()) {
+            return (end - first.started_at).seconds();
+        }
+        Span(self.attempts.iter().filter_map(Attempt::length).map(|length| length.0).sum()).seconds()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -370,11 +450,19 @@ pub struct Attempt {
     /// The server stopped or the collector went offline during it, which does not use up a retry.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub interrupted: bool,
+    /// For so long a window or a source's health held back its requests.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspended_seconds: f64,
 }
 
 impl Attempt {
     pub fn length(&self) -> Option<Span> {
         self.ended_at.map(|end| end - self.started_at)
+    }
+
+    /// Its length without the time for which it was suspended, which says nothing of the next run.
+    pub fn working_time(&self) -> Option<Span> {
+        Some(Span(self.length()?.0.saturating_sub(Span::from_seconds(self.suspended_seconds).0)))
     }
 }
 
@@ -388,6 +476,10 @@ pub struct RunRequest {
     /// Overrides the pipelines' `params` for this run.
     #[cfg_attr(feature = "openapi", schema(value_type = Object))]
     pub params: Params,
+    /// The scheduled time. Without an offset it is in the trigger's time zone, and a day alone means the first firing
+    /// on it. Blank: now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub at: Option<String>,
     /// Goes on from each saved cursor, although the origin or the destination has changed.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub keep_cursor: bool,

@@ -143,6 +143,22 @@ pub struct CiChange {
     /// The sender's own number for where this came from, which its error repeats.
     #[serde(skip_serializing_if = "is_default")]
     pub row: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub origin: Option<ItemOrigin>,
+}
+
+/// Where an item came from, which its error repeats.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct ItemOrigin {
+    #[serde(skip_serializing_if = "is_default")]
+    pub file: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub line: Option<u32>,
+    /// What the enrichment's configuration calls the CI. The item's own `ref` is then a generated one.
+    #[serde(rename = "ref", skip_serializing_if = "is_default")]
+    pub handle: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -162,6 +178,18 @@ pub struct RelationshipChange {
     pub attributes: Attributes,
     #[serde(skip_serializing_if = "is_default")]
     pub row: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub origin: Option<ItemOrigin>,
+}
+
+/// Makes one CI of two.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct CiMerge {
+    /// The ID of the CI that goes.
+    pub from: String,
+    /// The ID of the CI that stays.
+    pub into: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -198,6 +226,12 @@ pub struct BulkReport {
     pub run: Option<RunId>,
     /// The pipeline that sent it.
     pub element: Option<String>,
+    /// Who asked, for the merge or the deletion of a single CI.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub user: Option<String>,
+    /// The merge that it carries out. Its items are worked out when its turn comes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merge: Option<CiMerge>,
     pub received_at: Time,
     pub ended_at: Option<Time>,
     /// How long the writer spent on it.
@@ -246,7 +280,14 @@ pub struct ItemError {
     pub handle: Option<String>,
     /// The row of the enrichment's origin that gave it.
     pub row: Option<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub file: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub line: Option<u32>,
     pub reason: ItemFault,
+    /// The IDs of the first few CIs that an ambiguous item matches.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub matches: Vec<String>,
     /// Names the item.
     pub message: String,
 }

@@ -16,15 +16,36 @@ pub struct History {
     /// How long each element usually takes while it has its source to itself.
     pub seconds: BTreeMap<String, f64>,
     pub sources: BTreeMap<String, Slowdown>,
+    /// By source: the numbers of threads that runs have had, in rising order.
+    pub tried: BTreeMap<String, Vec<Tried>>,
     /// By source: the Threads per Trigger execution that `auto` has found.
     pub tuned: BTreeMap<String, u32>,
+}
+
+impl History {
+    /// The elements of a pipeline's tables, in name order.
+    pub fn tables_of(&self, pipeline: &str) -> impl Iterator<Item = &String> {
+        let start = crate::table_element(pipeline, "");
+        self.seconds.range(start.clone()..).map(|(name, _)| name).take_while(move |name| name.starts_with(&start))
+    }
+}
+
+/// What the latest runs with one number of threads took, where the usual durations and the slowdown make 1 of it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct Tried {
+    pub threads: u32,
+    pub ratio: f64,
 }
 
 /// How a source slows down under load. Runs at two settings can fit several curves, so this is their weighted mean.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 pub struct Slowdown {
-    pub curves: [Curve; 4],
+    pub curves: [Curve; 5],
+    /// Set if it serves so many elements at full speed, and has the others wait their turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workers: Option<u32>,
     /// The lowest and the highest mean load of a run.
     pub least_load: f64,
     pub most_load: f64,
@@ -76,6 +97,9 @@ pub struct Wait {
     pub source: Option<String>,
     /// It held back the rows or the requests of all that was running, and not the start of an element.
     pub while_running: bool,
+    /// For a limit of the run's own that was raised on the way: its value before that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<u32>,
     pub seconds: f64,
 }
 
@@ -97,6 +121,52 @@ pub enum Change {
         value: u32,
     },
     OverlapStages,
+}
+
+impl Change {
+    pub fn source(&self) -> Option<&str> {
+        match self {
+            Self::ThreadsPerTrigger { source, .. } | Self::MaxThreads { source, .. } => Some(source),
+            Self::MaxConcurrentThreads { .. } | Self::OverlapStages => None,
+        }
+    }
+
+    /// The object that it edits for a trigger, with the key and its new value.
+    pub fn edit<'a>(&'a self, trigger: &'a str) -> (Kind, &'a str, &'static str, serde_json::Value) {
+        match self {
+            Self::MaxConcurrentThreads { value } => {
+                (Kind::Triggers, trigger, "max_concurrent_threads", (*value).into())
+            }
+            Self::OverlapStages => (Kind::Triggers, trigger, "overlap_stages", true.into()),
+            Self::ThreadsPerTrigger { source, value } if source == crate::WAREHOUSE => {
+                (Kind::Settings, "", "warehouse_threads_per_trigger", (*value).into())
+            }
+            Self::ThreadsPerTrigger { source, value } => {
+                (Kind::Sources, source, "threads_per_trigger", (*value).into())
+            }
+            Self::MaxThreads { source, value } => (Kind::Sources, source, "max_threads", (*value).into()),
+        }
+    }
+}
+
+/// A request to make a suggestion's changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[serde(deny_unknown_fields)]
+pub struct ApplyChanges {
+    pub changes: Vec<Change>,
+    /// Only says what they would do.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+/// What changes of limits do to a trigger. The times are null if it has not run yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+pub struct TriggerEffect {
+    pub trigger: String,
+    pub seconds_before: Option<f64>,
+    pub seconds_after: Option<f64>,
 }
 
 impl std::fmt::Display for Change {
@@ -147,7 +217,7 @@ pub struct Advice {
 
 /// A limit that is `auto`: a pipeline's row threads, a source's Threads per Trigger execution, or the gateways' pool.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = AutoLimit))]
 pub struct Tuned {
     /// `pipelines`, `sources` or `settings`.
     pub kind: Kind,
@@ -201,7 +271,7 @@ pub struct Decision {
 
 /// Why `auto` chose a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
+#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema), schema(as = DecisionCause))]
 #[serde(rename_all = "snake_case")]
 pub enum Ground {
     Start,
@@ -245,7 +315,7 @@ pub struct Speed {
 
 /// What `auto` is told of a thread's work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fared {
+pub enum RequestOutcome {
     /// With how many events, or requests, that was.
     Done(u32),
     /// An attempt failed, and will be made again.

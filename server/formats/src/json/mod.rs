@@ -1,0 +1,4 @@
+//! JSON documents, and JSON Lines.
+
+pub(crate) mod read;
+pub(crate) mod write;
