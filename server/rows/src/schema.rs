@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Notation;
 
+const INT32: &str = "int4";
+
 /// What is known of a column's type before its values are seen.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Typing {
@@ -30,7 +32,7 @@ impl Typing {
 pub struct Field {
     pub name: String,
     pub typing: Typing,
-    /// The origin's own type, where that says more than the column type does, such as `uuid`.
+    /// The origin's own type as PostgreSQL names it, where that says more than the column type does, such as `uuid`.
     #[serde(rename = "postgres_type")]
     pub native_type: Option<String>,
 }
@@ -38,6 +40,15 @@ pub struct Field {
 impl Field {
     pub fn new(name: &str, typing: Typing) -> Self {
         Self { name: name.to_owned(), typing, native_type: None }
+    }
+
+    /// An integer that the origin keeps within 32 bits.
+    pub fn int32(name: &str) -> Self {
+        Self { native_type: Some(INT32.to_owned()), ..Self::new(name, Typing::Fixed(ColumnType::Integer)) }
+    }
+
+    pub fn is_int32(&self) -> bool {
+        self.typing == Typing::Fixed(ColumnType::Integer) && self.native_type.as_deref() == Some(INT32)
     }
 }
 

@@ -72,6 +72,9 @@ pub struct TableState {
     pub own_columns: Option<Vec<String>>,
     /// Those of them that have held only NULL, and so may still take any type.
     pub untyped_columns: Vec<String>,
+    /// Those of them that are integers of 32 bits, as the origin's were.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub narrow_columns: Vec<String>,
     /// A report's snapshots, the latest first. One without rows is known only here.
     pub snapshots: Vec<String>,
     /// The rest is for the copy of another table.

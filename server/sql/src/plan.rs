@@ -143,8 +143,7 @@ impl TablePlan {
             }
             Some(index) => {
                 if let Some(kind) = self.wider_type(index, incoming, load)?.filter(|_| may_retype) {
-                    let name = self.columns[index].name.clone();
-                    self.columns[index] = TableColumn { name, ..(types.new_column)(&incoming.field, kind) };
+                    self.columns[index] = self.own_column(&self.columns[index].name.clone(), incoming, kind, types);
                     self.retyped.push(index);
                     self.widened.push(index);
                 }
@@ -164,7 +163,7 @@ impl TablePlan {
                     Some((original, replica)) => self.copy_column(original, replica, dialect),
                     None => {
                         self.state.untyped_columns.extend(incoming.kind.is_none().then(|| name.to_owned()));
-                        (types.new_column)(&incoming.field, incoming.describe().kind)
+                        self.own_column(name, incoming, incoming.describe().kind, types)
                     }
                 };
                 self.columns.push(column);
@@ -195,11 +194,25 @@ impl TablePlan {
         Ok(())
     }
 
+    /// Declares a column of Heddle's, and notes whether it may have to be widened for larger integers.
+    fn own_column(&mut self, name: &str, incoming: &InputColumn, kind: ColumnType, types: &Types) -> TableColumn {
+        let [column, plain] =
+            [&incoming.field, &Field::new(name, Typing::Inferred)].map(|field| (types.new_column)(field, kind));
+        self.state.narrow_columns.retain(|narrow| narrow != name);
+        if kind == ColumnType::Integer && column.declaration != plain.declaration {
+            self.state.narrow_columns.push(name.to_owned());
+        }
+        TableColumn { name: name.to_owned(), ..column }
+    }
+
     /// The type to which a column should be widened, if any. A type that the origin states must not change under one of
     /// Heddle's own columns. One that is only inferred may widen the column, and otherwise each value has to fit.
     fn wider_type(&mut self, index: usize, incoming: &InputColumn, load: &Load) -> Result<Option<ColumnType>> {
         let column = &self.columns[index];
         let is_own = self.state.own_columns.as_ref().is_some_and(|own| own.contains(&column.name));
+        if self.state.narrow_columns.contains(&column.name) && incoming.kind == Some(ColumnType::Integer) {
+            return Ok(incoming.kind.filter(|_| !incoming.field.is_int32()));
+        }
         let (true, Some(was), Some(now)) = (is_own, column.kind, incoming.kind) else { return Ok(None) };
         let was_untyped = self.state.untyped_columns.extract_if(.., |name| *name == column.name).count() > 0;
         let is_stated = incoming.field.typing.stated() == Some(now);

@@ -24,7 +24,7 @@ pub(crate) static DIALECT: Dialect = Dialect {
     },
     has_transactional_ddl: false,
     types: Types {
-        new_column: |field, kind| new_column(&field.name, kind),
+        new_column,
         name_problem: |name| {
             (name.chars().count() > MAX_NAME_CHARS)
                 .then_some("has a longer name than the 64 characters that MySQL allows")

@@ -11,18 +11,22 @@ use heddle_sql::placeholders::{self, Piece};
 use heddle_sql::{Query, joined};
 use jiff::civil::{Date, Time};
 use sqlx::mysql::{MySqlArguments, MySqlColumn, MySqlRow, MySqlStatement};
-use sqlx::{Arguments, AssertSqlSafe, Column, Decode, Executor, MySql, MySqlConnection, Row, SqlSafeStr, Statement};
+use sqlx::{
+    Arguments, AssertSqlSafe, Column, Decode, Executor, MySql, MySqlConnection, Row, SqlSafeStr, Statement, TypeInfo,
+};
 
 use crate::describe::{Wire, computed_bits, declared, describe, select_with_invisible};
 use crate::dialect::DIALECT;
 use crate::error::Classify;
-use crate::schema::{run, warning};
+use crate::schema::{run, warnings};
 use crate::types::DECIMAL_PLACES;
 
 /// A `group_concat` was cut, or a value that is too large to send became NULL. Both are only warnings.
 const LOST_VALUE: [u16; 2] = [1260, 1301];
 
 const OUT_OF_SORT_MEMORY: u16 = 1038;
+const INT32_TYPES: [&str; 7] =
+    ["TINYINT", "SMALLINT", "MEDIUMINT", "INT", "TINYINT UNSIGNED", "SMALLINT UNSIGNED", "MEDIUMINT UNSIGNED"];
 
 pub(crate) async fn read(connection: &mut MySqlConnection, query: &Query, mut output: Output) -> Result<()> {
     // MySQL sorts whole rows, and some of the largest must fit its buffer. That is raised only as far as they need.
@@ -67,7 +71,8 @@ async fn read_rows(connection: &mut MySqlConnection, query: &Query, output: &mut
             true => (Wire::CastBits, Typing::Inferred),
             false => describe(column, declared.get(index).and_then(Option::as_ref)),
         };
-        output.add_field(Field::new(column.name(), typing))?;
+        let is_int32 = INT32_TYPES.contains(&column.type_info().name());
+        output.add_field(if is_int32 { Field::int32(column.name()) } else { Field::new(column.name(), typing) })?;
         wires.push(wire);
     }
     let (mut buffer, mut zero_dates) = (String::new(), 0u64);
@@ -82,7 +87,7 @@ async fn read_rows(connection: &mut MySqlConnection, query: &Query, output: &mut
     drop(rows);
     // A lookup runs for each row, and is spared the round trip.
     if query.is_origin
-        && let Some(message) = warning(connection, &LOST_VALUE).await?
+        && let Some(message) = warnings(connection, &LOST_VALUE).await?.first()
     {
         return Err(Error::new(format!("the server did not send a value whole: {message}")));
     }

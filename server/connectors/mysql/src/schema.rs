@@ -39,21 +39,23 @@ where
     let found =
         sqlx::query_as(AssertSqlSafe(sql)).bind(database).bind(name).fetch_all(&mut *connection).await.classify()?;
     // A table that is left out would be taken for one that is missing, or has no columns or keys.
-    match warning(connection, &[TABLE_SKIPPED]).await? {
+    let is_own = |message: &String| message.contains(&format!(".'{name}'"));
+    match warnings(connection, &[TABLE_SKIPPED]).await?.into_iter().find(is_own) {
         Some(message) => Err(Error::refused(Refusal::Unavailable, TABLE_SKIPPED, message)),
         None => Ok(found),
     }
 }
 
-/// The message of the last statement's first warning that has one of these codes.
-pub(crate) async fn warning(connection: &mut MySqlConnection, codes: &[u16]) -> Result<Option<String>> {
+/// The messages of the last statement's warnings that have one of these codes.
+pub(crate) async fn warnings(connection: &mut MySqlConnection, codes: &[u16]) -> Result<Vec<String>> {
+    let mut messages = Vec::new();
     for note in connection.fetch_all("SHOW WARNINGS").await.classify()? {
         let code: u32 = note.try_get_unchecked(1).classify()?;
         if codes.iter().any(|known| u32::from(*known) == code) {
-            return note.try_get_unchecked(2).map(Some).classify();
+            messages.push(note.try_get_unchecked(2).classify()?);
         }
     }
-    Ok(None)
+    Ok(messages)
 }
 
 /// Text compares exactly, as in the other databases: `a`, `A` and `a ` are three keys.
@@ -79,17 +81,26 @@ pub(crate) async fn lock_table(connection: &mut MySqlConnection, table: &str) ->
 }
 
 pub(crate) async fn columns(connection: &mut MySqlConnection, table: &str) -> Result<Vec<TableColumn>> {
-    // MariaDB's `JSON` is a name for this type and collation.
     let sql = format!(
-        "SELECT CAST(column_name AS char), CAST(column_type AS char), CAST(if(version() LIKE '%MariaDB%' \
-         AND column_type = 'longtext' AND collation_name = 'utf8mb4_bin' /*M! AND column_name IN \
-         (SELECT constraint_name FROM information_schema.check_constraints WHERE constraint_schema = c.table_schema \
-         AND table_name = c.table_name AND check_clause LIKE 'json_valid(%') */, '{HOLDS_JSON}', column_comment) AS char), \
-         CAST(is_nullable AS char), CAST(coalesce(generation_expression <> '', 0) AS signed) \
-         FROM information_schema.columns AS c WHERE {IS_TABLE} AND column_name <> '{ROW_ID}' ORDER BY ordinal_position"
+        "SELECT CAST(column_name AS char), CAST(column_type AS char), CAST(column_comment AS char), \
+         CAST(is_nullable AS char), CAST(coalesce(generation_expression <> '', 0) AS signed), \
+         CAST(version() LIKE '%MariaDB%' AND column_type = 'longtext' AND collation_name <=> 'utf8mb4_bin' AS signed) \
+         FROM information_schema.columns WHERE {IS_TABLE} AND column_name <> '{ROW_ID}' ORDER BY ordinal_position"
     );
-    let found: Vec<(String, String, String, String, i64)> = about_table(connection, table, &sql).await?;
-    let columns = found.iter().map(|(name, declaration, comment, is_nullable, is_generated)| TableColumn {
+    let mut found: Vec<(String, String, String, String, i64, i64)> = about_table(connection, table, &sql).await?;
+    // MariaDB's `JSON` is a name for that type and collation with a check. As a subquery, this would open every table
+    // of every database.
+    if found.iter().any(|(.., may_be_json)| *may_be_json == 1) {
+        let sql = "SELECT CAST(constraint_name AS char) FROM information_schema.check_constraints \
+                   WHERE constraint_schema = coalesce(?, database()) AND table_name = ? AND check_clause LIKE 'json_valid(%'";
+        let checked: Vec<(String,)> = about_table(connection, table, sql).await?;
+        for (name, _, comment, .., may_be_json) in &mut found {
+            if *may_be_json == 1 && checked.iter().any(|(own,)| own == name) {
+                HOLDS_JSON.clone_into(comment);
+            }
+        }
+    }
+    let columns = found.iter().map(|(name, declaration, comment, is_nullable, is_generated, _)| TableColumn {
         is_generated: *is_generated == 1,
         // Even a strict server may store the current time.
         replaces_null: declaration.starts_with("timestamp") && is_nullable == "NO",

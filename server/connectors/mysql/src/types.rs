@@ -1,7 +1,7 @@
 //! Column types in MySQL's terms.
 
 use heddle_model::ColumnType;
-use heddle_rows::{Capacity, ColumnSchema, SqlType};
+use heddle_rows::{Capacity, ColumnSchema, Field, SqlType, Typing};
 use heddle_sql::TableColumn;
 use heddle_sql::placeholders::tokens;
 
@@ -19,9 +19,10 @@ const INDEXED_CHARS: u32 = 760;
 /// Longer text is better kept outside the row, which has a limit.
 const MAX_VARCHAR: u32 = 1_000;
 
-pub(crate) fn new_column(name: &str, kind: ColumnType) -> TableColumn {
+pub(crate) fn new_column(field: &Field, kind: ColumnType) -> TableColumn {
     let (type_name, comment) = match kind {
         ColumnType::Text => ("longtext", ""),
+        ColumnType::Integer if field.is_int32() => ("int", ""),
         ColumnType::Integer => ("bigint", ""),
         ColumnType::Decimal => ("decimal(65,30)", ""),
         ColumnType::Float => ("double", ""),
@@ -35,7 +36,7 @@ pub(crate) fn new_column(name: &str, kind: ColumnType) -> TableColumn {
     };
     let declaration =
         if comment.is_empty() { type_name.to_owned() } else { format!("{type_name} COMMENT '{comment}'") };
-    TableColumn { declaration, ..column(name, type_name, comment) }
+    TableColumn { declaration, ..column(&field.name, type_name, comment) }
 }
 
 /// `declaration` is as the catalog spells it: `decimal(10,2) unsigned`.
@@ -115,7 +116,10 @@ pub(crate) fn copied_column(original: &ColumnSchema, key_width: usize) -> TableC
         }
         _ => None,
     };
-    let copy = declaration.map_or_else(|| new_column(name, kind), |declaration| column(name, &declaration, ""));
+    let copy = declaration.map_or_else(
+        || new_column(&Field::new(name, Typing::Inferred), kind),
+        |declaration| column(name, &declaration, ""),
+    );
     let is_counter = original.default == Some(heddle_rows::ColumnDefault::Counter) && copy.declaration.contains("int");
     let more = match (is_counter, original.is_nullable) {
         (true, false) => " AUTO_INCREMENT",

@@ -17,7 +17,7 @@ use sqlx::{AssertSqlSafe, Either, Executor, MySqlConnection, Row};
 use crate::error::{Classify, classify};
 use crate::merge::{Merge, STAGE};
 use crate::relay::{MAX_UPLOAD_BYTES, upload};
-use crate::schema::{run, warning, warns_of_all};
+use crate::schema::{run, warnings, warns_of_all};
 use crate::text::Lines;
 
 /// After so many groups in a row that had to be undone, no more are tried.
@@ -124,8 +124,8 @@ impl Table<'_> {
         let done = sqlx::query_with(AssertSqlSafe(sql), arguments).execute(&mut *self.connection).await;
         let inserted = done.map_err(|error| failure(error, plan))?.rows_affected();
         // Even a strict server only notes some roundings.
-        if let Some(message) = warning(self.connection, &CHANGED_VALUE).await? {
-            return Err(refusal(&message, plan));
+        if let Some(message) = warnings(self.connection, &CHANGED_VALUE).await?.first() {
+            return Err(refusal(message, plan));
         }
         if inserted < rows as u64 { Err(Failure::skipped()) } else { Ok(inserted) }
     }

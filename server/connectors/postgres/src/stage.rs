@@ -30,7 +30,9 @@ pub(crate) fn create_sql(table: &str, load: &Load, plan: &TablePlan) -> String {
     )
 }
 
-pub(crate) const DROP: &str = "DROP TABLE IF EXISTS pg_temp._heddle_stage, pg_temp._heddle_changed";
+pub(crate) async fn drop(connection: &mut PgConnection) -> Result<()> {
+    execute(connection, format!("DROP TABLE IF EXISTS {STAGE}, {CHANGED}")).await.map(|_| ())
+}
 
 /// Readies a stage of so many rows for the merge. Returns the table that has those which matter, and whether it is
 /// known to have no key twice.

@@ -35,6 +35,9 @@ pub(crate) fn field(name: &str, type_name: &str) -> Field {
         // Only a hint, so that a column which has its older amounts as text takes the numbers too.
         return Field::new(name, Typing::Hinted(ColumnType::Decimal));
     }
+    if matches!(&*type_name, "int2" | "int4") {
+        return Field::int32(name);
+    }
     let kind = column_type(&type_name);
     let says_more = matches!(kind, ColumnType::Text | ColumnType::Json) && type_name != "varchar";
     let is_kept = says_more && is_portable(&type_name);
@@ -49,9 +52,11 @@ fn is_portable(type_name: &str) -> bool {
 
 pub(crate) fn new_column(field: &Field, kind: ColumnType) -> TableColumn {
     // The field may have come from another machine.
-    let original = field.native_type.as_deref().filter(|type_name| is_portable(type_name));
+    let original =
+        field.native_type.as_deref().filter(|name| is_portable(name) && column_type(name) != ColumnType::Integer);
     let type_name = original.unwrap_or(match kind {
         ColumnType::Text => "text",
+        ColumnType::Integer if field.is_int32() => "int4",
         ColumnType::Integer => "int8",
         ColumnType::Decimal => "numeric",
         ColumnType::Float => "float8",

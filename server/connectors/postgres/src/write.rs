@@ -107,7 +107,7 @@ impl TableWriter<'_> {
         } else if self.is_staged {
             let rows = stage::prepare(self.connection, self.table, change.taken, self.load, self.plan).await?;
             change = self.merge(rows, &[], change.taken).await?;
-            execute(self.connection, stage::DROP.to_owned()).await?;
+            stage::drop(self.connection).await?;
         }
         Ok(change)
     }
@@ -123,7 +123,7 @@ impl TableWriter<'_> {
         let (load, context) = (self.load, self.context);
         let change = bisect::write(self, feed, load, context).await?;
         if self.is_staged {
-            execute(self.connection, stage::DROP.to_owned()).await?;
+            stage::drop(self.connection).await?;
         }
         Ok(change)
     }

@@ -140,3 +140,17 @@ async fn a_table_that_passes_unread_arrives_as_one_that_is_read() {
     bench.postgres("create table narrow (like read); alter table narrow alter exact type numeric(30, 1)").await;
     assert!(!load(&bench, table, json!({"source": "pg", "table": "narrow"})).await.is_empty(), "nothing is rounded");
 }
+
+#[tokio::test]
+async fn a_declared_integer_keeps_its_32_bits_until_the_origin_has_more() {
+    let bench = Bench::with_postgres().await;
+    bench.postgres("create table origin (n smallint); insert into origin values (7)").await;
+    let copy =
+        json!({"from": {"source": "pg", "table": "origin"}, "to": {"source": "pg", "table": "t", "mode": "append"}});
+    let read = async || bench.postgres("select n || ' ' || pg_typeof(n) from t order by n").await;
+    bench.run(copy.clone()).await;
+    assert_eq!(read().await, ["7 integer"]);
+    bench.postgres("alter table origin alter n type bigint; update origin set n = 5000000000").await;
+    bench.run(copy).await;
+    assert_eq!(read().await, ["7 bigint", "5000000000 bigint"]);
+}

@@ -204,11 +204,11 @@ async fn a_user_with_an_awkward_password_and_few_rights_can_append(mut bench: Be
 }
 
 #[tokio::test]
-async fn a_table_that_mariadb_leaves_out_of_its_catalog_is_not_taken_for_a_missing_one() {
+async fn a_table_that_mariadb_leaves_out_of_its_catalog_is_not_taken_for_a_missing_one_and_fails_no_other() {
     let bench = Bench::new().and_mysql().await;
     let append = json!({"from": bench.csv("id\n1\n"), "to": {"source": "my", "mode": "append"}, "row_retries": 0});
     bench.run(append.clone()).await;
-    bench.mysql("create table z (id int)").await;
+    bench.mysql("create table z (id int); create table other (id int, j json)").await;
     let connect = async || MySqlConnection::connect(bench.config.sources["my"].url().unwrap()).await.unwrap();
     let (mut reader, mut renamer) = (connect().await, connect().await);
     reader.execute("begin; select * from z").await.unwrap();
@@ -219,6 +219,10 @@ async fn a_table_that_mariadb_leaves_out_of_its_catalog_is_not_taken_for_a_missi
         until(async || !bench.mysql(waits).await.is_empty()).await;
         let (_, error) = bench.start(append.clone()).fail().await;
         assert!(error.is_transient() && error.message.contains("concurrent DDL"), "{error}");
+        bench
+            .run(json!({"from": bench.csv("id\n1\n"), "to": {"source": "my", "table": "other"}, "row_retries": 0}))
+            .await;
+        assert_eq!(bench.mysql("select id from other").await, ["1"]);
         reader.execute("commit").await.unwrap();
     };
     tokio::join!(rename, meanwhile).0.unwrap();
