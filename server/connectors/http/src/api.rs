@@ -1,9 +1,10 @@
 //! Makes requests to one API, with its login and its headers, and follows redirects.
 
-use heddle_model::connectors::http;
 use std::sync::Arc;
+use std::time::Duration;
 
 use heddle_connector::{AttemptError, Context, Retries, Site, expand};
+use heddle_model::connectors::http;
 use heddle_rows::{Error, MAX_ROW_BYTES, Result};
 use reqwest::header::{
     ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, LOCATION,
@@ -25,6 +26,8 @@ const MAX_REDIRECTS: usize = 10;
 const MAX_TOKEN_RENEWALS: usize = 2;
 /// A reply that nobody wants is still read up to here: it may tell of a failure, and its connection can be used again.
 const DRAINED_BYTES: usize = 64 << 10;
+/// For a rate limit that only a reply's body names. GitHub's docs ask for this much.
+const UNTIMED_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(crate) struct Api {
@@ -135,12 +138,14 @@ impl Api {
         }
         let status = response.status().as_u16();
         let used_up = Announced::of(response.headers()).and_then(Announced::pause);
-        // With these headers they mean "too many requests", and not "never".
-        let is_quota = matches!(status, 403 | 413) && response.headers().contains_key(RETRY_AFTER)
-            || status == 403 && used_up.is_some();
-        let pause = reply::pause(response.headers()).or(used_up).filter(|_| is_quota || matches!(status, 429 | 503));
-        pause.into_iter().for_each(|length| context.pause(&self.site.name, length));
+        let (asked, has_retry_after) = (reply::pause(response.headers()), response.headers().contains_key(RETRY_AFTER));
         let error = reply::refusal(response, context).await;
+        let is_named = status == 403 && !has_retry_after && error.message.to_lowercase().contains("rate limit");
+        // With any of these they mean "too many requests", and not "never".
+        let is_quota = is_named || matches!(status, 403 | 413) && has_retry_after || status == 403 && used_up.is_some();
+        let pause = asked.or(used_up).or(is_named.then_some(UNTIMED_PAUSE));
+        let pause = pause.filter(|_| is_quota || matches!(status, 429 | 503));
+        pause.into_iter().for_each(|length| context.pause(&self.site.name, length));
         Err(AttemptError { error: if is_quota { of_status(429, error.message) } else { error }, pause })
     }
 

@@ -63,6 +63,17 @@ async fn a_long_pause_is_capped_and_can_be_stopped() {
 }
 
 #[tokio::test]
+async fn a_403_that_names_a_rate_limit_pauses_the_source() {
+    let mut bench = Bench::new();
+    let api = FarEnd::of(&mut bench).await;
+    api.answer(|_| (StatusCode::FORBIDDEN, "You have exceeded a secondary rate limit"));
+    let running = bench.start(json!({"from": {"source": "api"}}));
+    until(async || *running.host.pauses.lock().unwrap() == [Duration::from_secs(60)]).await;
+    running.stop().await;
+    assert_eq!(api.arrived().len(), 1);
+}
+
+#[tokio::test]
 async fn a_write_follows_only_a_redirect_that_keeps_it_a_write_to_the_same_server() {
     let mut bench = Bench::new();
     let (api, elsewhere) = (FarEnd::of(&mut bench).await, FarEnd::start().await);
