@@ -14,7 +14,8 @@ pub async fn of(run: Run, store: &Store, config: Arc<Config>) -> Result<Advice> 
         None => History::default(),
     };
     let elements = store.all_elements(run.id).await?;
-    Ok(tokio::task::spawn_blocking(move || heddle_engine::why(&config, &run, &elements, &history)).await?)
+    // In place, since another thread could not use the memory that this one has freed.
+    Ok(tokio::task::block_in_place(|| heddle_engine::why(&config, &run, &elements, &history)))
 }
 
 /// The configuration with a suggestion's changes for a trigger.

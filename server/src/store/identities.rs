@@ -41,7 +41,7 @@ pub(super) async fn write(connection: &mut AnyConnection, rows: &IdentityRows) -
             rename_history(connection, rename).await?;
         }
     }
-    insert(connection, "object_ids", ["kind", "id", "name", "renamed_from"], 2, rows.put.clone()).await
+    insert(connection, "object_ids", ["kind", "id", "name", "renamed_from"], 2, rows.put.iter().cloned()).await
 }
 
 /// Runs a statement in which `$1` is the old name and `$2` the new one.

@@ -2,6 +2,7 @@
 
 mod audit;
 mod backfills;
+mod checkpoints;
 mod deliveries;
 mod edge;
 mod events;
@@ -57,6 +58,7 @@ pub struct Store {
     /// One connection, so that SQLite never finds its file locked.
     writer: AnyPool,
     readers: AnyPool,
+    checkpoints: checkpoints::Waiting,
     /// Random, and made when the store was.
     pub id: Arc<str>,
     /// With PostgreSQL.
@@ -154,7 +156,7 @@ impl Store {
             Box::pin(async move { Ok(about.idle_for < TESTED_AFTER || connection.ping().await.is_ok()) })
         });
         let (writer, readers) = (writer.connect_lazy(url)?, pool(READERS).connect_lazy(url)?);
-        Ok(Self { writer, readers, id: "".into(), lease: lease.cloned() })
+        Ok(Self { writer, readers, checkpoints: Arc::default(), id: "".into(), lease: lease.cloned() })
     }
 
     /// Stores a batch in one transaction. Storing it twice does no harm, so a commit in doubt can be repeated.

@@ -105,7 +105,8 @@ pub(super) async fn write(connection: &mut AnyConnection, rows: &ObjectRows) -> 
             super::rows::delete_cursors(connection, *kind, name).await?;
         }
     }
-    insert(connection, "objects", ["layer", "kind", "name", "version", "body", "sealed"], 3, rows.put.clone()).await?;
+    insert(connection, "objects", ["layer", "kind", "name", "version", "body", "sealed"], 3, rows.put.iter().cloned())
+        .await?;
     audit::write(connection, rows.audit.clone()).await?;
     if let Some(defaults) = &rows.written_defaults {
         set_meta(connection, WRITTEN_DEFAULTS, defaults.clone()).await?;

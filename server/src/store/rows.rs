@@ -1,14 +1,14 @@
-//! How far pipelines have got: checkpoints, failed rows and cursors.
+//! Failed rows and cursors.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use heddle_model::{Config, FailedRow, Kind, Offset, Page, Pipeline, RunId, Time};
-use heddle_runner::{Checkpoint, Cursor, FailedRowRecord};
+use heddle_runner::{Cursor, FailedRowRecord};
 use sqlx::{AnyConnection, AssertSqlSafe};
 
 use super::sql::signed;
-use super::{Cell, Store, insert};
+use super::{Store, insert};
 
 /// Few, since a row may be megabytes long.
 const KEPT_ROWS_PER_READ: i64 = 100;
@@ -51,7 +51,12 @@ pub struct SavedCursor {
     pub holds: bool,
 }
 
-async fn put_cursor(connection: &mut AnyConnection, key: CursorKey, cursor: &Cursor, now: Time) -> Result<()> {
+pub(super) async fn put_cursor(
+    connection: &mut AnyConnection,
+    key: CursorKey,
+    cursor: &Cursor,
+    now: Time,
+) -> Result<()> {
     let CursorKey { pipeline, job, owner, route } = key;
     let body = serde_json::to_string(cursor)?;
     let row = [pipeline.into(), job.into(), owner.into(), route.into(), now.0.into(), body.into()];
@@ -83,7 +88,7 @@ pub(super) async fn delete_cursors(connection: &mut AnyConnection, kind: Kind, n
     Ok(())
 }
 
-async fn put_failed(
+pub(super) async fn put_failed(
     connection: &mut AnyConnection,
     run: RunId,
     element: &str,
@@ -101,33 +106,9 @@ async fn put_failed(
 }
 
 impl Store {
-    /// Saves a checkpoint of the run's element that `key.pipeline` names, with its failed rows and its cursor.
-    pub async fn save(&self, run: RunId, key: &CursorKey, checkpoint: Checkpoint, now: Time) -> Result<()> {
-        let (mut transaction, element) = (self.writer.begin().await?, key.pipeline.as_str());
-        if let Some(number) = checkpoint.forget_failed_above {
-            let forget = sqlx::query("delete from failed_rows where run_id = $1 and element = $2 and number > $3");
-            forget.bind(run).bind(element).bind(signed(number)).execute(&mut *transaction).await?;
-        }
-        put_failed(&mut transaction, run, element, checkpoint.failed).await?;
-        // Stored as JSON, which can escape the NUL that PostgreSQL refuses in text.
-        let place = [run.into(), element.into(), Cell::from(serde_json::to_string(&checkpoint.position)?)];
-        insert(&mut transaction, "checkpoints", ["run_id", "element", "body"], 2, vec![place]).await?;
-        if let Some(cursor) = &checkpoint.cursor {
-            put_cursor(&mut transaction, key.clone(), cursor, now).await?;
-        }
-        Ok(transaction.commit().await?)
-    }
-
     /// Adds to an element's failed rows, and leaves its position be.
     pub async fn keep_failed(&self, run: RunId, element: &str, rows: Vec<FailedRowRecord>) -> Result<()> {
         put_failed(&mut *self.writer.acquire().await?, run, element, rows).await
-    }
-
-    /// Where an element of a run may go on from.
-    pub async fn position(&self, run: RunId, element: &str) -> Result<Option<String>> {
-        let select = sqlx::query_scalar("select body from checkpoints where run_id = $1 and element = $2");
-        let body: Option<String> = select.bind(run).bind(element).fetch_optional(&self.readers).await?;
-        Ok(body.map_or(Ok(None), |body| serde_json::from_str(&body))?)
     }
 
     /// The next few of an element's failed rows.

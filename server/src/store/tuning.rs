@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use futures_util::TryStreamExt;
 use heddle_engine::{Observed, learn, median};
 use heddle_model::{Element, History, Kind, Span, Speed, Threads, Time, Tuned, Tuning};
 use sqlx::AnyConnection;
@@ -50,16 +51,16 @@ impl Store {
              order by run_id, place",
         );
         let runs = (ELEMENTS_IN_HISTORY / size.max(1)).clamp(3, RUNS_IN_HISTORY);
-        let rows: Vec<(i64, String, String, i64, i64)> =
-            select.bind(trigger).bind(runs).fetch_all(&self.readers).await?;
-        let observed = rows.into_iter().map(|(run, name, source, started_at, milliseconds)| Observed {
+        let observe = |(run, name, source, started_at, milliseconds): (_, _, _, _, i64)| Observed {
             run,
             name,
             source,
             started_at: Time(started_at),
             length: Span(milliseconds.unsigned_abs()),
-        });
-        let mut history = tokio::task::spawn_blocking(|| learn(&observed.collect::<Vec<_>>())).await?;
+        };
+        let observed: Vec<_> =
+            select.bind(trigger).bind(runs).fetch(&self.readers).map_ok(observe).try_collect().await?;
+        let mut history = tokio::task::block_in_place(move || learn(&observed));
         let tunings = sqlx::query_scalar("select body from tunings where kind = 'sources' and within_name = $1");
         for tuning in parse_all::<Tuning>(tunings.bind(trigger).fetch_all(&self.readers).await?)? {
             history.tuned.extend(tuning.remembered().map(|threads| (tuning.of.name, threads)));
