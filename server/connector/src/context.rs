@@ -76,10 +76,6 @@ impl Context {
         Self::new(self.shared.supervisor.clone(), self.shared.secrets.clone(), self.stop.clone())
     }
 
-    pub fn retrying_forever(self) -> Self {
-        Self { retries_forever: true, ..self }
-    }
-
     /// A part of the work that can also be stopped by itself.
     pub fn child(&self) -> Self {
         Self { stop: self.stop.child_token(), ..self.clone() }

@@ -89,7 +89,7 @@ impl Backfill {
         let earlier = plan.continues.map(|id| format!(", which are left of backfill {id}")).unwrap_or_default();
         let words = [format!("{runs} of {}{earlier}, from {first:.0} to {last:.0}", self.trigger)]
             .into_iter()
-            .chain(plan.notes.clone());
+            .chain(plan.notes.iter().map(|note| note.replace("`force`", "--force")));
         let words = Vec::from_iter(words).join("\n");
         match (self.dry_run, self.json) {
             (true, true) => print(serde_json::to_string(plan)?),

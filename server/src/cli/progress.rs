@@ -134,9 +134,10 @@ pub fn summary(run: &Run) -> String {
         let [applied, failed] = [changes.applied, changes.failed].map(indicatif::HumanCount);
         format!("; {} sent to DataIn, {applied} applied, {failed} failed", counted(changes.sent, "change"))
     });
-    let (elements, rows) = (counted(counts.total, "element"), counted(run.rows_written, "row"));
+    let (rows, verb) = if run.verifies() { (run.rows_read, "compared") } else { (run.rows_written, "written") };
+    let (elements, rows) = (counted(counts.total, "element"), counted(rows, "row"));
     format!(
-        "{name} #{id} {status} in {:.2} s: {} of {elements} succeeded, {rows} written{failed}{changes}",
+        "{name} #{id} {status} in {:.2} s: {} of {elements} succeeded, {rows} {verb}{failed}{changes}",
         run.seconds, counts.succeeded
     )
 }

@@ -7,6 +7,7 @@ mod backfill;
 mod batch;
 mod data;
 mod edge;
+mod element;
 mod files;
 mod gateway;
 mod live;
@@ -16,6 +17,7 @@ mod tables;
 mod topology;
 mod trouble;
 mod tuning;
+mod waiting;
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +28,7 @@ pub use backfill::*;
 pub use batch::*;
 pub use data::*;
 pub use edge::*;
+pub use element::*;
 pub use files::*;
 pub use gateway::*;
 pub use live::*;
@@ -35,6 +38,7 @@ pub use tables::*;
 pub use topology::*;
 pub use trouble::*;
 pub use tuning::*;
+pub use waiting::*;
 
 use crate::Problem;
 
