@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs::File;
 use std::io::Read;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -27,8 +28,10 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 pub struct ConfigFile {
     /// Those of [`Self::tables`], without the pipelines that are packed.
     tables: Value,
-    /// Pipelines as JSON text, which takes a twentieth of the memory.
-    packed: BTreeMap<String, String>,
+    /// Where each pipeline is in `json`.
+    packed: BTreeMap<String, Range<usize>>,
+    /// As text they take a twentieth of the memory, and in one piece that goes back to the system when it is dropped.
+    json: String,
     /// Where relative paths start.
     pub folder: PathBuf,
     /// What is wrong with includes and query files.
@@ -59,7 +62,7 @@ impl ConfigFile {
     pub fn tables(&self) -> Value {
         let mut tables = self.tables.clone();
         if let Some(Value::Object(pipelines)) = tables.get_mut(Kind::Pipelines.table()) {
-            pipelines.extend(self.packed.iter().map(|(name, json)| (name.clone(), unpacked(json))));
+            pipelines.extend(self.packed.iter().map(|(name, at)| (name.clone(), unpacked(&self.json[at.clone()]))));
         }
         tables
     }
@@ -69,7 +72,11 @@ impl ConfigFile {
         let (renamed, plain): (Map<_, _>, Map<_, _>) =
             std::mem::take(pipelines).into_iter().partition(|(_, pipeline)| pipeline.get(RENAMED_FROM).is_some());
         *pipelines = renamed;
-        self.packed.extend(plain.into_iter().map(|(name, pipeline)| (name, pipeline.to_string())));
+        for (name, pipeline) in plain {
+            let start = self.json.len();
+            self.json += &pipeline.to_string();
+            self.packed.insert(name, start..self.json.len());
+        }
     }
 
     /// Makes those pipelines editable that these tables have too.
@@ -77,7 +84,7 @@ impl ConfigFile {
         let Some(Value::Object(pipelines)) = self.tables.get_mut(Kind::Pipelines.table()) else { return };
         let names = others.and_then(Value::as_object).into_iter().flat_map(Map::keys);
         pipelines.extend(
-            names.filter_map(|name| self.packed.remove_entry(name)).map(|(name, json)| (name, unpacked(&json))),
+            names.filter_map(|name| self.packed.remove_entry(name)).map(|(name, at)| (name, unpacked(&self.json[at]))),
         );
     }
 
@@ -129,9 +136,13 @@ impl ConfigFile {
     pub fn check(&self) -> Checked {
         let mut problems = self.problems.clone();
         let mut checked = Checked::read(&split_renames(&self.tables, &mut problems).0);
-        self.packed.iter().for_each(|(name, json)| checked.put(Kind::Pipelines, name, &unpacked(json)));
         // A tree that is filled in order stays half empty, and one that is collected does not.
-        checked.config.pipelines = checked.config.pipelines.into_iter().collect();
+        let mut pipelines = Vec::from_iter(std::mem::take(&mut checked.config.pipelines));
+        for (name, at) in &self.packed {
+            checked.put(Kind::Pipelines, name, &unpacked(&self.json[at.clone()]));
+            pipelines.extend(checked.config.pipelines.pop_first());
+        }
+        checked.config.pipelines = pipelines.into_iter().collect();
         let mut checked = checked.validated();
         checked.problems.extend(heddle_runner::check(&checked.config));
         checked.problems.extend(problems);
