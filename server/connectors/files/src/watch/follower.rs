@@ -116,7 +116,7 @@ impl Follower {
     /// Whether an entry with its inode still has what was read of it. One that cannot be opened for now is taken to.
     pub fn is_at(&self, entry: &Entry) -> bool {
         let reach = self.claim.unwrap_or(self.mark);
-        self.checked == Some(entry.stamp) || File::open(&entry.path).ok().is_none_or(|file| reach.is_in(&file))
+        self.checked == Some(entry.stamp) || entry.open_listed().ok().is_none_or(|file| reach.is_in(&file))
     }
 
     /// Its folder, escaped for a glob.
@@ -202,5 +202,29 @@ impl Follower {
         let head = bytes_at(file, 0, if cutter.needs_head() { end.min(HEAD_BYTES as u64) } else { 0 })?;
         let bytes = bytes_at(file, start.offset, end.max(start.offset))?;
         Ok(Stretch { file: self.name.clone(), file_id: self.id, head, start, bytes })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_is_rotated_just_after_it_was_listed_is_still_the_same() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("app.log");
+        std::fs::write(&path, "old\n").unwrap();
+        let file = File::open(&path).unwrap();
+        let entry = Entry {
+            name: "app.log".to_owned(),
+            path: path.clone(),
+            copy: None,
+            stamp: Stamp::of(&file.metadata().unwrap()),
+        };
+        let follower =
+            Follower { checked: None, ..Follower::new(1, "app.log", &entry, Mark::counted(&file, 4).unwrap()) };
+        std::fs::rename(&path, folder.path().join("app.log.1")).unwrap();
+        std::fs::write(&path, "new\n").unwrap();
+        assert!(follower.is_at(&entry));
     }
 }

@@ -57,6 +57,16 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// For a local file. It is not found if its name has gone to another since the folder was listed.
+    pub fn open_listed(&self) -> io::Result<File> {
+        let file = File::open(&self.path)?;
+        if Stamp::of(&file.metadata()?).inode == self.stamp.inode {
+            Ok(file)
+        } else {
+            Err(io::ErrorKind::NotFound.into())
+        }
+    }
+
     pub fn open(&self) -> io::Result<File> {
         self.copy.as_deref().map_or_else(|| File::open(&self.path), from_start)
     }

@@ -183,6 +183,7 @@ impl Tail {
             }
             match self.begin(name, &entry, &files, context) {
                 Ok(follower) => files.extend(follower.map(|follower| (follower, Some(entry.clone())))),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => context.alert(&format!("cannot read {}: {error}", entry.name)),
             }
         }
@@ -249,7 +250,7 @@ impl Tail {
         others: &[(Follower, Option<Entry>)],
         context: &Context,
     ) -> io::Result<Option<Follower>> {
-        let (file, mut start) = (File::open(&entry.path)?, [0; 2]);
+        let (file, mut start) = (entry.open_listed()?, [0; 2]);
         file.read_at(&mut start, 0)?;
         if matches!(start, [0x1f, 0x8b] | [0xff, 0xfe] | [0xfe, 0xff]) {
             let name = &entry.name;
@@ -260,7 +261,11 @@ impl Tail {
             let whole = Mark::at(&file, Spot { offset: entry.stamp.length, ..Spot::default() })?;
             let mut originals =
                 others.iter().filter(|(other, _)| other.may_have_become(&entry.name) && !other.is_rotated());
-            if originals.any(|(_, original)| original.as_ref().is_some_and(|original| whole.is_at(original))) {
+            // One that has been truncated since it was located goes on in its copy at the next look.
+            let is_copied = |other: &Follower, original: &Entry| {
+                whole.is_at(original) || original.open_listed().is_ok_and(|file| !other.mark.is_in(&file))
+            };
+            if originals.any(|(other, original)| original.as_ref().is_some_and(|original| is_copied(other, original))) {
                 return Ok(None);
             }
         }
