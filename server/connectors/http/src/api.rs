@@ -138,14 +138,17 @@ impl Api {
         }
         let status = response.status().as_u16();
         let used_up = Announced::of(response.headers()).and_then(Announced::pause);
-        let (asked, has_retry_after) = (reply::pause(response.headers()), response.headers().contains_key(RETRY_AFTER));
-        let error = reply::refusal(response, context).await;
-        let is_named = status == 403 && !has_retry_after && error.message.to_lowercase().contains("rate limit");
-        // With any of these they mean "too many requests", and not "never".
-        let is_quota = is_named || matches!(status, 403 | 413) && has_retry_after || status == 403 && used_up.is_some();
-        let pause = asked.or(used_up).or(is_named.then_some(UNTIMED_PAUSE));
-        let pause = pause.filter(|_| is_quota || matches!(status, 429 | 503));
+        // With these headers they mean "too many requests", and not "never".
+        let is_quota = matches!(status, 403 | 413) && response.headers().contains_key(RETRY_AFTER)
+            || status == 403 && used_up.is_some();
+        let pause = reply::pause(response.headers()).or(used_up).filter(|_| is_quota || matches!(status, 429 | 503));
+        // Before the body is read, since other threads send meanwhile.
         pause.into_iter().for_each(|length| context.pause(&self.site.name, length));
+        let error = reply::refusal(response, context).await;
+        if status == 403 && !is_quota && error.message.to_lowercase().contains("rate limit") {
+            context.pause(&self.site.name, UNTIMED_PAUSE);
+            return Err(AttemptError { error: of_status(429, error.message), pause: Some(UNTIMED_PAUSE) });
+        }
         Err(AttemptError { error: if is_quota { of_status(429, error.message) } else { error }, pause })
     }
 
