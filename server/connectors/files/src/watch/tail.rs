@@ -287,19 +287,17 @@ impl Tail {
             let is_wanted = stays_open || place.as_ref().is_some_and(|entry| follower.has_news(entry.stamp));
             let file = match (follower.file.take(), place) {
                 (Some(file), _) if is_wanted => Ok(file),
-                (None, Some(entry)) if is_wanted => File::open(entry.path),
+                (None, Some(entry)) if is_wanted => entry.open_listed(),
                 _ => continue,
             };
             let taken = file.and_then(|file| {
-                // The name may have gone to another file since the folder was listed.
-                let is_it = Stamp::of(&file.metadata()?).inode == follower.inode;
-                let stretch = if is_it { take(follower, &file, &self.cutter) } else { Ok(None) };
-                follower.file = Some(file).filter(|_| is_it && stays_open);
+                let stretch = take(follower, &file, &self.cutter);
+                follower.file = stays_open.then_some(file);
                 stretch
             });
             match taken {
                 Ok(stretch) => stretches.extend(stretch),
-                // It has been truncated just now, which the next look finds.
+                // It has been truncated or rotated just now, which the next look finds.
                 Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::NotFound) => {}
                 Err(error) => context.alert(&format!("cannot read {}: {error}", follower.name)),
             }
