@@ -109,7 +109,7 @@ impl Output {
         self.batch.end_row(None);
         if self.is_full() {
             self.flush().await?;
-            // A quick origin never has to wait, and would keep this task from the load beside it.
+            // A quick origin never has to wait, and would keep this task from the steps beside it.
             tokio::task::yield_now().await;
         }
         Ok(())

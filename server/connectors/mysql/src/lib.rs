@@ -3,6 +3,7 @@
 mod backend;
 mod catalog;
 mod clear;
+mod decode;
 mod describe;
 mod dialect;
 mod error;

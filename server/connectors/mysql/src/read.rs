@@ -1,20 +1,16 @@
 //! Runs a query and streams its rows.
 
-use std::fmt::Write;
-
 use futures_util::TryStreamExt;
 use heddle_connector::{Bindings, Output, Oversized, Param};
-use heddle_rows::{
-    Cause, Error, Field, Kind, MAX_ROW_BYTES, Result, Typing, Value, excerpt, number, temporal, write_bytes,
-};
+use heddle_rows::{Cause, Error, Field, MAX_ROW_BYTES, Result, Typing, Value, excerpt, number};
 use heddle_sql::placeholders::{self, Piece};
 use heddle_sql::{Query, joined};
-use jiff::civil::{Date, Time};
 use sqlx::mysql::{MySqlArguments, MySqlColumn, MySqlRow, MySqlStatement};
 use sqlx::{
     Arguments, AssertSqlSafe, Column, Decode, Executor, MySql, MySqlConnection, Row, SqlSafeStr, Statement, TypeInfo,
 };
 
+use crate::decode::{from_binary, from_text, is_whole_as_text};
 use crate::describe::{Wire, computed_bits, declared, describe, select_with_invisible};
 use crate::dialect::DIALECT;
 use crate::error::Classify;
@@ -61,7 +57,15 @@ async fn read_rows(connection: &mut MySqlConnection, query: &Query, output: &mut
     if !bits.is_empty() {
         sql = with_bits_as_numbers(connection, &sql, statement.columns(), &bits).await?;
     }
-    let mut rows = sqlx::query_with(AssertSqlSafe(sql), arguments).fetch(&mut *connection);
+    // Text is much quicker to take. A table's columns have the same types in both protocols, while expressions may not.
+    let as_text = query.table(&DIALECT).is_some()
+        && arguments.len() == 0
+        && bits.is_empty()
+        && statement.columns().iter().all(|column| is_whole_as_text(describe(column, None).0));
+    let mut rows = match as_text {
+        true => connection.fetch(AssertSqlSafe(sql)),
+        false => sqlx::query_with(AssertSqlSafe(sql), arguments).fetch(&mut *connection),
+    };
     let mut next = rows.try_next().await.classify()?;
     // The type of an expression may depend on the values that are bound in it.
     let columns = next.as_ref().map_or(statement.columns(), Row::columns);
@@ -77,7 +81,7 @@ async fn read_rows(connection: &mut MySqlConnection, query: &Query, output: &mut
     }
     let (mut buffer, mut zero_dates) = (String::new(), 0u64);
     while let Some(row) = next {
-        match push_row(&row, &wires, &mut buffer, &mut zero_dates, output)? {
+        match push_row(&row, &wires, as_text, &mut buffer, &mut zero_dates, output)? {
             None => output.end_row().await?,
             Some(oversized) => oversized.reject(output).await?,
         }
@@ -133,6 +137,7 @@ async fn with_bits_as_numbers(
 fn push_row(
     row: &MySqlRow,
     wires: &[Wire],
+    as_text: bool,
     buffer: &mut String,
     zero_dates: &mut u64,
     output: &mut Output,
@@ -140,9 +145,10 @@ fn push_row(
     for (index, wire) in wires.iter().enumerate() {
         let value = match <&[u8] as Decode<MySql>>::decode(row.try_get_raw(index).classify()?) {
             Err(_) => Value::NULL,
-            Ok(bytes) if bytes.len() > MAX_ROW_BYTES => return Ok(Some(oversized(row, wires, output))),
+            Ok(bytes) if bytes.len() > MAX_ROW_BYTES => return Ok(Some(oversized(row, wires, as_text, output))),
             Ok(bytes) => {
-                let value = decode(*wire, bytes, buffer).ok_or_else(|| {
+                let value = if as_text { from_text(*wire, bytes, buffer) } else { from_binary(*wire, bytes, buffer) };
+                let value = value.ok_or_else(|| {
                     let (row, column) = (output.next_row_number(), &output.fields()[index].name);
                     Error::new(format!("row {row}, column `{column}`: the value cannot be read; cast it to binary"))
                 })?;
@@ -151,13 +157,14 @@ fn push_row(
             }
         };
         if output.push(value).is_err() {
-            return Ok(Some(oversized(row, wires, output)));
+            return Ok(Some(oversized(row, wires, as_text, output)));
         }
     }
     Ok(None)
 }
 
-fn oversized(row: &MySqlRow, wires: &[Wire], output: &Output) -> Oversized {
+fn oversized(row: &MySqlRow, wires: &[Wire], as_text: bool, output: &Output) -> Oversized {
+    let decode = if as_text { from_text } else { from_binary };
     let values = wires.iter().enumerate().map(|(index, wire)| {
         let bytes = row.try_get_raw(index).ok().and_then(|raw| <&[u8] as Decode<MySql>>::decode(raw).ok());
         let start = bytes.map(|bytes| bytes.get(..Oversized::SHOWN_BYTES).unwrap_or(bytes));
@@ -194,87 +201,4 @@ pub(crate) fn bind(query: &str, bindings: &Bindings) -> Result<(String, MySqlArg
         sql.push_str(&place);
     }
     Ok((sql, arguments))
-}
-
-fn little_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
-}
-
-/// NULL for a date that does not exist.
-fn decode<'a>(wire: Wire, bytes: &'a [u8], buffer: &'a mut String) -> Option<Value<'a>> {
-    buffer.clear();
-    // Dates and times start with their length, and leave out the zeros at their end.
-    let part = |start: usize, length: usize| bytes.get(start..start + length).map_or(0, little_endian);
-    let clock = |at: usize| {
-        let nanoseconds = i32::try_from(part(at + 3, 4) * 1000).ok()?;
-        Time::new(part(at, 1) as i8, part(at + 1, 1) as i8, part(at + 2, 1) as i8, nanoseconds).ok()
-    };
-    let kind = match wire {
-        Wire::Signed => {
-            let unused = 64u32.checked_sub(8 * bytes.len() as u32)?;
-            buffer.push_str(
-                itoa::Buffer::new().format(little_endian(bytes).checked_shl(unused)?.cast_signed() >> unused),
-            );
-            Kind::Integer
-        }
-        Wire::Unsigned | Wire::UnsignedBig => {
-            buffer.push_str(itoa::Buffer::new().format(little_endian(bytes)));
-            if wire == Wire::Unsigned { Kind::Integer } else { Kind::Decimal }
-        }
-        Wire::Bits => {
-            write!(buffer, "{}", bytes.iter().fold(0, |number, byte| number << 8 | u64::from(*byte))).ok()?;
-            number::plain_kind(buffer)?
-        }
-        Wire::CastBits => {
-            write!(buffer, "{}", little_endian(bytes)).ok()?;
-            number::plain_kind(buffer)?
-        }
-        Wire::Float(places) => {
-            match (bytes.try_into().map(f32::from_le_bytes), places) {
-                // As the server shows it.
-                (Ok(single), Some(places)) => number::write_float(format!("{single:.places$}").parse().ok()?, buffer),
-                (Ok(single), None) => write!(buffer, "{single:?}").ok()?,
-                (Err(_), _) => number::write_float(f64::from_le_bytes(bytes.try_into().ok()?), buffer),
-            }
-            Kind::Float
-        }
-        Wire::Decimal => return Some(Value::new(Kind::Decimal, unpadded(str::from_utf8(bytes).ok()?))),
-        Wire::Moment(kind) => {
-            let date = Date::new(part(1, 2) as i16, part(3, 1) as i8, part(4, 1) as i8);
-            // The calendar has no year 0.
-            let Some(date) = date.ok().filter(|date| date.year() > 0) else { return Some(Value::NULL) };
-            match kind {
-                Kind::Date => write!(buffer, "{date}").ok()?,
-                _ => temporal::write_timestamp(date.to_datetime(clock(5)?), buffer),
-            }
-            buffer.extend((kind == Kind::Timestamptz).then_some("+00:00"));
-            kind
-        }
-        Wire::Duration => {
-            let (sign, days, time) = (if part(1, 1) == 0 { "" } else { "-" }, part(2, 4), clock(6)?);
-            write!(buffer, "{sign}{:02}{}", days * 24 + part(6, 1), &time.to_string()[2..]).ok()?;
-            if sign.is_empty() && days == 0 { Kind::Time } else { Kind::Text }
-        }
-        Wire::Text(kind) => {
-            let text = str::from_utf8(bytes).ok()?;
-            let is_broken = kind == Kind::Json && serde_json::from_str::<serde::de::IgnoredAny>(text).is_err();
-            return Some(Value::new(if is_broken { Kind::Text } else { kind }, text));
-        }
-        Wire::Bytes => {
-            write_bytes(bytes, buffer);
-            Kind::Bytes
-        }
-    };
-    Some(Value::new(kind, buffer))
-}
-
-/// Drops the zeros of `ZEROFILL`, and those that fill up a column of Heddle's. Those of `12.50` stay.
-fn unpadded(mut text: &str) -> &str {
-    while text.starts_with('0') && number::has_leading_zero(text) {
-        text = &text[1..];
-    }
-    match text.split_once('.') {
-        Some((_, places)) if places.len() == DECIMAL_PLACES => text.trim_end_matches('0').trim_end_matches('.'),
-        _ => text,
-    }
 }

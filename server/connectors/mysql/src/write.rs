@@ -77,7 +77,7 @@ fn as_text(lines: &[u8]) -> Result<&str> {
 
 impl Table<'_> {
     /// False unless the server has taken all of these rows without a word.
-    async fn send_in_bulk(&mut self, lines: &str, rows: u64) -> Result<bool> {
+    async fn send_in_bulk(&mut self, lines: &[&str], rows: u64) -> Result<bool> {
         let (table, columns) = (self.table, self.plan.target_list());
         let sql = match self.uploads {
             true => upload(
@@ -86,7 +86,9 @@ impl Table<'_> {
                 ),
                 lines,
             ),
-            false => format!("INSERT INTO {table} ({columns}) VALUES {}; {WARNINGS}", self.lines.literals(lines)),
+            false => {
+                format!("INSERT INTO {table} ({columns}) VALUES {}; {WARNINGS}", self.lines.literals(&lines.concat()))
+            }
         };
         if sql.len() > self.lines.max_bytes.min(MAX_UPLOAD_BYTES) {
             return Ok(false);
@@ -141,7 +143,7 @@ impl RangeWriter for Table<'_> {
         if self.tries_left == 0 || rows == 0 {
             return Ok(None);
         }
-        let lines = group.iter().map(|batch| as_text(&batch.bytes)).collect::<Result<String>>()?;
+        let lines = group.iter().map(|batch| as_text(&batch.bytes)).collect::<Result<Vec<_>>>()?;
         if self.send_in_bulk(&lines, rows).await? {
             match self.merge(rows).await {
                 Ok(change) => {

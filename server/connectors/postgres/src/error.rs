@@ -31,6 +31,7 @@ pub(crate) trait Classify<T> {
 }
 
 impl<T> Classify<T> for sqlx::Result<T> {
+    #[inline]
     fn classify(self) -> Result<T> {
         self.map_err(classify)
     }

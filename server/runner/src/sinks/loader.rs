@@ -6,6 +6,8 @@ use std::sync::Arc;
 use heddle_connector::{BulkSink, Context, Load, Write, on_thread};
 use heddle_model::ElementType;
 use heddle_rows::{Cause, Error, Result, RowSet, Spooler};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::target::Target;
 
@@ -63,7 +65,15 @@ impl Loader {
         {
             return Err(Error::of(Cause::NoRows, "the origin has no rows"));
         }
-        let loaded = self.sink.load(load, context).await;
+        let loaded = match load.rows.spool.open_spool() {
+            // In the origin's task, each of its statements would wait for the origin's next batch.
+            Some(_) => {
+                let (sink, context) = (self.sink.clone(), context.clone());
+                let task = tokio::spawn(async move { sink.load(load, &context).await }.in_current_span());
+                AbortOnDropHandle::new(task).await.unwrap_or_else(|error| Err(Error::new(error.to_string())))
+            }
+            None => self.sink.load(load, context).await,
+        };
         loaded.or_else(|error| if error.cause == Cause::NothingTaken { Ok(0) } else { Err(error) })
     }
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::databases::{Bench, on_both_mysqls};
 
 on_both_mysqls!(super::Bench::with_postgres().await =>
+    a_table_comes_as_text_with_the_values_that_a_query_has_in_binary,
     an_unsigned_flag_keeps_its_value,
     computed_bits_are_their_numbers,
     a_float_with_places_is_read_as_it_is_shown,
@@ -21,6 +22,21 @@ fn table(name: &str) -> Value {
 
 fn query(sql: &str) -> Value {
     json!({"source": "my", "query": sql})
+}
+
+async fn a_table_comes_as_text_with_the_values_that_a_query_has_in_binary(bench: Bench) {
+    let create = "set sql_mode = 'ALLOW_INVALID_DATES'; create table a (small tinyint(1), padded int(6) zerofill, \
+        low bigint, high bigint(22) unsigned zerofill, year year, exact decimal(8, 3) zerofill, bits bit(12), day date, \
+        local datetime, fine datetime(6), instant timestamp(3) null, word varchar(9), bytes varbinary(4), \
+        choice enum('a', 'b'), document json); insert into a values \
+        (-7, 42, -9223372036854775808, 18446744073709551615, 2026, 1.5, 49, '0001-01-01', '2026-03-10 20:00:00', \
+         '2026-03-10 20:00:00.120000', '2026-03-10 20:00:10.000', '007', x'00fb', 'b', '[1]'), \
+        (0, 0, 0, 0, 0, 0, 0, '2026-02-31', '0000-00-00', '2026-00-10 00:00:00.000001', 0, '', '', 'a', 'null'); \
+        insert into a () values (); set sql_mode = default";
+    bench.mysql(create).await;
+    let as_text = bench.exported(table("a")).await;
+    assert_eq!(as_text, bench.exported(query("select a.* from a")).await);
+    assert!(as_text[0].contains(r#""padded":42,"#) && as_text[0].contains(":00.12\""), "{as_text:?}");
 }
 
 async fn an_unsigned_flag_keeps_its_value(bench: Bench) {
