@@ -25,14 +25,13 @@ struct Versioned<T> {
 /// Those of one run. Each client asks for the few that have changed, many times a second.
 #[derive(Default)]
 struct Elements {
-    /// Boxed, since a tree that is filled in order stays half empty.
-    by_index: BTreeMap<usize, Versioned<Box<Element>>>,
+    by_index: BTreeMap<usize, Versioned<Arc<Element>>>,
     by_version: BTreeSet<(u64, usize)>,
 }
 
 impl Elements {
-    fn put(&mut self, index: usize, value: Element, version: u64) {
-        if let Some(before) = self.by_index.insert(index, Versioned { version, value: Box::new(value) }) {
+    fn put(&mut self, index: usize, value: Arc<Element>, version: u64) {
+        if let Some(before) = self.by_index.insert(index, Versioned { version, value }) {
             self.by_version.remove(&(before.version, index));
         }
         self.by_version.insert((version, index));

@@ -1,5 +1,7 @@
 //! The objects' IDs, and what a rename changes in the other tables.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result};
 use heddle_engine::{Firings, JobState};
 use heddle_model::{Kind, Rename, Run, Tuned, Tuning};
@@ -17,17 +19,15 @@ const RUNS_PER_READ: i64 = 200;
 pub(super) struct IdentityRows {
     /// In order, each with its object's ID.
     pub renames: Vec<(Rename, String)>,
-    put: Vec<[Cell; 4]>,
+    old: Arc<Identities>,
+    new: Arc<Identities>,
 }
 
 impl IdentityRows {
-    pub fn between(old: &Identities, new: &Identities) -> Self {
+    pub fn between(old: &Arc<Identities>, new: &Arc<Identities>) -> Self {
         let with_id = |rename: Rename| new.get(rename.kind, &rename.to).map(|own| (rename, own.id.clone()));
-        let changed = new.0.iter().filter(|(key, identity)| old.0.get(key) != Some(identity));
-        let put = changed.map(|((kind, name), Identity { id, renamed_from })| {
-            [kind.table().into(), id.as_str().into(), name.as_str().into(), Cell::Text(renamed_from.clone())]
-        });
-        Self { renames: new.renames_since(old).into_iter().filter_map(with_id).collect(), put: put.collect() }
+        let renames = new.renames_since(old).into_iter().filter_map(with_id).collect();
+        Self { renames, old: old.clone(), new: new.clone() }
     }
 }
 
@@ -41,7 +41,12 @@ pub(super) async fn write(connection: &mut AnyConnection, rows: &IdentityRows) -
             rename_history(connection, rename).await?;
         }
     }
-    insert(connection, "object_ids", ["kind", "id", "name", "renamed_from"], 2, rows.put.iter().cloned()).await
+    let changed = Vec::from_iter(rows.new.0.iter().filter(|(key, identity)| rows.old.0.get(key) != Some(identity)));
+    let put = (0..changed.len()).map(|index| {
+        let ((kind, name), Identity { id, renamed_from }) = changed[index];
+        [kind.table().into(), id.as_str().into(), name.as_str().into(), Cell::Text(renamed_from.clone())]
+    });
+    insert(connection, "object_ids", ["kind", "id", "name", "renamed_from"], 2, put).await
 }
 
 /// Runs a statement in which `$1` is the old name and `$2` the new one.

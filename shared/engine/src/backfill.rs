@@ -8,6 +8,7 @@ use heddle_model::{
 };
 use serde::{Deserialize, Serialize};
 
+use crate::run::Elements;
 use crate::{Changes, Declined, Engine, NewRun, Target};
 
 /// A firing, with all that it takes to go on after a run of it has failed.
@@ -73,7 +74,7 @@ impl ActiveBackfill {
         self.changed.get_or_insert_default().extend(places);
     }
 
-    fn run_ended(&mut self, run: &Run, elements: &[Element], config: &Config) {
+    fn run_ended(&mut self, run: &Run, elements: &Elements, config: &Config) {
         let Some((place, state)) = self.running.take().and_then(|place| Some((place, self.firings.get_mut(&place)?)))
         else {
             return;
@@ -150,7 +151,7 @@ impl ActiveBackfill {
 }
 
 impl Backfills {
-    pub fn run_ended(&mut self, run: &Run, elements: &[Element], config: &Config) {
+    pub fn run_ended(&mut self, run: &Run, elements: &Elements, config: &Config) {
         let own = run.backfill.and_then(|id| self.active.get_mut(&id));
         if let Some(active) = own.filter(|active| active.backfill.current_run == Some(run.id)) {
             active.run_ended(run, elements, config);

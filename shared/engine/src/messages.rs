@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::sync::Arc;
 
 use heddle_model::{
     BackfillId, Cause, CollectorStatus, Config, CursorAnswer, Element, GatewayStatus, JobStatus, LogLine, OfJob,
@@ -260,7 +261,7 @@ impl Changes {
 pub struct RunChange {
     pub run: Run,
     /// By index.
-    pub elements: Vec<(usize, Element)>,
+    pub elements: Vec<(usize, Arc<Element>)>,
     pub log: Vec<LogLine>,
     /// False when only row counts and waiting reasons changed, which need not survive a crash.
     pub must_store: bool,

@@ -28,7 +28,7 @@ pub(super) struct Slot {
     line: Option<usize>,
     rank: usize,
     /// Set for a pipeline that must run alone.
-    lock: Option<Limit>,
+    lock: Option<Box<Limit>>,
     /// The elements in its `after` that have not succeeded yet.
     unmet: BTreeSet<usize>,
     pub dependents: Vec<usize>,
@@ -52,15 +52,17 @@ impl ActiveRun {
         let pipelines: Vec<Option<&Pipeline>> =
             self.elements.iter().map(|element| config.pipeline_of(&element.name)).collect();
         for (index, pipeline) in pipelines.iter().enumerate() {
-            let element = &mut self.elements[index];
+            let element = &self.elements[index];
             if let Some(pipeline) = pipeline.filter(|_| !element.status.has_ended()) {
-                let is_queued = element.status == ElementStatus::Queued;
-                let source = if is_queued { config.resolve(pipeline.source()) } else { &element.source }.to_owned();
-                if is_queued {
-                    element.adds_to = config.adds_rows_to(&element.name, pipeline);
-                }
-                if (element.element, &element.source) != (pipeline.element, &source) {
-                    (element.element, element.source) = (pipeline.element, source);
+                let (source, adds_to) = match element.status {
+                    ElementStatus::Queued => {
+                        (config.resolve(pipeline.source()).to_owned(), config.adds_rows_to(&element.name, pipeline))
+                    }
+                    _ => (element.source.clone(), element.adds_to.clone()),
+                };
+                if (element.element, &element.source, &element.adds_to) != (pipeline.element, &source, &adds_to) {
+                    let element = &mut self.elements[index];
+                    (element.element, element.source, element.adds_to) = (pipeline.element, source, adds_to);
                     self.unreported.elements.insert(index);
                 }
             }
@@ -114,7 +116,7 @@ impl ActiveRun {
             }
             self.slots[index].line = Some(number);
             self.slots[index].lock = (config.runs_alone(pipeline) && self.run.job.is_none())
-                .then(|| Limit::Pipeline(self.elements[index].name.as_str().into()));
+                .then(|| Limit::Pipeline(self.elements[index].name.as_str().into()).into());
         }
     }
 
@@ -139,7 +141,7 @@ impl ActiveRun {
 
     /// Elements are in name order, but for tables and for one that has been renamed since the run began.
     pub(super) fn index_of(&self, name: &String) -> Option<usize> {
-        let found = self.elements.binary_search_by(|element| element.name.cmp(name)).ok();
+        let found = self.elements.shared().binary_search_by(|element| element.name.cmp(name)).ok();
         found.or_else(|| self.elements.iter().position(|element| element.name == *name))
     }
 
@@ -256,7 +258,7 @@ impl ActiveRun {
 
     /// The run in which the element's pipeline is running, if it must run alone.
     fn rival(&self, index: usize, ledger: &Ledger) -> Option<RunId> {
-        ledger.holders(self.slots[index].lock.as_ref()?).next()?.0.run()
+        ledger.holders(self.slots[index].lock.as_deref()?).next()?.0.run()
     }
 
     pub(super) fn unpark(&mut self, ledger: &Ledger) {

@@ -1,5 +1,6 @@
 //! A run that is under way: the life of its elements, from queued to ended.
 
+mod elements;
 mod heads;
 mod lines;
 mod tables;
@@ -14,6 +15,7 @@ use heddle_model::{
     Time, Waiting,
 };
 
+pub(crate) use self::elements::Elements;
 use self::heads::Heads;
 use self::lines::{Slot, WaitingLine};
 use crate::advice::Waits;
@@ -24,7 +26,7 @@ const MAX_WARNINGS: usize = 20;
 
 pub(crate) struct ActiveRun {
     pub run: Run,
-    pub elements: Vec<Element>,
+    pub elements: Elements,
     pub lines: Vec<WaitingLine>,
     pub fairness: Fairness,
     /// Of its trigger.
@@ -75,7 +77,7 @@ impl ActiveRun {
         let all = (0..elements.len()).collect();
         let mut active = Self {
             run,
-            elements,
+            elements: elements.into(),
             lines: Vec::new(),
             fairness,
             history,
@@ -428,7 +430,7 @@ impl ActiveRun {
             return None;
         }
         self.run.seconds = (self.run.ended_at.unwrap_or(now) - self.run.created_at).seconds();
-        let elements = elements.into_iter().map(|index| (index, self.elements[index].clone())).collect();
+        let elements = elements.into_iter().map(|index| (index, self.elements.shared()[index].clone())).collect();
         Some(RunChange { run: self.run.clone(), elements, log, must_store })
     }
 }

@@ -156,7 +156,9 @@ impl World {
             for records in [Some(&mut self.seen), change.must_store.then_some(&mut self.stored)].into_iter().flatten() {
                 let record = records.entry(change.run.id).or_default();
                 record.run = change.run.clone();
-                record.elements.extend(change.elements.clone());
+                record
+                    .elements
+                    .extend(change.elements.iter().map(|(index, element)| (*index, Element::clone(element))));
             }
         }
         update(&mut self.firings, changes.firings);
