@@ -55,7 +55,9 @@ pub use reader::{BodyOfPage, Claim, CursorRange, Description, OpenTransaction, R
 pub use replica::{Original, Replica, Staging};
 pub use retry::{AttemptError, Retries};
 pub use secrets::Secrets;
-pub use sink::{Answer, BulkSink, Content, LoadOf, Message, RowSink, Sink, SinkOptions, SinkState};
+pub use sink::{
+    Answer, BulkSink, Content, HeldTable, LoadOf, MakeLoad, Message, RowSink, Sink, SinkOptions, SinkState, TopRows,
+};
 pub use speculation::SpeculativeSchema;
 pub use stall::{Stall, Stalls};
 pub use stream::{

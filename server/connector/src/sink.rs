@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use heddle_rows::{Cell, Fault, Result};
+use heddle_rows::{Cell, Fault, Field, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Load, Reader, Retries, TablePosition};
+use crate::{Context, Load, Output, Reader, Retries, TablePosition};
 
 #[derive(Clone)]
 pub enum Sink {
@@ -107,5 +107,23 @@ pub struct Message {
 /// For each row of a message: its item or else the reply, which is NULL unless it is kept; or why the row has failed.
 pub type Answer = Vec<Result<Cell, Fault>>;
 
-/// Makes a load for rows of these columns, which are not in its spool.
-pub type LoadOf<'a> = &'a (dyn Fn(Vec<heddle_rows::Field>) -> Result<Load> + Sync);
+/// Makes a load for rows of these columns, which are not in its spool. Before that it may look at their table.
+pub type LoadOf<'a> = &'a dyn MakeLoad;
+
+#[async_trait]
+pub trait MakeLoad: Sync {
+    async fn make(&self, fields: Vec<Field>, table: &mut dyn HeldTable) -> Result<Load>;
+}
+
+/// An origin's table, in the snapshot from which it is about to be copied.
+#[async_trait]
+pub trait HeldTable: Send {
+    async fn read(&mut self, column: &str, rows: TopRows, output: Output) -> Result<()>;
+}
+
+pub enum TopRows {
+    /// The column alone, with so many of its highest values.
+    Highest(usize),
+    /// The whole rows from this value on, and those without a value.
+    From(String),
+}

@@ -18,12 +18,12 @@ pub(crate) async fn copy_table<B: Backend<Connection = PgConnection>>(
     load_of: LoadOf<'_>,
     context: &Context,
 ) -> Result<Option<u64>> {
-    let mut from = origin.begin(Purpose::Query, context).await?;
+    let mut from = origin.begin(Purpose::Snapshot(None), context).await?;
     let mut to = None;
     let pass = async {
-        let passthrough = from.watch.run(Passthrough::open(&mut from.connection, table)).await?;
+        let mut passthrough = from.watch.run(Passthrough::open(&mut from.connection, table)).await?;
         let fields = passthrough.columns.iter().map(|(field, _)| field.clone()).collect();
-        let load = Load { is_passthrough: true, ..load_of(fields)? };
+        let load = Load { is_passthrough: true, ..from.watch.run(load_of.make(fields, &mut passthrough)).await? };
         let Transaction { connection, watch, .. } = to.insert(destination.begin(Purpose::Load, context).await?);
         let (mut session, load) = (PgSession::new(connection, Some(passthrough)), Arc::new(load));
         watch.run(heddle_sql::load(&mut session, &load, context)).await

@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
+use async_trait::async_trait;
 use futures_util::TryStreamExt;
 use futures_util::future::OptionFuture;
-use heddle_connector::{Context, Load, RowChange};
+use heddle_connector::{Bindings, Context, HeldTable, Load, Output, RowChange, TopRows};
 use heddle_rows::{Cause, Error, Field, MAX_ROW_BYTES, Result};
 use heddle_sql::merge::ORDER;
-use heddle_sql::{TableColumn, TablePlan, joined, quoted};
+use heddle_sql::{Query, TableColumn, TablePlan, joined, quoted};
 use sqlx::{AssertSqlSafe, Column, Executor, PgConnection, SqlSafeStr, Statement, TypeInfo};
 use tokio::time::timeout;
 
@@ -146,5 +147,23 @@ impl<'a> Passthrough<'a> {
             }
             bytes.clear();
         }
+    }
+}
+
+#[async_trait]
+impl HeldTable for Passthrough<'_> {
+    async fn read(&mut self, column: &str, rows: TopRows, output: Output) -> Result<()> {
+        let (table, column, none) = (&self.table, quoted(column), Bindings::default());
+        let query = match rows {
+            TopRows::Highest(count) => Query::new(
+                format!("SELECT {column} FROM {table} WHERE {column} IS NOT NULL ORDER BY 1 DESC LIMIT {count}"),
+                none,
+            ),
+            TopRows::From(value) => Query::new(
+                format!("SELECT * FROM {table} WHERE {column} >= :value OR {column} IS NULL"),
+                none.with_text("value", &value),
+            ),
+        };
+        crate::read::read(self.origin, &query, output).await
     }
 }

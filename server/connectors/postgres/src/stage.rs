@@ -61,9 +61,11 @@ pub(crate) async fn prepare(
         if holds(connection, sample).await? {
             // One pass over all rows then leaves few for the others. It takes whole keys, since a key's last row wins.
             let news = joined(key.iter().map(|index| format!("fresh.{}", plan.target(*index))), ", ");
+            // That pass has just read the table, so its index is cheaper than a second scan.
             let sql = format!(
                 "CREATE TABLE {CHANGED} AS SELECT * FROM {STAGE} WHERE ({columns}) IN \
-                 (SELECT {news} FROM {STAGE} AS fresh {join} WHERE {is_news}); ANALYZE {CHANGED} ({columns})"
+                 (SELECT {news} FROM {STAGE} AS fresh {join} WHERE {is_news}); ANALYZE {CHANGED} ({columns}); \
+                 SET LOCAL random_page_cost = 1"
             );
             return execute(connection, sql).await.map(|_| (CHANGED, false));
         }

@@ -2,6 +2,7 @@
 //! that the quick way was taken, since a fallback gives the same rows.
 
 use fastrand::Rng;
+use heddle_runner::RunSpec;
 use serde_json::{Map, Value, json};
 
 use crate::round_trips::{TYPES, generate};
@@ -139,6 +140,51 @@ async fn a_table_that_passes_unread_arrives_as_one_that_is_read() {
     assert_eq!(load(&bench, table.clone(), json!({"source": "pg", "table": "passed"})).await, [(7_000, None)]);
     bench.postgres("create table narrow (like read); alter table narrow alter exact type numeric(30, 1)").await;
     assert!(!load(&bench, table, json!({"source": "pg", "table": "narrow"})).await.is_empty(), "nothing is rounded");
+}
+
+#[tokio::test]
+async fn a_first_load_that_passes_unread_leaves_the_cursor_of_one_that_is_read() {
+    let bench = Bench::with_postgres().await;
+    // Values that many rows share, some in the future, and some NULL.
+    let at = "case when n % 500 = 0 then null when n % 700 = 1 then '2999-01-01' \
+              else timestamptz '2026-01-01' + (n * 37 % 1000) * interval '1 minute' end";
+    bench.postgres(&format!("{LARGE_TABLE}; alter table origin add at timestamptz; update origin set at = {at}")).await;
+    bench.postgres(SPY).await;
+    let cases = [json!({"cursor": "n"}), json!({"cursor": "at"}), json!({"cursor": "at", "look_back": "10h"})];
+    for (case, cursor) in cases.into_iter().enumerate() {
+        let mut ends = Vec::new();
+        for (name, from) in [("passed", json!({"table": "origin"})), ("read", json!({"query": "table origin"}))] {
+            let (table, from) = (format!("{name}_{case}"), with(with(from, json!({"source": "pg"})), cursor.clone()));
+            let pipeline = json!({"from": from, "to": {"source": "pg", "table": table}});
+            let first = bench.run(pipeline.clone()).await;
+            assert_eq!(first.counts(), [8_000, 8_000, 0, 0]);
+            assert_eq!(came_in_binary(&bench, &table).await, name == "passed", "{cursor}");
+            let saved = first.saved().cursor.unwrap();
+            let details: Value = serde_json::from_str(saved.details.as_deref().unwrap()).unwrap();
+            let (copied, progress) = (&details["copied"], &details["copied"]["progress"]);
+            let prints = copied["words"].as_str().unwrap().len();
+            ends.push((saved.value.clone(), progress["floor"].to_string(), progress["top"].to_string(), prints));
+
+            let late = "insert into origin (n, at) values (7990, '2026-01-01 16:30'), (null, null)";
+            bench.postgres(late).await;
+            let second = bench.run_spec(RunSpec { cursor: Some(saved), ..bench.spec(pipeline) }).await.unwrap();
+            assert_eq!(second.counts(), [2, 2, 0, 0], "{name}, {cursor}");
+            let differing =
+                format!("(table origin except all table {table}) union all (table {table} except all table origin)");
+            assert_eq!(bench.postgres(&differing).await, [""; 0]);
+            bench.postgres("delete from origin where id is null").await;
+        }
+        assert_eq!(ends[0], ends[1], "{cursor}");
+    }
+}
+
+#[tokio::test]
+async fn of_a_keys_rows_in_a_large_first_load_the_latest_wins_wherever_it_is_stored() {
+    let bench = Bench::with_postgres().await;
+    bench.postgres("create table origin as select n % 10 as id, -n as version from generate_series(1, 40000) n").await;
+    let from = json!({"source": "pg", "table": "origin", "cursor": "version"});
+    bench.run(json!({"from": from, "to": {"source": "pg", "table": "t", "key": ["id"]}})).await;
+    assert_eq!(bench.postgres("select count(*), min(version) from t").await, ["10|-10"]);
 }
 
 #[tokio::test]

@@ -125,11 +125,18 @@ impl Bookmark {
         let mut fresh = (past.is_some() || last_number > 0).then(|| Spooler::new(folder.into()));
         let (mut remembered, mut count) = (Remembered::default(), 0);
         scan.each_row(|row| {
-            let mark = marker.mark(row)?;
+            let point = marker.point(row)?;
+            let is_read_again = point.as_ref().zip(floor.as_ref()).is_none_or(|(point, floor)| point.key >= floor.key);
+            // Most rows of a first load need no print.
+            if !is_read_again && fresh.is_none() {
+                count += 1;
+                return Ok(());
+            }
+            let mark = marker.mark_at(point, row);
             if past.as_ref().is_some_and(|past| past.is_below(&mark)) {
                 return Ok(());
             }
-            if mark.point.as_ref().zip(floor.as_ref()).is_none_or(|(point, floor)| point.key >= floor.key) {
+            if is_read_again {
                 remembered.add(&mark);
             }
             if past.as_mut().is_some_and(|past| past.is_copied(row, &mark)) {

@@ -13,6 +13,7 @@ mod new_columns;
 mod past;
 mod prints;
 mod resume;
+mod whole_table;
 mod window;
 
 use heddle_connector::{CURSOR, Content, Context, CursorRange, Description, Param, PositionChange, Reader};
@@ -168,6 +169,11 @@ impl Bookmark {
             file: spec.pipeline.to.file().map(str::to_owned),
         };
         Cursor { column, value, details: details.json() }
+    }
+
+    /// Whether the destination's rows are to be deleted.
+    pub fn replaces(&self) -> bool {
+        self.resumed.replaces
     }
 
     pub fn saved(&self) -> Option<&Cursor> {

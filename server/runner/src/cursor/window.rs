@@ -54,13 +54,16 @@ impl Marker {
     }
 
     pub fn mark(&self, row: Row<'_>) -> Result<Mark> {
-        let point = self.point(row)?;
-        Ok(Mark {
+        Ok(self.mark_at(self.point(row)?, row))
+    }
+
+    pub(super) fn mark_at(&self, point: Option<Point>, row: Row<'_>) -> Mark {
+        Mark {
             print: print(self.identity.of(row)),
             value: point.as_ref().filter(|_| self.counts_values).map(|point| print(xxh3_128(point.text.as_bytes()))),
             key: self.number.as_ref().and_then(|column| column.value(row).text.parse().ok()),
             point,
-        })
+        }
     }
 }
 

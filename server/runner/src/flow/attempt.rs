@@ -81,15 +81,18 @@ impl<'a> Attempt<'a> {
             if Box::pin(self.settle_old_claims(&**reader)).await? {
                 return Ok(());
             }
+            bookmark = Box::pin(Bookmark::new(spec, &**reader, &destination, context)).await.map_err(of_origin)?;
+            if reader.is_quick() && Box::pin(self.passed_through(&**reader, bookmark.as_ref(), &destination)).await? {
+                return Ok(());
+            }
             if let Some(loader) = self.may_start_early(&**reader) {
-                return Box::pin(self.overlapped(&**reader, loader)).await;
+                return Box::pin(self.overlapped(loader)).await;
             }
             if let Writer::Rows(sink) = &flow.writer
                 && self.may_relay(&**reader)
             {
                 return Box::pin(self.relayed(sink)).await;
             }
-            bookmark = Box::pin(Bookmark::new(spec, &**reader, &destination, context)).await.map_err(of_origin)?;
         }
         let mut rows = Box::pin(self.read(bookmark.as_ref(), SpeculativeSchema::default())).await;
         while let (Ok(read), Some(bookmark), true) = (&rows, &mut bookmark, destination.sink.is_table)

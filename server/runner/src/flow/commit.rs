@@ -93,44 +93,17 @@ impl Attempt<'_> {
     /// Returns how many rows were written.
     async fn record_and_commit(&self, loader: &Loader, rows: RowSet, end: Option<CursorEnd<'_>>) -> Result<u64> {
         let Self { spec, journal, context, .. } = self;
-        let (before, has_rows) = (context.progress(), rows.spool.rows() > 0);
-        let (held, position) =
-            end.as_ref().map(|end| end.bookmark.position(spec, end.cursor.clone(), has_rows)).unzip();
+        let has_rows = rows.spool.rows() > 0;
         // Where every row has failed, a replace must leave the old ones. A cursor still has to pass them.
-        let has_failed = before.rows_failed > 0 && position.as_ref().is_none_or(|position| position.replaces);
+        let has_failed = context.progress().rows_failed > 0 && end.as_ref().is_none_or(|end| end.bookmark.replaces());
         if !has_rows && (has_failed || spec.only_failed_rows || self.is_micro_batch()) {
             return Ok(0);
         }
-        let id = match &held {
-            Some(held) => held.load_id.clone(),
-            // It has no rows and no cursor, and so leaves no receipt that a later attempt could take for its own.
-            None if spec.pipeline.from.cursor().is_some() => String::new(),
-            None => self.portion.load_id.clone(),
-        };
-        let must_be_asked_about = !self.is_micro_batch() && (spec.appends() || position.is_some()) && !id.is_empty();
-        let totals = Totals {
-            number: 0,
-            rows: before.rows_read,
-            failed: before.rows_failed,
-            filtered: before.rows_filtered,
-            added: 0,
-        };
-        journal.begin_load(totals, must_be_asked_about.then(|| id.clone()));
-        // Where the table may hold no position, the next run has only the store's cursor to tell it of this load.
-        let stored = end.as_ref().zip(held.as_ref()).filter(|(end, _)| {
-            spec.appends() && !end.destination.holds_positions() && !self.flow.plan.forwards(&spec.pipeline.to)
-        });
-        let note = |has_no_receipt| match stored {
-            Some((end, held)) => journal.set_cursor(Bookmark::during_load(spec, end.destination, held, has_no_receipt)),
-            None if end.is_none() && must_be_asked_about => journal.note_no_receipt(has_no_receipt),
-            None => {}
-        };
-        note(false);
-        journal.save().await?;
+        let (mut load, held) = self.begin_load(loader, rows, has_rows, end.as_ref()).await?;
         context.count(|progress| progress.busy_threads = 1);
-
-        let mut load = loader.target.load(rows);
-        (load.id, load.insists_on_receipt, load.position) = (id, must_be_asked_about, position.clone());
+        let (position, must_be_asked_about) = (load.position.clone(), load.insists_on_receipt);
+        let note =
+            |has_no_receipt| self.note_load(end.as_ref().zip(held.as_ref()), must_be_asked_about, has_no_receipt);
         let mut loaded = self.with_retries(|| self.commit(loader, load.clone())).await;
         if loaded.as_ref().is_err_and(|error| error.cause == Cause::NoReceipts) {
             load.insists_on_receipt = false;
@@ -148,6 +121,51 @@ impl Attempt<'_> {
             journal.set_cursor(held.cursor.having_written(written > 0 || position.needs_old_rows));
         }
         Ok(written)
+    }
+
+    /// Saves what a later attempt needs to ask about a load. Returns the load, and the cursor that commits with it.
+    pub async fn begin_load(
+        &self,
+        loader: &Loader,
+        rows: RowSet,
+        has_rows: bool,
+        end: Option<&CursorEnd<'_>>,
+    ) -> Result<(Load, Option<HeldCursor>)> {
+        let Self { spec, journal, context, .. } = self;
+        let (held, position) = end.map(|end| end.bookmark.position(spec, end.cursor.clone(), has_rows)).unzip();
+        let id = match &held {
+            Some(held) => held.load_id.clone(),
+            // It has no rows and no cursor, and so leaves no receipt that a later attempt could take for its own.
+            None if spec.pipeline.from.cursor().is_some() => String::new(),
+            None => self.portion.load_id.clone(),
+        };
+        let must_be_asked_about = !self.is_micro_batch() && (spec.appends() || position.is_some()) && !id.is_empty();
+        let before = context.progress();
+        let totals = Totals {
+            number: 0,
+            rows: before.rows_read,
+            failed: before.rows_failed,
+            filtered: before.rows_filtered,
+            added: 0,
+        };
+        journal.begin_load(totals, must_be_asked_about.then(|| id.clone()));
+        self.note_load(end.zip(held.as_ref()), must_be_asked_about, false);
+        journal.save().await?;
+        Ok((Load { id, insists_on_receipt: must_be_asked_about, position, ..loader.target.load(rows) }, held))
+    }
+
+    fn note_load(&self, end: Option<(&CursorEnd<'_>, &HeldCursor)>, must_be_asked_about: bool, has_no_receipt: bool) {
+        let Self { flow, spec, journal, .. } = self;
+        match end {
+            // Where the table may hold no position, the next run has only the store's cursor to tell it of this load.
+            Some((CursorEnd { destination, .. }, held))
+                if spec.appends() && !destination.holds_positions() && !flow.plan.forwards(&spec.pipeline.to) =>
+            {
+                journal.set_cursor(Bookmark::during_load(spec, destination, held, has_no_receipt));
+            }
+            None if must_be_asked_about => journal.note_no_receipt(has_no_receipt),
+            _ => {}
+        }
     }
 
     /// Returns how many rows were written.

@@ -8,6 +8,7 @@ mod claims;
 mod commit;
 mod families;
 mod overlap;
+mod passthrough;
 mod relay;
 mod start;
 mod transform;

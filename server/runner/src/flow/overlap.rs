@@ -7,27 +7,30 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Mutex;
 
 use heddle_connector::{Reader, SpeculativeSchema};
-use heddle_model::{ElementType, WriteMode};
-use heddle_rows::{InputColumn, Result, RowSet, Spool};
+use heddle_model::ElementType;
+use heddle_rows::{InputColumn, Result, RowSet};
 use tokio::sync::oneshot;
 
 use super::attempt::Attempt;
 use super::start::PreparedRows;
-use crate::recovery::position::Totals;
 use crate::sinks::loader::Loader;
 
 impl<'a> Attempt<'a> {
     /// Whether no stage needs to know all rows before it starts.
     fn is_plain(&self) -> bool {
+        self.is_plain_but_for_cursor() && self.spec.pipeline.from.cursor().is_none()
+    }
+
+    pub fn is_plain_but_for_cursor(&self) -> bool {
         let (spec, pipeline) = (self.spec, &self.spec.pipeline);
         pipeline.element == ElementType::Dataset
             && pipeline.steps.iter().all(|step| step.source().is_none() && !step.fans_out())
-            && (pipeline.from.cursor().is_none() && !pipeline.is_streaming())
+            && !pipeline.is_streaming()
             && !(self.flow.plan.forwards(&pipeline.to) || spec.only_failed_rows || self.portion.resume.is_some())
     }
 
     /// Work that is done again would use up a second request.
-    fn has_no_rate_limit(&self, source: &str) -> bool {
+    pub fn has_no_rate_limit(&self, source: &str) -> bool {
         let config = &self.spec.config;
         config.sources.get(config.resolve(source)).is_none_or(|source| !source.has_rate_limit())
     }
@@ -46,38 +49,7 @@ impl<'a> Attempt<'a> {
         SpeculativeSchema::new(!self.spec.pipeline.from.hints().types.is_empty())
     }
 
-    /// Quicker still, where the destination can take the origin's rows unread. False if nothing was done.
-    async fn passed_through(&self, origin: &dyn Reader, loader: &Loader) -> Result<bool> {
-        let (pipeline, context) = (&self.spec.pipeline, &self.context);
-        let is_unchanged =
-            pipeline.steps.is_empty() && pipeline.from.hints().types.is_empty() && pipeline.to.columns.is_empty();
-        let takes_all = matches!(pipeline.mode(), WriteMode::Replace | WriteMode::Append | WriteMode::Upsert);
-        if !(is_unchanged && takes_all && self.may_load_early(loader) && self.has_no_rate_limit(&pipeline.from.source))
-        {
-            return Ok(false);
-        }
-        context.count(|progress| progress.busy_threads = 1);
-        let load_of = |fields| {
-            let mut load = loader.target.load(RowSet::of_fields(fields, Spool::new(loader.spool_folder.clone())));
-            if self.spec.appends() {
-                (load.id, load.insists_on_receipt) = (self.portion.load_id.clone(), true);
-                self.journal.begin_load(Totals::default(), Some(load.id.clone()));
-            }
-            loader.target.shape(load)
-        };
-        let passed = loader.sink.copy(origin, &load_of, context).await;
-        let rows = passed.as_ref().ok().copied().flatten();
-        context.count(|progress| {
-            (progress.rows_read, progress.rows_written) = (rows.unwrap_or(0), rows.unwrap_or(0));
-            (progress.rows_expected, progress.busy_threads) = (rows, 0);
-        });
-        passed.map(|rows| rows.is_some())
-    }
-
-    pub async fn overlapped(&self, origin: &dyn Reader, loader: &Loader) -> Result<()> {
-        if Box::pin(self.passed_through(origin, loader)).await? {
-            return Ok(());
-        }
+    pub async fn overlapped(&self, loader: &Loader) -> Result<()> {
         let Self { spec, journal, context, .. } = self;
         let (speculation, early) = self.speculation();
         let read = async {
