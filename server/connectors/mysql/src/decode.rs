@@ -5,15 +5,24 @@ use std::fmt::Write;
 use heddle_rows::temporal::Moment;
 use heddle_rows::{Kind, Value, number, temporal, write_bytes};
 use jiff::civil::{Date, Time};
+use sqlx::mysql::MySqlColumn;
+use sqlx::{Column, TypeInfo};
 
-use crate::describe::Wire;
+use crate::describe::{Wire, describe};
 use crate::types::DECIMAL_PLACES;
 
 const DAY_BYTES: usize = "2026-01-31".len();
 
-/// Whether [`from_text`] can read it. As text, a `float` has only six digits.
-pub(crate) fn is_whole_as_text(wire: Wire) -> bool {
-    !matches!(wire, Wire::Float(_) | Wire::Duration | Wire::CastBits)
+pub(crate) fn come_whole_as_text(columns: &[MySqlColumn]) -> bool {
+    columns.iter().all(|column| match describe(column, None).0 {
+        // As text, a `float` has only six digits.
+        Wire::Float(_) | Wire::Duration | Wire::CastBits => false,
+        // The driver takes a row whose first value has 16 MiB for the end of the rows.
+        Wire::Text(_) | Wire::Bytes if column.ordinal() == 0 => {
+            matches!(column.type_info().name(), "CHAR" | "VARCHAR" | "BINARY" | "VARBINARY")
+        }
+        _ => true,
+    })
 }
 
 #[inline]

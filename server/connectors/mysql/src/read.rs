@@ -10,7 +10,7 @@ use sqlx::{
     Arguments, AssertSqlSafe, Column, Decode, Executor, MySql, MySqlConnection, Row, SqlSafeStr, Statement, TypeInfo,
 };
 
-use crate::decode::{from_binary, from_text, is_whole_as_text};
+use crate::decode::{come_whole_as_text, from_binary, from_text};
 use crate::describe::{Wire, computed_bits, declared, describe, select_with_invisible};
 use crate::dialect::DIALECT;
 use crate::error::Classify;
@@ -58,10 +58,8 @@ async fn read_rows(connection: &mut MySqlConnection, query: &Query, output: &mut
         sql = with_bits_as_numbers(connection, &sql, statement.columns(), &bits).await?;
     }
     // Text is much quicker to take. A table's columns have the same types in both protocols, while expressions may not.
-    let as_text = query.table(&DIALECT).is_some()
-        && arguments.len() == 0
-        && bits.is_empty()
-        && statement.columns().iter().all(|column| is_whole_as_text(describe(column, None).0));
+    let is_table = query.table(&DIALECT).is_some() && arguments.len() == 0 && bits.is_empty();
+    let as_text = is_table && come_whole_as_text(statement.columns());
     let mut rows = match as_text {
         true => connection.fetch(AssertSqlSafe(sql)),
         false => sqlx::query_with(AssertSqlSafe(sql), arguments).fetch(&mut *connection),

@@ -70,9 +70,10 @@ fn add_number(bytes: &mut Vec<u8>, start: usize, number: u64) {
 impl<'a> Passthrough<'a> {
     pub async fn open(origin: &'a mut PgConnection, table: &str) -> Result<Self> {
         let table = DIALECT.table(table);
+        // A primary key does not hold across the tables that inherit.
         let size = sqlx::query_scalar(
             "SELECT pg_relation_size(oid) FROM pg_class WHERE oid = to_regclass($1) AND relkind IN ('r', 'm') \
-             AND NOT row_security_active(oid)",
+             AND NOT relhassubclass AND NOT row_security_active(oid)",
         );
         let size: Option<i64> = size.bind(&table).fetch_optional(&mut *origin).await.classify()?;
         if size.is_none_or(|bytes| bytes < SMALLEST_TABLE_BYTES) {

@@ -181,10 +181,26 @@ async fn a_first_load_that_passes_unread_leaves_the_cursor_of_one_that_is_read()
 #[tokio::test]
 async fn of_a_keys_rows_in_a_large_first_load_the_latest_wins_wherever_it_is_stored() {
     let bench = Bench::with_postgres().await;
-    bench.postgres("create table origin as select n % 10 as id, -n as version from generate_series(1, 40000) n").await;
-    let from = json!({"source": "pg", "table": "origin", "cursor": "version"});
-    bench.run(json!({"from": from, "to": {"source": "pg", "table": "t", "key": ["id"]}})).await;
-    assert_eq!(bench.postgres("select count(*), min(version) from t").await, ["10|-10"]);
+    let tables = "create table plain as select n % 10 as id, -n as version from generate_series(1, 40000) n;
+        create table parent as select n as id, 9 as version from generate_series(1, 40000) n;
+        alter table parent add primary key (id); create table old () inherits (parent); insert into old values (1, 2)";
+    bench.postgres(tables).await;
+    for (table, expected) in [("plain", "10|-10"), ("parent", "40000|9")] {
+        let (from, copy) = (json!({"source": "pg", "table": table, "cursor": "version"}), format!("{table}_copy"));
+        bench.run(json!({"from": from, "to": {"source": "pg", "table": copy, "key": ["id"]}})).await;
+        assert_eq!(bench.postgres(&format!("select count(*), min(version) from {copy}")).await, [expected]);
+    }
+}
+
+#[tokio::test]
+async fn a_large_first_load_is_refused_where_a_small_one_is() {
+    let bench = Bench::with_postgres().await;
+    let day = "case when n > 30000 then 'infinity' else date '2000-01-01' + n end";
+    bench.postgres(&format!("create table origin as select n, {day} as day from generate_series(1, 40000) n")).await;
+    for (cursor, problem) in [("day", "is not a time"), ("N", "which the origin does not give")] {
+        let from = json!({"source": "pg", "table": "origin", "cursor": cursor});
+        bench.refuse(json!({"from": from, "to": {"source": "pg", "table": "t"}}), &[problem]).await;
+    }
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ use heddle_rows::{Cause, Error, Result, RowSet};
 use super::Bookmark;
 use super::boundary::Copied;
 use super::floor::OVERLAP_ROWS;
+use super::key::Class;
 use crate::Cursor;
 
 /// Leaves room for values in the future, which do not count as overlap.
@@ -29,7 +30,7 @@ impl Bookmark {
     /// The same cursor as [`Self::dedup`] would give for all rows. `shape` has the table's columns.
     pub async fn end_of_table(&self, table: &mut dyn HeldTable, shape: &RowSet, context: &Context) -> Result<Cursor> {
         // Text is left out, since only all of its rows show whether the database sorts it as Heddle does.
-        let column = (shape.position(&self.column).map(|place| &shape.columns[place]))
+        let column = (shape.columns.iter().find(|column| column.name() == self.column))
             .filter(|column| matches!(column.kind, Some(Integer | Decimal | Date | Timestamp | Timestamptz)))
             .ok_or_else(needs_all_rows)?;
         let mut end_of = async |rows| {
@@ -45,7 +46,8 @@ impl Bookmark {
         };
         // The highest values settle the floor. The rows are then read from below both, so that they settle it alike.
         let (draft, highest) = end_of(TopRows::Highest(HIGHEST)).await?;
-        let copied = Copied::of(&draft).ok_or_else(needs_all_rows)?;
+        // PostgreSQL's `infinity` looks like text.
+        let copied = Copied::of(&draft).filter(|copied| copied.class != Class::Text).ok_or_else(needs_all_rows)?;
         let floor = copied.progress.and_then(|progress| progress.floor).ok_or_else(needs_all_rows)?;
         let mut start = copied.class.point(&floor).ok_or_else(needs_all_rows)?;
         for batch in highest.spool.batches() {

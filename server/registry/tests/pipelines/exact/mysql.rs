@@ -6,6 +6,8 @@ use crate::databases::{Bench, on_both_mysqls};
 
 on_both_mysqls!(super::Bench::with_postgres().await =>
     a_table_comes_as_text_with_the_values_that_a_query_has_in_binary,
+    a_first_value_of_16_megabytes_does_not_end_the_rows,
+    a_declared_integer_is_widened_with_the_origins,
     an_unsigned_flag_keeps_its_value,
     computed_bits_are_their_numbers,
     a_float_with_places_is_read_as_it_is_shown,
@@ -37,6 +39,30 @@ async fn a_table_comes_as_text_with_the_values_that_a_query_has_in_binary(bench:
     let as_text = bench.exported(table("a")).await;
     assert_eq!(as_text, bench.exported(query("select a.* from a")).await);
     assert!(as_text[0].contains(r#""padded":42,"#) && as_text[0].contains(":00.12\""), "{as_text:?}");
+}
+
+async fn a_first_value_of_16_megabytes_does_not_end_the_rows(bench: Bench) {
+    let create = "create table a (body longtext, id int primary key); \
+                  insert into a values (repeat('x', 16777216), 1), ('', 2), ('', 3), ('last', 4)";
+    bench.mysql(create).await;
+    let [read, written, failed, _] = bench.run(json!({"from": table("a"), "on_error": "continue"})).await.counts();
+    assert_eq!((read, written + failed), (4, 4));
+    assert_eq!(bench.sql("select id from t where id > 1 order by id").await, ["2", "3", "4"]);
+}
+
+async fn a_declared_integer_is_widened_with_the_origins(bench: Bench) {
+    let copy = json!({"from": table("a"), "to": {"source": "my", "table": "b", "mode": "append"}});
+    let kind = "select cast(data_type as char) from information_schema.columns \
+                where table_schema = database() and table_name = 'b' and column_name = 'n'";
+    for (change, expected) in [
+        ("create table a (n smallint); insert into a values (7)", "int"),
+        ("alter table a modify n bigint; update a set n = 5000000000", "bigint"),
+    ] {
+        bench.mysql(change).await;
+        bench.run(copy.clone()).await;
+        assert_eq!(bench.mysql(kind).await, [expected]);
+    }
+    assert_eq!(bench.mysql("select n from b order by n").await, ["7", "5000000000"]);
 }
 
 async fn an_unsigned_flag_keeps_its_value(bench: Bench) {
