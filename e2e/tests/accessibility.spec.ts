@@ -40,7 +40,7 @@ const SCREENS = {
   "warehouse/revenue": "summed by quarters",
   "warehouse/summary": "/summary",
   settings: "Runs to Keep",
-  notifiers: "told nobody",
+  notifiers: "for no notifier",
   "notifiers/~new": "Mail Server",
   users: "Administrator",
   tokens: "There is no token yet",

@@ -40,7 +40,7 @@ test("a mail server gets a test, one mail for two failures, and one when it is o
     await runToEnd(server, "nightly");
     await runToEnd(server, "nightly");
     await menu(app, "Notifiers").click();
-    await expect(card(app, "Open alerts")).toContainText("told ops");
+    await expect(card(app, "Open alerts")).toContainText("for ops");
     api.replies.delete("/accounts");
     await runToEnd(server, "nightly");
     await expect(card(app, "Open alerts")).toContainText("Nothing is wrong");

@@ -48,7 +48,7 @@ test("a suggestion is applied in a click, and the next run matches it", async ({
   await button(app, "Run now").click();
   await expect(rows(app, "Waiting elements").first()).toContainText("~");
   await expect(runStatus(app).last()).toContainText("Succeeded");
-  await expect(why).toContainText("No limit cost this run time. Its longest element, orders");
+  await expect(why).toContainText("No limit slowed this run. Its longest element, orders");
   const { seconds } = await server.api<{ seconds: number }>("GET", "runs/2");
   // Wide enough for a busy machine. In name order it would take 7 s, and on one thread 9 s.
   expect([api.seen.peak, Math.abs(seconds - promised) < 1.2]).toEqual([2, true]);

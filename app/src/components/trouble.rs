@@ -28,7 +28,7 @@ pub fn trouble_label(trouble: &Trouble) -> String {
         AlertKind::Stalled => "Stalled",
         AlertKind::TriggerOverdue => "Overdue",
         AlertKind::CollectorOffline => "Offline",
-        AlertKind::JobRed => "Red",
+        AlertKind::JobRed => "Job is red",
         AlertKind::GatewayFailed => "Failing",
         AlertKind::HealthCheckFailed => "No health reading",
         AlertKind::NotifierFailed => "Cannot deliver",

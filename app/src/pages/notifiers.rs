@@ -47,11 +47,11 @@ pub fn NotifiersPage() -> impl IntoView {
     });
     let line = move |alert: &Alert| {
         let (since, told) =
-            (alert.since, if alert.told.is_empty() { "nobody".to_owned() } else { alert.told.join(", ") });
+            (alert.since, if alert.told.is_empty() { "no notifier".to_owned() } else { alert.told.join(", ") });
         view! {
             <li>
                 <a href=alert.page.clone()>{alert.name.clone()}</a><code>{alert.event.name()}</code>
-                <span class="end">{soft(format!("told {told}"))}{move || ago(since, live.now())}</span>
+                <span class="end">{soft(format!("for {told}, began"))}{move || ago(since, live.now())}</span>
                 <p class="detail soft">{sentence(&alert.message)}</p>
             </li>
         }
@@ -139,7 +139,7 @@ pub fn notifier_page(name: String) -> impl IntoView {
                     </Show>
                     <Test editor label="Send a test" success="Sent"/>
                 </Card>
-                <Card title="What of">
+                <Card title="What it tells of">
                     <Names
                         at=draft.at("on", "Events") among=|| AlertKind::ALL.map(|kind| kind.name().to_owned()).to_vec()
                         hint="Blank means all. Each is told once when it begins, and once when it is over."

@@ -137,7 +137,7 @@ fn Activity() -> impl IntoView {
                 detail=move || format!("{} at work", counted(sum(|run| run.elements.running.into()), "element"))
             />
             <Stat
-                label="Threads" figure=move || format!("{} active", count(sum(|run| run.active_threads.into())))
+                label="Run threads" figure=move || format!("{} active", count(sum(|run| run.active_threads.into())))
                 detail=move || format!("{} on standby", count(sum(|run| run.limits.standby)))
             />
             <Stat

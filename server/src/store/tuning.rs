@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use futures_util::TryStreamExt;
 use heddle_engine::{Observed, learn, median};
-use heddle_model::{Element, History, Kind, Span, Speed, Threads, Time, Tuned, Tuning};
+use heddle_model::{Element, History, Kind, Run, Span, Speed, Threads, Time, Tuned, Tuning};
 use sqlx::AnyConnection;
 
 use super::{Store, insert, parse_all};
@@ -70,13 +70,18 @@ impl Store {
 
     /// Of the pipeline's latest runs by itself, by Thread Count, with `auto` last.
     pub async fn speeds(&self, pipeline: &str) -> Result<Vec<Speed>> {
-        let select = sqlx::query_scalar(
-            "select elements.body from runs join elements on run_id = runs.id
-             where kind = 'pipeline' and runs.name = $1 and milliseconds is not null order by id desc limit $2",
+        let select = sqlx::query_as(
+            "select runs.body, elements.body from runs join elements on run_id = runs.id
+             where kind = 'pipeline' and runs.name = $1 and runs.ended_at is not null order by id desc limit $2",
         );
-        let bodies = select.bind(pipeline).bind(RUNS_IN_SPEEDS).fetch_all(&self.readers).await?;
+        let bodies: Vec<(String, String)> = select.bind(pipeline).bind(RUNS_IN_SPEEDS).fetch_all(&self.readers).await?;
         let mut rates: BTreeMap<(bool, u32), Vec<f64>> = BTreeMap::new();
-        for element in parse_all::<Element>(bodies)?.into_iter().filter(|element| element.rows_done > 0) {
+        for (run, element) in bodies {
+            let (run, element): (Run, Element) = (serde_json::from_str(&run)?, serde_json::from_str(&element)?);
+            // A few failed rows do not change the speed.
+            if !element.reached_end || element.rows_done == 0 || run.failed_rows_of().is_some() || run.verifies() {
+                continue;
+            }
             let length = element.attempts.last().and_then(|attempt| attempt.working_time());
             // A later attempt's rows include those of the earlier ones.
             let rate = length

@@ -13,7 +13,9 @@ pub fn what_it_may(role: Role) -> &'static str {
     match role {
         Role::Viewer => "Sees the configuration, runs and data, and changes nothing.",
         Role::Operator => "Runs things, and edits pipelines, triggers, jobs and gateways, unless they run a command.",
-        Role::Administrator => "Also edits data sources, commands, notifiers, settings, users and tokens.",
+        Role::Administrator => {
+            "Does everything, and alone edits data sources, commands, notifiers, settings, users and tokens."
+        }
     }
 }
 

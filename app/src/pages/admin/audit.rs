@@ -45,7 +45,7 @@ fn line(entry: &AuditEntry) -> AnyView {
     let shown =
         |value: &Value| (!value.is_null()).then(|| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
     let changed = changes(&before, &after);
-    let lines = changed.iter().map(|change| {
+    let lines = changed.iter().filter(|change| !(change.value_in(&before).is_null() && change.value_in(&after).is_null())).map(|change| {
         let [old, new] = [&before, &after].map(|state| shown(change.value_in(state)));
         view! { <p><code>{change.key()}</code>" "{old.map(|old| view! { <del>{old}</del>" " })}{new.map(|new| view! { <ins>{new}</ins> })}</p> }
     });

@@ -74,7 +74,7 @@ pub fn FailedRows(followed: Followed, editor: Option<Editor>) -> impl IntoView {
                 <Show when=move || is_over.get() && stopped_short.get() && !verifies>
                     <span class="soft">"Nothing was written. Mend the cause, then run all of it again."</span>
                 </Show>
-                <Show when=move || is_over.get() && !stopped_short.get() && run.read().backfill.is_none() && !verifies>
+                <Show when=move || is_over.get() && !stopped_short.get() && !verifies>
                     <button type="button" data-for="operator" title="Takes them through the pipeline as it is now, with any rows that a halted delivery did not get to" on:click=rerun>
                         "Run failed rows again"
                     </button>

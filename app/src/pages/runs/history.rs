@@ -66,7 +66,11 @@ fn RunList(
     let table = page.view(move |page| {
         if page.items.is_empty() {
             let is_narrowed = !(query.get("search") + &query.get("status") + &query.get("trigger")).is_empty();
-            return empty(if is_narrowed { "No run matches." } else { "There are no runs to show." });
+            return empty(if is_narrowed {
+                "No run matches."
+            } else {
+                "There are no runs yet. Start one from a pipeline or a trigger."
+            });
         }
         let under_way = live.runs.read();
         let rows = page.items.iter().map(|run| row(under_way.get(&run.id).unwrap_or(run), of_job, live)).collect_view();

@@ -43,7 +43,7 @@ pub fn SourcesPage() -> impl IntoView {
         .by_number(move |name| cap(name).map_or(i64::MAX, i64::from))
         .class("number"),
         Column::count("In use", move |name| live.source(name).in_use.into()),
-        Column::count("Pipelines", move |name| readers.read().get(name).copied().unwrap_or_default()),
+        Column::count("Read by", move |name| readers.read().get(name).copied().unwrap_or_default()),
     ];
     view! {
         <div class="page">

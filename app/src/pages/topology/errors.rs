@@ -59,7 +59,7 @@ pub fn ItemErrors(of: ErrorsOf, expected: Memo<u64>) -> impl IntoView {
         view! {
             <tr>
                 {names_bulks.then(|| view! { <td><a href=bulk_href(bulk)>"Bulk #"{bulk}</a></td> })}
-                <td class="prose all">{place(error)}</td>
+                <td class="datum">{place(error)}</td>
                 <td><code>{item(error)}</code></td>
                 <td>{fault(error.reason)}</td>
                 <td class="prose all">{sentence(&capitalised(&error.message))}{matches(&error.matches)}</td>

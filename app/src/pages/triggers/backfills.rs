@@ -80,7 +80,7 @@ fn NewBackfill(editor: Editor, refresh: Callback<()>) -> impl IntoView {
         <Show when=has_params>
             <Pairs at=draft.at("params", "Override Parameters") noun="override" entry=Entry::Scalar/>
         </Show>
-        <Checkbox at=draft.at("force", "Add Rows Again") hint="Also appends and sends the rows of days that have had theirs."/>
+        <Checkbox at=draft.at("force", "Add Rows Again") hint="Appends and sends rows even for days that have already run."/>
         <div role="status">{plan.view(|plan| plan.as_ref().map(in_words))}</div>
     };
     view! { <Card title="New backfill">{form.view("Start the backfill", start, fields.into_any())}</Card> }

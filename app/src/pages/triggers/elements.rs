@@ -75,7 +75,7 @@ pub fn Elements(trigger: Memo<String>) -> impl IntoView {
                 .config
                 .pipelines
                 .iter()
-                .filter(|(_, pipeline)| pipeline.trigger.is_none())
+                .filter(|(_, pipeline)| pipeline.trigger.is_none() && !pipeline.is_fed())
                 .filter(|(name, _)| session::may(Scope::Admin) || !stored.config.runs_command(Kind::Pipelines, name))
                 .map(|(name, _)| name.clone()),
         )

@@ -34,7 +34,7 @@ pub fn WarehousePage() -> impl IntoView {
         view! {
             <List
                 label="Tables" rows=move || tables.read().keys().cloned().collect() columns query=Query::url()
-                none="Nothing has been collected yet. Each pipeline that runs leaves a table here."
+                none="Nothing has been collected yet. A pipeline with no other destination leaves a table here."
             />
         }
         .into_any()

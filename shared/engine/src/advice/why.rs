@@ -48,7 +48,7 @@ pub fn why(config: &Config, run: &Run, elements: &[Element], history: &History) 
         let timed = elements.iter().filter_map(|element| Some((element.attempts.last()?.length()?, &element.name)));
         said(match timed.max().filter(|_| run.trigger.is_some()) {
             Some((length, name)) => {
-                format!("No limit cost this run time. Its longest element, {name}, took {}.", words(length.seconds()))
+                format!("No limit slowed this run. Its longest element, {name}, took {}.", words(length.seconds()))
             }
             None => "No limit of a data source held this run up.".to_owned(),
         })

@@ -108,7 +108,7 @@ fn a_run_names_the_limit_that_cost_it_most_with_the_time_and_the_change() {
     );
     assert_eq!(
         said(json!({}), json!({"threads_per_trigger": 4})),
-        "No limit cost this run time. Its longest element, x, took 1.0 s."
+        "No limit slowed this run. Its longest element, x, took 1.0 s."
     );
 }
 
