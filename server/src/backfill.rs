@@ -137,6 +137,16 @@ pub async fn leave_out_delivered(state: &mut BackfillState, store: &Store, confi
             ));
         }
     }
+    let owed = crate::trouble::owed(|_| true, store, config).await?;
+    for FiringState { firing, done, owed: own, .. } in firings.values_mut() {
+        let found = owed.iter().find(|one| {
+            let (run, pipeline) = (&one.run, &config.pipelines[&one.element]);
+            done.contains(config.id(Kind::Pipelines, &one.element))
+                && run.params == backfill.params
+                && slice(run.scheduled_time, pipeline, config) == slice(firing.scheduled_time, pipeline, config)
+        });
+        *own = found.map(|one| format!("{one}; run the failed rows again, or discard them"));
+    }
     Ok(notes)
 }
 
@@ -148,11 +158,15 @@ async fn delivered<'a>(
     store: &Store,
     config: &'a Config,
 ) -> Result<impl Fn(Time) -> bool + use<'a>> {
-    let is_daily = pipeline.names_schedule() && !pipeline.mentions(SCHEDULED_TIME);
-    let slice = move |time: Time| if is_daily { Ok(day_of(time, config.timezone_of(pipeline))) } else { Err(time) };
     let times = store.delivered_times(name, config.adds_rows_to(name, pipeline), params).await?;
-    let slices = BTreeSet::from_iter(times.into_iter().map(slice));
-    Ok(move |time| slices.contains(&slice(time)))
+    let slices = BTreeSet::from_iter(times.into_iter().map(|time| slice(time, pipeline, config)));
+    Ok(move |time| slices.contains(&slice(time, pipeline, config)))
+}
+
+/// What is equal for two scheduled times that give a pipeline the same rows: their day, or else the time itself.
+fn slice(time: Time, pipeline: &Pipeline, config: &Config) -> Result<jiff::civil::Date, Time> {
+    let is_daily = pipeline.names_schedule() && !pipeline.mentions(SCHEDULED_TIME);
+    if is_daily { Ok(day_of(time, config.timezone_of(pipeline))) } else { Err(time) }
 }
 
 /// Why a run for an earlier time is refused: it would add rows that are there.

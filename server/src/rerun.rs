@@ -21,7 +21,16 @@ pub async fn plan(run: Run, request: RerunRequest, store: &Store, config: &Confi
     let (RerunRequest { failed_elements, failed_rows, threads, .. }, id) = (request, run.id);
     // To repeat a run of failed rows is to take the same rows again, not the whole origin.
     let of_the_same_rows = run.repeats.filter(|repeats| repeats.failed_rows && !failed_rows);
-    let repeats = of_the_same_rows.unwrap_or(run.repeated(failed_rows));
+    let mut unsuccessful = if failed_elements { store.all_elements(id).await? } else { Vec::new() };
+    unsuccessful.retain(|one| one.status != ElementStatus::Succeeded);
+    // To read the origin again would bring none of the rows that a cursor has passed.
+    let has_passed_its_rows = |one: &mut Element| {
+        let has_cursor =
+            config.pipelines.get(&one.name).is_some_and(|own| own.from.cursor().is_some() && !own.has_tables());
+        has_cursor && one.reached_end && one.rows_failed > 0 && !run.verifies()
+    };
+    let passed = unsuccessful.extract_if(.., has_passed_its_rows).count();
+    let repeats = of_the_same_rows.unwrap_or(run.repeated(failed_rows || passed > 0 && unsuccessful.is_empty()));
     let only = match &run.job {
         _ if !run.status.has_ended() => Err(format!("Run {id} has not ended")),
         _ if repeats.failed_rows && run.verifies() => {
@@ -34,10 +43,7 @@ pub async fn plan(run: Run, request: RerunRequest, store: &Store, config: &Confi
         }
         None if !failed_elements => Ok(None),
         None if run.elements.succeeded == run.elements.total => Err(format!("Every element of run {id} succeeded")),
-        None => {
-            let elements = store.all_elements(id).await?.into_iter();
-            Ok(Some(elements.filter(|one| one.status != ElementStatus::Succeeded).map(|one| one.name).collect()))
-        }
+        None => Ok(Some(unsuccessful.into_iter().map(|one| one.name).collect())),
     };
     let (mut only, mut target) = match only {
         Ok(only) => (only, Target::of(&run)),
@@ -201,7 +207,8 @@ async fn overtaken(
     }
     let (Some(own_run), Some(own)) = (store.run(run).await?, store.element(run, name).await?) else { return Ok(None) };
     let by_key = pipeline.mode().needs_key() && pipeline.mode() != WriteMode::InsertMissing;
-    let overwrites = by_key || pipeline.to.overwrites_by_method();
+    // Many APIs take a `POST` for an upsert.
+    let overwrites = by_key || pipeline.to.overwrites_by_method() || config.sends(pipeline) && !pipeline.is_streaming();
     // A cursor that has passed these rows does not come back to them, unless it is set back.
     let began_at =
         store.cursor(&CursorKey::of(name, pipeline, config)).await?.and_then(|saved| saved.cursor.began_at());
@@ -216,7 +223,8 @@ async fn overtaken(
     let later = later.find(|(later, one)| {
         one.rows_written > 0 && later.failed_rows_of().is_none_or(|of| of != run || !own.reached_end)
     });
+    let may_repeat = !by_key && !pipeline.to.overwrites_by_method() && !are_passed;
     let harm =
-        if overwrites { "which these may overwrite" } else { "perhaps these too, which would then be there twice" };
+        if may_repeat { "perhaps these too, which would then be there twice" } else { "which these may overwrite" };
     Ok(later.map(|(later, _)| format!("run {} has written rows of `{name}` since, {harm}", later.id)))
 }

@@ -205,7 +205,8 @@ pub async fn failed_rows(FailedRows { run, element, whose }: FailedRows) -> Resu
         for row in &page.items {
             let pair = |(name, value): (&String, &Option<String>)| format!("{name}={}", serde_json::json!(value));
             let values = Vec::from_iter(row.columns.iter().zip(&row.values).map(pair)).join(" ");
-            let words = || printable(&format!("{}, row {}: {}\n  {values}", row.element, row.number, row.error));
+            let error = row.error.strip_prefix(&format!("row {}: ", row.number)).unwrap_or(&row.error);
+            let words = || printable(&format!("{}, row {}: {error}\n  {values}", row.element, row.number));
             print(if whose.json { serde_json::to_string(row)? } else { words() });
         }
         (next, total) = (page.next, page.total);

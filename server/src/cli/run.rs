@@ -11,10 +11,11 @@ use heddle_model::{Config, ItemError, RerunRequest, Run, RunId, RunRequest, Stop
 use super::progress::Progress;
 use super::signals::Signals;
 use super::standalone::{Standalone, cancel_on_signal};
-use super::{DEFAULT_DATA_DIR, Failure, Profile, Result, WhatToRun, advise, conclude, require};
+use super::{DEFAULT_DATA_DIR, Failure, Profile, Result, WhatToRun, advise, conclude, note, require};
 use crate::runtime::{Role, Runtime};
 use crate::store::{RunFilter, Store};
 use crate::topology::Topology;
+use crate::trouble::Owed;
 
 const PAGE: usize = 1_000;
 const REDRAW: Duration = Duration::from_millis(100);
@@ -31,7 +32,7 @@ pub struct RunFile {
     /// Go on with the last run of the same thing, if a crash left it unfinished
     #[arg(long, conflicts_with_all = ["keep_cursor", "reset_cursor"])]
     resume: bool,
-    /// Run only the rows that failed in the last run of the same thing
+    /// Run only the rows that failed in the last run of the same thing, or else in an earlier one
     #[arg(long, conflicts_with_all = ["resume", "params", "at", "keep_cursor", "reset_cursor"])]
     failed_rows: bool,
     #[command(flatten)]
@@ -66,6 +67,9 @@ pub async fn run(arguments: RunFile) -> Result {
     }
     let (run, item_error) = execute(&own, new, arguments.resume).await?;
     advise(crate::advice::of(run.clone(), &own.store, own.config.clone()).await.ok());
+    for earlier in owed(&arguments.what, &own.store, &own.config).await?.iter().filter(|owed| owed.run.id != run.id) {
+        note(format!("{earlier}; --failed-rows runs them again"));
+    }
     own.close(run.error.is_some()).await;
     conclude(&run, arguments.what.json)?;
     item_error.map_or(Ok(()), |error| Err(anyhow!("DataIn did not apply all changes. {}", error.message).into()))
@@ -100,15 +104,31 @@ async fn with_changes(mut run: Run, topology: Option<&Topology>) -> Result<(Run,
     Ok((run, first_error))
 }
 
+async fn owed(what: &WhatToRun, store: &Store, config: &Config) -> Result<Vec<Owed>> {
+    let target = what.target();
+    let is_own = |name: &str| target.pipelines(config).any(|(own, _)| own == name);
+    Ok(crate::trouble::owed(is_own, store, config).await?)
+}
+
+/// Those of the last run, or else the oldest that are still owed.
 async fn of_failed_rows(what: &WhatToRun, store: &Store, config: &Config) -> Result<NewRun> {
     let filter = RunFilter { trigger: what.trigger.clone(), pipeline: what.pipeline.clone(), ..RunFilter::default() };
     let last = store.runs(&filter, 0, 100).await?.items.into_iter().find(|run| !run.verifies());
-    let last = last.ok_or_else(|| Failure::Usage(anyhow!("the data folder has no run of the {}", what.target())))?;
     // A run of failed rows that did not get through them has left them where they were.
-    let has_own = !store.elements_with_failed_rows(last.id).await?.is_empty();
-    let failed_rows = has_own || last.failed_rows_of().is_none();
+    let mut has_own = false;
+    if let Some(last) = &last {
+        has_own = !store.elements_with_failed_rows(last.id).await?.is_empty();
+    }
+    let earlier = owed(what, store, config).await?.into_iter().next().filter(|_| !has_own);
+    let failed_rows = has_own || earlier.is_some() || last.as_ref().is_some_and(|last| last.failed_rows_of().is_none());
+    let run = earlier.map(|owed| owed.run).or(last);
+    let run = run.ok_or_else(|| Failure::Usage(anyhow!("the data folder has no run of the {}", what.target())))?;
     let request = RerunRequest { failed_rows, threads: what.threads, ..RerunRequest::default() };
-    let new = crate::rerun::plan(last, request, store, config).await?.map_err(|why| Failure::Usage(anyhow!(why)))?;
+    let mut new = crate::rerun::plan(run, request, store, config).await?.map_err(|why| Failure::Usage(anyhow!(why)))?;
+    // They may be from a run of the pipeline's trigger.
+    if let Some((name, only)) = what.pipeline.as_ref().zip(new.only.as_mut()).filter(|_| new.target != what.target()) {
+        only.retain(|own| own == name);
+    }
     match crate::rerun::hazard(&new, store, config).await?.filter(|_| !what.force) {
         Some(why) => Err(Failure::Usage(anyhow!("{why}; to write them all the same, add --force"))),
         None => Ok(new),

@@ -53,6 +53,13 @@ impl Store {
         rows.into_iter().map(entry).collect()
     }
 
+    /// Each run and element that has failed rows which have not been run again, with their number. Oldest first.
+    pub async fn not_run_again(&self) -> Result<Vec<(RunId, String, i64)>> {
+        let select =
+            "select run_id, element, count(*) from failed_rows where rerun_by is null group by 1, 2 order by 1, 2";
+        Ok(sqlx::query_as(select).fetch_all(&self.readers).await?)
+    }
+
     /// Deletes these failed rows, and returns how many there were.
     pub async fn discard(&self, chosen: impl IntoIterator<Item = &Undelivered>) -> Result<u64> {
         let (chosen, mut rows) = (Vec::from_iter(chosen), 0);

@@ -35,6 +35,8 @@ use crate::runtime::Runtime;
 use crate::store::{Store, Undelivered};
 use crate::topology::Topology;
 
+pub use self::undelivered::{Owed, owed};
+
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// One look reads at most so many runs, and stops after the one that brings it to so many elements.
 const RUNS_PER_LOOK: usize = 200;

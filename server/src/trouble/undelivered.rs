@@ -1,11 +1,14 @@
 //! Failed rows as trouble: they count until they are delivered, read again by a later run, or discarded.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use heddle_engine::ElementId;
-use heddle_model::{AlertKind, Config, CursorAnswer, ElementType, Kind, Pipeline, Run, RunId, Trouble, WriteMode};
+use heddle_model::{
+    AlertKind, Config, CursorAnswer, Element, ElementType, Kind, Pipeline, Run, RunId, Trouble, WriteMode, counted,
+};
 
 use super::board::Board;
 use super::runs::{Ended, are_apart, first_run};
@@ -42,6 +45,42 @@ fn has_read_again(pipeline: &Pipeline, earlier: &Run, later: &Run, config: &Conf
         _ => true,
     };
     reads_all && is_same_instance && !are_apart(pipeline, earlier, later, config)
+}
+
+/// The failed rows that these pipelines have left out of what they wrote, oldest first. It asks the history, and so needs
+/// no server to have kept count.
+pub async fn owed(is_wanted: impl Fn(&str) -> bool, store: &Store, config: &Config) -> Result<Vec<Owed>> {
+    let mut found = Vec::new();
+    for (id, element, rows) in store.not_run_again().await? {
+        let Some(pipeline) = config.pipelines.get(&element).filter(|_| is_wanted(&element)) else { continue };
+        let mut ended = store.later_elements(id - 1, &element).await?;
+        ended.retain(|(_, one)| one.reached_end);
+        let Some((run, _)) = ended.pop().filter(|(run, _)| run.id == id && run.job.is_none()) else { continue };
+        let is_forced_again = |later: &Run, one: &Element| {
+            (later.scheduled_time, &later.params) == (run.scheduled_time, &run.params)
+                && (later.backdated && later.failed_rows_of().is_none() && one.rows_written > 0)
+        };
+        if !ended
+            .iter()
+            .any(|(later, one)| has_read_again(pipeline, &run, later, config) || is_forced_again(later, one))
+        {
+            found.push(Owed { run, element, rows: rows.unsigned_abs() });
+        }
+    }
+    Ok(found)
+}
+
+pub struct Owed {
+    pub run: Run,
+    pub element: String,
+    pub rows: u64,
+}
+
+impl fmt::Display for Owed {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (rows, id) = (counted(self.rows, "failed row"), self.run.id);
+        write!(formatter, "`{}` has {rows} in run {id} that no run has delivered", self.element)
+    }
 }
 
 impl FailedRows {

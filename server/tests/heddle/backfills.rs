@@ -45,6 +45,26 @@ fn asking(far: &FarEnd) -> Value {
     })
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_day_stays_failed_until_its_failed_rows_are_delivered() {
+    let server = Server::start().await;
+    let dividing = |divisor: &str| {
+        let mut pipeline = appending("select :scheduled_date as day, 0 as n union all select :scheduled_date, 1");
+        (pipeline["steps"], pipeline["on_error"]) =
+            (json!([{"set": {"share": format!("2 // {divisor}")}}]), json!("continue"));
+        pipeline
+    };
+    server.apply(json!({"triggers": {"t": daily()}, "pipelines": {"p": dividing("n")}})).await;
+    let backfill = async || server.backfill_ended(server.post::<Backfill>(BACKFILLS, days(1)).await.id).await.status;
+    assert_eq!(backfill().await, RunStatus::Failed);
+    server.put("/pipelines/p", dividing("(n + 1)")).await;
+    assert_eq!(backfill().await, RunStatus::Failed);
+    server.ended(server.post::<Run>("/runs/1/rerun", json!({"failed_rows": true})).await.id).await;
+    assert_eq!(backfill().await, RunStatus::Succeeded);
+    assert_eq!(server.warehouse("select group_concat(n) from (select n from p order by n)"), "0,1");
+    server.finish().await;
+}
+
 on_both_stores!(only_the_failed_days_are_repeated_and_no_element_adds_a_day_twice);
 
 async fn only_the_failed_days_are_repeated_and_no_element_adds_a_day_twice(store: StoreKind) {

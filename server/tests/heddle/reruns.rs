@@ -4,7 +4,7 @@ use heddle_model::{PipelineState, Run, RunStatus};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::support::{Finished, Server, heddle, sqlite_value};
+use crate::support::{FarEnd, Finished, Project, Server, heddle, sqlite_value};
 
 async fn rerun(server: &Server, id: i64) -> Result<Run, String> {
     let (status, reply) = server.call(Method::POST, &format!("/runs/{id}/rerun"), json!({"failed_rows": true})).await;
@@ -114,4 +114,57 @@ async fn failed_rows_and_cursors_need_no_server() {
     assert_eq!(run("1", &["--failed-rows"]), (0, Some(1)));
     assert_eq!(run("1", &["--failed-rows"]), (2, None));
     assert_eq!([run("1", &[]), run("1", &["--reset-cursor", "--force"])], [(0, Some(0)), (0, Some(2))]);
+}
+
+/// Reads `items` by its cursor, and fails the rows whose `n` is 0 unless it is mended.
+fn by_cursor(is_mended: bool, to: Value) -> Value {
+    let steps = json!([{"set": {"share": if is_mended { "2 // (n + 1)" } else { "2 // n" }}}]);
+    let from = json!({"source": "db", "table": "items", "cursor": "version"});
+    json!({"trigger": "t", "on_error": "continue", "from": from, "steps": steps, "to": to})
+}
+
+const ITEMS: &str = "create table items (id integer primary key, n integer, version integer); \
+                     insert into items values (1, 0, 1), (2, 1, 2)";
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_command_reaches_failed_rows_that_later_runs_have_passed_over() {
+    let mut project = Project::new(by_cursor(false, json!({})));
+    project.config["triggers"] = json!({"t": {}});
+    project.sql("db.db", ITEMS);
+    project.command(&[]);
+    let of_trigger = ["run", "heddle.toml", "--data", "data", "--trigger", "t"];
+    assert_eq!(Finished::of(heddle(project.folder.path()).args(of_trigger)).code, 1);
+    *project.pipeline() = by_cursor(true, json!({}));
+    let reminds = || Finished::of(&mut project.command(&[])).err.contains("`p` has 1 failed row in run 1");
+    assert!(reminds());
+    assert_eq!((project.succeed(&["--failed-rows"]), project.counts("p")), (1, (2, 2)));
+    assert!(!reminds());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failed_row_is_posted_after_its_newer_version_only_by_force() {
+    let (far, to) = (FarEnd::start().await, json!({"source": "api", "path": "/items"}));
+    far.open();
+    let mut project = Project::new(by_cursor(false, to.clone()));
+    (project.config["triggers"], project.config["sources"]["api"]) = (json!({"t": {}}), far.source("api", json!({})));
+    project.sql("db.db", ITEMS);
+    project.fail(&[]);
+    *project.pipeline() = by_cursor(true, to);
+    project.sql("db.db", "update items set n = 9, version = 3 where id = 1");
+    assert_eq!(project.succeed(&[]), 1);
+    assert!(project.fail(&["--failed-rows"]).contains("which these may overwrite"));
+    assert_eq!(project.succeed(&["--failed-rows", "--force"]), 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_what_failed_is_the_failed_rows_where_a_cursor_has_passed_them() {
+    let server = Server::start().await;
+    rusqlite::Connection::open(server.path("data/db.db")).unwrap().execute_batch(ITEMS).unwrap();
+    let (sources, pipeline) = (json!({"db": {"kind": "sqlite", "path": "db.db"}}), by_cursor(false, json!({})));
+    server.apply(json!({"sources": sources, "triggers": {"t": {}}, "pipelines": {"p": pipeline}})).await;
+    let path = format!("/runs/{}/rerun", run(&server, "triggers/t", Value::Null).await.id);
+    server.put("/pipelines/p", by_cursor(true, json!({}))).await;
+    let again = server.ended(server.post::<Run>(&path, json!({"failed_elements": true})).await.id).await;
+    assert_eq!((again.status, again.rows_written), (RunStatus::Succeeded, 1));
+    server.finish().await;
 }

@@ -20,6 +20,8 @@ pub struct FiringState {
     pub done: BTreeSet<String>,
     /// By this its next run finds what the last one left in doubt.
     pub repeats: Option<Repeats>,
+    /// Says which rows one of those pipelines has left out. Until they are delivered or discarded, it cannot succeed.
+    pub owed: Option<String>,
 }
 
 /// A backfill with some or all of its firings, by their places.
@@ -79,14 +81,17 @@ impl ActiveBackfill {
         else {
             return;
         };
-        let has_succeeded = run.status == RunStatus::Succeeded;
+        let has_succeeded = run.status == RunStatus::Succeeded && state.owed.is_none();
         state.firing.status = match self.backfill.status {
             _ if has_succeeded => RunStatus::Succeeded,
             RunStatus::Cancelled => RunStatus::Cancelled,
             _ => RunStatus::Failed,
         };
-        state.firing.error =
-            run.error.clone().or_else(|| (!has_succeeded).then(|| format!("Its run was {}", run.status.name())));
+        state.firing.error = run
+            .error
+            .clone()
+            .or(state.owed.clone())
+            .or_else(|| (!has_succeeded).then(|| format!("Its run was {}", run.status.name())));
         // Later days write over what has been replaced, and perhaps over what a task has readied for those after it.
         let unfinished = Vec::from_iter(elements.iter().filter(|element| element.status != ElementStatus::Succeeded));
         let (mut awaited, mut open) = (BTreeSet::new(), Vec::from_iter(unfinished.iter().map(|element| &element.name)));
