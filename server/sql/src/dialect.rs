@@ -164,6 +164,7 @@ pub struct Ddl {
     /// Gives a table a new name in the same schema.
     pub rename: fn(from: &str, to: &str) -> String,
     pub create_index: fn(table: &str, &TableSchema, &Index) -> String,
+    pub drop_index: fn(table: &str, name: &str) -> String,
     /// Adds a foreign key without a look at the rows. Nothing if only a table's definition can have one.
     pub add_foreign_key: Option<fn(table: &str, definition: &str) -> String>,
     /// Has the database confirm that a foreign key holds, if it keeps track of that.

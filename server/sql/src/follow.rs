@@ -83,7 +83,13 @@ impl TablePlan {
     /// A column that the original has lost stays, and new rows have no value in it.
     pub(crate) fn leave(&mut self, index: usize, load: &Load, dialect: &Dialect) {
         if let Some(was) = self.state.columns.iter().find(|column| column.name == self.columns[index].name) {
-            self.redeclare(index, ColumnSchema { is_nullable: true, ..was.clone() }, load, true, dialect);
+            self.redeclare(
+                index,
+                ColumnSchema { is_nullable: true, default: None, ..was.clone() },
+                load,
+                true,
+                dialect,
+            );
         }
     }
 

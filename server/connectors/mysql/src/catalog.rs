@@ -30,6 +30,7 @@ pub(crate) const DDL: Ddl = Ddl {
     create_stage: |stage, table, _| format!("CREATE TABLE {} LIKE {}", DIALECT.table(stage), DIALECT.table(table)),
     rename: |from, to| format!("RENAME TABLE {} TO {}", DIALECT.table(from), DIALECT.table(to)),
     create_index,
+    drop_index: |table, name| format!("DROP INDEX {} ON {}", DIALECT.quoted(name), DIALECT.table(table)),
     add_foreign_key: Some(|table, definition| {
         format!("SET SESSION foreign_key_checks = 0; ALTER TABLE {} ADD {definition}", DIALECT.table(table))
     }),
@@ -64,11 +65,12 @@ const LISTING: &str = "SELECT CAST(t.table_name AS char), CAST(t.table_type = 'V
     WHERE t.table_schema = :schema AND t.table_type <> 'SEQUENCE'";
 
 /// MariaDB's `JSON` is text with a check, and only MariaDB quotes a constant default. A date of zeros is read as NULL.
+/// The subquery names no outer column, or it would open every table of the server.
 const COLUMNS: &str = "SELECT CAST(t.table_name AS char), CAST(t.column_name AS char), CAST(t.column_type AS char), \
     CAST(t.is_nullable = 'YES' AS char), \
-    CAST(if(version() LIKE '%MariaDB%' AND t.column_type = 'longtext' AND t.collation_name = 'utf8mb4_bin' /*M! AND t.column_name IN \
-        (SELECT constraint_name FROM information_schema.check_constraints WHERE constraint_schema = t.table_schema \
-        AND table_name = t.table_name AND check_clause LIKE 'json_valid(%') */, 'JSON', t.column_comment) AS char), \
+    CAST(if(version() LIKE '%MariaDB%' AND t.column_type = 'longtext' AND t.collation_name = 'utf8mb4_bin' \
+        AND (/*M! t.table_name, */ t.column_name) IN (SELECT /*M! table_name, */ constraint_name FROM information_schema.check_constraints \
+        WHERE constraint_schema = coalesce(:schema, database()) AND check_clause LIKE 'json_valid(%'), 'JSON', t.column_comment) AS char), \
     CAST(if(version() LIKE '%MariaDB%' OR t.extra LIKE '%DEFAULT_GENERATED%', CAST(t.column_default AS char), \
         quote(CAST(t.column_default AS char))) AS char), \
     CAST(concat(if(t.extra LIKE '%auto_increment%', 'counter ', ''), if(t.generation_expression <> '', 'generated ', ''), \

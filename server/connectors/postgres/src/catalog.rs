@@ -34,6 +34,10 @@ pub(crate) const DDL: Ddl = Ddl {
         let unique = if index.is_unique { "UNIQUE " } else { "" };
         format!("CREATE {unique}INDEX ON {} ({})", DIALECT.table(table), DIALECT.list(&index.columns))
     },
+    drop_index: |table, name| {
+        let schema = DIALECT.split(table).0.map(|schema| DIALECT.quoted(schema) + ".").unwrap_or_default();
+        format!("DROP INDEX {schema}{}", DIALECT.quoted(name))
+    },
     add_foreign_key: Some(|table, definition| {
         format!("ALTER TABLE {} ADD {definition} NOT VALID", DIALECT.table(table))
     }),

@@ -114,6 +114,10 @@ impl Session for PgSession<'_, '_> {
                 statements.extend((is_copy && !column.is_counter).then(|| alter("DROP DEFAULT")));
                 statements.push(alter(&format!("TYPE {kind} USING {text}::{kind}")));
             }
+            // The origin has lost the column, so new rows are to have no value in it.
+            if is_copy && !plan.targets.contains(index) {
+                statements.extend(["DROP IDENTITY IF EXISTS", "DROP DEFAULT"].map(alter));
+            }
             statements.extend((is_copy && !column.is_required).then(|| alter("DROP NOT NULL")));
             statements.extend(column.default.as_ref().map(|value| alter(&format!("SET DEFAULT {value}"))));
         }
@@ -199,7 +203,7 @@ impl Session for PgSession<'_, '_> {
             declared.map(|(_, column)| column).filter(|column| column.is_counter && !column.has_default),
         );
         for column in &new {
-            sequences::add(self.connection, &table, column).await?;
+            sequences::add(self.connection, &table, column, context).await?;
         }
         let staged = plan.target_columns().filter(|column| column.has_default && load.staging.is_some());
         let columns = new.into_iter().chain(staged).collect();

@@ -35,6 +35,7 @@ pub(crate) const DDL: Ddl = Ddl {
         let name = quoted(&format!("{table}_{}_{suffix}", index.columns.join("_")));
         format!("CREATE {unique}INDEX {name} ON {} ({})", quoted(table), DIALECT.list(&index.columns))
     },
+    drop_index: |_, name| format!("DROP INDEX {}", quoted(name)),
     add_foreign_key: None,
     validate: None,
     counts_only_keys: true,

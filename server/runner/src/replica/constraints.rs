@@ -32,6 +32,21 @@ async fn add(client: Client<'_>, statement: String, what: &str) -> Result<()> {
     }
 }
 
+/// Where deleted rows have begun to stay, a new row may have the unique value of one of them. [`add_indexes`] puts plain
+/// indexes in the place of these.
+pub(super) async fn drop_loosened_indexes(pair: &Pair, context: &Context) -> Result<()> {
+    let Some(destination) = pair.destination.as_ref().filter(|_| !pair.loosened.is_empty()) else { return Ok(()) };
+    let copy = destination.request(context).await?.definition(pair.target(), true).await?.unwrap_or_default();
+    for own in copy.indexes.iter().filter(|own| own.is_unique && own.is_plain && !own.is_primary) {
+        if pair.loosened.iter().any(|index| same_names(&own.columns, &index.columns)) {
+            let statement = (destination.driver.dialect().ddl.drop_index)(pair.target(), &own.name);
+            let what = format!("that deleted rows may share a value of the index `{}`", own.name);
+            add(destination.request(context).await?, statement, &what).await?;
+        }
+    }
+    Ok(())
+}
+
 pub(super) async fn add_indexes(pair: &Pair, context: &Context) -> Result<()> {
     let (Some(destination), Some(replica)) = (&pair.destination, &pair.plan.replica) else { return Ok(()) };
     let wanted = Vec::from_iter(replica.table.indexes.iter().filter(|index| !index.is_primary));
@@ -152,7 +167,8 @@ async fn confirm(whole: &Plan, side: &Side, copies: &[&TableCopy], context: &Con
             let values = Vec::from_iter(first.iter().map(|cell| excerpt(&cell.text))).join(", ");
             let (child, parent) = (&child.target, &parent.table);
             context.warn(&format!(
-                "`{child}` has rows whose parent the origin's `{parent}` lacks, or spells otherwise, such as {values}"
+                "`{child}` has rows whose parent the origin's `{parent}` lacks, or spells otherwise, such as {values}; \
+                 its foreign key holds for new rows only"
             ));
         } else if let Some(validate) = side.dialect().ddl.validate.filter(|_| !key.is_valid || has_fetched) {
             let validated = side.database.request(context).await?.run([validate(&child.target, &key.name)]).await;

@@ -26,7 +26,7 @@ pub(super) fn is_of_constraint(error: &Error) -> bool {
 
 pub(super) fn emptied() -> Error {
     of_origin(Error::new(
-        "the origin suddenly has no rows, so the copy keeps its own; if it is meant to be empty, set `allow_empty`",
+        "the origin suddenly has no rows, so the copy keeps its own; if it is meant to be empty, set `allow_empty` in `from`",
     ))
 }
 

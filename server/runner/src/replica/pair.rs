@@ -5,7 +5,7 @@ use std::sync::Arc;
 use heddle_connector::{Context, Original, Replica};
 use heddle_model::connectors::groups::{self, Existing, sql};
 use heddle_model::{ColumnType, DELETED_AT, Deletes, Destination, OnChange, Origin, Pipeline, TableCopy, WriteMode};
-use heddle_rows::{ColumnSchema, Error, Result, SqlType, TableSchema};
+use heddle_rows::{ColumnSchema, Error, Index, Result, SqlType, TableSchema};
 use heddle_sql::{Database, Selection};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -31,6 +31,8 @@ pub(super) struct Pair {
     /// The copy may lose all of its rows.
     pub allows_empty: bool,
     pub has_constraints: bool,
+    /// The origin's unique indexes that the rows of a copy of Heddle's own may break, since deleted ones stay.
+    pub loosened: Vec<Index>,
     pub part_rows: Option<u64>,
     /// It is known to fit into one part.
     pub is_small: bool,
@@ -60,6 +62,7 @@ impl Pair {
             key,
             allows_empty: allow_empty,
             has_constraints: false,
+            loosened: Vec::new(),
             part_rows: None,
             is_small: false,
         })
@@ -84,6 +87,9 @@ impl Pair {
         let part_rows = part_rows.map(|rows| rows.get().into());
         let allows_empty =
             allow_empty || options.allow_empty || whole.spec.answer == Some(heddle_model::CursorAnswer::Replace);
+        let may_have_them = to.constraints && !copy.is_new && to.existing != Some(Existing::Use);
+        let is_loosened = |index: &&Index| may_have_them && index.is_unique && !stays_unique(index, copy);
+        let loosened = table.indexes.iter().filter(is_loosened).cloned().collect();
         let replica = Replica {
             original: Original { address, table: copy.table.clone() },
             table: copied(table, copy, to.constraints),
@@ -116,6 +122,7 @@ impl Pair {
             key: copy.key.clone(),
             allows_empty,
             has_constraints: to.constraints,
+            loosened,
             part_rows,
             is_small: part_rows.is_none() && copy.bytes.is_some_and(|bytes| bytes <= PART_BYTES),
         })
@@ -170,12 +177,16 @@ async fn definition(origin: &Database, table: &str, context: &Context) -> Result
     found.ok_or_else(|| of_origin(Error::new(format!("the origin has no table `{table}` that this login can see"))))
 }
 
+fn stays_unique(index: &Index, copy: &TableCopy) -> bool {
+    copy.mode != Some(WriteMode::Append)
+        && (copy.deletes == Some(Deletes::Delete) || index.is_primary || index.columns == copy.key)
+}
+
 /// What the copy of a table is to have.
 fn copied(mut table: TableSchema, copy: &TableCopy, has_constraints: bool) -> TableSchema {
-    let (appends, keeps_rows) = (copy.mode == Some(WriteMode::Append), copy.deletes != Some(Deletes::Delete));
     for index in &mut table.indexes {
-        index.is_unique &= !appends && (!keeps_rows || index.is_primary || index.columns == copy.key);
-        index.is_primary &= !appends;
+        index.is_unique &= stays_unique(index, copy);
+        index.is_primary &= copy.mode != Some(WriteMode::Append);
     }
     table.indexes.retain(|index| index.is_plain && (has_constraints || index.is_primary));
     table.foreign_keys = if has_constraints { copy.foreign_keys.clone() } else { Vec::new() };

@@ -40,6 +40,7 @@ pub(super) async fn copy(pair: &Pair, copy: &TableCopy, host: &Arc<dyn Host>, co
         let is_news = copy.is_new && pair.has_constraints || copy.omitted.iter().any(|one| is_about_rows(one));
         if is_news { context.warn(&message) } else { context.info(&message) }
     }
+    constraints::drop_loosened_indexes(pair, context).await.map_err(of_destination)?;
     let copier = Copier { pair, copy, host, context };
     let written = copier.write_in_any_way().await;
     // Other attempts go on from the parts that there are, unless those would only meet the same end.

@@ -57,6 +57,34 @@ async fn a_deleted_row_is_marked_and_is_unmarked_when_it_comes_back() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_copy_whose_rows_begin_to_be_marked_takes_a_unique_value_twice() {
+    for (from, to) in ROUTES {
+        let schema = "create table users (id int primary key, mail varchar(20) unique); insert into users values (1, 'a'), (2, 'b')";
+        let mut replica = Replica::new(from, to, schema).await;
+        replica.pipeline()["to"]["constraints"] = json!(true);
+        replica.run_and_verify();
+        replica.pipeline()["to"]["deletes"] = json!("mark");
+        replica.origin.run("delete from users where id = 1; insert into users values (3, 'a')").await;
+        replica.run_and_verify();
+        assert_eq!(replica.copy.rows("select id from users where mail = 'a' order by id").await, ["1", "3"], "{to:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dropped_column_gives_new_rows_no_default() {
+    for (from, to) in ROUTES {
+        let schema =
+            "create table items (id int primary key, old int not null default 7); insert into items values (1, 5)";
+        let mut replica = Replica::new(from, to, schema).await;
+        replica.pipeline()["to"]["constraints"] = json!(true);
+        replica.run_and_verify();
+        replica.origin.run("alter table items drop column old; insert into items values (2)").await;
+        replica.run_and_verify();
+        assert_eq!(replica.copy.rows("select id, old from items order by id").await, ["1|5", "2|NULL"], "{to:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn one_query_can_follow_deletes_too() {
     let mut replica = Replica::new(Postgres, Sqlite, &(table(Postgres, "items") + &numbered("items", 1..=9))).await;
     *replica.pipeline() = json!({
