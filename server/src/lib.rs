@@ -27,7 +27,7 @@ mod vault;
 
 use std::sync::OnceLock;
 
-use heddle_runner::{Connectors, Environment, Registry};
+use heddle_runner::{Connectors, Environment, Registry, lock};
 
 pub use self::api::Asset;
 
@@ -54,9 +54,4 @@ fn connectors(environment: Environment) -> Connectors {
 
 fn now() -> heddle_model::Time {
     jiff::Timestamp::now().into()
-}
-
-/// Locks a mutex and ignores poisoning: the data under these locks stays usable if a holder has panicked.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

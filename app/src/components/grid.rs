@@ -32,13 +32,7 @@ pub fn grid(label: &str, columns: &[Column], rows: &[TextRow], query: Option<Que
 
 /// The cell of one collected value.
 pub fn datum(class: &str, value: Option<&str>) -> AnyView {
-    let text = match value {
-        Some(text) if text.chars().nth(MAX_CELL_CHARS).is_some() => {
-            text.chars().take(MAX_CELL_CHARS).chain(['…']).collect()
-        }
-        Some(text) => text.to_owned(),
-        None => "NULL".to_owned(),
-    };
+    let text = heddle_model::clipped(value.unwrap_or("NULL"), MAX_CELL_CHARS);
     let tooltip = (text.len() > 40).then(|| text.clone());
     let class = format!("{class}{}", if value.is_none() { " null" } else { "" });
     view! { <td class=class title=tooltip>{text}</td> }.into_any()

@@ -56,7 +56,7 @@ pub use replica::{Original, Replica, Staging};
 pub use retry::{AttemptError, Retries};
 pub use secrets::Secrets;
 pub use sink::{
-    Answer, BulkSink, Content, HeldTable, LoadOf, MakeLoad, Message, RowSink, Sink, SinkOptions, SinkState, TopRows,
+    Answer, BulkSink, Content, HeldTable, MakeLoad, Message, RowSink, Sink, SinkOptions, SinkState, TopRows,
 };
 pub use speculation::SpeculativeSchema;
 pub use stall::{Stall, Stalls};

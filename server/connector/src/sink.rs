@@ -51,7 +51,7 @@ pub trait BulkSink: Send + Sync {
 
     /// A fast path: makes a load of the origin's rows without reading their values. Nothing if it cannot, and all is
     /// as it was.
-    async fn copy(&self, _origin: &dyn Reader, _: LoadOf<'_>, _: &Context) -> Result<Option<u64>> {
+    async fn copy(&self, _origin: &dyn Reader, _: &dyn MakeLoad, _: &Context) -> Result<Option<u64>> {
         Ok(None)
     }
 }
@@ -108,8 +108,6 @@ pub struct Message {
 pub type Answer = Vec<Result<Cell, Fault>>;
 
 /// Makes a load for rows of these columns, which are not in its spool. Before that it may look at their table.
-pub type LoadOf<'a> = &'a dyn MakeLoad;
-
 #[async_trait]
 pub trait MakeLoad: Sync {
     async fn make(&self, fields: Vec<Field>, table: &mut dyn HeldTable) -> Result<Load>;

@@ -52,3 +52,11 @@ pub(crate) fn field_of(error: &Error, pipeline: &Pipeline, config: &Config) -> O
     let main = MAIN_KEYS.into_iter().find(|key| !written[key].is_null());
     Some(named(part).or(main).map_or(table.clone(), |key| format!("{table}.{key}")))
 }
+
+pub(crate) fn of_origin(error: Error) -> Error {
+    error.at_stage(Stage::Origin)
+}
+
+pub(crate) fn of_destination(error: Error) -> Error {
+    error.at_stage(Stage::Destination)
+}

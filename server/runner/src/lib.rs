@@ -34,7 +34,7 @@ pub use heddle_connector::{
     install_tls, is_loopback, micro_batch_id,
 };
 pub use heddle_expression::check;
-pub use heddle_rows::{Cause, Error, Provenance};
+pub use heddle_rows::{Cause, Error, Provenance, lock};
 
 pub use crate::cursor::origin_params;
 pub use crate::host::{Checkpoint, Cursor, FailedRowRecord, Host, ThreadPermit};

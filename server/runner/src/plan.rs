@@ -7,8 +7,9 @@ use heddle_connector::{Connection, Connectors, Replica, no_warehouse};
 use heddle_expression::Escape;
 use heddle_model::connectors::folder;
 use heddle_model::{Destination, ElementType, Pipeline, TOPOLOGY, WAREHOUSE};
-use heddle_rows::{Error, Result, Stage};
+use heddle_rows::{Error, Result};
 
+use crate::field::{of_destination, of_origin};
 use crate::scope::formula::render;
 use crate::seen_columns::SeenByPipeline;
 use crate::{GraphAccess, Host, RunSpec};
@@ -55,8 +56,8 @@ impl Plan {
     /// With the run's values in the names of its files.
     pub fn with_file_names(mut self) -> Result<Self> {
         let read = file_name(&self.spec, "from.file", self.spec.pipeline.from.file(), Escape::Glob);
-        let read = read.map_err(|error| error.at_stage(Stage::Origin))?;
-        let written = self.spec.destination_file().map_err(|error| error.at_stage(Stage::Destination))?;
+        let read = read.map_err(of_origin)?;
+        let written = self.spec.destination_file().map_err(of_destination)?;
         let Pipeline { from, to, .. } = &mut self.spec.pipeline;
         if let file @ Some(_) = read {
             from.set_keys(&folder::Origin { file, ..from.keys() });

@@ -13,6 +13,7 @@ use heddle_rows::{Error, Result, Stage, excerpt};
 use tokio_util::sync::CancellationToken;
 
 use crate::field::field_of;
+use crate::field::{of_destination, of_origin};
 use crate::flow::Flow;
 use crate::forwarded::load_forwarded;
 use crate::host::Host;
@@ -82,15 +83,14 @@ impl Runner {
             return Box::pin(replica::run(&self.0, spec, &host, &context)).await.map_err(blamed);
         }
         let plan = Arc::new(Plan::for_run(&self.0, spec, &host).map_err(blamed)?);
-        let (spec, of_origin) = (&plan.spec, |error: Error| error.at_stage(Stage::Origin));
+        let spec = &plan.spec;
         if let Some(task) = &spec.pipeline.task {
             let done = Box::pin(crate::task::run(&plan, task, &host, &context)).await;
             return done.map_err(|error| blamed(Error { stage: Some(Stage::Task), ..error }));
         }
         let run = async {
             let source = (!spec.only_failed_rows).then(|| open_origin(&plan)).transpose().map_err(of_origin)?;
-            let flow =
-                Flow::new(plan.clone(), None, host.clone()).map_err(|error| error.at_stage(Stage::Destination))?;
+            let flow = Flow::new(plan.clone(), None, host.clone()).map_err(of_destination)?;
             let whole = async |rows| flow.run(&mut Some(Portion::whole(spec, rows, &host)), &context).await;
             let open = match source {
                 None => return whole(Input::FailedRows).await,
@@ -262,19 +262,8 @@ impl Runner {
         Box::pin(add).await.map_err(|error| context.scrubbed(error))
     }
 
-    /// The origin's first rows, and what each step makes of them. It writes nothing.
+    /// The origin's first rows, or `events` if there are any, and what each step makes of them. It writes nothing.
     pub async fn preview(
-        &self,
-        spec: RunSpec,
-        rows: usize,
-        host: Arc<dyn Host>,
-        stop: CancellationToken,
-    ) -> Result<Preview, Error> {
-        self.preview_of(spec, None, rows, host, stop).await.map_err(|failure| Error::new(failure.message))
-    }
-
-    /// The same, with `events` in the place of the origin if there are any.
-    pub async fn preview_of(
         &self,
         spec: RunSpec,
         events: Option<Vec<Event>>,

@@ -3,7 +3,7 @@
 use heddle_model::ColumnType;
 use heddle_rows::{ColumnDefault, ColumnSchema, Converter, Kind, Value, number};
 
-use crate::placeholders::tokens;
+use crate::placeholders::{is, tokens};
 use crate::{Dialect, Syntax, TableColumn};
 
 const CLOCKS: [&str; 7] =
@@ -16,7 +16,6 @@ pub(crate) fn parse(sql: &str, syntax: Syntax) -> Option<ColumnDefault> {
     let only_casts = words[cast..].iter().all(|word| !word.contains(['\'', '+', '-', '*', '/', '|']));
     words.truncate(if only_casts { cast } else { words.len() });
     words.retain(|word| !["(", ")"].contains(word));
-    let is = |word: &str, known: &[&str]| known.iter().any(|known| word.eq_ignore_ascii_case(known));
     Some(match words[..] {
         [] => return None,
         [word] if is(word, &["null"]) => return None,

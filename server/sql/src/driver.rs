@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
-use heddle_connector::{Bindings, Context, Load, LoadOf, Output};
+use heddle_connector::{Bindings, Context, Load, MakeLoad, Output};
 use heddle_model::Signal;
 use heddle_rows::{Error, Result};
 
@@ -51,7 +51,7 @@ pub trait Driver: Any + Send + Sync {
         &'a self,
         _origin: &'a dyn Driver,
         _table: &'a str,
-        _: LoadOf<'a>,
+        _: &'a dyn MakeLoad,
         _: &'a Context,
     ) -> Option<BoxFuture<'a, Result<Option<u64>>>> {
         None

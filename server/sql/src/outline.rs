@@ -3,7 +3,7 @@
 use heddle_connector::CURSOR;
 
 use crate::dialect::Syntax;
-use crate::placeholders::tokens;
+use crate::placeholders::{is, tokens};
 
 pub(crate) struct Outline<'a> {
     /// The items of the outermost `select`.
@@ -16,10 +16,6 @@ pub(crate) enum Part<'a> {
     Token(&'a str),
     /// What follows `from` or `join`, as it is written: `sales."Orders"`.
     Table(String),
-}
-
-fn is(token: &str, words: &[&str]) -> bool {
-    words.iter().any(|word| token.eq_ignore_ascii_case(word))
 }
 
 fn is_name(token: &str) -> bool {

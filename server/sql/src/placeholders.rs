@@ -109,6 +109,11 @@ fn dollar_quoted_length(bytes: &[u8]) -> usize {
     memchr::memmem::find(body, tag).map_or(bytes.len(), |end| end + 2 * tag.len())
 }
 
+/// Whether a token is one of these keywords.
+pub(crate) fn is(token: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| token.eq_ignore_ascii_case(word))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

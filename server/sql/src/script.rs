@@ -3,16 +3,12 @@
 use heddle_rows::{Error, Result, excerpt};
 
 use crate::dialect::Syntax;
-use crate::placeholders::tokens;
+use crate::placeholders::{is, tokens};
 
 pub struct Statement {
     pub sql: String,
     /// Its first word, or the first after its `with` clause, in lower case.
     pub verb: String,
-}
-
-fn is(token: &str, words: &[&str]) -> bool {
-    words.iter().any(|word| token.eq_ignore_ascii_case(word))
 }
 
 /// A `begin` at the start and a `commit` at the end are dropped, since all of them are one transaction anyway.

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use heddle_connector::{Bindings, BulkSink, Content, Context, Load, LoadOf, Reader, SinkState, TablePosition};
+use heddle_connector::{Bindings, BulkSink, Content, Context, Load, MakeLoad, Reader, SinkState, TablePosition};
 use heddle_model::TextRow;
 use heddle_rows::{Error, Result};
 use xxhash_rust::xxh3::xxh3_64;
@@ -50,7 +50,7 @@ impl BulkSink for TableSink {
         true
     }
 
-    async fn copy(&self, origin: &dyn Reader, load: LoadOf<'_>, context: &Context) -> Result<Option<u64>> {
+    async fn copy(&self, origin: &dyn Reader, load: &dyn MakeLoad, context: &Context) -> Result<Option<u64>> {
         let Some(QueryReader { database: from, table: Some(table), .. }) = (origin as &dyn Any).downcast_ref() else {
             return Ok(None);
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use heddle_connector::{Context, Load, LoadOf, Output, Owner};
+use heddle_connector::{Context, Load, MakeLoad, Output, Owner};
 use heddle_model::Signal;
 use heddle_rows::{Cause, Error, Result};
 use heddle_sql::{Dialect, Query, Script};
@@ -47,8 +47,13 @@ pub enum Purpose<'a> {
 pub type Options<B> = <<B as Backend>::Connection as Connection>::Options;
 
 /// Loads a table of the first server into the second without reading its values. Nothing if all is as it was.
-pub type CopyTable<C> =
-    for<'a> fn(&'a Server<C>, &'a str, &'a Server<C>, LoadOf<'a>, &'a Context) -> BoxFuture<'a, Result<Option<u64>>>;
+pub type CopyTable<C> = for<'a> fn(
+    &'a Server<C>,
+    &'a str,
+    &'a Server<C>,
+    &'a dyn MakeLoad,
+    &'a Context,
+) -> BoxFuture<'a, Result<Option<u64>>>;
 
 /// One kind of database server.
 pub trait Backend: Sized + 'static {

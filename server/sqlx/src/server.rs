@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use heddle_connector::{Connector, Context, Load, LoadOf, Output, Owner, Site, expand};
+use heddle_connector::{Connector, Context, Load, MakeLoad, Output, Owner, Site, expand};
 use heddle_rows::{Cause, Error, Result};
 use heddle_sql::{Database, Dialect, Driver, Query, Script, Snapshot};
 use sqlx::Connection;
@@ -128,7 +128,7 @@ impl<B: Backend> Driver for Server<B> {
         &'a self,
         origin: &'a dyn Driver,
         table: &'a str,
-        load: LoadOf<'a>,
+        load: &'a dyn MakeLoad,
         context: &'a Context,
     ) -> Option<BoxFuture<'a, Result<Option<u64>>>> {
         Some(B::COPY?((origin as &dyn Any).downcast_ref()?, table, self, load, context))

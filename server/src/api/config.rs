@@ -13,7 +13,7 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
 use super::access::{require_for_change, without_claims};
-use super::auth::text;
+use super::extract::check_tags;
 use super::extract::{Body, Paging, Path};
 use super::naming::{self, NewName};
 use super::{Api, ApiError, Result, Shared, State};
@@ -224,18 +224,8 @@ fn tagged(catalog: &Catalog, caller: &Session, kind: Kind, name: &str) -> Result
 
 /// Checks `If-Match` and `If-None-Match`, and says whether the object exists.
 pub(super) fn check_preconditions(catalog: &Catalog, kind: Kind, name: &str, headers: &HeaderMap) -> Result<bool> {
-    let exists = catalog.config.object(kind, name).is_some();
-    let own = etag(catalog, kind, name);
-    // A proxy that compresses replies makes their tags weak.
-    let matches = |tags: &str| {
-        exists && tags.split(',').map(|tag| tag.trim().trim_start_matches("W/")).any(|tag| tag == "*" || tag == own)
-    };
-    let detail = match (text(headers, "if-match"), text(headers, "if-none-match")) {
-        (Some(tags), _) if !matches(tags) => "Someone else has changed or deleted it meanwhile".to_owned(),
-        (_, Some(tags)) if matches(tags) => format!("There already is a {} `{name}`", kind.noun()),
-        _ => return Ok(exists),
-    };
-    Err(ApiError::new(StatusCode::PRECONDITION_FAILED, detail))
+    let own = catalog.config.object(kind, name).map(|_| etag(catalog, kind, name));
+    check_tags(headers, own.as_deref(), kind.noun(), name).map(|()| own.is_some())
 }
 
 async fn put(

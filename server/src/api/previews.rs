@@ -68,7 +68,7 @@ async fn preview_pipeline(
                 let asked = stop.run_until_cancelled(shared.hub.preview(&collector, spec, PREVIEW_ROWS, host));
                 asked.await.unwrap_or_else(|| Err(PreviewFailure::new("The preview was stopped")))
             }
-            None => shared.runtime.runner.preview_of(spec, events, PREVIEW_ROWS, host, stop).await,
+            None => shared.runtime.runner.preview(spec, events, PREVIEW_ROWS, host, stop).await,
         }
     });
     preview.await?.map(Json).map_err(|PreviewFailure { message, field }| {

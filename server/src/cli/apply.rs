@@ -51,7 +51,7 @@ pub async fn apply(arguments: ApplyFile) -> Result {
 
 fn shown(value: &Value) -> String {
     let text = if value.is_null() { "blank".to_owned() } else { value.to_string() };
-    text.char_indices().nth(SHOWN_CHARS).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
+    heddle_model::clipped(&text, SHOWN_CHARS)
 }
 
 fn in_words(

@@ -12,6 +12,7 @@ use serde_json::to_string;
 use sqlx::any::AnyArguments;
 use sqlx::{AnyConnection, Arguments, AssertSqlSafe};
 
+use super::retention::IS_UNNEEDED;
 use super::sql::words;
 use super::{Batch, Cell, Store, containing, insert, parse_all};
 
@@ -95,14 +96,13 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
 
     let ended = changed().map(|change| &change.run).filter(|run| run.status.has_ended());
     for (kind, name) in ended.map(Run::owner).collect::<BTreeSet<_>>() {
-        let prune = sqlx::query(
+        let prune = sqlx::query(sqlx::AssertSqlSafe(format!(
             "delete from runs where kind = $1 and name = $2 and ended_at is not null and id <= (
                  select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $3)
-             and id not in (select repeats from runs where status in ('queued', 'running') and repeats is not null)
-             and id not in (select run_id from undelivered) and (judged = 1 or standalone = 1 or status = 'succeeded')
+             and {IS_UNNEEDED} and (judged = 1 or standalone = 1 or status = 'succeeded')
              and (not exists (select 1 from failed_rows where run_id = runs.id and rerun_by is null) or id <= (
                  select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $4))",
-        );
+        )));
         let keep = i64::from(batch.config.settings.keep_runs());
         prune.bind(kind.noun()).bind(name).bind(keep).bind(2 * keep).execute(&mut *connection).await?;
     }

@@ -16,12 +16,11 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, bail};
 use heddle_model::{
-    Bulk, BulkId, BulkQueue, BulkReport, BulkStatus, ChangeTotals, CiMerge, CiTypes, MAX_BULK_CHANGES, RunId,
+    Bulk, BulkId, BulkQueue, BulkReport, BulkStatus, ChangeTotals, CiMerge, CiTypes, MAX_BULK_CHANGES, RunId, count,
 };
 use tokio::sync::{Mutex, Semaphore, SemaphorePermit, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::wording::figure;
 use self::writer::HeadStart;
 use crate::runtime::LiveState;
 use crate::store::Lease;
@@ -63,9 +62,9 @@ pub enum Refused {
     #[error("The body is not a bulk: {0}")]
     Malformed(String),
     #[error("The bulk has {} CIs and relationships, and one may have at most {}. Split it, keeping connected items together",
-        figure(.0), figure(MAX_BULK_CHANGES))]
+        count(*.0 as u64), count(MAX_BULK_CHANGES as u64))]
     TooLarge(usize),
-    #[error("DataIn's queue is full: it holds {MAX_QUEUED_BULKS} bulks or {} MB. Send this again in a moment", figure(MAX_QUEUED_BYTES >> 20))]
+    #[error("DataIn's queue is full: it holds {MAX_QUEUED_BULKS} bulks or {} MB. Send this again in a moment", count(MAX_QUEUED_BYTES >> 20))]
     Full,
 }
 

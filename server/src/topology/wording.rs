@@ -24,19 +24,11 @@ impl Fault {
 }
 
 pub fn shortened(text: &str, most_chars: usize) -> String {
-    let mut short: String = text.chars().take(most_chars).map(|c| if c.is_control() { ' ' } else { c }).collect();
-    short.extend(text.chars().nth(most_chars).map(|_| '…'));
-    short
+    heddle_model::clipped(text, most_chars).replace(char::is_control, " ")
 }
 
 pub fn quoted(text: &str) -> String {
     format!("`{}`", shortened(text, MAX_QUOTED_CHARS))
-}
-
-/// With thousands separated, as limits are written.
-pub fn figure(number: impl ToString) -> String {
-    let digits: Vec<char> = number.to_string().chars().collect();
-    digits.rchunks(3).rev().map(String::from_iter).collect::<Vec<_>>().join(",")
 }
 
 /// Such as "host `db1`".

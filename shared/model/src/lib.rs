@@ -26,5 +26,5 @@ pub use connectors::system::SYSTEM;
 pub use connectors::topology::{CiTemplate, RelationshipTemplate};
 pub use time::{Day, Span, Time};
 pub use wire::*;
-pub use words::{count, counted};
+pub use words::{clipped, count, counted};
 pub use zone::Zone;

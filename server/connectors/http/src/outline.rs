@@ -58,7 +58,7 @@ impl Walk<'_> {
             self.add(first, format!("{at}/0"), depth + 1, true);
         } else {
             let text = self.context.scrub(json.get());
-            show(text.char_indices().nth(MAX_CHARS).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end])));
+            show(heddle_model::clipped(&text, MAX_CHARS));
         }
     }
 }

@@ -188,7 +188,7 @@ impl Backend for Mysql {
     }
 
     async fn run(connection: &mut MySqlConnection, sql: String) -> Result<u64> {
-        Ok(connection.execute(AssertSqlSafe(sql)).await.classify()?.rows_affected())
+        crate::schema::run(connection, sql).await
     }
 }
 

@@ -187,6 +187,6 @@ impl Backend for Postgres {
     }
 
     async fn run(connection: &mut PgConnection, sql: String) -> Result<u64> {
-        Ok(connection.execute(AssertSqlSafe(sql)).await.classify()?.rows_affected())
+        crate::schema::execute(connection, sql).await
     }
 }

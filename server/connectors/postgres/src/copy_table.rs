@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use heddle_connector::{Context, Load, LoadOf};
+use heddle_connector::{Context, Load, MakeLoad};
 use heddle_rows::{Cause, Error, Result};
 use heddle_sqlx::{Backend, Purpose, Server, Transaction};
 use sqlx::PgConnection;
@@ -15,7 +15,7 @@ pub(crate) async fn copy_table<B: Backend<Connection = PgConnection>>(
     origin: &Server<B>,
     table: &str,
     destination: &Server<B>,
-    load_of: LoadOf<'_>,
+    load_of: &dyn MakeLoad,
     context: &Context,
 ) -> Result<Option<u64>> {
     let mut from = origin.begin(Purpose::Snapshot(None), context).await?;

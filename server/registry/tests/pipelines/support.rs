@@ -133,7 +133,11 @@ impl Bench {
     }
 
     pub async fn preview(&self, pipeline: Value, rows: usize) -> Result<Preview, Error> {
-        self.runner.preview(self.spec(pipeline), rows, Arc::new(Recorder::default()), CancellationToken::new()).await
+        let (host, stop) = (Arc::new(Recorder::default()), CancellationToken::new());
+        self.runner
+            .preview(self.spec(pipeline), None, rows, host, stop)
+            .await
+            .map_err(|failure| Error::new(failure.message))
     }
 
     pub async fn connect(&self) -> PgConnection {

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use heddle_connector::{AttemptError, Context, Load, Progress, Retries, SpeculativeSchema, on_thread};
 use heddle_model::Expect;
-use heddle_rows::{Cause, Error, Result, RowSet, Stage, lock};
+use heddle_rows::{Cause, Error, Result, RowSet, lock};
 
 use super::Flow;
 use super::commit::CursorEnd;
@@ -12,6 +12,7 @@ use super::start::PreparedRows;
 use crate::RunSpec;
 use crate::cursor::Bookmark;
 use crate::expect::{self, Breach};
+use crate::field::of_origin;
 use crate::recovery::failed_rows::collect_failed;
 use crate::recovery::journal::Journal;
 use crate::recovery::position::Position;
@@ -216,10 +217,6 @@ impl<'a> Attempt<'a> {
             false => attempt().await.map_err(|failure| failure.error),
         }
     }
-}
-
-pub(super) fn of_origin(error: Error) -> Error {
-    error.at_stage(Stage::Origin)
 }
 
 /// The last guard against a row that has gone missing on its way.

@@ -3,7 +3,8 @@
 use heddle_connector::{Claim, Reader};
 use heddle_rows::{Error, Result};
 
-use super::attempt::{Attempt, of_origin};
+use super::attempt::Attempt;
+use crate::field::of_origin;
 use crate::sources::Input;
 
 impl Attempt<'_> {

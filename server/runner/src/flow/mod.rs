@@ -16,10 +16,11 @@ mod transform;
 use std::sync::Arc;
 
 use heddle_connector::{Context, Progress};
-use heddle_rows::{Cause, Error, Result, Stage};
+use heddle_rows::{Cause, Error, Result};
 
 use self::attempt::Attempt;
 use crate::Host;
+use crate::field::of_destination;
 use crate::plan::Plan;
 use crate::sinks::Writer;
 use crate::sources::Portions;
@@ -55,7 +56,6 @@ impl Flow {
         while let Some(portion) = portions.next().await? {
             let attempt = Attempt::new(self, &portion, context);
             // The origin and the steps have marked their own errors by now.
-            let of_destination = |error: Error| error.at_stage(Stage::Destination);
             let refusal = Box::pin(attempt.run()).await.map_err(of_destination)?.map(of_destination);
             let (first_error, first_fault) =
                 (attempt.journal.first_error(), attempt.journal.first_fault().map(of_destination));

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use self::bad_rows::{BadRows, UnreadableRows};
 use crate::RunSpec;
 use crate::cursor::Bookmark;
+use crate::field::of_destination;
 use crate::plan::{Plan, Resources};
 use crate::scope::Item;
 use crate::scope::output_spool::OutputSpool;
@@ -214,7 +215,7 @@ fn origin(
 
 fn shaped(spec: &RunSpec, row_set: RowSet) -> Result<RowSet> {
     let target = Target::new(spec, None);
-    Ok(target.shape(target.load(row_set)).map_err(|error| error.at_stage(Stage::Destination))?.rows)
+    Ok(target.shape(target.load(row_set)).map_err(of_destination)?.rows)
 }
 
 /// The rows as text, with those apart whose values do not fit their columns. Also returns the others.

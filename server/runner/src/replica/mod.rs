@@ -17,12 +17,13 @@ use std::sync::Arc;
 
 use heddle_connector::Context;
 use heddle_model::{Deletes, TablesPlan, WriteMode, counted};
-use heddle_rows::{Error, Result, Stage, listed};
+use heddle_rows::{Error, Result, listed};
 use heddle_sql::Database;
 
 use self::pair::Pair;
 use self::survey::Survey;
 pub(crate) use self::survey::browse;
+use crate::field::{of_destination, of_origin};
 use crate::plan::{Plan, Resources};
 use crate::{Host, RunSpec, Work};
 
@@ -93,12 +94,4 @@ fn database(plan: &Plan, source: &str) -> Result<Option<Arc<Database>>> {
 fn origin_database(plan: &Plan) -> Result<Arc<Database>> {
     let origin = database(plan, &plan.spec.pipeline.from.source).map_err(of_origin)?;
     origin.ok_or_else(|| of_origin(Error::new("the source is not a database")))
-}
-
-fn of_origin(error: Error) -> Error {
-    error.at_stage(Stage::Origin)
-}
-
-fn of_destination(error: Error) -> Error {
-    error.at_stage(Stage::Destination)
 }

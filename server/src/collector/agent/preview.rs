@@ -23,7 +23,7 @@ pub(super) async fn make(agent: Arc<Agent>, link: Arc<Link>, preview: u64, work:
     let made = async {
         let too_old = |error| PreviewFailure::new(format!("it is too old for this pipeline: {error}"));
         let spec = Definition::deserialize(work).map_err(too_old)?.into_spec(&agent.name);
-        let read = agent.runner.preview_of(spec, None, rows, host, stop.clone());
+        let read = agent.runner.preview(spec, None, rows, host, stop.clone());
         within(AD_HOC_TIMEOUT, stop, read).await.ok_or_else(|| PreviewFailure::new("the source gave no answer"))?
     };
     let result = made.await.map_or_else(Previewed::Error, |rows| Previewed::Rows(rows.into()));

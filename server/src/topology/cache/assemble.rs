@@ -11,7 +11,7 @@ use super::gather::made_up_ref;
 use super::origins::{Mark, Origins};
 use super::spill::Spill;
 use crate::topology::check::{MAX_ATTRIBUTE_BYTES, attribute_bytes};
-use crate::topology::wording::{ci_name, figure, whereabouts};
+use crate::topology::wording::{ci_name, whereabouts};
 
 pub struct Assembler {
     pub spill: Spill,
@@ -94,8 +94,11 @@ impl Assembler {
         let ci = self.ci(own.context("a group lacks its best-connected CI")?.0, hub.name)?;
         let row = whereabouts(ci.row, &ci.origin.clone().unwrap_or_default());
         let row = row.map(|place| format!(" ({place})")).unwrap_or_default();
-        let plural = if hub.relationships == 1 { "" } else { "s" };
-        Ok(format!("the {}{row}, with {} relationship{plural}", ci_name(&ci, types), figure(hub.relationships)))
+        Ok(format!(
+            "the {}{row}, with {}",
+            ci_name(&ci, types),
+            heddle_model::counted(hub.relationships as u64, "relationship")
+        ))
     }
 
     fn ci(&self, change: ChangeId, name: CiName) -> Result<CiChange> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use heddle_engine::topology::{BulkLimits, Fit, PackedBulk};
-use heddle_model::{Bulk, BulkReport, CHUNK_SIZE, Config, ItemError, ItemFault, MAX_BULK_CHANGES, RunId};
+use heddle_model::{Bulk, BulkReport, CHUNK_SIZE, Config, ItemError, ItemFault, MAX_BULK_CHANGES, RunId, count};
 use heddle_runner::{Provenance, Sent};
 use sha2::{Digest, Sha256};
 use tokio::runtime::Handle;
@@ -18,7 +18,6 @@ use tokio_util::sync::CancellationToken;
 use self::assemble::Assembler;
 use self::gather::Cache;
 use self::origins::Origins;
-use super::wording::figure;
 use super::{MAX_BULK_BYTES, Topology};
 use crate::now;
 use crate::store::topology::NewBulk;
@@ -72,7 +71,7 @@ impl Enrichment {
         ensure!(
             size <= MAX_CHANGES,
             "an enrichment may gather at most {} changes; split its input over several runs",
-            figure(MAX_CHANGES)
+            count(MAX_CHANGES as u64)
         );
         self.cache.add(self.origins.mark(row), changes, &self.config.ci_types)
     }
@@ -119,19 +118,19 @@ impl Enrichment {
         let (run, element, strict) = (*run, Some(element.clone()), *strict);
         let mut report =
             BulkReport { size: size as u64, strict, run, element, received_at: now(), ..BulkReport::default() };
-        let group = format!("A connected group of {} CIs and relationships", figure(size));
+        let group = format!("A connected group of {} CIs and relationships", count(size as u64));
         match packed.fit {
             Fit::Fits => {}
             Fit::Oversized(hub) => report.warnings.push(format!(
                 "{group} is above `{CHUNK_SIZE}` ({}), and so has a bulk of its own. Its best-connected CI is {}",
-                figure(self.config.settings.chunk_size()),
+                count(self.config.settings.chunk_size()),
                 assembler.hub(packed, hub, types)?
             )),
             Fit::Refused(hub) => {
                 let message = format!(
                     "{group} is refused whole, since a bulk may have at most {} and {} MB. Its best-connected CI is {}. \
                      Load such hubs first, then name them with the action `reference`, which joins no groups",
-                    figure(MAX_BULK_CHANGES),
+                    count(MAX_BULK_CHANGES as u64),
                     MAX_BULK_BYTES >> 20,
                     assembler.hub(packed, hub, types)?
                 );

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use heddle_model::check::thread_count;
 use heddle_model::{
     Attempt, Config, Element, ElementStatus, ElementType, History, Level, LogLine, Run, RunStatus, Span, Stop, Threads,
-    Time, Waiting,
+    Time, Waiting, count, counted,
 };
 
 pub(crate) use self::elements::Elements;
@@ -248,7 +248,11 @@ impl ActiveRun {
             return self.add_tables(index, plan, config, now);
         }
         if outcome == Outcome::Succeeded {
-            let message = format!("Succeeded: {} rows read, {} written", element.rows_read, element.rows_written);
+            let message = format!(
+                "Succeeded: {} read, {} written",
+                counted(element.rows_read, "row"),
+                count(element.rows_written)
+            );
             self.log(Some(index), Level::Info, message, now);
             return self.finish(index, ElementStatus::Succeeded, None, now);
         }

@@ -7,10 +7,12 @@ mod expect;
 mod gateway;
 mod health;
 mod identity;
+mod kind;
 mod limits;
 mod notifier;
 mod origin;
 mod pipeline;
+mod settings;
 mod source;
 mod step;
 mod tables;
@@ -32,10 +34,12 @@ pub use expect::*;
 pub use gateway::*;
 pub use health::*;
 pub use identity::*;
+pub use kind::*;
 pub use limits::*;
 pub use notifier::*;
 pub use origin::*;
 pub use pipeline::*;
+pub use settings::*;
 pub use source::*;
 pub use step::*;
 pub use tables::*;
@@ -81,145 +85,6 @@ pub struct Config {
     /// In the browser: the time zones of the sources, by name.
     #[serde(skip)]
     pub zones: BTreeMap<String, Zone>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {
-    /// A SQL source to use as the warehouse. Blank: the embedded SQLite file.
-    #[serde(skip_serializing_if = "is_default")]
-    pub warehouse: Option<String>,
-    /// Threads per Trigger execution of the embedded warehouse. Blank: 1.
-    #[serde(skip_serializing_if = "is_default")]
-    pub warehouse_threads_per_trigger: Option<Threads>,
-    /// The row threads of a pipeline that has no `threads`. Blank: 1.
-    #[serde(skip_serializing_if = "is_default")]
-    pub row_threads: Option<Threads>,
-    /// How many ended runs of each trigger and of each pipeline stay in the history. Blank: 1,000.
-    #[serde(skip_serializing_if = "is_default")]
-    pub keep_runs: Option<Positive>,
-    /// Ended runs and entries of the audit log are deleted after so many days. Blank: 400.
-    #[serde(skip_serializing_if = "is_default")]
-    pub keep_days: Option<Positive>,
-    /// A collector that is silent for this long is offline. Blank: 30 s.
-    #[serde(skip_serializing_if = "is_default")]
-    pub collector_timeout: Option<Span>,
-    /// A job that has been queued for longer goes first. Blank: 10 minutes.
-    #[serde(skip_serializing_if = "is_default")]
-    pub queue_age_limit: Option<AgeLimit>,
-    /// Event Gateway Threads: the pool that all gateways share. Blank: 10.
-    #[serde(skip_serializing_if = "is_default")]
-    pub gateway_threads: Option<Threads>,
-    /// How many events wait in each gateway's queue at most. Blank: 25,000.
-    #[serde(skip_serializing_if = "is_default")]
-    pub gateway_queue_limit: Option<Positive>,
-    /// How many CIs and relationships an enrichment puts into one bulk. Blank, and the most: 20,000.
-    #[serde(rename = "enrichment.model.changes.chunk.size", skip_serializing_if = "is_default")]
-    pub chunk_size: Option<Positive>,
-}
-
-impl Settings {
-    pub fn collector_timeout(&self) -> Span {
-        self.collector_timeout.unwrap_or(Span(30_000))
-    }
-
-    pub fn queue_age_limit(&self) -> Option<Span> {
-        self.queue_age_limit.map_or(Some(Span(10 * Span::MINUTE.0)), |limit| limit.0)
-    }
-
-    /// With `auto`, the most that it may come to.
-    pub fn gateway_threads(&self) -> u32 {
-        self.gateway_threads.map_or(10, Threads::most)
-    }
-
-    pub fn gateway_queue_limit(&self) -> u32 {
-        self.gateway_queue_limit.map_or(25_000, Positive::get)
-    }
-
-    pub fn keep_for(&self) -> Span {
-        Span(u64::from(self.keep_days.map_or(400, Positive::get)) * Span::DAY.0)
-    }
-
-    pub fn keep_runs(&self) -> u32 {
-        self.keep_runs.map_or(1_000, Positive::get)
-    }
-}
-
-/// A top-level table of the file, which is also the first segment of its routes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    /// A single object, whose name is empty.
-    Settings,
-    Sources,
-    Triggers,
-    Pipelines,
-    Collectors,
-    Jobs,
-    Gateways,
-    CiTypes,
-    Notifiers,
-}
-
-impl Kind {
-    pub const ALL: [Self; 9] = [
-        Self::Settings,
-        Self::Sources,
-        Self::Triggers,
-        Self::Pipelines,
-        Self::Collectors,
-        Self::Jobs,
-        Self::Gateways,
-        Self::CiTypes,
-        Self::Notifiers,
-    ];
-
-    pub fn table(self) -> &'static str {
-        match self {
-            Self::Settings => "settings",
-            Self::Sources => "sources",
-            Self::Triggers => "triggers",
-            Self::Pipelines => "pipelines",
-            Self::Collectors => "collectors",
-            Self::Jobs => "jobs",
-            Self::Gateways => "gateways",
-            Self::CiTypes => "ci_types",
-            Self::Notifiers => "notifiers",
-        }
-    }
-
-    pub fn from_table(table: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| kind.table() == table)
-    }
-
-    pub fn noun(self) -> &'static str {
-        match self {
-            Self::Settings => "settings",
-            Self::Sources => "data source",
-            Self::Triggers => "trigger",
-            Self::Pipelines => "pipeline",
-            Self::Collectors => "collector",
-            Self::Jobs => "job",
-            Self::Gateways => "gateway",
-            Self::CiTypes => "CI type",
-            Self::Notifiers => "notifier",
-        }
-    }
-
-    /// Whether only administrators may edit such objects, which hold secrets or reach beyond Heddle.
-    pub fn is_for_administrators(self) -> bool {
-        matches!(self, Self::Settings | Self::Sources | Self::Notifiers)
-    }
-
-    /// The dotted key of an object, such as `sources.sales`.
-    pub fn key(self, name: &str) -> String {
-        match self {
-            Self::Settings => self.table().to_owned(),
-            _ => format!("{}.{name}", self.table()),
-        }
-    }
 }
 
 impl Config {
