@@ -90,7 +90,7 @@ impl World {
             0..3 => ("/triggers/t/runs".to_owned(), json!({})),
             3..6 => (format!("/pipelines/{name}/runs"), json!({})),
             6 => (format!("/runs/{earlier}/rerun"), json!({})),
-            7..9 => (format!("/runs/{earlier}/rerun"), json!({"failed_elements": true})),
+            7..9 => (format!("/runs/{earlier}/rerun"), json!({"failed_elements": true, "force": true})),
             9..11 => (format!("/runs/{earlier}/rerun"), json!({"failed_rows": true, "force": true})),
             _ => {
                 let discarded = self.server.post::<Value>("/pipelines/push/discard", Value::Null).await;
