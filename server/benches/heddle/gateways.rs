@@ -78,13 +78,14 @@ async fn push(server: &Server, first: u64, count: u64) {
     tokio::join!(by_http, by_tcp);
 }
 
-/// A server that has died with five full queues, since its destination hung, and has missed more events since.
-async fn after_an_outage(startup: &str) -> (Server, Origins) {
+/// A server that has died with five full queues, since its destination hung, and has missed more events since. Its
+/// gateways are stopped.
+async fn after_an_outage() -> (Server, Origins) {
     let origins = Origins {
         mqtt: Broker::start(BrokerKind::Mqtt, None).await,
         nats: Broker::start(BrokerKind::Nats, None).await,
     };
-    let (mut server, mut tables) = (Server::start().await, origins.tables());
+    let (mut server, tables) = (Server::start().await, origins.tables());
     server.write("data/in/.keep", "");
     let mut hung = tables.clone();
     let api = crate::support::FarEnd::start().await;
@@ -95,7 +96,6 @@ async fn after_an_outage(startup: &str) -> (Server, Origins) {
     tokio::join!(origins.leave(&server, 0, QUEUE), push(&server, 0, QUEUE));
     join_all(KINDS.map(|kind| server.gateway(kind, |status| status.accepted == QUEUE))).await;
     join_all(KINDS.map(|kind| server.tell(kind, "stop"))).await;
-    KINDS.iter().for_each(|kind| tables["gateways"][kind]["startup"] = json!(startup));
     server.apply(tables).await;
     server.kill();
     origins.leave(&server, QUEUE, WAITING).await;
@@ -107,8 +107,9 @@ pub async fn backlog() {
     println!(
         "\nA cold start with five CPU-bound gateways, each with {QUEUE} events queued and {WAITING} more at its origin"
     );
-    let (mut server, _origins) = after_an_outage("automatic").await;
+    let (mut server, _origins) = after_an_outage().await;
     server.restart().await;
+    join_all(KINDS.map(|kind| server.tell(kind, "start"))).await;
     let (began, mut latencies, mut most_threads) = (Instant::now(), Vec::new(), 0);
     let watch = async {
         for path in ["/runs", "/gateways", "/status"].iter().cycle() {
@@ -146,7 +147,7 @@ pub async fn backlog() {
     println!("  peak memory: {:.0} MB; target 150: {}", usage.peak_megabytes, verdict(usage.peak_megabytes < 150.0));
     server.finish().await;
 
-    let (mut server, _origins) = after_an_outage("manual").await;
+    let (mut server, _origins) = after_an_outage().await;
     server.restart().await;
     let eat = async |kind: &str| {
         let parts = if matches!(kind, "http" | "tcp") { QUEUE } else { all } / PART;
