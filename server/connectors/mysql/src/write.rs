@@ -49,7 +49,7 @@ pub(crate) async fn write(
     let lines = Lines::new(plan, usize::try_from(setting(0)?).unwrap_or(0) / 8 * 7);
     let in_bulk = lines.are_plain() && !load.rows.spool.is_small();
     if in_bulk && setting(1)? == 0 {
-        context.info("the server's `local_infile` is off, so the rows are inserted, which takes twice as long");
+        context.info("the server's `local_infile` is off, so the rows are inserted, which is much slower");
     }
     let is_unguarded = plan.creates || merge.is_some();
     let uploads = in_bulk && setting(1)? == 1 && (is_unguarded || warns_of_all(connection, &load.table, plan).await?);
