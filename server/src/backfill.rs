@@ -137,7 +137,8 @@ pub async fn leave_out_delivered(state: &mut BackfillState, store: &Store, confi
             ));
         }
     }
-    let owed = crate::trouble::owed(|_| true, store, config).await?;
+    let is_done = |name: &str| firings.values().any(|one| one.done.contains(config.id(Kind::Pipelines, name)));
+    let owed = crate::trouble::owed(is_done, store, config).await?;
     for FiringState { firing, done, owed: own, .. } in firings.values_mut() {
         let found = owed.iter().find(|one| {
             let (run, pipeline) = (&one.run, &config.pipelines[&one.element]);

@@ -13,8 +13,7 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
 use super::access::{require_for_change, without_claims};
-use super::extract::check_tags;
-use super::extract::{Body, Paging, Path};
+use super::extract::{Body, Paging, Path, check_tags};
 use super::naming::{self, NewName};
 use super::{Api, ApiError, Result, Shared, State};
 use crate::catalog::{Catalog, Reach, effect_on_cursor};

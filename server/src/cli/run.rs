@@ -115,11 +115,11 @@ async fn of_failed_rows(what: &WhatToRun, store: &Store, config: &Config) -> Res
     let filter = RunFilter { trigger: what.trigger.clone(), pipeline: what.pipeline.clone(), ..RunFilter::default() };
     let last = store.runs(&filter, 0, 100).await?.items.into_iter().find(|run| !run.verifies());
     // A run of failed rows that did not get through them has left them where they were.
-    let mut has_own = false;
-    if let Some(last) = &last {
-        has_own = !store.elements_with_failed_rows(last.id).await?.is_empty();
-    }
-    let earlier = owed(what, store, config).await?.into_iter().next().filter(|_| !has_own);
+    let has_own = match &last {
+        Some(last) => !store.elements_with_failed_rows(last.id).await?.is_empty(),
+        None => false,
+    };
+    let earlier = if has_own { None } else { owed(what, store, config).await?.into_iter().next() };
     let failed_rows = has_own || earlier.is_some() || last.as_ref().is_some_and(|last| last.failed_rows_of().is_none());
     let run = earlier.map(|owed| owed.run).or(last);
     let run = run.ok_or_else(|| Failure::Usage(anyhow!("the data folder has no run of the {}", what.target())))?;

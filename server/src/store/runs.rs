@@ -96,7 +96,7 @@ pub(super) async fn write(connection: &mut AnyConnection, batch: &Batch<'_>) -> 
 
     let ended = changed().map(|change| &change.run).filter(|run| run.status.has_ended());
     for (kind, name) in ended.map(Run::owner).collect::<BTreeSet<_>>() {
-        let prune = sqlx::query(sqlx::AssertSqlSafe(format!(
+        let prune = sqlx::query(AssertSqlSafe(format!(
             "delete from runs where kind = $1 and name = $2 and ended_at is not null and id <= (
                  select id from runs where kind = $1 and name = $2 order by id desc limit 1 offset $3)
              and {IS_UNNEEDED} and (judged = 1 or standalone = 1 or status = 'succeeded')
