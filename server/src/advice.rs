@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use futures_util::TryStreamExt;
 use heddle_engine::WhatIf;
 use heddle_model::{Advice, Change, Checked, Config, History, Problem, Run, TriggerEffect};
 
@@ -13,9 +14,9 @@ pub async fn of(run: Run, store: &Store, config: Arc<Config>) -> Result<Advice> 
         Some(trigger) => store.history(trigger).await?,
         None => History::default(),
     };
-    let elements = store.all_elements(run.id).await?;
+    let timings = store.each_element(run.id).try_collect().await?;
     // In place, since another thread could not use the memory that this one has freed.
-    Ok(tokio::task::block_in_place(|| heddle_engine::why(&config, &run, &elements, &history)))
+    Ok(tokio::task::block_in_place(|| heddle_engine::why(&config, &run, timings, &history)))
 }
 
 /// The configuration with a suggestion's changes for a trigger.

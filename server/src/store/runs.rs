@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use heddle_engine::Firings;
 use heddle_model::{Element, ElementStatus, LogLine, Page, Params, Run, RunId, RunStatus, Time};
 use serde::Deserialize;
@@ -216,13 +216,17 @@ impl Store {
     }
 
     pub async fn all_elements(&self, run: RunId) -> Result<Vec<Element>> {
+        self.each_element(run).try_collect().await
+    }
+
+    pub fn each_element(&self, run: RunId) -> impl Stream<Item = Result<Element>> {
         let select = sqlx::query_scalar::<_, String>("select body from elements where run_id = $1 order by place");
         let read = |body: sqlx::Result<String>| {
             let mut element: Element = serde_json::from_str(&body?)?;
             element.attempts.shrink_to_fit();
             Ok(element)
         };
-        select.bind(run).fetch(&self.readers).map(read).try_collect().await
+        select.bind(run).fetch(&self.readers).map(read)
     }
 
     pub async fn log(&self, run: RunId, element: Option<String>, offset: u64, limit: u64) -> Result<Page<LogLine>> {

@@ -24,7 +24,7 @@ mod run;
 mod timetable;
 pub mod topology;
 
-pub use advice::{CLOSE_ENOUGH, Limits, Observed, Prediction, WhatIf, learn, median, threads_for_all, why};
+pub use advice::{CLOSE_ENOUGH, Limits, Observed, Prediction, Timings, WhatIf, learn, median, threads_for_all, why};
 pub use auto::Tuner;
 pub use backfill::{BackfillState, FiringState};
 pub use edge::{Assignment, Epoch, JobOrder, JobState, RESERVED_AFTER, Report};

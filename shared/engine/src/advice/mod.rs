@@ -21,4 +21,4 @@ pub(crate) use service::Service;
 pub use suggest::{CLOSE_ENOUGH, threads_for_all};
 pub(crate) use waits::Waits;
 pub use what_if::{Limits, WhatIf};
-pub use why::why;
+pub use why::{Timings, why};

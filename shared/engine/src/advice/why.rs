@@ -22,19 +22,39 @@ struct Trial {
     length: Span,
 }
 
+/// The last attempt of each of a run's elements. It takes a third of the memory that they do.
+#[derive(Default)]
+pub struct Timings {
+    observed: Vec<Observed>,
+    seconds: f64,
+    longest: Option<(Span, String)>,
+}
+
+impl Extend<Element> for Timings {
+    fn extend<I: IntoIterator<Item = Element>>(&mut self, elements: I) {
+        for Element { name, source, status, attempts, .. } in elements {
+            let Some(attempt) = attempts.last() else { continue };
+            let Some((whole, length)) = attempt.length().zip(attempt.working_time()) else { continue };
+            self.seconds += whole.seconds();
+            self.longest = self.longest.take().max(Some((whole, name.clone())));
+            // All are of one run, whichever that is.
+            let observed = Observed { run: 0, name, source, started_at: attempt.started_at, length };
+            self.observed.extend((status != ElementStatus::Skipped).then_some(observed));
+        }
+    }
+}
+
 /// `history` says how the sources slow down.
-pub fn why(config: &Config, run: &Run, elements: &[Element], history: &History) -> Advice {
+pub fn why(config: &Config, run: &Run, timings: Timings, history: &History) -> Advice {
     let said = |message: String| Advice { message, ..Advice::default() };
     if !matches!(run.status, RunStatus::Succeeded | RunStatus::Failed) {
         return said("Only a run that has gone to its end can tell which limit cost it time.".to_owned());
     }
-    let replayed = replay_of(config, run, elements, history);
+    let replayed = replay_of(config, run, timings.observed, history);
     let alone = replayed.as_ref().map(|(model, limits)| model.length(limits));
     let own = replayed.as_ref().and_then(|(model, limits)| own_limit(model, limits, || model.smallest(limits), PAST));
 
-    let worked =
-        elements.iter().filter_map(|element| element.attempts.last()?.length()).map(Span::seconds).sum::<f64>();
-    let unexplained = run.seconds - alone.map_or(worked, Span::seconds);
+    let unexplained = run.seconds - alone.map_or(timings.seconds, Span::seconds);
     let cost = |wait: &Wait| wait.seconds.min(if wait.while_running { run.seconds } else { unexplained });
     let longest = run.waits.iter().max_by(|a, b| cost(a).total_cmp(&cost(b)));
     let noticeable = (run.seconds * (CLOSE_ENOUGH - 1.0)).max(SMALLEST_GAIN.seconds());
@@ -45,8 +65,7 @@ pub fn why(config: &Config, run: &Run, elements: &[Element], history: &History) 
         return timed_wait(wait, cost(wait));
     }
     own.unwrap_or_else(|| {
-        let timed = elements.iter().filter_map(|element| Some((element.attempts.last()?.length()?, &element.name)));
-        said(match timed.max().filter(|_| run.trigger.is_some()) {
+        said(match timings.longest.filter(|_| run.trigger.is_some()) {
             Some((length, name)) => {
                 format!("No limit slowed this run. Its longest element, {name}, took {}.", words(length.seconds()))
             }
@@ -78,13 +97,9 @@ impl WhatIf {
 }
 
 /// The run's elements and durations, with the limits that it had.
-fn replay_of(config: &Config, run: &Run, elements: &[Element], history: &History) -> Option<(WhatIf, Limits)> {
-    let observe = |element: &Element| {
-        let attempt = element.attempts.last().filter(|_| element.status != ElementStatus::Skipped)?;
-        let (name, source) = (element.name.clone(), element.source.clone());
-        Some(Observed { run: run.id, name, source, started_at: attempt.started_at, length: attempt.working_time()? })
-    };
-    let own = history_of(&Vec::from_iter(elements.iter().filter_map(observe)), history);
+fn replay_of(config: &Config, run: &Run, observed: Vec<Observed>, history: &History) -> Option<(WhatIf, Limits)> {
+    let own = history_of(&observed, history);
+    drop(observed);
     let pipelines: Vec<_> = own.seconds.keys().filter_map(|name| Some((name, config.pipeline_of(name)?))).collect();
     let model = |history| WhatIf::of(config, run.trigger.as_ref()?, pipelines.clone(), history);
     let (by_itself, as_usual) = (model(&own)?, model(history));

@@ -67,8 +67,7 @@ fn a_source_that_collapses_under_load_is_offered_fewer_threads() {
 }
 
 fn advice(world: &World, run: RunId, history: &History) -> Advice {
-    let elements: Vec<_> = world.seen[&run].elements.values().cloned().collect();
-    why(world.engine.config(), world.run(run), &elements, history)
+    why(world.engine.config(), world.run(run), world.timings(run), history)
 }
 
 /// Each element takes a second.

@@ -100,9 +100,8 @@ fn a_check_that_fails_or_hangs_is_unhealthy_and_says_so() {
         assert!(waiting.reason == Reason::Health && waiting.message.contains(words), "{waiting:?}");
         assert_eq!((waiting.until, world.checks.len()), (Some(Time(9_000)), if length.0 == 10 { 9 } else { 1 }));
         world.drain();
-        let elements = [world.element(run, "a").clone()];
         assert_eq!(
-            why(world.engine.config(), world.run(run), &elements, &History::default()).limit,
+            why(world.engine.config(), world.run(run), world.timings(run), &History::default()).limit,
             Some(Reason::Health)
         );
     }

@@ -118,9 +118,11 @@ fn row_threads_give_way_and_a_closed_source_gets_no_request_from_work_that_is_ru
     world.pass(Span(10_000));
     assert_eq!((world.proceeded.contains(&(Time(12_000), request)), world.row_threads("a")), (true, 6));
     world.drain();
-    let elements = [world.element(run, "a").clone()];
-    assert_eq!(elements[0].attempts[0].working_time(), Some(Span(4_500)));
-    assert_eq!(why(world.engine.config(), world.run(run), &elements, &History::default()).limit, Some(Reason::Window));
+    assert_eq!(world.element(run, "a").attempts[0].working_time(), Some(Span(4_500)));
+    assert_eq!(
+        why(world.engine.config(), world.run(run), world.timings(run), &History::default()).limit,
+        Some(Reason::Window)
+    );
 }
 
 #[test]
@@ -144,8 +146,7 @@ fn a_run_and_its_trigger_name_the_window_that_costs_time() {
     let mut world = World::new(tables.clone());
     let run = world.run_trigger("t");
     world.drain();
-    let elements = Vec::from_iter(world.seen[&run].elements.values().cloned());
-    let advice = why(&config(&tables), world.run(run), &elements, &History::default());
+    let advice = why(&config(&tables), world.run(run), world.timings(run), &History::default());
     assert!(advice.message.starts_with("A window of erp cost this run 20.0 s."), "{advice:?}");
 
     let model = WhatIf::new(&config(&tables), "t", &history(&[("a", 1.0), ("b", 1.0)])).unwrap();

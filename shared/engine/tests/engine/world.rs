@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use heddle_engine::{Action, Budget, ElementId, Engine, Firings, JobState, Outcome, Target, Ticket};
+use heddle_engine::{Action, Budget, ElementId, Engine, Firings, JobState, Outcome, Target, Ticket, Timings};
 use heddle_model::{
     Checked, CollectorStatus, Config, Element, JobStatus, Run, RunId, SourceStatus, Span, Stop, Time, TriggerStatus,
     Waiting,
@@ -331,6 +331,12 @@ impl World {
 
     pub fn run(&self, id: RunId) -> &Run {
         &self.seen[&id].run
+    }
+
+    pub fn timings(&self, run: RunId) -> Timings {
+        let mut timings = Timings::default();
+        timings.extend(self.seen[&run].elements.values().cloned());
+        timings
     }
 
     pub fn element(&self, run: RunId, name: &str) -> &Element {
