@@ -178,6 +178,13 @@ impl Client<'_> {
         Ok(())
     }
 
+    /// The last value that a column's counter has given, and the counter's name.
+    pub async fn counter(&self, table: &str, column: &str) -> Result<Option<(Option<i64>, String)>> {
+        let dialect = self.driver.dialect();
+        let rows = self.catalog_rows(dialect.catalog.counter, dialect.names(table).with_text("column", column)).await?;
+        Ok(rows.into_iter().flatten().next().map(texts).map(|[last, name]| (last.parse().ok(), name)))
+    }
+
     /// Equal for two sources only if the same name means the same table in both.
     pub async fn scope(&self) -> Result<Option<String>> {
         Ok(match self.driver.file() {

@@ -143,6 +143,8 @@ pub struct Catalog {
     /// Each column of each foreign key: the table, the key, the column; the parent's schema, table and column; the
     /// actions on delete and on update; and 1 if it is known to hold.
     pub foreign_keys: &'static str,
+    /// The last value that the rising counter of `:column` has given, if this login may see it, and the counter's name.
+    pub counter: Option<&'static str>,
     /// A name in the connection's own schema is shown with that schema.
     pub qualifies_names: bool,
     /// Tells a running server from every other, and its database if a query cannot reach the others.
@@ -169,6 +171,8 @@ pub struct Ddl {
     pub add_foreign_key: Option<fn(table: &str, definition: &str) -> String>,
     /// Has the database confirm that a foreign key holds, if it keeps track of that.
     pub validate: Option<fn(table: &str, name: &str) -> String>,
+    /// Moves a counter past a value, and never back. Nothing where that would lock the table.
+    pub advance_counter: Option<fn(name: &str, past: i64) -> String>,
     /// Only a primary key of one column can number its rows.
     pub counts_only_keys: bool,
 }

@@ -18,6 +18,10 @@ pub(crate) const CATALOG: Catalog = Catalog {
     columns: COLUMNS,
     indexes: INDEXES,
     foreign_keys: FOREIGN_KEYS,
+    counter: Some(
+        "SELECT CAST(auto_increment - 1 AS char), '' FROM information_schema.tables \
+        WHERE table_schema = coalesce(:schema, database()) AND table_name = :name",
+    ),
     qualifies_names: false,
     scope_id: Some("SELECT @@hostname, @@port, @@datadir"),
     keys: KEYS,
@@ -35,6 +39,7 @@ pub(crate) const DDL: Ddl = Ddl {
         format!("SET SESSION foreign_key_checks = 0; ALTER TABLE {} ADD {definition}", DIALECT.table(table))
     }),
     validate: None,
+    advance_counter: None,
     counts_only_keys: false,
 };
 

@@ -16,6 +16,7 @@ pub(crate) const CATALOG: Catalog = Catalog {
     columns: COLUMNS,
     indexes: INDEXES,
     foreign_keys: FOREIGN_KEYS,
+    counter: Some(COUNTER),
     qualifies_names: true,
     scope_id: Some(SERVER_ID),
     keys: KEYS,
@@ -43,6 +44,9 @@ pub(crate) const DDL: Ddl = Ddl {
     }),
     validate: Some(|table, name| {
         format!("ALTER TABLE {} VALIDATE CONSTRAINT {}", DIALECT.table(table), DIALECT.quoted(name))
+    }),
+    advance_counter: Some(|name, past| {
+        format!("SELECT setval(tableoid, {past}) FROM {name} WHERE last_value <= {past}")
     }),
     counts_only_keys: false,
 };
@@ -76,6 +80,10 @@ const COLUMNS: &str = "SELECT c.relname::text, a.attname::text, format_type(a.at
     FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid JOIN pg_type t ON t.oid = a.atttypid \
     JOIN pg_type b ON b.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END \
     WHERE {tables} AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0 AND NOT a.attisdropped ORDER BY c.oid, a.attnum";
+
+const COUNTER: &str = "SELECT pg_sequence_last_value(seqrelid), seqrelid::regclass::text FROM pg_sequence \
+    WHERE seqrelid = pg_get_serial_sequence(:quoted, :column)::regclass AND seqincrement > 0 \
+    AND has_sequence_privilege(seqrelid, 'SELECT, USAGE')";
 
 /// A unique index does not hold for the rows that a table has from its heirs.
 const INDEXES: &str = "SELECT c.relname::text, x.relname::text, a.attname::text, i.indisunique::int, i.indisprimary::int, \

@@ -17,6 +17,7 @@ pub(crate) const CATALOG: Catalog = Catalog {
     columns: COLUMNS,
     indexes: INDEXES,
     foreign_keys: FOREIGN_KEYS,
+    counter: Some("SELECT seq, '' FROM sqlite_sequence WHERE name = :name"),
     qualifies_names: false,
     scope_id: None,
     keys: KEYS,
@@ -38,6 +39,7 @@ pub(crate) const DDL: Ddl = Ddl {
     drop_index: |_, name| format!("DROP INDEX {}", quoted(name)),
     add_foreign_key: None,
     validate: None,
+    advance_counter: None,
     counts_only_keys: true,
 };
 

@@ -1,17 +1,17 @@
-//! Gives copies their indexes and foreign keys, and does what foreign keys have made wait.
+//! Gives copies their indexes, counters and foreign keys, and does what foreign keys have made wait.
 
 use std::collections::BTreeMap;
 
 use heddle_connector::Context;
 use heddle_model::{ForeignKey, TableCopy, WriteMode, counted};
-use heddle_rows::{Error, Index, Result, excerpt};
+use heddle_rows::{ColumnDefault, Error, Index, Result, excerpt};
 use heddle_sql::{Client, orphans};
 
 use super::pair::Pair;
 use super::planning::{parents_first, plan};
 use super::rows::{KEYS_PER_QUERY, cells};
 use super::survey::{Side, Survey};
-use super::{deletes, of_destination};
+use super::{deletes, of_destination, of_origin};
 use crate::plan::Plan;
 
 /// Of searches for rows whose parent has not been copied. Each may find parents that lack theirs.
@@ -41,6 +41,7 @@ pub(super) async fn drop_loosened_indexes(pair: &Pair, context: &Context) -> Res
         if pair.loosened.iter().any(|index| same_names(&own.columns, &index.columns)) {
             let statement = (destination.driver.dialect().ddl.drop_index)(pair.target(), &own.name);
             let what = format!("that deleted rows may share a value of the index `{}`", own.name);
+            context.warn(&format!("the index `{}` cannot stay unique, since deleted rows now stay", own.name));
             add(destination.request(context).await?, statement, &what).await?;
         }
     }
@@ -62,6 +63,28 @@ pub(super) async fn add_indexes(pair: &Pair, context: &Context) -> Result<()> {
             add(destination.request(context).await?, statement, &format!("the index `{}`", index.name)).await?;
             copy.indexes.push(index.clone());
         }
+    }
+    Ok(())
+}
+
+/// The origin's highest rows may have been deleted, and their numbers must not be given again.
+pub(super) async fn follow_counters(pair: &Pair, context: &Context) -> Result<()> {
+    let (Some(destination), Some(replica)) = (&pair.destination, &pair.plan.replica) else { return Ok(()) };
+    let Some(advance) = destination.driver.dialect().ddl.advance_counter else { return Ok(()) };
+    for column in replica.table.columns.iter().filter(|column| column.default == Some(ColumnDefault::Counter)) {
+        let original =
+            async { pair.origin.database.request(context).await?.counter(&replica.original.table, &column.name).await };
+        let Some((Some(last), _)) = original.await.map_err(of_origin)? else { continue };
+        let follow = async {
+            let client = destination.request(context).await?;
+            match client.counter(pair.target(), &column.name).await?.filter(|(own, _)| *own < Some(last)) {
+                Some((_, name)) => {
+                    add(client, advance(&name, last), &format!("the next number of `{}`", column.name)).await
+                }
+                None => Ok(()),
+            }
+        };
+        follow.await.map_err(of_destination)?;
     }
     Ok(())
 }

@@ -35,6 +35,12 @@ pub(crate) async fn list(plan: &Plan, prepares: bool, context: &Context) -> Resu
     for copy in &tables.vanished {
         context.warn(&format!("the origin no longer has the table of which `{copy}` is a copy; the copy stays"));
     }
+    let is_planned = |copy: &&heddle_model::TableCopy| copy.problem.is_none();
+    if let Some(name) = plan.spec.pipeline.from.cursor()
+        && tables.tables.iter().filter(is_planned).all(|copy| copy.cursor.is_none())
+    {
+        context.warn(&format!("no table is read from the cursor `{name}`; each needs that column, and a key"));
+    }
     if !tables.views.is_empty() {
         let views = listed(tables.views.iter().map(String::as_str));
         let count = counted(tables.views.len() as u64, "view");

@@ -57,6 +57,7 @@ pub(super) async fn copy(pair: &Pair, copy: &TableCopy, host: &Arc<dyn Host>, co
     if has_old_rows && copy.mode == Some(WriteMode::Upsert) && !copy.is_referenced {
         deletes::follow(pair, copy.is_linked, context).await?;
     }
+    constraints::follow_counters(pair, context).await?;
     constraints::add_indexes(pair, context).await.map_err(of_destination)
 }
 

@@ -71,6 +71,37 @@ async fn a_copy_whose_rows_begin_to_be_marked_takes_a_unique_value_twice() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_copy_in_postgres_gives_no_number_that_its_origin_has_given() {
+    for (from, counter) in [
+        (Postgres, "serial primary key"),
+        (Mariadb, "int auto_increment primary key"),
+        (Mysql, "int auto_increment primary key"),
+        (Sqlite, "integer primary key autoincrement"),
+    ] {
+        let schema = format!("create table users (id {counter}, n int); create table unused (id {counter})");
+        let mut replica = Replica::new(from, Postgres, &schema).await;
+        replica.pipeline()["to"]["constraints"] = json!(true);
+        replica.run_and_verify();
+        replica.origin.run("insert into users (n) values (1), (2), (3); delete from users where id > 1").await;
+        for next in ["4", "5"] {
+            replica.run_and_verify();
+            assert_eq!(replica.copy.row("select nextval('users_id_seq')").await, next, "{from:?}");
+        }
+        assert_eq!(replica.copy.row("select nextval('unused_id_seq')").await, "1", "{from:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_cursor_that_no_table_has_is_warned_of() {
+    let schema = "create table items (id int primary key, updated int); insert into items values (1, 5)";
+    let mut replica = Replica::new(Sqlite, Sqlite, schema).await;
+    for (cursor, is_warned_of) in [("updatd", true), ("updated", false)] {
+        replica.pipeline()["from"]["cursor"] = json!(cursor);
+        assert_eq!(replica.run().1.contains("no table is read from the cursor"), is_warned_of);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_dropped_column_gives_new_rows_no_default() {
     for (from, to) in ROUTES {
         let schema =
