@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use futures_util::TryStreamExt;
 use heddle_engine::{Observed, learn, median};
-use heddle_model::{Element, History, Kind, Run, Span, Speed, Threads, Time, Tuned, Tuning};
+use heddle_model::{Element, ElementStatus, History, Kind, Run, Span, Speed, Threads, Time, Tuned, Tuning};
 use sqlx::AnyConnection;
 
 use super::{Store, insert, parse_all};
@@ -27,6 +27,21 @@ pub(super) async fn write(connection: &mut AnyConnection, tunings: &[(Tuned, Opt
         }
     }
     insert(connection, "tunings", ["kind", "name", "within_name", "body"], 3, rows).await
+}
+
+/// Nothing unless it did its work, and in one attempt: a later attempt's rows include those of the earlier ones.
+fn rows_per_second(element: &Element) -> Option<f64> {
+    let [attempt] = element.attempts.as_slice() else { return None };
+    let (is_done, rows, seconds) = match &element.tables {
+        Some(totals) => (element.status == ElementStatus::Succeeded, totals.rows_written, element.seconds()),
+        // A few failed rows do not change the speed, but a refusal is quicker than work.
+        None => (
+            element.reached_end && element.rows_failed <= element.rows_done / 10,
+            element.rows_done,
+            attempt.working_time()?.seconds(),
+        ),
+    };
+    (is_done && rows > 0).then(|| rows as f64 / seconds.max(0.001))
 }
 
 impl Store {
@@ -71,22 +86,14 @@ impl Store {
     /// Of the pipeline's latest runs by itself, by Thread Count, with `auto` last.
     pub async fn speeds(&self, pipeline: &str) -> Result<Vec<Speed>> {
         let select = sqlx::query_as(
-            "select runs.body, elements.body from runs join elements on run_id = runs.id
+            "select runs.body, elements.body from runs join elements on run_id = runs.id and place = 0
              where kind = 'pipeline' and runs.name = $1 and runs.ended_at is not null order by id desc limit $2",
         );
         let bodies: Vec<(String, String)> = select.bind(pipeline).bind(RUNS_IN_SPEEDS).fetch_all(&self.readers).await?;
         let mut rates: BTreeMap<(bool, u32), Vec<f64>> = BTreeMap::new();
         for (run, element) in bodies {
             let (run, element): (Run, Element) = (serde_json::from_str(&run)?, serde_json::from_str(&element)?);
-            // A few failed rows do not change the speed.
-            if !element.reached_end || element.rows_done == 0 || run.failed_rows_of().is_some() || run.verifies() {
-                continue;
-            }
-            let length = element.attempts.last().and_then(|attempt| attempt.working_time());
-            // A later attempt's rows include those of the earlier ones.
-            let rate = length
-                .filter(|_| element.attempts.len() == 1)
-                .map(|length| element.rows_done as f64 / length.seconds().max(0.001));
+            let rate = rows_per_second(&element).filter(|_| run.failed_rows_of().is_none() && !run.verifies());
             let threads = (element.auto, if element.auto { 0 } else { element.row_threads });
             rate.into_iter().for_each(|rate| rates.entry(threads).or_default().push(rate));
         }

@@ -228,3 +228,22 @@ async fn speeds_are_listed_by_thread_count_and_a_rate_limit_is_named_as_the_cost
     }
     server.finish().await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_run_has_one_speed_unless_many_of_its_rows_failed() {
+    let server = Server::start().await;
+    let numbers = "with recursive t(n) as (select 1 union all select n + 1 from t where n < 20) select n from t";
+    let failing = |rows: u32| {
+        let steps = json!([{"set": {"share": format!("1 // (n // {})", rows + 1)}}]);
+        json!({"from": {"source": "warehouse", "query": numbers}, "steps": steps, "on_error": "continue"})
+    };
+    let tables = json!({"from": {"source": "warehouse", "tables": ["few", "many"]}, "to": {"source": "copy"}});
+    let pipelines = json!({"few": failing(1), "many": failing(10), "tables": tables});
+    server.apply(json!({"sources": {"copy": {"kind": "sqlite", "path": "copy.db"}}, "pipelines": pipelines})).await;
+    for (name, runs) in [("few", vec![1]), ("many", vec![]), ("tables", vec![1])] {
+        server.ended(server.start_run(&format!("pipelines/{name}")).await).await;
+        let speeds = server.get::<Page<Speed>>(&format!("/pipelines/{name}/speeds")).await.items;
+        assert_eq!(Vec::from_iter(speeds.iter().map(|speed| speed.runs)), runs, "{name}");
+    }
+    server.finish().await;
+}
