@@ -188,7 +188,7 @@ async fn follow(
             if ended.is_empty() {
                 seen = progress;
             }
-            for BackfillFiring { day, status, run, error, .. } in ended {
+            for BackfillFiring { day, status, run, error, warnings, .. } in ended {
                 place += 1;
                 let left = backfill
                     .seconds_left
@@ -197,6 +197,7 @@ async fn follow(
                 let why = error.map(|error| format!(": {error}")).unwrap_or_default();
                 let (status, run, total) = (status.name(), run.unwrap_or_default(), backfill.total);
                 note(printable(&format!("{day} {status} in run {run} ({place} of {total}{left}){why}")));
+                warnings.iter().for_each(|warning| note(printable(&format!("  warning: {warning}"))));
             }
         }
         if backfill.ended_at.is_some() {

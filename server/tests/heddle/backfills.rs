@@ -230,6 +230,19 @@ async fn from_a_file_the_same_command_goes_on_after_a_kill() {
     assert_eq!(sqlite_value::<String>(&folder.path().join("data/warehouse.db"), days), "123");
 }
 
+#[test]
+fn a_backfill_prints_the_warnings_of_its_runs() {
+    let from = json!({"source": "files", "file": "{{ scheduled_date }}.csv"});
+    let mut project = Project::new(json!({"trigger": "t", "from": from, "to": {"mode": "append"}}));
+    project.config["triggers"] = json!({"t": daily()});
+    fs::write(project.path("2026-01-01.csv"), "Sales of the day\n\nid,total\n1,2\n3,4\n").unwrap();
+    // Writes the file.
+    project.command(&[]);
+    let arguments = ["backfill", "heddle.toml", "--trigger", "t", "--from", "2026-01-01", "--to", "2026-01-01"];
+    let done = Finished::of(heddle(project.folder.path()).args(arguments));
+    assert!(done.code == 0 && done.err.contains("warning: p: "), "{done:?}");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn at_sets_the_day_in_the_triggers_zone_and_a_files_name_stays_in_its_folder() {
     let from = json!({"source": "files", "file": "in-{{ scheduled_date | strftime('%Y%m') }}-*.csv"});

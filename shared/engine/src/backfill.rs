@@ -92,6 +92,7 @@ impl ActiveBackfill {
             .clone()
             .or(state.owed.clone())
             .or_else(|| (!has_succeeded).then(|| format!("Its run was {}", run.status.name())));
+        state.firing.warnings.clone_from(&run.warnings);
         // Later days write over what has been replaced, and perhaps over what a task has readied for those after it.
         let unfinished = Vec::from_iter(elements.iter().filter(|element| element.status != ElementStatus::Succeeded));
         let (mut awaited, mut open) = (BTreeSet::new(), Vec::from_iter(unfinished.iter().map(|element| &element.name)));

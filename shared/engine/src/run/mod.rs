@@ -384,7 +384,7 @@ impl ActiveRun {
             _ if counts.failed > 0 => RunStatus::Failed,
             _ => RunStatus::Succeeded,
         };
-        if counts.total == 0 {
+        if counts.total == 0 && self.run.backfill.is_none() {
             self.run.warnings.push("The trigger has no elements".to_owned());
         }
         self.run.ended_at = Some(now);

@@ -81,4 +81,6 @@ pub struct BackfillFiring {
     pub run: Option<RunId>,
     pub seconds: f64,
     pub error: Option<String>,
+    /// Those of its latest run.
+    pub warnings: Vec<String>,
 }
