@@ -39,10 +39,17 @@ test("a task is made, and its trigger is backfilled, mended and repeated", async
   await expect(app.locator("tbody tr")).toHaveCount(5);
 });
 
-test("a check that fails shows its rows, and a run can be for an earlier day", async ({ app, server }) => {
+test("a check that fails shows its rows, and a preview or a run can be for an earlier day", async ({ app, server }) => {
   await server.addFile("2026-01-31.csv", "id\n1\n1\n");
   await server.seed({ "pipelines/orders": { from: { source: "files", file: "{{ scheduled_date }}.csv" } } });
-  await app.goto("pipelines/orders?tab=destination");
+  await app.goto("pipelines/orders");
+  await fill(app, { "Preview For": "some day" });
+  await button(app, "Preview").click();
+  await expect(app.getByText("must be a day or a time")).toBeVisible();
+  await fill(app, { "Preview For": "2026-01-31" });
+  await button(app, "Preview").click();
+  await expect(app.getByText("2 rows in all")).toBeVisible();
+  await link(app, "Destination").click();
   await fill(app, { Unique: "id" });
   await link(app, "Run").click();
   await fill(app, { "Scheduled Time": "2026-01-31" });

@@ -18,9 +18,14 @@ pub async fn test(kind: Kind, name: String, draft: Value, signal: AbortSignal) -
 }
 
 /// With a blank collector, the server chooses where.
-pub async fn preview_pipeline(name: String, draft: Value, collector: String, signal: AbortSignal) -> Reply<Preview> {
+pub async fn preview_pipeline(
+    name: String,
+    draft: Value,
+    [collector, at]: [String; 2],
+    signal: AbortSignal,
+) -> Reply<Preview> {
     let route = format!("{}/preview", object_route(Kind::Pipelines, &name));
-    try_out(with_query(&route, &[("collector", collector)]), draft, signal).await
+    try_out(with_query(&route, &[("collector", collector), ("at", at)]), draft, signal).await
 }
 
 /// Renames or duplicates the given version of an object, as `route` says. Also returns what then has the new name.

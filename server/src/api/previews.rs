@@ -25,20 +25,22 @@ pub fn routes() -> OpenApiRouter<Shared> {
 
 #[derive(Deserialize, utoipa::IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Place {
+struct Choices {
     /// The collector that is to read the rows. Blank: one that the pipeline's labels or its job would choose.
     collector: Option<String>,
+    /// The scheduled time, as a run takes it. Blank: now.
+    at: Option<String>,
 }
 
 /// The first rows of the pipeline in the body, or else of the stored one. Nothing is written. For a pipeline that takes
 /// events, the body may also have `sample_events`: JSON text with an object, or an array of them.
-#[utoipa::path(post, path = "/pipelines/{name}/preview", tag = "pipelines", params(("name" = String, Path), Place),
+#[utoipa::path(post, path = "/pipelines/{name}/preview", tag = "pipelines", params(("name" = String, Path), Choices),
     request_body = Option<Pipeline>, responses((status = 200, body = Preview)))]
 async fn preview_pipeline(
     api: State,
     Extension(caller): Extension<Session>,
     Path(name): Path<String>,
-    Query(Place { collector }): Query<Place>,
+    Query(Choices { collector, at }): Query<Choices>,
     mut body: Body,
 ) -> Result<Json<Preview>> {
     let events = take_events(&mut body)?;
@@ -47,6 +49,9 @@ async fn preview_pipeline(
     if pipeline.has_tables() {
         return Err(ApiError::conflict("A pipeline with `tables` has a plan in the place of a preview"));
     }
+    let trigger = pipeline.trigger.as_ref().and_then(|name| config.triggers.get(name));
+    let at = at.map(|at| heddle_model::schedule::scheduled_time(&at, trigger)).transpose();
+    let at = at.map_err(|why| vec![Problem::error("at", why)])?;
     let collector = match collector {
         _ if events.is_some() || pipeline.is_fed() => None,
         // On which machines a command runs is for administrators to say.
@@ -61,7 +66,8 @@ async fn preview_pipeline(
     }
     let is_read = |source: &&String| events.is_none() || **source != pipeline.from.source;
     let sources = pipeline.read_sources().filter(is_read).cloned().collect();
-    let (label, spec, shared) = (format!("a preview of {name}"), RunSpec::new(&name, pipeline, config), api.0.clone());
+    let spec = RunSpec { scheduled_time: at.unwrap_or_else(crate::now), ..RunSpec::new(&name, pipeline, config) };
+    let (label, shared) = (format!("a preview of {name}"), api.0.clone());
     let preview = api.runtime.run_ad_hoc(sources, AdHoc::Other(label), |host, stop| async move {
         match collector {
             Some(collector) => {

@@ -15,6 +15,8 @@ use crate::navigation::field_href;
 /// The keys that decide which rows reach the destination.
 const FLOW_KEYS: [&str; 4] = ["from", "params", "steps", "task"];
 const SAMPLE_EVENTS: &str = "sample_events";
+/// Not `at`, since the next run has a field of that name.
+const AT: &str = "preview_at";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {
@@ -66,7 +68,7 @@ impl Stage {
 pub struct Previewer {
     editor: Editor,
     reading: Trial,
-    /// The collector to read on, and sample events. Neither is saved.
+    /// The collector to read on, the scheduled time, and sample events. None is saved.
     input: Draft,
     /// With the draft that it was made of.
     latest: RwSignal<Option<(Value, Reply<Preview>)>>,
@@ -127,12 +129,18 @@ impl Previewer {
             SAMPLE_EVENTS,
             if self.takes_events() { self.input.get(SAMPLE_EVENTS) } else { Value::Null },
         );
-        let request = |signal| api::preview_pipeline(name, sent, self.input.text("collector"), signal);
+        let at = if self.is_dated() { self.input.text(AT) } else { String::new() };
+        let request = |signal| api::preview_pipeline(name, sent, [self.input.text("collector"), at], signal);
         self.reading.run(request, move |reply| match reply {
             Err(problem) if problem.errors.iter().any(|error| error.key == SAMPLE_EVENTS) => {
                 self.input.refused.set(problem.errors);
                 self.input.submitted.set(true);
                 self.editor.lead_to(SAMPLE_EVENTS);
+            }
+            Err(mut problem) if problem.errors.iter().any(|error| error.key == "at") => {
+                problem.errors.iter_mut().for_each(|error| AT.clone_into(&mut error.key));
+                self.input.refused.set(problem.errors);
+                self.input.submitted.set(true);
             }
             Err(problem) if problem.status == 422 => self.editor.refused(&problem),
             reply => {
@@ -149,6 +157,11 @@ impl Previewer {
     /// Its rows are those of a gateway or a listener.
     fn takes_events(self) -> bool {
         !super::is_task(self.editor) && self.editor.object.read()["from"]["source"].is_null()
+    }
+
+    fn is_dated(self) -> bool {
+        let config = self.editor.outcome.read();
+        config.pipelines.get(&*self.editor.name.read()).is_some_and(|one| one.is_dated() && !one.is_streaming())
     }
 
     /// Leads to a key of the pipeline, or to one of its source such as `to.source.url`.
@@ -194,6 +207,9 @@ impl Previewer {
                     placeholder=r#"{"id": 1}"#
                     hint="A JSON object, or an array of them. Blank reads the files of a directory watcher."
                 />
+            </Show>
+            <Show when=move || self.is_dated()>
+                <Text at=self.input.at(AT, "Preview For") placeholder="Now" hint="A day such as `2026-01-31`, or a time."/>
             </Show>
             <Show when=move || !self.takes_events() && !online().is_empty()>
                 <Select at=self.input.at("collector", "Preview On") blank="Where it would run" choices=online/>
