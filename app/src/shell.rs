@@ -74,6 +74,8 @@ fn Shell() -> impl IntoView {
         }
     };
     Effect::watch(move || navigator.path(), move |_, _, _| focus_page(), false);
+    // The browser's Back button works past a question, which belongs to the page that it leaves.
+    Effect::watch(move || navigator.path(), move |_, _, _| prompts.withdraw_question(), false);
     // A modal dialog, even a hidden one, would keep the login form from taking input.
     Effect::new(|| {
         if session::current().is_none()

@@ -70,6 +70,10 @@ impl Prompts {
         self.question.set(Some(question));
     }
 
+    pub fn withdraw_question(self) {
+        self.question.set(None);
+    }
+
     pub fn view(self) -> impl IntoView {
         let notice = move |Notice { text, is_failure, stays }| {
             view! {

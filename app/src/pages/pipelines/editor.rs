@@ -95,7 +95,7 @@ pub fn pipeline_page(name: String) -> impl IntoView {
                 <div class="columns form-first">
                     <Origin editor previewer/>
                     <Show when=move || has_tables.get() fallback=move || view! { <PreviewCard previewer stage=Stage::Origin/> }>
-                        <TablePicker from=draft.inside("from")/>
+                        <Show when=|| crate::session::may(heddle_model::Scope::Edit)><TablePicker from=draft.inside("from")/></Show>
                     </Show>
                 </div>
             </Show>

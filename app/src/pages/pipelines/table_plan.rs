@@ -1,6 +1,6 @@
 //! What a run would do with each of a pipeline's `tables`, and the keys of single ones.
 
-use heddle_model::{Problem, TableCopy, TablesPlan};
+use heddle_model::{Problem, Scope, TableCopy, TablesPlan};
 use leptos::prelude::*;
 use serde_json::{Value, json};
 
@@ -8,6 +8,7 @@ use crate::api::{self, Reply};
 use crate::components::{Column, Details, Failure, List, empty, sentence};
 use crate::form::{Checkbox, Draft, Editor, Entry, Select, Text, Trial, choices};
 use crate::format::counted;
+use crate::session::may;
 use crate::timing::Delay;
 
 #[component]
@@ -24,7 +25,7 @@ pub fn PlanCard(editor: Editor) -> impl IntoView {
     // It reads only the catalogs, so it follows the form.
     Effect::new(move || {
         editor.object.track();
-        if is_outdated.get() && !trial.task.is_busy() && is_sound() && crate::session::may(heddle_model::Scope::Edit) {
+        if is_outdated.get() && !trial.task.is_busy() && is_sound() && may(Scope::Edit) {
             typing.start(500, move || {
                 untrack(|| is_sound().then(|| send((editor.name.get(), editor.object.get())))).unwrap_or_default()
             });
@@ -46,6 +47,7 @@ pub fn PlanCard(editor: Editor) -> impl IntoView {
             (!names.is_empty()).then(|| view! { <p class=format!("note {tone}")>{sentence(&text)}</p> })
         };
         match &*latest.read() {
+            None if !may(Scope::Edit) => empty("An operator can see what will happen to each table."),
             None => empty("See what will happen to each table. Nothing is saved or written."),
             Some((_, Err(problem))) => view! { <Failure problem=problem.clone()/> }.into_any(),
             Some((_, Ok(plan))) => view! {

@@ -148,13 +148,13 @@ pub fn CursorAnswers(followed: Followed, editor: Option<Editor>) -> impl IntoVie
                 },
             );
         };
-        view! { <button type="button" data-for="operator" on:click=start>{label}</button> }
+        view! { <button type="button" on:click=start>{label}</button> }
     };
     move || {
         let row = |(name, answers): (String, Vec<CursorAnswer>)| {
             let buttons = answers.into_iter().map(|answer| button(&name, answer)).collect_view();
             let label = format!("The cursor of {name}");
-            view! { <div class="toolbar" role="group" aria-label=label><strong>{name}</strong>{buttons}</div> }
+            view! { <div class="toolbar" role="group" aria-label=label data-for="operator"><strong>{name}</strong>{buttons}</div> }
         };
         questions.get().into_iter().filter(|_| followed.is_over.get()).map(row).collect_view()
     }

@@ -89,7 +89,8 @@ fn Loaded(followed: Followed, is_page: bool, editor: Option<Editor>) -> impl Int
             Some(trigger) => config.triggers.get(trigger)?.timezone.clone(),
             None => config.timezone_of(config.pipelines.get(run.name())?).map(str::to_owned),
         });
-        let time = format::in_zone(run.scheduled_time, zone.as_deref().unwrap_or("UTC"));
+        let zone = zone.as_deref().unwrap_or("UTC");
+        let time = format!("{} ({zone})", format::in_zone(run.scheduled_time, zone));
         let backfill = run.backfill.map(|id| {
             let href = format!("{}?tab=backfills", object_href(Kind::Triggers, run.name()));
             view! { ", as a part of "<a href=href>"backfill "{id}</a> }

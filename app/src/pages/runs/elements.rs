@@ -12,11 +12,15 @@ use crate::navigation::{Query, table_href};
 
 fn naming_columns(followed: Followed) -> Vec<Column> {
     let source = move |name: &str| followed.element(name, |element| element.source.clone());
-    vec![
-        Column::new("Element", |name| link(Kind::Pipelines, name)).by_name(),
-        Column::text("Type", move |name| format::element_type(followed.element(name, |element| element.element))),
-        Column::text("Source", source),
-    ]
+    let mut columns = vec![Column::new("Element", |name| link(Kind::Pipelines, name)).by_name()];
+    // All tables of one pipeline have the same.
+    if followed.run.read_untracked().pipeline.is_none() {
+        columns.extend([
+            Column::text("Type", move |name| format::element_type(followed.element(name, |element| element.element))),
+            Column::text("Source", source),
+        ]);
+    }
+    columns
 }
 
 #[component]

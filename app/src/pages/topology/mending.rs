@@ -125,7 +125,7 @@ fn side_by_side(own: &Ci, other: &Ci) -> AnyView {
         let [kept, given] = [own, other].map(|ci| ci.attributes.get(name).map(value));
         let is_lost = kept.is_some() && kept != given;
         let given = given.map(|text| if is_lost { view! { <del>{text}</del> }.into_any() } else { text.into_any() });
-        view! { <tr><td>{name.clone()}</td><td class="prose all">{kept}</td><td class="prose all">{given}</td></tr> }
+        view! { <tr><td>{name.clone()}</td><td class="prose">{kept}</td><td class="prose">{given}</td></tr> }
     };
     let lines = BTreeSet::from_iter(own.attributes.keys().chain(other.attributes.keys())).into_iter().map(line);
     let (lines, link) = (lines.collect_view(), ci_link(&other.id));

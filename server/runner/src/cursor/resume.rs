@@ -231,7 +231,9 @@ impl Situation<'_> {
         match self.origin.since(&before.origin) {
             Change::Source => doubt("the origin's source is not the one for which the cursor was saved", false),
             Change::Tables => doubt("the origin is not the table or path for which the cursor was saved", false),
-            Change::Filter => doubt("the origin chooses other rows than when the cursor was saved", true),
+            Change::Filter => {
+                doubt("the conditions on the origin's rows have changed since the cursor was saved", true)
+            }
             Change::None if is_in_table => None,
             Change::None if before.destination != self.destination.sink.id => {
                 doubt("the saved cursor is for another destination", true)

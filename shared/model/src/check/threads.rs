@@ -73,7 +73,7 @@ pub fn thread_advice(config: &Config, pipeline: &Pipeline) -> String {
     if pipeline.ordered {
         "This pipeline is ordered, so it runs on one thread.".to_owned()
     } else if pipeline.has_tables() {
-        "So many parts of a large table are read at once. The origin's Threads per Trigger execution says how many tables.".to_owned()
+        "Each thread reads a part of a large table. To copy several tables at once, raise the origin's Threads per Trigger execution.".to_owned()
     } else if let Some(remote) = pipeline.row_sources().filter(|source| is_remote(source)).last() {
         format!("{remote} is remote, so threads mostly wait for it. Start at {SUGGESTED_THREADS}.")
     } else {

@@ -9,9 +9,9 @@ keys! {
             .hint("A column that only grows. Each run then reads only the new rows.")
             .adapt(|at, form| form.suggestions = at.columns.to_vec())
             .valid(|column| !column.trim().is_empty(), "must name a column"),
-        /// Reads this far behind a time cursor too, for transactions that commit late.
-        look_back: Option<Span> = key("Look Back").beside().placeholder("None")
-            .hint("Such as `5s`, behind a time cursor, for rows that commit late.")
+        /// How far behind the cursor each run looks for rows that have come late. Blank: usually 15 minutes.
+        look_back: Option<Span> = key("Look Back").beside().placeholder("Automatic")
+            .hint("Such as `2h`, for rows that come late. It replaces the usual 15 minutes.")
             .only_if(|at| at.read::<Cursor>().column.is_some(), "needs a `cursor`"),
     }
 }
