@@ -17,6 +17,10 @@ use crate::schema::execute;
 /// New readers queue behind a lock that waits, so each wait is short.
 const LOCK_WAIT: Duration = Duration::from_millis(50);
 const LOCK_TRIES: usize = 5;
+/// Stops neither readers nor writers, but keeps autovacuum out. The server ends that once it has been in the way for
+/// `deadlock_timeout`, which is usually a second.
+const AGAINST_VACUUM: &str = "SHARE UPDATE EXCLUSIVE";
+const VACUUM_WAIT: Duration = Duration::from_secs(2);
 const TIMED_OUT: &str = "55P03";
 
 /// No row unless a twin can have all that the table has, and nothing else knows the table by its OID.
@@ -93,7 +97,8 @@ impl Swap {
     }
 
     /// Its rows can be frozen only until the next savepoint.
-    pub async fn create(&self, connection: &mut PgConnection) -> Result<()> {
+    pub async fn create(&self, connection: &mut PgConnection, table: &str) -> Result<()> {
+        try_lock(connection, table, AGAINST_VACUUM, Duration::from_millis(1)).await?;
         execute(connection, self.create.clone()).await.map(drop)
     }
 
@@ -116,9 +121,7 @@ impl Swap {
             if Self::plan(connection, table).await?.as_ref() == Some(&self) {
                 let grants = sqlx::query_scalar::<_, String>(GRANTS).bind(table).bind(twin);
                 let grants = grants.fetch_one(&mut *connection).await.classify()?;
-                return execute(connection, format!("{grants} {rename} SET LOCAL lock_timeout = DEFAULT"))
-                    .await
-                    .map(drop);
+                return execute(connection, format!("{grants} {rename}")).await.map(drop);
             }
             execute(connection, "ROLLBACK TO heddle_lock".to_owned()).await?;
         }
@@ -140,17 +143,27 @@ impl Swap {
 
 /// False if a transaction that has used the table stays open.
 async fn lock(connection: &mut PgConnection, table: &str) -> Result<bool> {
-    execute(connection, "SAVEPOINT heddle_lock".to_owned()).await?;
+    if !try_lock(connection, table, AGAINST_VACUUM, VACUUM_WAIT).await? {
+        return Ok(false);
+    }
     for _ in 0..LOCK_TRIES {
-        match execute(connection, format!("SET LOCAL lock_timeout = {}; LOCK TABLE {table}", LOCK_WAIT.as_millis()))
-            .await
-        {
-            Err(error) if error.has_code(TIMED_OUT) => {
-                execute(connection, "ROLLBACK TO heddle_lock".to_owned()).await?
-            }
-            locked => return locked.map(|_| true),
-        };
+        if try_lock(connection, table, "ACCESS EXCLUSIVE", LOCK_WAIT).await? {
+            return Ok(true);
+        }
         with_heartbeat(tokio::time::sleep(LOCK_WAIT)).await;
     }
     Ok(false)
+}
+
+async fn try_lock(connection: &mut PgConnection, table: &str, mode: &str, wait: Duration) -> Result<bool> {
+    let sql = format!(
+        "SAVEPOINT heddle_lock; SET LOCAL lock_timeout = {}; LOCK TABLE {table} IN {mode} MODE; SET LOCAL lock_timeout = DEFAULT",
+        wait.as_millis()
+    );
+    match execute(connection, sql).await {
+        Err(error) if error.has_code(TIMED_OUT) => {
+            execute(connection, "ROLLBACK TO heddle_lock".to_owned()).await.map(|_| false)
+        }
+        locked => locked.map(|_| true),
+    }
 }

@@ -93,7 +93,7 @@ impl TableWriter<'_> {
 
     async fn create_target(&mut self) -> Result<()> {
         match &*self.swap {
-            Some(swap) => swap.create(self.connection).await,
+            Some(swap) => swap.create(self.connection, self.table).await,
             None if self.is_staged => {
                 execute(self.connection, stage::create_sql(self.table, self.load, self.plan)).await.map(drop)
             }

@@ -88,6 +88,20 @@ async fn a_reader_at_repeatable_read_sees_the_old_rows_or_the_new() {
     }
 }
 
+/// Autovacuum holds this lock, and is ended once another has waited a second for it.
+#[tokio::test]
+async fn a_swap_outwaits_autovacuum() {
+    let bench = loaded().await;
+    let mut vacuum = bench.connect().await;
+    vacuum.execute("begin; lock t in share update exclusive mode").await.unwrap();
+    let give_way = async {
+        let waits = "select 1 from pg_locks where relation = 't'::regclass and waitstart < clock_timestamp() - interval '100 ms'";
+        until(async || !bench.postgres(waits).await.is_empty()).await;
+        vacuum.execute("commit").await.unwrap();
+    };
+    assert!(tokio::join!(next_night(&bench, false), give_way).0);
+}
+
 #[tokio::test]
 async fn a_table_on_which_anything_depends_is_not_swapped() {
     let bench = loaded().await;
@@ -113,7 +127,7 @@ async fn a_table_on_which_anything_depends_is_not_swapped() {
 }
 
 #[tokio::test]
-async fn an_index_that_comes_during_the_load_is_not_lost() {
+async fn a_view_that_comes_during_the_load_is_not_lost() {
     let bench = loaded().await;
     let wait =
         "create function gate() returns int language sql immutable as 'select 1 from pg_advisory_xact_lock_shared(7)'";
@@ -123,11 +137,8 @@ async fn an_index_that_comes_during_the_load_is_not_lost() {
     let running = bench.start(copy(false));
     let waiting = "select 1 from pg_stat_activity where datname = current_database() and wait_event = 'advisory'";
     until(async || !bench.postgres(waiting).await.is_empty()).await;
-    bench.postgres("create index late on t (id)").await;
+    bench.postgres("create view late as table t").await;
     gate.execute("select pg_advisory_unlock(7)").await.unwrap();
     running.succeed().await;
-    assert_eq!(
-        bench.postgres("select count(*), max(indexname) from t, pg_indexes where tablename = 't'").await,
-        ["1000|late"]
-    );
+    assert_eq!(bench.postgres("select count(*) from late").await, ["1000"]);
 }
