@@ -40,10 +40,9 @@ impl Lines {
 
     /// What follows `VALUES`, for [plain](Self::are_plain) columns. MySQL takes this twice as fast as bound values.
     /// All but integers are in hexadecimal, in which no text can be taken for SQL.
-    pub fn literals(&self, lines: &str) -> String {
-        let mut sql = String::with_capacity(3 * lines.len());
-        for line in lines.split_terminator('\n') {
-            sql.push_str(if sql.is_empty() { "(" } else { ",(" });
+    pub fn push_literals(&self, batches: &[&str], sql: &mut String) {
+        for (number, line) in batches.iter().flat_map(|lines| lines.split_terminator('\n')).enumerate() {
+            sql.push_str(if number == 0 { "(" } else { ",(" });
             for (text, (_, kind)) in line.split('\t').zip(&self.columns) {
                 match kind {
                     _ if text == NULL => sql.push_str("NULL"),
@@ -56,7 +55,6 @@ impl Lines {
             sql.pop();
             sql.push(')');
         }
-        sql
     }
 
     pub fn arguments(&self, lines: &str) -> Result<MySqlArguments, BoxDynError> {

@@ -87,7 +87,9 @@ impl Table<'_> {
                 lines,
             ),
             false => {
-                format!("INSERT INTO {table} ({columns}) VALUES {}; {WARNINGS}", self.lines.literals(&lines.concat()))
+                let mut sql = format!("INSERT INTO {table} ({columns}) VALUES ");
+                self.lines.push_literals(lines, &mut sql);
+                sql + "; " + WARNINGS
             }
         };
         if sql.len() > self.lines.max_bytes.min(MAX_UPLOAD_BYTES) {
