@@ -75,7 +75,8 @@ async fn push(server: &Server, service: &Service, kind: &str, knee: usize, threa
 
 async fn case(kind: &str, knee: usize) -> String {
     let (server, service) = (Server::start().await, Service::start(model(kind, knee)).await);
-    let rows = (1.2 * AUTO_FOR.as_secs_f64() * 1_000.0 / MILLISECONDS) as usize * knee;
+    // Each run goes on where the one before it was cancelled.
+    let rows = (2.0 * AUTO_FOR.as_secs_f64() * 1_000.0 / MILLISECONDS) as usize * knee;
     server.write("data/rows.csv", &(0..rows).fold("n\n".to_owned(), |csv, n| csv + &format!("{n}\n")));
     let sources = json!({"files": {"kind": "folder", "path": "."}, "api": {"kind": "http", "url": service.url}});
     let pipeline = json!({"from": {"source": "files", "file": "rows.csv"}, "to": {"source": "api"}});
