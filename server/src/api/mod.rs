@@ -21,6 +21,7 @@ mod live;
 mod monitoring;
 mod naming;
 mod notifiers;
+mod openapi;
 mod passwords;
 mod people;
 mod previews;
@@ -42,13 +43,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
-use axum::http::{HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::Response;
 use axum::routing::get;
-use axum::{Json, Router, middleware};
+use axum::{Router, middleware};
 use tokio_util::sync::CancellationToken;
-use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{Content, Ref, ResponseBuilder, Server};
 use utoipa_axum::router::OpenApiRouter;
 
 pub use auth::Auth;
@@ -94,53 +93,48 @@ pub struct Api {
 type Shared = Arc<Api>;
 type State = axum::extract::State<Shared>;
 type Result<T> = std::result::Result<T, ApiError>;
+type Routes = fn() -> OpenApiRouter<Shared>;
 
-#[derive(utoipa::OpenApi)]
-#[openapi(
-    info(title = "Heddle", description = "Collects and moves data without overloading anything it touches."),
-    components(schemas(heddle_model::ProblemDocument, heddle_model::RunStatus)),
-    security(("token" = []))
-)]
-struct Document;
+const GUARDED: &[Routes] = &[
+    config::routes,
+    batch::routes,
+    runs::routes,
+    backfills::routes,
+    failed_rows::routes,
+    cursors::routes,
+    trials::routes,
+    tuning::routes,
+    warehouse::routes,
+    collectors::routes,
+    jobs::routes,
+    gateways::routes,
+    topology::routes,
+    topology_bulks::routes,
+    live::routes,
+    notifiers::routes,
+    troubles::routes,
+    history::routes,
+    people::routes,
+    audit::routes,
+    session::routes,
+];
+/// These look at the caller themselves, or let anyone in.
+const OPEN: &[Routes] = &[session::own_routes, sso::routes, collectors::own_routes, gateways::own_routes];
 
 pub fn router(api: Shared) -> Router {
-    let guard = middleware::from_fn_with_state(api.clone(), auth::guard);
-    let (guarded, mut document) = OpenApiRouter::with_openapi(<Document as utoipa::OpenApi>::openapi())
-        .merge(config::routes())
-        .merge(batch::routes())
-        .merge(runs::routes())
-        .merge(backfills::routes())
-        .merge(failed_rows::routes())
-        .merge(cursors::routes())
-        .merge(trials::routes())
-        .merge(tuning::routes())
-        .merge(warehouse::routes())
-        .merge(collectors::routes())
-        .merge(jobs::routes())
-        .merge(gateways::routes())
-        .merge(topology::routes())
-        .merge(topology_bulks::routes())
-        .merge(live::routes())
-        .merge(notifiers::routes())
-        .merge(troubles::routes())
-        .merge(history::routes())
-        .merge(people::routes())
-        .merge(audit::routes())
-        .merge(session::routes())
-        .split_for_parts();
-    let (open, sessions) = session::own_routes()
-        .merge(sso::routes())
-        .merge(collectors::own_routes())
-        .merge(gateways::own_routes())
-        .split_for_parts();
-    let base = &api.base_path;
-    let known_keys = middleware::from_fn_with_state(query_keys::Known::of(&document, base), query_keys::refuse_others);
-    document.merge(sessions);
-    let document = Arc::new(completed(document, base));
+    let (guard, base) = (middleware::from_fn_with_state(api.clone(), auth::guard), &api.base_path);
+    let (mut guarded, mut known) = (Router::new(), query_keys::Known::default());
+    for routes in GUARDED {
+        let (router, document) = routes().split_for_parts();
+        known.add(&document, base);
+        guarded = guarded.merge(router);
+    }
+    let known_keys = middleware::from_fn_with_state(Arc::new(known), query_keys::refuse_others);
+    let open = OPEN.iter().fold(Router::new(), |open, routes| open.merge(routes()));
 
     let v1 = guarded
         .layer(known_keys)
-        .route("/openapi.json", get(async move || Json(document)))
+        .route("/openapi.json", get(openapi::document))
         .fallback(async || ApiError::not_found("There is no such route"))
         .method_not_allowed_fallback(async || {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "This route takes other methods")
@@ -160,34 +154,6 @@ pub fn router(api: Shared) -> Router {
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::map_response(with_safe_headers))
         .with_state(api)
-}
-
-/// Adds what holds for every route.
-fn completed(mut document: utoipa::openapi::OpenApi, base: &str) -> utoipa::openapi::OpenApi {
-    document.servers = Some(vec![Server::new(format!("{base}/api/v1"))]);
-    let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
-    document.components.get_or_insert_default().add_security_scheme("token", bearer);
-    let problem = Content::new(Some(Ref::from_schema_name("ProblemDocument")));
-    let problem = ResponseBuilder::new().description("What went wrong").content(error::PROBLEM_JSON, problem).build();
-    for (route, path) in &mut document.paths.paths {
-        let operations = [
-            (Method::GET, &mut path.get),
-            (Method::PUT, &mut path.put),
-            (Method::POST, &mut path.post),
-            (Method::DELETE, &mut path.delete),
-        ];
-        for (method, operation) in operations {
-            let Some(operation) = operation else { continue };
-            operation.responses.responses.insert("default".to_owned(), problem.clone().into());
-            let scopes = access::scopes_for(&method, route)
-                .iter()
-                .map(|scope| SecurityRequirement::new("token", [scope.name()]));
-            // An open route has said so itself.
-            operation.security =
-                operation.security.take().or(Some(scopes.collect()).filter(|any: &Vec<_>| !any.is_empty()));
-        }
-    }
-    document
 }
 
 async fn with_safe_headers(mut response: Response) -> Response {

@@ -14,26 +14,24 @@ use utoipa::openapi::OpenApi;
 use super::{ApiError, Result};
 
 /// By method and path, such as `get /api/v1/runs`.
-#[derive(Clone)]
-pub(super) struct Known(Arc<HashMap<String, Vec<String>>>);
+#[derive(Default)]
+pub(super) struct Known(HashMap<String, Vec<String>>);
 
 impl Known {
-    pub fn of(document: &OpenApi, base: &str) -> Self {
+    pub fn add(&mut self, document: &OpenApi, base: &str) {
         let keys = |operation: &Value| {
             let in_query = operation["parameters"].as_array().into_iter().flatten().filter(|one| one["in"] == "query");
             in_query.filter_map(|one| one["name"].as_str().map(str::to_owned)).collect()
         };
-        let mut known = HashMap::new();
         for (route, path) in &document.paths.paths {
             for (method, operation) in json!(path).as_object().into_iter().flatten() {
-                known.insert(format!("{method} {base}/api/v1{route}"), keys(operation));
+                self.0.insert(format!("{method} {base}/api/v1{route}"), keys(operation));
             }
         }
-        Self(known.into())
     }
 }
 
-pub(super) async fn refuse_others(State(known): State<Known>, request: Request, next: Next) -> Result<Response> {
+pub(super) async fn refuse_others(State(known): State<Arc<Known>>, request: Request, next: Next) -> Result<Response> {
     if let Some((query, route)) = request.uri().query().zip(request.extensions().get::<MatchedPath>())
         && let Some(keys) = known.0.get(&format!("{} {}", request.method().as_str().to_lowercase(), route.as_str()))
         && let Some((key, _)) =
