@@ -12,7 +12,8 @@ use super::Hub;
 use super::protocol::{Answer, Definition, Down, Previewed};
 
 pub(super) struct Errand {
-    spec: RunSpec,
+    /// Boxed, since each connection's channel keeps room for 32 errands.
+    spec: Box<RunSpec>,
     rows: usize,
     /// It keeps the preview's requests within the limits of their sources.
     host: Arc<dyn Host>,
@@ -31,7 +32,7 @@ impl Hub {
         let too_old =
             || PreviewFailure::new(format!("The collector `{collector}` is too old for previews; upgrade it"));
         let (errands, (done, answer)) = (self.errands(collector).ok_or_else(gone)?, oneshot::channel());
-        let errand = Errand { spec: spec.for_collector(), rows, host, done };
+        let errand = Errand { spec: spec.for_collector().into(), rows, host, done };
         errands.ok_or_else(too_old)?.send(errand).await.map_err(|_| gone())?;
         match answer.await.map_err(|_| gone())? {
             Previewed::Rows(preview) => Ok(Preview { collector: Some(collector.to_owned()), ..*preview }),
@@ -54,7 +55,7 @@ impl Previews {
     pub fn begin(&mut self, errand: Errand) -> Down {
         self.waiting.retain(|_, errand| !errand.done.is_closed());
         self.last += 1;
-        let (work, rows) = (json!(Definition::of(errand.spec.clone(), None)), errand.rows);
+        let (work, rows) = (json!(Definition::of(*errand.spec.clone(), None)), errand.rows);
         self.waiting.insert(self.last, errand);
         Down::Preview { preview: self.last, work, rows }
     }
