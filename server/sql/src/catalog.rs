@@ -181,7 +181,8 @@ impl Client<'_> {
     /// The last value that a column's counter has given, and the counter's name.
     pub async fn counter(&self, table: &str, column: &str) -> Result<Option<(Option<i64>, String)>> {
         let dialect = self.driver.dialect();
-        let rows = self.catalog_rows(dialect.catalog.counter, dialect.names(table).with_text("column", column)).await?;
+        let names = dialect.names(table).with_text("column", column);
+        let rows = self.catalog_rows(Some(dialect.catalog.counter), names).await?;
         Ok(rows.into_iter().flatten().next().map(texts).map(|[last, name]| (last.parse().ok(), name)))
     }
 

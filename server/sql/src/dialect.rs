@@ -144,7 +144,7 @@ pub struct Catalog {
     /// actions on delete and on update; and 1 if it is known to hold.
     pub foreign_keys: &'static str,
     /// The last value that the rising counter of `:column` has given, if this login may see it, and the counter's name.
-    pub counter: Option<&'static str>,
+    pub counter: &'static str,
     /// A name in the connection's own schema is shown with that schema.
     pub qualifies_names: bool,
     /// Tells a running server from every other, and its database if a query cannot reach the others.

@@ -18,10 +18,8 @@ pub(crate) const CATALOG: Catalog = Catalog {
     columns: COLUMNS,
     indexes: INDEXES,
     foreign_keys: FOREIGN_KEYS,
-    counter: Some(
-        "SELECT CAST(auto_increment - 1 AS char), '' FROM information_schema.tables \
+    counter: "SELECT CAST(auto_increment - 1 AS char), '' FROM information_schema.tables \
         WHERE table_schema = coalesce(:schema, database()) AND table_name = :name",
-    ),
     qualifies_names: false,
     scope_id: Some("SELECT @@hostname, @@port, @@datadir"),
     keys: KEYS,

@@ -3,6 +3,7 @@
 use heddle_sql::{Catalog, Ddl};
 
 use crate::dialect::DIALECT;
+use crate::sequences::column_sequences;
 
 pub(crate) const CATALOG: Catalog = Catalog {
     greeting: "SELECT 'PostgreSQL ' || split_part(current_setting('server_version'), ' ', 1) || ' answered'",
@@ -16,7 +17,7 @@ pub(crate) const CATALOG: Catalog = Catalog {
     columns: COLUMNS,
     indexes: INDEXES,
     foreign_keys: FOREIGN_KEYS,
-    counter: Some(COUNTER),
+    counter: COUNTER,
     qualifies_names: true,
     scope_id: Some(SERVER_ID),
     keys: KEYS,
@@ -81,9 +82,12 @@ const COLUMNS: &str = "SELECT c.relname::text, a.attname::text, format_type(a.at
     JOIN pg_type b ON b.oid = CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.oid END \
     WHERE {tables} AND c.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0 AND NOT a.attisdropped ORDER BY c.oid, a.attnum";
 
-const COUNTER: &str = "SELECT pg_sequence_last_value(seqrelid), seqrelid::regclass::text FROM pg_sequence \
-    WHERE seqrelid = pg_get_serial_sequence(:quoted, :column)::regclass AND seqincrement > 0 \
-    AND has_sequence_privilege(seqrelid, 'SELECT, USAGE')";
+const COUNTER: &str = concat!(
+    "SELECT pg_sequence_last_value(seqrelid), seqrelid::regclass::text FROM ",
+    column_sequences!(),
+    " WHERE attrelid = to_regclass(:quoted) AND attname = :column AND seqincrement > 0 \
+    AND has_sequence_privilege(seqrelid, 'SELECT, USAGE')"
+);
 
 /// A unique index does not hold for the rows that a table has from its heirs.
 const INDEXES: &str = "SELECT c.relname::text, x.relname::text, a.attname::text, i.indisunique::int, i.indisprimary::int, \

@@ -8,16 +8,27 @@ use sqlx::{AssertSqlSafe, PgConnection};
 
 use crate::error::Classify;
 
-/// Each column's sequence, its step and its bounds, and whether this login may move it. A default need not own its sequence.
-const SEQUENCES: &str = "SELECT attname::text, seqrelid::regclass::text, seqincrement, seqmin, seqmax, \
+/// Joins each column to its sequence. A default need not own its sequence.
+macro_rules! column_sequences {
+    () => {
+        "pg_attribute, LATERAL ( \
+           SELECT refobjid AS id FROM pg_attrdef JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = pg_attrdef.oid \
+           WHERE adrelid = attrelid AND adnum = attnum AND refclassid = 'pg_class'::regclass \
+           AND pg_get_expr(adbin, adrelid) LIKE 'nextval(%::regclass)' \
+           UNION SELECT pg_get_serial_sequence(attrelid::regclass::text, attname)::regclass WHERE attidentity <> '') AS own \
+         JOIN pg_sequence ON seqrelid = own.id"
+    };
+}
+pub(crate) use column_sequences;
+
+/// Each column's sequence, its step and its bounds, and whether this login may move it.
+const SEQUENCES: &str = concat!(
+    "SELECT attname::text, seqrelid::regclass::text, seqincrement, seqmin, seqmax, \
        has_sequence_privilege(seqrelid, 'UPDATE') AND has_sequence_privilege(seqrelid, 'SELECT') \
-       AND has_column_privilege(attrelid, attnum, 'SELECT') \
-     FROM pg_attribute, LATERAL ( \
-       SELECT refobjid AS id FROM pg_attrdef JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = pg_attrdef.oid \
-       WHERE adrelid = attrelid AND adnum = attnum AND refclassid = 'pg_class'::regclass \
-       AND pg_get_expr(adbin, adrelid) LIKE 'nextval(%::regclass)' \
-       UNION SELECT pg_get_serial_sequence($1, attname)::regclass WHERE attidentity <> '') AS own \
-     JOIN pg_sequence ON seqrelid = own.id WHERE attrelid = to_regclass($1) AND attname = ANY ($2)";
+       AND has_column_privilege(attrelid, attnum, 'SELECT') FROM ",
+    column_sequences!(),
+    " WHERE attrelid = to_regclass($1) AND attname = ANY ($2)"
+);
 
 /// Makes a column number its rows, unless it does.
 pub(crate) async fn add(

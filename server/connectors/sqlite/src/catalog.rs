@@ -17,7 +17,7 @@ pub(crate) const CATALOG: Catalog = Catalog {
     columns: COLUMNS,
     indexes: INDEXES,
     foreign_keys: FOREIGN_KEYS,
-    counter: Some("SELECT seq, '' FROM sqlite_sequence WHERE name = :name"),
+    counter: "SELECT seq, '' FROM sqlite_sequence WHERE name = :name",
     qualifies_names: false,
     scope_id: None,
     keys: KEYS,

@@ -74,11 +74,13 @@ async fn a_copy_whose_rows_begin_to_be_marked_takes_a_unique_value_twice() {
 async fn a_copy_in_postgres_gives_no_number_that_its_origin_has_given() {
     for (from, counter) in [
         (Postgres, "serial primary key"),
+        (Postgres, "int primary key default nextval('ids')"),
         (Mariadb, "int auto_increment primary key"),
         (Mysql, "int auto_increment primary key"),
         (Sqlite, "integer primary key autoincrement"),
     ] {
-        let schema = format!("create table users (id {counter}, n int); create table unused (id {counter})");
+        let (sequence, own) = if counter.contains("ids") { ("create sequence ids;", "serial") } else { ("", counter) };
+        let schema = format!("{sequence} create table users (id {counter}, n int); create table unused (id {own})");
         let mut replica = Replica::new(from, Postgres, &schema).await;
         replica.pipeline()["to"]["constraints"] = json!(true);
         replica.run_and_verify();
