@@ -73,9 +73,12 @@ fn Shell() -> impl IntoView {
             focus_main();
         }
     };
-    Effect::watch(move || navigator.path(), move |_, _, _| focus_page(), false);
-    // The browser's Back button works past a question, which belongs to the page that it leaves.
-    Effect::watch(move || navigator.path(), move |_, _, _| prompts.withdraw_question(), false);
+    let turn_page = move || {
+        // The browser's Back button works past a question, which belongs to the page that it leaves.
+        prompts.withdraw_question();
+        focus_page();
+    };
+    Effect::watch(move || navigator.path(), move |_, _, _| turn_page(), false);
     // A modal dialog, even a hidden one, would keep the login form from taking input.
     Effect::new(|| {
         if session::current().is_none()

@@ -2,6 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::{Extension, Json};
+use heddle_model::schedule::requested_time;
 use heddle_model::{Config, GatewayKind, Kind, Pipeline, Preview, Problem, Scope, Session};
 use heddle_runner::{Event, PreviewFailure, RunSpec};
 use serde::Deserialize;
@@ -49,9 +50,7 @@ async fn preview_pipeline(
     if pipeline.has_tables() {
         return Err(ApiError::conflict("A pipeline with `tables` has a plan in the place of a preview"));
     }
-    let trigger = pipeline.trigger.as_ref().and_then(|name| config.triggers.get(name));
-    let at = at.map(|at| heddle_model::schedule::scheduled_time(&at, trigger)).transpose();
-    let at = at.map_err(|why| vec![Problem::error("at", why)])?;
+    let at = requested_time(at.as_deref(), pipeline.trigger.as_ref(), &config).map_err(|problem| vec![problem])?;
     let collector = match collector {
         _ if events.is_some() || pipeline.is_fed() => None,
         // On which machines a command runs is for administrators to say.

@@ -82,8 +82,7 @@ impl NewRun {
             Target::Trigger(name) => Some(name),
             Target::Pipeline(name) => config.pipelines.get(name).and_then(|pipeline| pipeline.trigger.as_ref()),
         };
-        let read = |at| heddle_model::schedule::scheduled_time(at, trigger.and_then(|name| config.triggers.get(name)));
-        let scheduled_time = request.at.as_deref().map(read).transpose().map_err(|why| Problem::error("at", why))?;
+        let scheduled_time = heddle_model::schedule::requested_time(request.at.as_deref(), trigger, config)?;
         let (cursor_answer, backdated) = (request.answer()?, scheduled_time.is_some());
         Ok(Self {
             scheduled_time,

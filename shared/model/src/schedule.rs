@@ -5,7 +5,7 @@ use croner::parser::{CronParser, FixedTimeRule, Seconds};
 use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
-use crate::{Day, Span, Time, Trigger};
+use crate::{Config, Day, Problem, Span, Time, Trigger};
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -25,7 +25,7 @@ pub fn day_of(time: Time, zone: Option<&str>) -> Date {
 
 /// Reads a time as users give it. Without an offset it is in `zone`, and a day alone means the trigger's first firing
 /// on it, or else its start.
-pub fn scheduled_time(text: &str, trigger: Option<&Trigger>) -> Result<Time, String> {
+fn scheduled_time(text: &str, trigger: Option<&Trigger>) -> Result<Time, String> {
     let (text, blank) = (text.trim(), Trigger::default());
     let trigger = trigger.unwrap_or(&blank);
     let zone = time_zone(trigger.timezone.as_deref())?;
@@ -38,6 +38,12 @@ pub fn scheduled_time(text: &str, trigger: Option<&Trigger>) -> Result<Time, Str
         "must be a day or a time that exists, such as 2026-01-31, \"2026-01-31 02:00\" or 2026-01-31T02:00:00Z"
             .to_owned()
     })
+}
+
+/// The time that a request names as `at`, for a run of a trigger or of a pipeline that may have one.
+pub fn requested_time(at: Option<&str>, trigger: Option<&String>, config: &Config) -> Result<Option<Time>, Problem> {
+    let trigger = trigger.and_then(|name| config.triggers.get(name));
+    at.map(|at| scheduled_time(at, trigger)).transpose().map_err(|why| Problem::error("at", why))
 }
 
 fn start_of(day: Date, zone: &TimeZone) -> Option<Time> {

@@ -46,6 +46,12 @@ fn is_task(editor: Editor) -> bool {
     !editor.object.read_untracked()["task"].is_null()
 }
 
+/// Whether a run of the pipeline, as it would be saved, can be given a scheduled time.
+fn is_dated(editor: Editor) -> bool {
+    let config = editor.outcome.read();
+    config.pipelines.get(&*editor.name.read()).is_some_and(|pipeline| pipeline.is_dated() && !pipeline.is_streaming())
+}
+
 /// Whether the origin, as it would be saved, never has all of its rows.
 fn is_streaming(editor: Editor) -> Memo<bool> {
     let live = Live::get();

@@ -132,7 +132,7 @@ pub fn NextRunCard(next_run: NextRun) -> impl IntoView {
                     />
                     <p class="note info advice">{move || sentence(&next_run.with_pipeline(check::thread_advice))}</p>
                 </Show>
-                <Show when=move || next_run.with_pipeline(|_, pipeline| pipeline.is_dated() && !pipeline.is_streaming())>
+                <Show when=move || super::is_dated(editor)>
                     <Text
                         at=draft.at("at", "Scheduled Time") placeholder="Now"
                         hint="A day such as `2026-01-31`, or a time, in the trigger's time zone."

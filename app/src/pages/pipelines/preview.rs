@@ -129,19 +129,14 @@ impl Previewer {
             SAMPLE_EVENTS,
             if self.takes_events() { self.input.get(SAMPLE_EVENTS) } else { Value::Null },
         );
-        let at = if self.is_dated() { self.input.text(AT) } else { String::new() };
+        let at = if super::is_dated(self.editor) { self.input.text(AT) } else { String::new() };
         let request = |signal| api::preview_pipeline(name, sent, [self.input.text("collector"), at], signal);
         self.reading.run(request, move |reply| match reply {
             Err(problem) if problem.errors.iter().any(|error| error.key == SAMPLE_EVENTS) => {
-                self.input.refused.set(problem.errors);
-                self.input.submitted.set(true);
+                self.refuse(SAMPLE_EVENTS, problem.errors);
                 self.editor.lead_to(SAMPLE_EVENTS);
             }
-            Err(mut problem) if problem.errors.iter().any(|error| error.key == "at") => {
-                problem.errors.iter_mut().for_each(|error| AT.clone_into(&mut error.key));
-                self.input.refused.set(problem.errors);
-                self.input.submitted.set(true);
-            }
+            Err(problem) if problem.errors.iter().any(|error| error.key == "at") => self.refuse(AT, problem.errors),
             Err(problem) if problem.status == 422 => self.editor.refused(&problem),
             reply => {
                 if let Ok(preview) = &reply {
@@ -154,14 +149,16 @@ impl Previewer {
         });
     }
 
+    /// Shows errors at one of the preview's own fields.
+    fn refuse(self, key: &str, mut errors: Vec<Problem>) {
+        errors.iter_mut().for_each(|error| key.clone_into(&mut error.key));
+        self.input.refused.set(errors);
+        self.input.submitted.set(true);
+    }
+
     /// Its rows are those of a gateway or a listener.
     fn takes_events(self) -> bool {
         !super::is_task(self.editor) && self.editor.object.read()["from"]["source"].is_null()
-    }
-
-    fn is_dated(self) -> bool {
-        let config = self.editor.outcome.read();
-        config.pipelines.get(&*self.editor.name.read()).is_some_and(|one| one.is_dated() && !one.is_streaming())
     }
 
     /// Leads to a key of the pipeline, or to one of its source such as `to.source.url`.
@@ -208,7 +205,7 @@ impl Previewer {
                     hint="A JSON object, or an array of them. Blank reads the files of a directory watcher."
                 />
             </Show>
-            <Show when=move || self.is_dated()>
+            <Show when=move || super::is_dated(self.editor)>
                 <Text at=self.input.at(AT, "Preview For") placeholder="Now" hint="A day such as `2026-01-31`, or a time."/>
             </Show>
             <Show when=move || !self.takes_events() && !online().is_empty()>

@@ -22,7 +22,7 @@ struct Trial {
     length: Span,
 }
 
-/// The last attempt of each of a run's elements. It takes a third of the memory that they do.
+/// The last attempt of each of a run's elements, so that a large run need not be held whole.
 #[derive(Default)]
 pub struct Timings {
     observed: Vec<Observed>,
