@@ -214,6 +214,7 @@ test("a run that cannot tell whether its cursor fits asks, and a button answers"
   await expect(answers.getByRole("button")).toHaveText([
     "Go on from the saved cursor", "Replace the rows that are there", "Add all rows again",
   ]);
+  await expect(app.locator(".note.bad")).toHaveText(/nothing was written\. Mend$/);
   await button(answers, "Replace the rows that are there").click();
   await expect(title(app)).toHaveText(`copy #${id + 1}`);
   await expect(runStatus(app)).toContainText("Succeeded");

@@ -1,6 +1,6 @@
 //! One run: on a page of its own, or inside the editor of its trigger or pipeline.
 
-use heddle_model::{Kind, RunId, RunStatus};
+use heddle_model::{CursorAnswer, Kind, RunId, RunStatus};
 use leptos::prelude::*;
 
 use super::actions::{CursorAnswers, RunActions};
@@ -78,7 +78,7 @@ fn Loaded(followed: Followed, is_page: bool, editor: Option<Editor>) -> impl Int
             let (name, _) = error.split_once(": ")?;
             mend_link(live, Kind::Pipelines, name, all.get(name)?.field.as_ref()?)
         });
-        Some(view! { <p class="note bad">{sentence(&error)}" "{mend}</p> })
+        Some(view! { <p class="note bad">{sentence(CursorAnswer::without_choices(&error))}" "{mend}</p> })
     };
     let repeated = run.read_untracked().repeats.map(|repeats| {
         let what = if repeats.failed_rows { "Repeats the failed rows of " } else { "Repeats " };

@@ -1,6 +1,6 @@
 //! The elements of a run: those that wait, with their reasons, and all of them, with their results.
 
-use heddle_model::{Attempt, Element, ElementStatus, Kind, Reason, Span};
+use heddle_model::{Attempt, CursorAnswer, Element, ElementStatus, Kind, Reason, Span};
 use leptos::prelude::*;
 
 use super::followed::Followed;
@@ -139,7 +139,8 @@ fn notes(element: &Element, Followed { run, live, .. }: Followed) -> AnyView {
     let held_back = element.held_back.iter().map(|waiting| note("soft", &waiting.message));
     let warnings = element.warnings.iter().map(|warning| note("warning", warning));
     let mend = element.field.as_ref().and_then(|field| mend_link(live, Kind::Pipelines, &element.name, field));
-    let error = element.error.as_ref().map(|error| view! { <p class=tone>{sentence(error)}" "{mend}</p> });
+    let error = element.error.as_deref().map(CursorAnswer::without_choices);
+    let error = error.map(|error| view! { <p class=tone>{sentence(error)}" "{mend}</p> });
     let how = element.copy.iter().filter(|copy| !copy.why.is_empty() && !verifies).map(|copy| note("soft", &copy.why));
     let others =
         failed.into_iter().chain(threads).chain(held_back).chain(warnings).chain(how).chain(collector).chain(attempts);

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Problem, RunRequest};
 
+/// What comes between a question and its choices.
+const CHOICES: &str = " Run it with ";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "openapi", derive(utoipa::ToSchema))]
 #[serde(rename_all = "snake_case")]
@@ -33,7 +36,12 @@ impl CursorAnswer {
     /// The error of a run that has to ask.
     pub fn question<'a>(why: &str, answers: impl IntoIterator<Item = &'a Self>) -> String {
         let choices: Vec<_> = answers.into_iter().map(|answer| answer.choice()).collect();
-        format!("{why}; nothing was written. Run it with {}", choices.join(", or "))
+        format!("{why}; nothing was written.{CHOICES}{}", choices.join(", or "))
+    }
+
+    /// An error without the flags that answer it, for where buttons take their place.
+    pub fn without_choices(error: &str) -> &str {
+        error.rsplit_once(CHOICES).filter(|_| !Self::offered_in(error).is_empty()).map_or(error, |(why, _)| why)
     }
 
     /// Those that such an error names.
