@@ -187,7 +187,7 @@ fn Menu(skip: Callback<()>) -> impl IntoView {
                     class="fold"
                     aria-expanded=move || unfolded.get().to_string()
                     on:click=move |_| unfolded.set(!unfolded.get())
-                >"Menu"</button>
+                >"Menu"{unseen}</button>
             </div>
             <Palette/>
             <div class="menu-entries">

@@ -13,6 +13,10 @@ test("the Overview names each broken element until that one is mended", async ({
   api.replies.delete("/leads");
   await runToEnd(server, "leads", "pipelines");
   await expect(troubles).toHaveText([/quotes.*404/]);
+  const wide = app.viewportSize()!;
+  await app.setViewportSize({ width: 375, height: 720 });
+  await expect(button(app, "Menu 1")).toBeVisible();
+  await app.setViewportSize(wide);
 
   await link(app, "Mend quotes at from.path").click();
   await expect(title(app)).toHaveText("quotes");
