@@ -105,6 +105,8 @@ test("an API's login and pages, a workbook's sheet and a file to write are set u
   expect(await server.api("GET", "sources/shop")).toEqual({ kind: "mysql", url: "mysql://ann:********@127.0.0.1/shop" });
 
   await app.goto("sources/~new");
+  await choose(app, { Kind: "sftp" });
+  await expect(field(app, "Login").locator("option:checked")).toHaveText("The password in the URL");
   await choose(app, { Kind: "http", Login: "basic" });
   await fill(app, { Name: "crm", URL: api.url, User: "ann", Password: "dropped" });
   await choose(app, { Login: "oauth" });

@@ -15,7 +15,12 @@ keys! {
         /// For an API: `basic`, `bearer` or `oauth`. For S3: `keys`, or `instance` for the role of the machine or the
         /// container. For SFTP: `ssh_key`.
         kind: AuthKind = tag("Login").blank("None")
-            .adapt(|at, form| form.choices.retain(|(kind, _)| kinds_of(at).contains(&kind.as_str())))
+            .adapt(|at, form| {
+                form.choices.retain(|(kind, _)| kinds_of(at).contains(&kind.as_str()));
+                if kinds_of(at).contains(&"ssh_key") {
+                    form.control.blank = Some("The password in the URL");
+                }
+            })
             .rule(|check| {
                 let kinds = kinds_of(&check.at);
                 let is_foreign = check.text().is_some_and(|kind| !kinds.contains(&kind));
