@@ -10,7 +10,7 @@ use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
 use minijinja::{State, Value};
 
 use crate::environment::charge;
-use crate::number::Decimal;
+use crate::number::{Decimal, is_number};
 use crate::{Result, check_size, invalid};
 
 /// The deepest JSON that is read fits, with room for a template to wrap it.
@@ -25,14 +25,20 @@ pub(crate) struct Extent {
     pub depth: usize,
     /// About the least that it takes as JSON. An item that is there twice counts twice.
     pub bytes: usize,
+    /// Whether it is a number, or has one at any depth.
+    pub has_number: bool,
 }
 
 impl Extent {
-    const EMPTY: Self = Self { depth: 1, bytes: 1 };
+    const EMPTY: Self = Self { depth: 1, bytes: 1, has_number: false };
 
     fn with(self, item: &Value) -> Self {
         let item = extent(item);
-        Self { depth: self.depth.max(item.depth + 1), bytes: self.bytes.saturating_add(item.bytes).saturating_add(1) }
+        Self {
+            depth: self.depth.max(item.depth + 1),
+            bytes: self.bytes.saturating_add(item.bytes).saturating_add(1),
+            has_number: self.has_number || item.has_number,
+        }
     }
 
     fn check(self) -> Result<Self> {
@@ -65,7 +71,12 @@ impl Object for List {
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        Enumerator::Seq(self.items.len())
+        let list = Arc::clone(self);
+        Enumerator::RevIter(Box::new((0..list.items.len()).map(move |at| list.items[at].clone())))
+    }
+
+    fn enumerator_len(self: &Arc<Self>) -> Option<usize> {
+        Some(self.items.len())
     }
 }
 
@@ -134,9 +145,12 @@ fn known_extent(value: &Value) -> Option<Extent> {
 }
 
 pub(crate) fn extent(value: &Value) -> Extent {
+    if let Some(text) = value.as_str() {
+        return Extent { depth: 0, bytes: text.len(), has_number: false };
+    }
     if !is_collection(value) {
-        let text = value.as_str().or_else(|| value.downcast_object_ref::<Decimal>().map(|number| number.0.as_str()));
-        return Extent { depth: 0, bytes: text.map_or(1, str::len) };
+        let bytes = value.downcast_object_ref::<Decimal>().map_or(1, |number| number.0.len());
+        return Extent { depth: 0, bytes, has_number: is_number(value) };
     }
     known_extent(value).unwrap_or_else(|| measure(value))
 }
@@ -161,7 +175,9 @@ pub(crate) fn map<K: Into<Value>>(entries: impl IntoIterator<Item = (K, Value)>)
 fn gather(state: &State, items: impl IntoIterator<Item = Result<Value>>) -> Result<List> {
     let mut list = List { items: Vec::new(), is_group: false, extent: Extent::EMPTY };
     for item in items {
-        let item = bounded(state, item?)?;
+        let item = item?;
+        // The list's own check covers a text.
+        let item = if item.as_str().is_some() { item } else { bounded(state, item)? };
         list.extent = list.extent.with(&item).check()?;
         list.items.push(item);
         // Paid as it grows, since a lazy list may be far too long.
@@ -190,7 +206,10 @@ pub(crate) fn bounded(state: &State, value: Value) -> Result<Value> {
     if !is_collection(&value) || known_extent(&value).is_some() {
         return extent(&value).check().map(|_| value);
     }
-    rebuilt(state, &value, &Ok)
+    match value.downcast_object_ref::<Vec<Value>>() {
+        Some(items) => checked_list(state, items.iter().cloned().map(Ok)),
+        None => rebuilt(state, &value, &Ok),
+    }
 }
 
 /// A collection with each item, or each value of an object, changed.

@@ -101,7 +101,7 @@ fn compute(state: &mut State, name: &str, arguments: &[Value], options: Options<
         }
         "format" => state.apply_filter(name, &Vec::from_iter(arguments.iter().map(approximate))),
         "map" if !options.positional.is_empty() => map(state, input, &arguments[1..]),
-        "sort" | "dictsort" | "unique" | "groupby" => {
+        "sort" | "dictsort" | "unique" | "groupby" if extent(input).has_number => {
             let input = comparable(state, input.clone())?;
             let result = state.apply_filter(name, &[&[input], &arguments[1..]].concat())?;
             original(state, result)
@@ -206,7 +206,12 @@ fn map(state: &mut State, list: &Value, arguments: &[Value]) -> Result<Value> {
     if arguments.len() > MAX_MAP_ARGUMENTS {
         return Err(ErrorKind::TooManyArguments.into());
     }
-    let items =
-        list.try_iter()?.map(|item| apply(state, name, &[&[item], &arguments[1..]].concat()).map(dates::as_text));
-    items.collect::<Result<Vec<_>, _>>().map(Value::from)
+    // Each item takes the place of the filter's name.
+    let mut call = arguments.to_vec();
+    let items = list.try_iter()?.map(|item| {
+        call[0] = item;
+        apply(state, name, &call).map(dates::as_text)
+    });
+    let items = items.collect::<Result<Vec<_>>>()?;
+    checked_list(state, items.into_iter().map(Ok))
 }

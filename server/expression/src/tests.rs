@@ -108,6 +108,9 @@ fn constants_follow_the_rules_of_columns() {
 fn filters_and_tests_know_decimals_null_and_their_options() {
     for (source, expected) in [
         ("[20, price, 3, 2.5] | sort", "[2.5,3,19.99,20]"),
+        ("[['a', [20]], ['a', [price]]] | sort | map('last')", "[[19.99],[20]]"),
+        ("'banana' | list | map('upper') | sort | unique | reverse | join", "NBA"),
+        ("[{'a': 'y'}, {'a': 'x'}] | groupby('a') | map(attribute='grouper') | join", "xy"),
         ("[1, 1.0, 2] | unique", "[1,2]"),
         ("[{'a': 10}, {'a': 9.5}] | sort(attribute='a') | map(attribute='a')", "[9.5,10]"),
         ("[{'a': 1}, {'a': 1.0}] | groupby('a') | map(attribute='list') | map('length')", "[2]"),
