@@ -35,7 +35,12 @@ pub(crate) static DIALECT: Dialect = Dialect {
         // Names ignore the case of ASCII letters, and so does `lower`.
         record_id: "lower(:table)",
         position_id: "lower(:table)",
-        upsert_record: ["REPLACE INTO", ""],
+        // A `REPLACE` would move the row, and so write three pages in the place of one.
+        upsert_record: [
+            "INSERT INTO",
+            "ON CONFLICT (identifier) DO UPDATE SET (name, element, pipeline, row_count, updated_at, state) \
+             = (:table, :element, :pipeline, :rows, :now, :state)",
+        ],
         record_has_table: "identifier IN (SELECT lower(name) FROM sqlite_schema)",
     },
     browse: BROWSE,
