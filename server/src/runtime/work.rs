@@ -157,12 +157,13 @@ pub async fn attempt(
         Err(refusal) => return Outcome::Failed(refusal.to_owned()),
     };
     let is_streaming = spec.pipeline.is_streaming();
-    let work = async {
+    // Boxed, or its kilobytes would be copied at each of the many moves of a new task.
+    let work = Box::pin(async {
         match spec.lists_tables() {
             true => runner.list_tables(spec, true, Some(host), stop).await.map(Outcome::Listed),
             false => runner.run(spec, host, stop).await.map(|()| Outcome::Succeeded),
         }
-    };
+    });
     match admitted.run(is_streaming, AssertUnwindSafe(work).catch_unwind()).await {
         Ok(Ok(outcome)) => outcome,
         Ok(Err(error)) if error.is_final() => Outcome::RowsFailed(shortened(error.to_string())),
